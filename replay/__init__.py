@@ -1,0 +1,76 @@
+"""An offline fake of Anthropic's Messages API that replays cassettes and judges the client's tool loop.
+
+The names here are the public surface; every submodule is private. They load on first use, because pytest
+imports this package at the start of every run in every project that has it installed.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .api import FindingsError, MessagesAPI, check
+    from .cassette.model import Fault
+    from .errors import ReplayError
+    from .fake.faults import (
+        container_expired,
+        cut_stream,
+        delay,
+        dropped_connection,
+        invalid_input,
+        max_tokens_mid_call,
+        overloaded,
+        rate_limited,
+        refusal,
+        server_error,
+        stream_error,
+        thread_lost,
+        thread_unsupported,
+        unknown_tool,
+    )
+    from .fake.script import Call, call, server_call, thinking
+    from .fake.views import Request, ToolResult
+    from .rules.finding import Finding, Level
+
+__all__ = [
+    "Call",
+    "Fault",
+    "Finding",
+    "FindingsError",
+    "Level",
+    "MessagesAPI",
+    "ReplayError",
+    "Request",
+    "ToolResult",
+    "call",
+    "check",
+    "container_expired",
+    "cut_stream",
+    "delay",
+    "dropped_connection",
+    "invalid_input",
+    "max_tokens_mid_call",
+    "overloaded",
+    "rate_limited",
+    "refusal",
+    "server_call",
+    "server_error",
+    "stream_error",
+    "thinking",
+    "thread_lost",
+    "thread_unsupported",
+    "unknown_tool",
+]
+
+_HOMES = ("errors", "fake.script", "fake.faults", "fake.views", "api")
+
+
+def _load(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    homes = (import_module(f"{__name__}.{home}") for home in _HOMES)
+    return next(getattr(home, name) for home in homes if hasattr(home, name))
+
+
+if not TYPE_CHECKING:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    __getattr__ = _load

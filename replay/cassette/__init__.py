@@ -1,0 +1,1 @@
+"""Cassettes and other tools' recordings: the model, the file format, and their checks."""

@@ -1,0 +1,81 @@
+"""Traffic as a cassette, with each message stored once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..protocol.exchange import Exchange
+from ..protocol.history import Prefix
+from ..protocol.traffic import ABSENT, Envelope, Interaction
+from ..protocol.transcript import Transcript
+from ..protocol.values import as_dict, as_list, without_nulls
+from .model import RECORDED, Cassette, Turn
+
+
+def _shared_length(earlier: Prefix, later: Prefix) -> int:
+    if later.truncated(earlier.length) is earlier:
+        return earlier.length
+    pairs = zip(earlier.tail(), later.tail(), strict=False)
+    differing = (a.length - 1 for a, b in pairs if a.message.data != b.message.data)
+    return next(differing, min(earlier.length, later.length))
+
+
+def _is_plain_echo(message: object, parent: Turn) -> bool:
+    fields = as_dict(message)
+    return {
+        **fields,
+        "content": [without_nulls(as_dict(b)) for b in as_list(fields.get("content"))],
+    } == parent.echo
+
+
+def _set_messages(turn: Turn, exchange: Exchange) -> None:
+    if turn.parent is None or exchange.echoed is None:
+        has_list = "messages" in exchange.sent_keys and "messages" not in exchange.params.data
+        turn.messages = exchange.prefix.messages() if has_list else None
+        return
+    shared = _shared_length(exchange.echoed.prefix, exchange.prefix)
+    new = exchange.prefix.messages(shared)
+    if shared == exchange.echoed.prefix.length and new and _is_plain_echo(new[0], turn.parent):
+        turn.messages = new[1:]
+    else:
+        turn.keep, turn.messages = shared, new
+
+
+def _envelope(exchange: Exchange) -> Envelope:
+    # The cassette holds whole histories, so that it serves clients with and without threads.
+    betas = tuple(beta for beta in exchange.envelope.betas or () if not beta.startswith("message-threads"))
+    return Envelope(exchange.envelope.version or None, betas or None)
+
+
+def _is_worth_keeping(exchange: Exchange) -> bool:
+    answer = exchange.answer
+    return answer is not None and exchange.unreadable in (None, ABSENT) and not answer.error_code.startswith("thread_")
+
+
+def cassette_from(exchanges: Iterable[Exchange], name: str) -> Cassette:
+    kept = [exchange for exchange in exchanges if _is_worth_keeping(exchange)]
+    start = min((exchange.time for exchange in kept if exchange.time is not None), default=None)
+    cassette = Cassette(name, RECORDED, recorded_at=start, envelope=_envelope(kept[0]) if kept else Envelope())
+    turns: dict[Exchange | None, Turn] = {}
+    for exchange in kept:
+        turn = Turn(exchange.answer, endpoint=exchange.endpoint, scripted=False, envelope=_envelope(exchange))
+        if exchange.time is not None and start is not None:
+            turn.at = round(exchange.time - start)
+        if exchange.unreadable is ABSENT:
+            turn.parent = cassette.default_parent
+        else:
+            parent = turns.get(exchange.echoed)
+            turn.parent = parent if parent is not None and parent.fields is not None else None
+            turn.fields = exchange.params.data
+            _set_messages(turn, exchange)
+        turns[exchange] = cassette.add(turn)
+    return cassette
+
+
+def cassette_from_interactions(interactions: Iterable[Interaction], name: str) -> Cassette:
+    transcript = Transcript()
+    for interaction in interactions:
+        exchange = transcript.add_request(interaction)
+        if interaction.answer is not None:
+            transcript.add_answer(exchange, interaction.answer)
+    return cassette_from(transcript.exchanges, name)

@@ -1,0 +1,174 @@
+"""Other tools' recordings: vcrpy in its dialects, Ruby and R VCR, go-vcr, HAR, and bare streams."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+import orjson
+
+from ..errors import FileError
+from ..protocol.answers import read_answer
+from ..protocol.assemble import assemble
+from ..protocol.blocks import type_of
+from ..protocol.traffic import ABSENT, Answer, Envelope, Interaction, Unreadable, parse_body, route_of
+from ..protocol.values import Json, as_dict, as_list, as_text
+from .documents import Document, Place, gunzip
+
+
+class Side(NamedTuple):
+    """A request or a response. `body` is bytes, or a value where the recorder parsed it."""
+
+    headers: dict[str, str]
+    body: Any
+    place: Place
+
+
+class HttpRecord(NamedTuple):
+    """One entry of a recording, to whatever service."""
+
+    method: str
+    url: str
+    status: int | None
+    time: float | None
+    request: Side
+    response: Side
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _headers(raw: object) -> dict[str, str]:
+    pairs = [(as_dict(h).get("name"), as_dict(h).get("value")) for h in as_list(raw)] or as_dict(raw).items()
+    headers: dict[str, str] = {}
+    for name, value in pairs:
+        values = [_text(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
+        key = _text(name).lower()
+        headers[key] = ", ".join([headers[key], *values] if key in headers else values)
+    return headers
+
+
+def _body(side: Json) -> Any:
+    if "parsed_body" in side:
+        return side["parsed_body"]
+    body = next((side[key] for key in ("body", "content", "postData") if side.get(key) is not None), b"")
+    if isinstance(body, dict):
+        if "base64_string" in body or body.get("encoding") == "base64":
+            body = base64.b64decode(as_text(body.get("base64_string") or body.get("text")))
+        elif body.keys() & {"string", "text", "mimeType", "encoding"}:
+            body = body.get("string") or body.get("text") or b""
+    if isinstance(body, str):
+        return body.encode(errors="surrogatepass")
+    return gunzip(body) if isinstance(body, bytes) else body
+
+
+def _status(response: Json) -> int | None:
+    status = response.get("status")
+    candidates = (response.get("status_code"), response.get("code"), as_dict(status).get("code"), status)
+    return next((int(str(code)) for code in candidates if str(code).isdecimal() and len(str(code)) == 3), None)
+
+
+def _time(*stamps: object) -> float | None:
+    for stamp in filter(None, map(as_text, stamps)):
+        try:
+            moment = datetime.fromisoformat(stamp) if stamp[0].isdigit() else parsedate_to_datetime(stamp)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except (ValueError, OverflowError):
+            continue
+    return None
+
+
+def _entries(data: Json) -> list[tuple[Json, Place, Place]] | None:
+    """Each entry, with the places of its request and its response."""
+    if isinstance(data.get("requests"), list) and isinstance(data.get("responses"), list):
+        pairs = enumerate(zip(data["requests"], data["responses"], strict=False))
+        return [({"request": a, "response": b}, ("requests", n), ("responses", n)) for n, (a, b) in pairs]
+    for place, entries in (
+        (("interactions",), data.get("interactions")),
+        (("http_interactions",), data.get("http_interactions")),
+        (("log", "entries"), as_dict(data.get("log")).get("entries")),
+    ):
+        if isinstance(entries, list):
+            return [(as_dict(e), (*place, n, "request"), (*place, n, "response")) for n, e in enumerate(entries)]
+    return None
+
+
+def http_records(data: object, document: Document) -> list[HttpRecord] | None:
+    """`None` when the data is no recording at all."""
+    entries = _entries(as_dict(data))
+    if entries is None:
+        return None
+
+    def side(raw: Json, place: Place) -> Side:
+        try:
+            return Side(_headers(raw.get("headers")), _body(raw), place)
+        except (ValueError, zlib.error) as error:
+            raise document.error(f"a body cannot be decoded: {error}", place) from None
+
+    records = []
+    for entry, request_place, response_place in entries:
+        request, response = as_dict(entry.get("request")), as_dict(entry.get("response"))
+        sent, received = side(request, request_place), side(response, response_place)
+        time = _time(received.headers.get("date"), entry.get("startedDateTime"), entry.get("recorded_at"))
+        url = as_text(request.get("uri") or request.get("url"))
+        records.append(HttpRecord(as_text(request.get("method")).upper(), url, _status(response), time, sent, received))
+    return records
+
+
+def _is_messages_traffic(record: HttpRecord, body: Any) -> bool:
+    """Chat services and mail APIs have a `/messages` too, and Bedrock's `/invoke` also serves text completions."""
+    if isinstance(body, dict) and "messages" in body and body.keys() & {"model", "anthropic_version", "max_tokens"}:
+        return True
+    says_so = "anthropic-version" in record.request.headers or "//api.anthropic.com/" in record.url
+    return says_so and "prompt" not in as_dict(body) and "/invoke" not in record.url
+
+
+def _encoded(body: Any, side: Side, document: Document) -> bytes:
+    try:
+        return body if isinstance(body, bytes) else orjson.dumps(body)
+    except orjson.JSONEncodeError as error:
+        raise document.error(f"a body is not JSON: {error}", side.place) from None
+
+
+def interaction_of(record: HttpRecord, document: Document) -> Interaction | None:
+    """`None` for other traffic."""
+    route = route_of(record.url)
+    if route is None or record.method != "POST":
+        return None
+    sent = _encoded(record.request.body, record.request, document)
+    # Some recorders are told to leave out request bodies.
+    body = parse_body(sent) if sent not in (b"", b"null") else ABSENT
+    if not _is_messages_traffic(record, body):
+        return None
+    answer = None
+    if record.status is not None:
+        received = _encoded(record.response.body, record.response, document)
+        answer = read_answer(record.status, record.response.headers, received)
+    # The API accepted it, so it was the recorder that cut or rewrote it.
+    if isinstance(body, Unreadable) and record.status == 200:
+        body = ABSENT
+    envelope = Envelope.of(record.request.headers, complete=False)
+    return Interaction(body, route, envelope, record.time, answer, tuple(record.request.place))
+
+
+def _split_streams(events: list[Json]) -> Iterator[list[Json]]:
+    starts = [index for index, event in enumerate(events) if type_of(event) == "message_start"]
+    return (events[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
+
+
+def bare_responses(document: Document) -> list[Answer] | None:
+    """A file of stream events, one JSON object to a line, with no requests."""
+    if not document.source.startswith(b'{"type":"message_start"'):
+        return None
+    events = []
+    for number, line in enumerate(document.source.splitlines(), 1):
+        try:
+            events.append(as_dict(orjson.loads(line.strip() or b"{}")))
+        except orjson.JSONDecodeError as error:
+            raise FileError(document.file, f"not valid JSON: {error.msg}", number) from None
+    return [assemble(stream) for stream in _split_streams(events)] if events[0] else None

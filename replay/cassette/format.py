@@ -1,0 +1,156 @@
+"""Version 1 of the cassette file, in both directions."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+from ..errors import ReplayError
+from ..protocol.traffic import COUNT_TOKENS, MESSAGES, Answer, Envelope
+from ..protocol.values import Json, as_dict, compact, without_nulls
+from . import schema
+from .documents import Document
+from .model import SCRIPTED, Cassette, Fault, Turn
+from .yaml_writer import to_yaml
+
+# Editors look the schema up beside the cassette; `messages-replay list --schemas` says where to copy it from.
+SCHEMA_COMMENT = "# yaml-language-server: $schema=../schemas/cassette.schema.json\n"
+# The cassette, its list of turns, a turn, and its request or response are never aliases.
+_SHARED_FROM_DEPTH = 4
+
+
+def _envelope(data: Json, default: Envelope) -> Envelope:
+    return Envelope(data.get("api_version", default.version), tuple(data.get("betas", default.betas or ())) or None)
+
+
+def _answer(data: Json) -> Answer | None:
+    if "error" in data:
+        error = data["error"]
+        answer = Answer.error(error["status"], error.get("message", "A scripted error"))
+        answer.body = error.get("body", answer.body if error["status"] else None)
+        answer.headers = {k: v if isinstance(v, str) else compact(v) for k, v in error.get("headers", {}).items()}
+        return answer
+    if "input_tokens" in data:
+        return Answer({"input_tokens": data["input_tokens"], **data.get("extra", {})})
+    return Answer(data["response"], stream=data.get("stream", {})) if "response" in data else None
+
+
+def _parent(data: Json, cassette: Cassette, document: Document) -> Turn | None:
+    if "continues" not in data:
+        return None if data.get("opens") else cassette.default_parent
+    number = int(data["continues"])
+    if number > len(cassette.turns) or not (cassette.turns[number - 1].answer or Answer(None)).message:
+        place = ("turns", len(cassette.turns), "continues")
+        raise document.error("`continues` must be the number of an earlier turn that has a response", place)
+    return cassette.turns[number - 1]
+
+
+def _read_turn(data: Json, cassette: Cassette, document: Document) -> None:
+    if len(answers := [key for key in ("response", "error", "input_tokens") if key in data]) > 1:
+        problem = f"a turn has `{answers[0]}` or `{answers[1]}`, not both; a `-` may be missing"
+        raise document.error(problem, ("turns", len(cassette.turns), answers[1]))
+    is_draft = "response" in data and (cassette.origin == SCRIPTED or "usage" not in as_dict(data["response"]))
+    turn = Turn(
+        answer=_answer(data),
+        parent=_parent(data, cassette, document),
+        endpoint=data.get("endpoint", COUNT_TOKENS if "input_tokens" in data else MESSAGES),
+        keep=int(data["keep"]) if "keep" in data else None,
+        scripted=is_draft or cassette.origin == SCRIPTED,
+        results=data.get("results"),
+        faults=[Fault(fault) if isinstance(fault, str) else Fault(**fault) for fault in data.get("faults", [])],
+        envelope=_envelope(data, cassette.envelope),
+        at=data.get("at"),
+    )
+    if "request" in data:
+        inherited = (turn.parent.fields if turn.parent else None) or {}
+        fields = {key: value for key, value in inherited.items() if key not in data.get("unset", ())} | data["request"]
+        turn.messages = fields.pop("messages") if isinstance(fields.get("messages"), list) else None
+        # One object for all the turns that repeat it lets the fake compare it once.
+        turn.fields = inherited if fields == inherited else fields
+    cassette.add(turn, data["response"] if is_draft else None)
+
+
+def read_cassette(data: Any, document: Document) -> Cassette:
+    schema.validate(data, document)
+    cassette = Cassette(document.file.stem, data["origin"], data.get("description", ""))
+    cassette.envelope = _envelope(data, Envelope())
+    if "recorded_at" in data:
+        try:
+            moment = datetime.fromisoformat(data["recorded_at"])
+            cassette.recorded_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            raise document.error("`recorded_at` must look like 2026-06-01T12:00:00Z", ["recorded_at"]) from None
+    for turn in data["turns"]:
+        _read_turn(turn, cassette, document)
+    return cassette
+
+
+def _request_data(turn: Turn) -> Json:
+    if turn.fields is None or turn.implied:
+        return {}
+    inherited = (turn.parent.fields if turn.parent else None) or {}
+    request = {key: value for key, value in turn.fields.items() if key not in inherited or inherited[key] != value}
+    if turn.messages is not None:
+        request["messages"] = turn.messages
+    return {
+        "keep": turn.keep,
+        "unset": [key for key in inherited if key not in turn.fields] or None,
+        "request": request,
+    }
+
+
+def _answer_data(answer: Answer | None) -> Json:
+    if answer is None:
+        return {}
+    if answer.status != 200:
+        return {
+            "error": without_nulls({"status": answer.status, "headers": answer.headers or None, "body": answer.body})
+        }
+    if not answer.message:
+        extra = {key: value for key, value in answer.body.items() if key != "input_tokens"}
+        return {"input_tokens": answer.body["input_tokens"], "extra": extra or None}
+    return {"response": answer.body, "stream": answer.stream or None}
+
+
+def _fault_data(fault: Fault) -> Any:
+    options = without_nulls({**vars(fault), "times": None if fault.times == 1 else fault.times})
+    return options if len(options) > 1 else fault.type
+
+
+def _turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
+    default_parent = before if before is not None and before.is_waiting else None
+    data: Json = {}
+    if turn.parent is not default_parent:
+        data = {"continues": turn.parent.number} if turn.parent else {"opens": True}
+    data |= without_nulls({"at": turn.at, "endpoint": None if turn.endpoint == MESSAGES else turn.endpoint})
+    if turn.envelope.version != cassette.envelope.version:
+        data["api_version"] = turn.envelope.version
+    if (turn.envelope.betas or ()) != (cassette.envelope.betas or ()):
+        data["betas"] = list(turn.envelope.betas or ())
+    faults = [_fault_data(fault) for fault in turn.faults] or None
+    return data | without_nulls(
+        {**_request_data(turn), "faults": faults, **_answer_data(turn.answer), "results": turn.results}
+    )
+
+
+def cassette_data(cassette: Cassette) -> Json:
+    moment = None if cassette.recorded_at is None else datetime.fromtimestamp(cassette.recorded_at, UTC)
+    befores = [None, *cassette.turns]
+    header = {
+        "version": schema.VERSION,
+        "origin": cassette.origin,
+        "description": cassette.description or None,
+        "recorded_at": moment and moment.isoformat().replace("+00:00", "Z"),
+        "api_version": cassette.envelope.version,
+        "betas": list(cassette.envelope.betas or ()) or None,
+    }
+    turns = [_turn_data(turn, before, cassette) for turn, before in zip(cassette.turns, befores, strict=False)]
+    return without_nulls(header) | {"turns": turns}
+
+
+def cassette_text(cassette: Cassette) -> str:
+    """The file's text, checked against the schema so that nothing is written that cannot be read."""
+    data = cassette_data(cassette)
+    if problem := schema.problem_with(data):
+        raise ReplayError(f"`{cassette.name}` cannot be saved as a cassette: {problem[0]}")
+    return SCHEMA_COMMENT + to_yaml(data, shared_from_depth=_SHARED_FROM_DEPTH)

@@ -1,0 +1,163 @@
+"""A cassette in memory. Files, other tools' recordings and scripts all become this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..protocol.blocks import container_id, of_type, open_server_calls
+from ..protocol.exchange import Exchange
+from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Route
+from ..protocol.values import Json, as_dict, without_nulls
+from .scripted import complete
+
+RECORDED = "recorded"
+SCRIPTED = "scripted"
+
+# What stands in for the parts of a request that a script leaves open.
+_ANY_REQUEST: Json = {"model": "claude-sonnet-5", "max_tokens": 1024}
+_ANY_PROMPT: Json = {"role": "user", "content": "(any prompt)"}
+_ANY_RESULT = "(any result)"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that goes wrong before a turn's response. Make one with `overloaded()` and the like."""
+
+    type: str
+    times: int = 1
+    seconds: float | None = None
+    tool: str | None = None
+    input: Json | None = None
+
+
+@dataclass(eq=False)
+class Turn:
+    # `None` for a turn that has only faults, or whose reply is computed.
+    answer: Answer | None = None
+    # The turn whose response this request sends back.
+    parent: Turn | None = None
+    endpoint: str = MESSAGES
+    # The whole request but for its messages; `None` when any request will do.
+    fields: Json | None = None
+    # What follows the first `keep` messages of the parent's history and response. `None` keeps them all.
+    messages: list[Any] | None = None
+    keep: int | None = None
+    # The request is not written down: it follows from the parent's request, response and `results`.
+    implied: bool = False
+    scripted: bool = True
+    results: list[Any] | None = None
+    faults: list[Fault] = field(default_factory=list)
+    compute: Callable[[Exchange], Any] | None = None
+    repeats: bool = False
+    envelope: Envelope = field(default_factory=Envelope)
+    at: float | None = None
+    number: int = 0
+    # What the responses up to this one leave open, for completing the next.
+    open_calls: list[Json] = field(default_factory=list)
+    container: str = ""
+
+    @property
+    def content(self) -> list[Json]:
+        return self.answer.content if self.answer else []
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.answer is not None and self.answer.is_waiting
+
+    @property
+    def echo(self) -> Json:
+        return {"role": "assistant", "content": [without_nulls(block) for block in self.content]}
+
+    def result_blocks(self, placeholder: str | None = None) -> list[Json] | None:
+        """`results` as blocks; `None` if any is unknown and there is no placeholder."""
+        blocks = []
+        for index, call in enumerate(of_type(self.content, "tool_use")):
+            result = next(iter((self.results or [])[index:]), None)
+            result = placeholder if result is None else result
+            if result is None:
+                return None
+            fields = result if isinstance(result, dict) else {"content": result}
+            blocks.append({"type": "tool_result", "tool_use_id": call.get("id"), **fields})
+        return blocks
+
+    def reply_messages(self, placeholder: str | None = None) -> list[Json] | None:
+        """What a correct loop adds after this turn's response."""
+        results = self.result_blocks(placeholder)
+        return None if results is None else [{"role": "user", "content": results}] if results else []
+
+
+@dataclass
+class Cassette:
+    name: str = "script"
+    origin: str = SCRIPTED
+    description: str = ""
+    recorded_at: float | None = None
+    envelope: Envelope = field(default_factory=Envelope)
+    turns: list[Turn] = field(default_factory=list)
+
+    @property
+    def default_parent(self) -> Turn | None:
+        return self.turns[-1] if self.turns and self.turns[-1].is_waiting else None
+
+    def add(self, turn: Turn, draft: Any = None) -> Turn:
+        """`draft` is a scripted response, which is completed as the API would."""
+        turn.number = len(self.turns) + 1
+        parent = turn.parent or Turn()
+        if draft is not None:
+            seed = f"{self.name}/{turn.number}"
+            stream = turn.answer.stream if turn.answer else {}
+            turn.answer = Answer(complete(draft, seed, parent.open_calls, parent.container), stream=stream)
+        turn.open_calls = open_server_calls(parent.open_calls + turn.content)
+        turn.container = container_id(as_dict(turn.answer and turn.answer.message).get("container")) or parent.container
+        if turn.fields is None and parent.fields is not None and parent.is_waiting:
+            turn.messages = parent.reply_messages()
+            turn.implied = turn.messages is not None
+            turn.fields = _with_container(parent.fields, parent) if turn.implied else None
+        self.turns.append(turn)
+        return turn
+
+    def interactions(self, *, fill_in: bool = False) -> Iterator[Interaction]:
+        """Each turn with its whole request. With `fill_in`, placeholders stand where any request will do."""
+        bodies: dict[Turn, Json] = {}
+        last_children = {turn.parent: turn for turn in self.turns}
+        for turn in self.turns:
+            body = _whole_request(turn, bodies.get(turn.parent) if turn.parent else None, fill_in)
+            if body is not None and turn in last_children:
+                bodies[turn] = body
+            if turn.parent is not None and last_children[turn.parent] is turn:
+                bodies.pop(turn.parent, None)
+            time = None if turn.at is None else (self.recorded_at or 0.0) + turn.at
+            place = ("turns", turn.number - 1, "request")
+            yield Interaction(
+                ABSENT if body is None else body,
+                Route(turn.endpoint),
+                turn.envelope,
+                time,
+                turn.answer,
+                place,
+            )
+
+
+def _with_container(fields: Json, parent: Turn) -> Json:
+    return {**fields, "container": parent.container} if parent.container else fields
+
+
+def _whole_request(turn: Turn, parent_body: Json | None, fill_in: bool) -> Json | None:
+    fields, new, parent = turn.fields, turn.messages, turn.parent
+    if (fields is None and not fill_in) or (parent is not None and parent_body is None):
+        return None
+    if parent is None or parent_body is None:
+        history = [_ANY_PROMPT] if new is None and turn.scripted else []
+    else:
+        history = [*parent_body.get("messages", []), parent.echo][: turn.keep]
+        if fields is None:
+            fields = _with_container({k: v for k, v in parent_body.items() if k != "messages"}, parent)
+            new = parent.reply_messages(_ANY_RESULT) if parent.is_waiting else [_ANY_PROMPT]
+    body = dict(fields or {})
+    if (turn.scripted or fields is None) and turn.endpoint == MESSAGES:
+        body = _ANY_REQUEST | body
+    if new is not None or history or fields is None:
+        body["messages"] = history + (new or []) or ([_ANY_PROMPT] if fields is None else [])
+    return body

@@ -1,0 +1,136 @@
+"""A document against the cassette schema. A fast validator says yes or no; a thorough one explains a no."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from ..errors import did_you_mean
+from ..protocol.values import Json, as_dict, as_list
+from .bundled import SCHEMAS
+from .documents import Document, Place
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
+VERSION = 1
+_TYPO = 0.8
+_BLOCK_KEYS = (
+    "type",
+    "id",
+    "name",
+    "input",
+    "text",
+    "thinking",
+    "signature",
+    "caller",
+    "from_code",
+    "citations",
+)
+
+
+@cache
+def schemas() -> dict[str, Json]:
+    """By name, each with an absolute id, so that references resolve here and nothing is fetched."""
+    names = ("cassette", "request", "response")
+    loaded = {name: orjson.loads((SCHEMAS / f"{name}.schema.json").read_bytes()) for name in names}
+    return {name: schema | {"$id": f"file:///schemas/{schema['$id']}"} for name, schema in loaded.items()}
+
+
+@cache
+def _is_valid() -> Callable[[Any], bool]:
+    import jsonschema_rs
+
+    registry = jsonschema_rs.Registry([(schema["$id"], schema) for schema in schemas().values()])
+    return jsonschema_rs.Draft202012Validator(schemas()["cassette"], registry=registry).is_valid
+
+
+def _explain(error: ValidationError) -> tuple[str, Place]:
+    place, instance, wanted = list(error.absolute_path), error.instance, error.validator_value
+    name = f"`{'.'.join(map(str, place))}`" if place else "the cassette"
+    if error.validator == "additionalProperties":
+        known = as_dict(error.schema)["properties"]
+        key = next(key for key in as_dict(instance) if key not in known)
+        return f"unknown key `{key}`{did_you_mean(key, known) or f'; {name} takes ' + ', '.join(known)}", [
+            *place,
+            key,
+        ]
+    if error.validator in ("required", "anyOf"):
+        keys = [
+            k for option in as_list(wanted) for k in (option["required"] if error.validator == "anyOf" else [option])
+        ]
+        missing = [key for key in keys if key not in as_dict(instance)]
+        for key in as_dict(instance):
+            if key not in keys and (hint := did_you_mean(key, missing, 0.7)):
+                return f"unknown key `{key}`{hint}", [*place, key]
+        return (
+            f"{name} needs {(' or ' if error.validator == 'anyOf' else ' and ').join(f'`{k}`' for k in missing)}",
+            place,
+        )
+    if error.validator in ("enum", "const"):
+        choices = [str(choice) for choice in (as_list(wanted) or [wanted])]
+        hint = did_you_mean(instance, choices) if isinstance(instance, str) and instance not in choices else ""
+        return f"{name} must be {' or '.join(f'`{choice}`' for choice in choices)}{hint}", place
+    if error.validator == "type":
+        types = as_list(wanted) or [wanted]
+        quote = "; put it in quotes" if "string" in types and isinstance(instance, int | float) else ""
+        return f"{name} must be of type {' or '.join(map(str, types))}{quote}", place
+    return f"{name}: {error.message[:200]}", place
+
+
+def _first_problem(data: Any) -> tuple[str, Place] | None:
+    from jsonschema import Draft202012Validator
+    from referencing import Registry, Resource
+
+    resources = [(schema["$id"], Resource.from_contents(schema)) for schema in schemas().values()]
+    validator = Draft202012Validator(schemas()["cassette"], registry=Registry().with_resources(resources))
+    # A mistyped key is the cause, and the missing key only its consequence.
+    errors = sorted(validator.iter_errors(data), key=lambda error: error.validator != "additionalProperties")
+    return _explain(errors[0]) if errors else None
+
+
+def _open_objects(turn: Json) -> Iterator[tuple[Json, list[str], Place]]:
+    """The objects of a turn that may hold keys we don't know, each with the keys that we do."""
+    request, response = as_dict(turn.get("request")), turn.get("response")
+    request_schema = schemas()["request"]["$defs"]
+    yield request, list(request_schema["fields"]["properties"]), ["request"]
+    for key, kind in (("messages", "message"), ("tools", "tool")):
+        for index, item in enumerate(as_list(request.get(key))):
+            yield as_dict(item), list(request_schema[kind]["properties"]), ["request", key, index]
+    yield as_dict(response), list(schemas()["response"]["$defs"]["fields"]["properties"]), ["response"]
+    place = ["response", "content"] if isinstance(response, dict) else ["response"]
+    for index, block in enumerate(as_list(as_dict(response).get("content", response))):
+        yield as_dict(block), list(_BLOCK_KEYS), [*place, index]
+
+
+def _typos(data: Json) -> Iterator[tuple[str, Place]]:
+    """Unknown keys pass, as the API keeps adding them; but not one that is nearly a known key that is absent."""
+    for number, turn in enumerate(data["turns"]):
+        for fields, known, place in _open_objects(turn):
+            for key in fields:
+                if key not in known and (hint := did_you_mean(key, set(known) - set(fields), _TYPO)):
+                    yield f"unknown key `{key}`{hint}", ["turns", number, *place, key]
+
+
+def problem_with(data: Any) -> tuple[str, Place] | None:
+    version = as_dict(data).get("version")
+    if type(version) is int and version > VERSION:
+        return (
+            f"this is a version {version} cassette; upgrade messages-replay, which reads version {VERSION}",
+            ["version"],
+        )
+    try:
+        orjson.dumps(data)
+    except orjson.JSONEncodeError as error:
+        return f"it holds a value that JSON cannot: {error}", []
+    if not _is_valid()(data):
+        return _first_problem(data)
+    return next(_typos(data), None)
+
+
+def validate(data: Any, document: Document) -> None:
+    if problem := problem_with(data):
+        raise document.error(*problem)

@@ -1,0 +1,108 @@
+"""Plain data as YAML that a reviewer can read. The same data always gives the same bytes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+import yaml
+
+from .documents import plain_scalar
+
+# Below this size an alias saves too little to be worth looking up.
+_LEAST_SHARED_BYTES = 200
+_MOST_FLOW_BYTES = 100
+# A literal block reads best, but indents every line.
+_MOST_LITERAL_GROWTH = 1.15
+_ALWAYS_LITERAL_BELOW = 600
+_OTHER_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
+_YAML_1_1 = yaml.resolver.Resolver()
+
+
+def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
+    if not isinstance(value, str):
+        text = orjson.dumps(value).decode()
+        # YAML 1.1 readers take `1e-7` for text.
+        text = re.sub(r"^(-?\d+)e", r"\1.0e", text)
+        return yaml.ScalarEvent(anchor, None, (True, False), re.sub(r"e(\d)", r"e+\1", text))
+    style = None
+    if _OTHER_LINE_BREAKS.search(value):
+        style = '"'
+    elif "\n" in value:
+        literal_size = len(value) + value.count("\n") * 2 * depth
+        affordable = literal_size < max(_ALWAYS_LITERAL_BELOW, len(orjson.dumps(value)) * _MOST_LITERAL_GROWTH)
+        style = "|" if affordable else '"'
+    tag = _YAML_1_1.resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
+    reads_as_text = isinstance(plain_scalar(value), str) and tag.endswith(":str")
+    return yaml.ScalarEvent(anchor, None, (reads_as_text, True), value, style=style)
+
+
+def _children(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, dict):
+        return list(value.items())
+    return [("", item) for item in value] if isinstance(value, list) else []
+
+
+class _Writer:
+    """A large value that comes again is written once, and then as an alias."""
+
+    def __init__(self, shared_from_depth: int) -> None:
+        self.shared_from_depth = shared_from_depth
+        self.uses: Counter[bytes] = Counter()
+        self.anchors: dict[bytes, str] = {}
+        self.names: Counter[str] = Counter()
+
+    def count(self, value: Any, depth: int) -> None:
+        if depth >= self.shared_from_depth:
+            encoded = orjson.dumps(value)
+            if len(encoded) < _LEAST_SHARED_BYTES:
+                return
+            self.uses[encoded] += 1
+            if self.uses[encoded] > 1:
+                return
+        for _, child in _children(value):
+            self.count(child, depth + 1)
+
+    def events(self, value: Any, name: str, depth: int, indent: int) -> Iterator[yaml.Event]:
+        encoded = orjson.dumps(value) if depth >= self.shared_from_depth else b""
+        if encoded in self.anchors:
+            yield yaml.AliasEvent(self.anchors[encoded])
+            return
+        anchor = None
+        if self.uses[encoded] > 1:
+            stem = re.sub("[^a-z_]", "", name)[:20] or "item"
+            self.names[stem] += 1
+            anchor = self.anchors[encoded] = f"{stem}{self.names[stem]}"
+        is_leaf = not any(isinstance(child, dict | list) and child for _, child in _children(value))
+        flow = is_leaf and 0 < len(encoded) <= _MOST_FLOW_BYTES and b"\\n" not in encoded
+        if isinstance(value, dict):
+            yield yaml.MappingStartEvent(anchor, None, True, flow_style=flow or name == "usage")
+            for key, child in value.items():
+                yield _scalar(key, None, 0)
+                yield from self.events(child, key, depth + 1, indent + 1)
+            yield yaml.MappingEndEvent()
+        elif isinstance(value, list):
+            yield yaml.SequenceStartEvent(anchor, None, True, flow_style=flow)
+            for child in value:
+                yield from self.events(child, name, depth + 1, indent)
+            yield yaml.SequenceEndEvent()
+        else:
+            yield _scalar(value, anchor, indent)
+
+
+def to_yaml(document: Any, *, shared_from_depth: int) -> str:
+    writer = _Writer(shared_from_depth)
+    writer.count(document, 0)
+    events = [
+        yaml.StreamStartEvent(),
+        yaml.DocumentStartEvent(),
+        *writer.events(document, "", 0, 0),
+        yaml.DocumentEndEvent(),
+        yaml.StreamEndEvent(),
+    ]
+    # The emitter written in Python keeps emoji as they are, and is the same on every machine.
+    text: str = yaml.emit(events, Dumper=yaml.SafeDumper, allow_unicode=True, width=2**30)
+    return text

@@ -1,0 +1,59 @@
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from ..errors import ReplayError
+from ..report.audit import audit_files, files_under
+from ..report.baseline import drop_known, write_baseline
+from ..report.formats import FORMATS, as_text
+from .options import OUTPUT_FILE, rule_options, settings_from
+from .output import print_error
+
+
+@click.command("check")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--format", "output", type=click.Choice(list(FORMATS)), default="text", show_default=True)
+@click.option("--advice", is_flag=True, help="Show each piece of advice, not only a summary.")
+@click.option("--baseline", type=OUTPUT_FILE, help="Leave out the findings that this file lists.")
+@click.option("--update-baseline", is_flag=True, help="First write today's failing findings to the baseline.")
+@click.option(
+    "--skip-unrelated", is_flag=True, help="Treat named files as if found in a folder, and allow checking none."
+)
+@rule_options
+def command(
+    paths: tuple[str, ...],
+    output: str,
+    advice: bool,
+    baseline: Path | None,
+    update_baseline: bool,
+    skip_unrelated: bool,
+    ignore: tuple[str, ...],
+    level: tuple[str, ...],
+) -> None:
+    """Check recordings for schema errors, broken rules and secrets.
+
+    A PATH is a cassette, a bundled name, a vcrpy, VCR, go-vcr or HAR recording, a request body, or a folder.
+    """
+    if update_baseline and baseline is None:
+        raise click.UsageError("--update-baseline needs --baseline FILE")
+    settings = settings_from(ignore, level)
+    files = [(name, named and not skip_unrelated) for name, named in files_under(paths).items()]
+    shows_progress = sys.stderr.isatty() and len(files) > 1
+    with click.progressbar(files, show_pos=True, file=sys.stderr) if shows_progress else nullcontext(files) as each:
+        audit = audit_files(each, settings)
+    checked_nothing = not (audit.files or audit.findings or audit.errors or skip_unrelated)
+    # A baseline from a run that missed files would forget what it knows of them.
+    if baseline is not None and update_baseline and not (audit.errors or checked_nothing):
+        write_baseline(audit, baseline)
+    if baseline is not None and (baseline.exists() or not update_baseline):
+        drop_known(audit, baseline)
+    click.echo(as_text(audit, all_advice=advice) if output == "text" else FORMATS[output](audit))
+    for error in audit.errors:
+        print_error(error)
+    if checked_nothing:
+        raise ReplayError(f"nothing was checked: there is no Messages API traffic in {', '.join(paths)}")
+    sys.exit(2 if audit.errors else 1 if audit.failures else 0)

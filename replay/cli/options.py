@@ -1,0 +1,59 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ..fake.budget import Budget
+from ..fake.settings import Settings, find_settings, parse_levels
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+
+rule_options = _together(
+    click.option("--ignore", multiple=True, metavar="RULE", help="Turn a rule off. Repeatable."),
+    click.option("--level", multiple=True, metavar="RULE=LEVEL", help="Make a rule rejected, harmful or advice."),
+)
+verdict_options = _together(
+    click.option("--expect", multiple=True, metavar="RULE", help="This rule must trip, and then fails nothing."),
+    click.option("--findings", type=OUTPUT_FILE, help="Write the findings to this file, as JSON."),
+)
+replay_options = _together(
+    click.option("--ignore-drift", multiple=True, metavar="PATH", help="A request path that may differ."),
+    click.option("--max-requests", type=click.IntRange(1), help="Stop a runaway loop after this many requests."),
+    click.option(
+        "--simulate-usage", is_flag=True, default=None, help="Serve the cache model's usage, not the recorded."
+    ),
+    click.option("--budget-requests", type=click.IntRange(0), help="Fail above this many requests."),
+    click.option("--budget-input-tokens", type=click.IntRange(0), help="Fail above this many estimated input tokens."),
+    click.option("--budget-usd", type=click.FloatRange(0), help="Fail above this many estimated dollars."),
+    click.option("--require-cache-reads", is_flag=True, help="Fail unless some request would read from the cache."),
+)
+command_argument = click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+
+
+def settings_from(ignore: Iterable[str], level: Iterable[str], **overrides: Any) -> Settings:
+    settings = find_settings().with_overrides(ignore=ignore, levels=parse_levels(level), **overrides)
+    settings.policy()
+    return settings
+
+
+def take_budget(options: dict[str, Any]) -> Budget:
+    """Removes the budget's flags from `options`."""
+    keys = ("budget_requests", "budget_input_tokens", "budget_usd", "require_cache_reads")
+    return Budget(*(options.pop(key) for key in keys))

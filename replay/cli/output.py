@@ -1,0 +1,38 @@
+"""What the commands print and write when they end."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ..cassette.files import write_atomically
+from ..errors import ReplayError
+from ..fake.run import Run
+from ..protocol.secrets import mask
+from ..report.audit import Audit
+from ..report.formats import as_json
+from ..report.text import advice_summary, counted, describe_all, printable
+
+
+def print_error(error: ReplayError) -> None:
+    click.echo(f"error: {printable(mask(str(error)))}", err=True)
+
+
+def write_findings(audit: Audit, file: Path | None) -> None:
+    if file is not None:
+        write_atomically(file, as_json(audit) + "\n")
+
+
+def give_verdict(run: Run, findings_file: Path | None, command_status: int = 0) -> bool:
+    """Print the verdict on a finished run, on stderr since stdout is the command's. Says whether it passed."""
+    findings, failures = run.judge.findings, run.judge.failures
+    write_findings(Audit([run.name], len(run.exchanges), findings), findings_file)
+    facts = [counted(len(run.exchanges), "request"), counted(len(failures), "failing finding")]
+    facts += [f"the command exited with {command_status}"] if command_status else []
+    passed = not failures and not command_status
+    line = f"messages-replay: {'passed' if passed else 'FAILED'}: {', '.join(facts)}"
+    # Advice would only bury a failure.
+    details = describe_all(failures) or advice_summary(findings)
+    click.echo(f"\n{details}\n\n{line}" if details else line, err=True)
+    return passed

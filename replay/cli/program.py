@@ -1,0 +1,47 @@
+"""Runs the user's command against a run."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+from collections.abc import Sequence
+from contextlib import closing
+from shutil import which
+
+from ..errors import ReplayError
+from ..fake.run import Run
+from ..transport.environment import child_environment, variables_for
+from ..transport.server import Server
+
+_INTERRUPTED = 130
+
+
+def start(program: Sequence[str], run: Run, server: Server, **options: object) -> subprocess.Popen[bytes]:
+    environment = child_environment(variables_for(server.url, keep_credentials=run.forwards))
+    try:
+        # `which` finds `npm.cmd` and the like on Windows.
+        arguments = [which(program[0]) or program[0], *program[1:]]
+        process: subprocess.Popen[bytes] = subprocess.Popen(arguments, env=environment, **options)  # type: ignore[call-overload]
+    except OSError as error:
+        raise ReplayError(f"cannot run `{program[0]}`: {error.strerror or error}") from None
+    return process
+
+
+def run_program(program: Sequence[str], run: Run) -> int:
+    """Serve `run` while the command runs, then finish it. Gives the command's exit status."""
+    with closing(Server(run.handle)) as server:
+        process = start(program, run, server)
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            status = process.wait()
+        except KeyboardInterrupt:
+            process.terminate()
+            try:
+                process.wait(timeout=5)
+            except (subprocess.TimeoutExpired, KeyboardInterrupt):
+                process.kill()
+            status = _INTERRUPTED
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+        run.finish(cut_short=status != 0)
+    return status

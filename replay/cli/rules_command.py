@@ -1,0 +1,17 @@
+from __future__ import annotations
+
+import click
+
+from ..report import reference
+from ..rules.policy import rule_named
+
+
+@click.command("rules")
+@click.argument("name", required=False)
+@click.option("--markdown", is_flag=True, help="Print the whole reference, as in the docs.")
+def command(name: str | None, markdown: bool) -> None:
+    """List the rules, or explain one."""
+    if name is not None:
+        click.echo(reference.explanation(rule_named(name)))
+    else:
+        click.echo(reference.markdown() if markdown else reference.listing())

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .options import command_argument, replay_options, rule_options, verdict_options
+from .output import give_verdict
+from .program import run_program
+from .replaying import fake_from
+
+
+@click.command("run")
+@click.argument("cassette")
+@command_argument
+@rule_options
+@verdict_options
+@replay_options
+def command(program: tuple[str, ...], findings: Path | None, **options: Any) -> None:
+    """Run any program against the fake, and give the verdict.
+
+    CASSETTE is a file, another tool's recording or a bundled name. The program finds the fake through
+    ANTHROPIC_BASE_URL, and gets a dummy key.
+    """
+    fake = fake_from(**options)
+    status = run_program(program, fake)
+    sys.exit(0 if give_verdict(fake, findings, status) else 1)

@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+import signal
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..transport.server import Server
+from .options import replay_options, rule_options, verdict_options
+from .output import give_verdict
+from .replaying import fake_from
+
+
+@click.command("serve")
+@click.argument("cassette")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, or with 0, a free one.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@rule_options
+@verdict_options
+@replay_options
+def command(port: int, host: str, findings: Path | None, **options: Any) -> None:
+    """Serve a cassette until SIGINT or SIGTERM, then give the verdict.
+
+    The first line of output is the base URL.
+    """
+    fake = fake_from(**options)
+    # A shell starts background jobs with SIGINT ignored, so both are set.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with closing(Server(fake.handle, host, port)) as server, suppress(KeyboardInterrupt):
+        click.echo(server.url)
+        while True:
+            time.sleep(0.2)
+    fake.finish()
+    sys.exit(0 if give_verdict(fake, findings) else 1)

@@ -1,0 +1,22 @@
+"""The fake's time."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+
+
+class Clock:
+    """The wall clock plus what tests have added. It is read for each request, so it follows freezegun."""
+
+    def __init__(self) -> None:
+        self._ahead = 0.0
+
+    def now(self) -> float:
+        """Seconds since the epoch."""
+        return time.time() + self._ahead
+
+    def advance(self, seconds: float | timedelta = 0, *, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
+        """Age threads, containers and cache entries, without waiting."""
+        span = seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds)
+        self._ahead += (span + timedelta(minutes=minutes, hours=hours, days=days)).total_seconds()

@@ -1,0 +1,58 @@
+"""The pieces of a scripted reply."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..protocol.values import Json
+
+
+@dataclass(frozen=True)
+class Call:
+    """A `tool_use` block to be. Make one with `call`."""
+
+    name: str
+    input: Json
+    from_code: bool = False
+    result: Any = None
+
+    def returns(self, result: object) -> Call:
+        """What this call's tool double returns. Anything but a string is sent as JSON text."""
+        return replace(self, result=result if isinstance(result, str) else json.dumps(result))
+
+    def fails(self, message: str) -> Call:
+        """This call's tool double raises `ToolFailure(message)`."""
+        return replace(self, result={"content": message, "is_error": True})
+
+
+Block = str | Call | Json
+
+
+def call(name: str, input: Json | None = None, /, *, from_code: bool = False, **arguments: Any) -> Call:
+    """A call to one of the client's tools; with `from_code`, made by a script in a container."""
+    return Call(name, {**(input or {}), **arguments}, from_code)
+
+
+def thinking(text: str = "") -> Json:
+    """A signed thinking block. Current models leave its text empty by default."""
+    return {"type": "thinking", "thinking": text}
+
+
+def server_call(name: str = "web_search", /, **arguments: Any) -> Json:
+    """A call to a server tool. Unless the reply answers it, its result opens the next reply."""
+    return {"type": "server_tool_use", "name": name, "input": arguments}
+
+
+def content_of(blocks: tuple[Block, ...]) -> list[Any]:
+    return [
+        {"name": block.name, "input": block.input, "from_code": block.from_code} if isinstance(block, Call) else block
+        for block in blocks
+    ]
+
+
+def results_of(blocks: tuple[Block, ...]) -> list[Any] | None:
+    calls = [b for b in blocks if isinstance(b, Call) or (isinstance(b, dict) and b.get("type") == "tool_use")]
+    results = [call.result if isinstance(call, Call) else None for call in calls]
+    return results if any(result is not None for result in results) else None

@@ -1,0 +1,59 @@
+"""An answer as an HTTP reply, with the API's headers."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+
+import orjson
+
+from ..protocol.events import encode, events_of
+from ..protocol.http import HttpReply
+from ..protocol.traffic import Answer
+from ..protocol.values import as_dict
+
+_RATE_LIMITS = {"requests": 4000, "tokens": 2_400_000, "input-tokens": 2_000_000, "output-tokens": 400_000}
+_ALWAYS = {
+    "content-type": "application/json",
+    "anthropic-organization-id": "00000000-0000-0000-0000-000000000000",
+    "anthropic-workspace-id": "wrkspc_messages_replay",
+}
+_RETRIED = (408, 409, 429)
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _rate_limit_headers(now: float) -> dict[str, str]:
+    reset = timestamp(now)
+    return {
+        f"anthropic-ratelimit-{name}-{part}": str(value)
+        for name, limit in _RATE_LIMITS.items()
+        for part, value in (("limit", limit), ("remaining", limit - 1), ("reset", reset))
+    }
+
+
+def reply_of(answer: Answer, *, stream: bool = False, number: int = 0, now: float = 0.0) -> HttpReply:
+    request_id = f"req_011Replay{number:015d}"
+    headers = _ALWAYS | {"request-id": request_id}
+    if answer.status == 200:
+        headers |= _rate_limit_headers(now) if answer.message else {}
+        if stream and answer.message:
+            headers |= {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
+            return HttpReply(200, headers, encode(events_of(answer)))
+        if answer.was_interrupted:
+            # Without a stream to break, the client gets the error alone, or nothing.
+            end = answer.stream["end"]
+            return reply_of(Answer(end, 529 if isinstance(end, dict) else 0), number=number)
+        return HttpReply(200, headers, orjson.dumps(answer.body))
+    retried = answer.status in _RETRIED or answer.status >= 500
+    headers["x-should-retry"] = "true" if retried else "false"
+    headers |= {name: re.sub("[^ -~]", "", value).strip() for name, value in answer.headers.items()}
+    if retried:
+        # Clients ignore a zero, and prefer this header to `retry-after`.
+        headers["retry-after-ms"] = "1"
+    if isinstance(answer.body, str):
+        return HttpReply(answer.status, headers | {"content-type": "text/plain; charset=utf-8"}, answer.body.encode())
+    body = {"request_id": request_id} | answer.body if "error" in as_dict(answer.body) else answer.body
+    return HttpReply(answer.status, headers, orjson.dumps(body))

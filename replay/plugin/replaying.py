@@ -1,0 +1,109 @@
+"""The `messages_api` fixture, its marker and its verdict."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from ..api import MessagesAPI
+    from ..fake.run import Run
+
+MARKER = "messages_cassette"
+RUN: pytest.StashKey[Run] = pytest.StashKey()
+_MOST_ADVICE = 5
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("messages-replay")
+    group.addoption("--messages-ignore", action="append", default=[], metavar="RULE", help="turn a rule off")
+    group.addoption(
+        "--messages-level", action="append", default=[], metavar="RULE=LEVEL", help="give a rule another level"
+    )
+    parser.addini(
+        "messages_early_key",
+        "set a dummy ANTHROPIC_API_KEY before conftest.py loads, for code that needs one at import time",
+        type="bool",
+        default=False,
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if early_config.getini("messages_early_key"):
+        from ..transport.environment import DUMMY_KEY
+
+        os.environ.setdefault("ANTHROPIC_API_KEY", DUMMY_KEY)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"{MARKER}(name=None, *, ignore, levels, expect, ignore_drift, max_requests, simulate_usage, freeze): "
+        "replay a cassette; with no name, the one named after the test",
+    )
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """The marker is enough: a test whose application builds its own client has no use for the argument."""
+    names = getattr(item, "fixturenames", None)
+    if names is not None and "messages_api" not in names and item.get_closest_marker(MARKER):
+        names.append("messages_api")
+
+
+@pytest.fixture
+def messages_api(request: pytest.FixtureRequest) -> Iterator[MessagesAPI]:
+    """A fake Messages API for this test. Every client is pointed at it, and a broken rule fails the test."""
+    from .activation import activated, run_for
+
+    with activated(request.node, run_for(request.node)) as api:
+        yield api
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """The verdict belongs to the call, so that a finding is one failure and not an error at teardown."""
+    __tracebackhide__ = True
+    try:
+        yield
+    except (Exception, pytest.fail.Exception) as error:
+        _conclude(item, error)
+        raise
+    _conclude(item, None)
+
+
+def _conclude(item: pytest.Item, error: BaseException | None) -> None:
+    __tracebackhide__ = True
+    if RUN in item.stash:
+        from .activation import conclude
+
+        conclude(item.stash[RUN], error)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.when == "call" and report.passed and RUN in item.stash:
+        from ..report.text import by_rule, describe
+
+        # An attribute of the report reaches the controller under xdist.
+        groups = by_rule(finding for finding in item.stash[RUN].judge.findings if not finding.failing)
+        vars(report)["messages_advice"] = {group[0].rule: describe(group[0]) for group in groups}
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    tests: dict[str, list[tuple[str, str]]] = {}
+    for report in terminalreporter.stats.get("passed", ()):
+        for rule, text in getattr(report, "messages_advice", {}).items():
+            tests.setdefault(rule, []).append((report.nodeid, text))
+    if tests:
+        terminalreporter.section("messages-replay advice")
+    for rule, places in list(tests.items())[:_MOST_ADVICE]:
+        (test, text), others = min(places), len(places) - 1
+        terminalreporter.line(f"{text}\n  in: {test}" + (f", and {others} more with {rule}" if others else ""))
+    if rest := list(tests)[_MOST_ADVICE:]:
+        terminalreporter.line(f"and {', '.join(rest)}")

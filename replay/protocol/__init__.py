@@ -1,0 +1,1 @@
+"""What the Messages API is: conversations, streams, models, tokens and the prompt cache. No I/O."""

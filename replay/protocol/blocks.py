@@ -1,0 +1,68 @@
+"""Facts about single content blocks and responses."""
+
+from __future__ import annotations
+
+from .values import Json, as_dict, as_list, as_text
+
+SERVER_CALL_TYPES = ("server_tool_use", "mcp_tool_use")
+CALL_TYPES = ("tool_use", *SERVER_CALL_TYPES)
+THINKING_TYPES = ("thinking", "redacted_thinking")
+# After these the client has to send the turn back for the work to go on.
+WAITING_STOP_REASONS = ("tool_use", "pause_turn", "compaction")
+
+
+def blocks_of(content: object) -> list[Json]:
+    """A string is one text block. A malformed item stays as `{}`, so that indexes hold."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return [as_dict(item) for item in as_list(content)]
+
+
+def type_of(block: Json) -> str:
+    return as_text(block.get("type"))
+
+
+def of_type(blocks: list[Json], *types: str) -> list[Json]:
+    return [block for block in blocks if block.get("type") in types]
+
+
+def text_of(content: object) -> str:
+    return "".join(as_text(block.get("text")) for block in of_type(blocks_of(content), "text"))
+
+
+def is_server_result(block: Json) -> bool:
+    return type_of(block).endswith("_tool_result")
+
+
+def script_of(block: Json) -> str:
+    """The id of the code execution that made this call, or "" for a direct call."""
+    caller = as_dict(block.get("caller"))
+    return as_text(caller.get("tool_id")) if type_of(caller).startswith("code_execution") else ""
+
+
+def is_script_round(content: list[Json]) -> bool:
+    """A later round of programmatic calling: the script spoke, and the model did not."""
+    return bool(content) and all(type_of(block) == "tool_use" and script_of(block) for block in content)
+
+
+def signature_of(block: Json) -> str:
+    return as_text(block.get("data" if type_of(block) == "redacted_thinking" else "signature"))
+
+
+def signatures_of(blocks: list[Json]) -> list[str]:
+    return [signature_of(block) for block in of_type(blocks, *THINKING_TYPES)]
+
+
+def reports_failure(result: Json) -> bool:
+    return result.get("is_error") is True or result.get("status") == "failed"
+
+
+def container_id(value: object) -> str:
+    """A request names its container by a string or an object; a response, by an object."""
+    return as_text(value) or as_text(as_dict(value).get("id"))
+
+
+def open_server_calls(blocks: list[Json]) -> list[Json]:
+    """The server calls among `blocks` that have no result among them."""
+    answered = {as_text(block.get("tool_use_id")) for block in blocks if is_server_result(block)}
+    return [call for call in of_type(blocks, *SERVER_CALL_TYPES) if as_text(call.get("id")) not in answered]

@@ -1,0 +1,115 @@
+"""A message as the events of a stream, in the API's grammar."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+
+import orjson
+
+from .blocks import CALL_TYPES, is_script_round, script_of, type_of
+from .traffic import Answer
+from .values import Json, as_dict, as_list, as_text
+
+DELTA_KEYS = ("stop_reason", "stop_sequence", "stop_details", "container")
+USAGE_DELTA_KEYS = (
+    "input_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "output_tokens",
+    "server_tool_use",
+    "output_tokens_details",
+)
+_MOST_DELTAS = 12
+
+
+def _pieces(text: str, size: int) -> Iterator[str]:
+    size = max(size, -(-len(text) // _MOST_DELTAS))
+    return (text[start : start + size] for start in range(0, len(text), size))
+
+
+def _split(block: Json, partial_json: str | None) -> tuple[Json, list[Json]]:
+    """A block as it starts, and the deltas that complete it."""
+    kind = type_of(block)
+    if kind == "text":
+        citations = as_list(block.get("citations"))
+        deltas = [{"type": "citations_delta", "citation": citation} for citation in citations]
+        deltas += [{"type": "text_delta", "text": piece} for piece in _pieces(as_text(block.get("text")), 16)]
+        return {**block, "text": "", **({"citations": []} if citations else {})}, deltas
+    if kind == "thinking":
+        deltas = [{"type": "thinking_delta", "thinking": p} for p in _pieces(as_text(block.get("thinking")), 32)]
+        if signature := block.get("signature"):
+            deltas.append({"type": "signature_delta", "signature": signature})
+        return {**block, "thinking": "", "signature": ""}, deltas
+    if kind in CALL_TYPES and not script_of(block):
+        if partial_json is None:
+            partial_json = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
+        # Seven characters at a time splits keys, strings and escapes, as the API does.
+        pieces = ["", *_pieces(partial_json, 7)]
+        return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": p} for p in pieces]
+    if kind == "compaction":
+        carried: Json = {key: block[key] for key in ("content", "encrypted_content") if key in block}
+        return {**block, **dict.fromkeys(carried)}, [{"type": "compaction_delta", **carried}]
+    return block, []
+
+
+def _start(message: Json, closing: Json) -> Json:
+    late = {*closing, *as_dict(closing.get("delta")), "container"} - {"usage"}
+    start = {key: None if key in DELTA_KEYS else value for key, value in message.items() if key not in late}
+    late_usage = {"server_tool_use", *as_dict(closing.get("usage"))}
+    usage = {key: value for key, value in as_dict(message.get("usage")).items() if key not in late_usage}
+    usage["output_tokens"] = min(1, usage.get("output_tokens") or 0)
+    return {"type": "message_start", "message": {**start, "content": [], "usage": usage}}
+
+
+def _closing(message: Json, closing: Json) -> Json:
+    usage = as_dict(message.get("usage"))
+    return {
+        "type": "message_delta",
+        **closing,
+        "delta": {key: message[key] for key in DELTA_KEYS if key in message} | as_dict(closing.get("delta")),
+        "usage": {key: usage[key] for key in USAGE_DELTA_KEYS if key in usage} | as_dict(closing.get("usage")),
+    }
+
+
+def events_of(answer: Answer) -> Iterator[Json]:
+    message, notes = answer.message, answer.stream
+    end = notes.get("end")
+    if is_script_round(answer.content) and not notes:
+        yield {"type": "message_start", "message": message}
+        yield {"type": "message_stop"}
+        return
+    closing = as_dict(notes.get("message_delta"))
+    partial = as_dict(notes.get("partial_json"))
+
+    def extras(block: int) -> list[Json]:
+        return [extra["event"] for extra in as_list(notes.get("events")) if extra["block"] == block]
+
+    start = _start(message, closing)
+    if end is not None:
+        start["message"]["usage"] = message.get("usage")
+    yield start
+    yield from extras(-1)
+    for index, block in enumerate(answer.content):
+        opening, deltas = _split(block, partial.get(str(index)))
+        yield {"type": "content_block_start", "index": index, "content_block": opening}
+        if index == 0:
+            yield {"type": "ping"}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        unusual = extras(index)
+        yield from unusual
+        cut_here = end is not None and index == len(answer.content) - 1 and not notes.get("block_closed")
+        if not cut_here and not any(type_of(event) == "content_block_stop" for event in unusual):
+            yield {"type": "content_block_stop", "index": index}
+    if end is None or message.get("stop_reason"):
+        yield _closing(message, closing)
+    if end is None:
+        yield {"type": "message_stop"}
+    elif isinstance(end, dict):
+        yield end
+
+
+def encode(events: Iterable[Json]) -> bytes:
+    return b"".join(
+        b"event: %b\ndata: %b\n\n" % ("".join(type_of(event).split()).encode(), orjson.dumps(event)) for event in events
+    )

@@ -1,0 +1,128 @@
+"""A request in its conversation, and later its answer: what rules read and reports show."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from . import tokens
+from .blocks import script_of
+from .conversation import Block, Conversation
+from .history import Prefix
+from .markers import Marker, markers_of
+from .params import Params
+from .parts import Part, fresh_parts
+from .traffic import Answer, Envelope, Unreadable
+from .values import Json, as_text
+
+if TYPE_CHECKING:
+    from .cache import CacheUse
+    from .ledger import Ledger
+
+
+class Exchange:
+    def __init__(
+        self, number: int, endpoint: str, envelope: Envelope, params: Params, prefix: Prefix, ledger: Ledger
+    ) -> None:
+        self.number = number
+        self.endpoint = endpoint
+        self.envelope = envelope
+        self.params = params
+        self.prefix = prefix
+        self.ledger = ledger
+        self.time: float | None = None
+        self.unreadable: Unreadable | None = None
+        # The top-level keys as sent; `params` and `prefix` have a thread's stored parts put back.
+        self.sent_keys: tuple[str, ...] = ()
+        self.thread: Json = {}
+        self.thread_parent: Exchange | None = None
+        # The exchange whose response this request sends back.
+        self.echoed: Exchange | None = None
+        # The exchange that was answered last before this one, in any conversation.
+        self.previous = ledger.latest
+        # The number of the request that opened the conversation.
+        self.opener = number
+        self.answer: Answer | None = None
+        self.cache_use: CacheUse | None = None
+        # Set once a later request echoes the answer, or asks for it again.
+        self.followed = False
+        self.thread_continued = False
+        # The part that no earlier request has cleared; see `Judge`.
+        self.fresh_start = 0
+        self.fresh_params = True
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        return Conversation(self.prefix, self.fresh_start)
+
+    @cached_property
+    def fresh_parts(self) -> list[Part]:
+        return list(fresh_parts(self))
+
+    @cached_property
+    def markers(self) -> list[Marker]:
+        return markers_of(self.params, self.prefix)
+
+    def forget_views(self) -> None:
+        """The views can be as large as the history, and an exchange is kept for the whole run."""
+        vars(self).pop("conversation", None)
+        vars(self).pop("fresh_parts", None)
+
+    @property
+    def body(self) -> Json:
+        """The whole request, as a client without threads would have sent it."""
+        if "messages" not in self.sent_keys:
+            return dict(self.params.data)
+        return {"messages": self.prefix.messages(), **self.params.data}
+
+    @property
+    def response(self) -> Json:
+        return self.answer.message if self.answer else {}
+
+    @property
+    def content(self) -> list[Json]:
+        return self.answer.content if self.answer else []
+
+    @property
+    def stop_reason(self) -> str:
+        return as_text(self.response.get("stop_reason"))
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.answer is not None and self.answer.is_waiting
+
+    @property
+    def continues_thread(self) -> bool:
+        return self.thread.get("type") == "continue"
+
+    @property
+    def is_partial(self) -> bool:
+        """It continues a thread that began elsewhere, so the history and the tools are unknown."""
+        return self.continues_thread and self.thread_parent is None
+
+    @property
+    def stored_messages(self) -> int:
+        """How many messages came from the thread and not from the client."""
+        return self.thread_parent.prefix.length + 1 if self.thread_parent else 0
+
+    @property
+    def weight(self) -> float:
+        return prompt_weight(self.params, self.prefix)
+
+    @property
+    def estimated_tokens(self) -> int:
+        return round(self.weight * self.params.token_scale)
+
+    def script_of(self, call: Block) -> str:
+        """Many clients drop `caller` from their echo, so what was issued comes first."""
+        return script_of(self.ledger.issued_block(call.id, self) or call.data)
+
+    @property
+    def pending_script_calls(self) -> list[Block]:
+        """The calls of the last round for which a script is waiting."""
+        assistant, _ = self.conversation.last_round
+        return [call for call in assistant.calls if self.script_of(call)] if assistant else []
+
+
+def prompt_weight(params: Params, prefix: Prefix) -> float:
+    return tokens.PER_REQUEST + params.system_end[1] + prefix.weight

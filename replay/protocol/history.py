@@ -1,0 +1,171 @@
+"""Histories as a tree of shared prefixes.
+
+A loop sends its whole history with every request. Each distinct message is examined once and kept once,
+so a request costs one pass of comparisons, and memory is linear in what is new.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import orjson
+
+from . import tokens
+from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, is_server_result, script_of, type_of
+from .values import Json, as_dict, as_text, require_shallow
+
+_NOT_IN_PROMPT = ("cache_control", "caller")
+
+
+def _as_prompted(block: Json) -> Json:
+    kept = {key: block[key] for key in sorted(block) if block[key] is not None and key not in _NOT_IN_PROMPT}
+    if type_of(block) == "tool_result":
+        kept["content"] = [_as_prompted(inner) for inner in blocks_of(kept.pop("content", None))]
+        if kept.get("is_error") is False:
+            del kept["is_error"]
+    return kept
+
+
+def block_digest(block: Json) -> int:
+    """Equal for blocks that the model sees alike. Key order counts inside `input` and schemas."""
+    return hash(orjson.dumps(_as_prompted(block)))
+
+
+def with_inner_blocks(block: Json) -> Iterator[Json]:
+    if type_of(block) == "tool_result":
+        yield from blocks_of(block.get("content"))
+    yield block
+
+
+def _features(block: Json) -> Iterator[str]:
+    kind = type_of(block)
+    if kind in SERVER_CALL_TYPES or is_server_result(block):
+        yield "server_tools"
+    elif kind in THINKING_TYPES:
+        yield "thinking"
+    elif kind in ("image", "compaction"):
+        yield kind
+    elif kind == "document" and as_dict(block.get("citations")).get("enabled"):
+        yield "citations"
+    if block.get("status") == "running":
+        yield "running"
+    if block.get("cache_control") is not None:
+        yield "markers"
+
+
+class Message:
+    """One entry of `messages`, with what is worth working out only once."""
+
+    def __init__(self, data: Any, encoded: bytes) -> None:
+        require_shallow(data)
+        self.data = data
+        self.encoded = encoded
+        self.role = as_text(as_dict(data).get("role"))
+        self.blocks = blocks_of(as_dict(data).get("content"))
+        self.digests = [block_digest(block) for block in self.blocks]
+        self.weights = [tokens.block_weight(block) for block in self.blocks]
+        self.call_ids = [as_text(block.get("id")) for block in self.blocks if type_of(block) == "tool_use"]
+        nested = [inner for block in self.blocks for inner in with_inner_blocks(block)]
+        self.images = sum(type_of(block) == "image" for block in nested)
+        self.features = frozenset(feature for block in nested for feature in _features(block))
+
+
+class Prefix:
+    """A history up to and including one message. The same messages always give the same object."""
+
+    def __init__(self) -> None:
+        self.parent: Prefix | None = None
+        self.message = Message(None, b"")
+        self.length = 0
+        # The API merges consecutive messages of one role; this is the index of the merged turn.
+        self.turn_index = -1
+        self.turn_start = 0
+        self.features: frozenset[str] = frozenset()
+        self.images = 0
+        self.digest = 0
+        self.weight = 0.0
+        self.result_weight = 0.0
+        # The digest and weight of the history at the end of each block of the last message.
+        self.block_ends: list[tuple[int, float]] = []
+        self.children: dict[Message, Prefix] = {}
+        self.latest_child: Prefix | None = None
+
+    def extended(self, message: Message, script_call_ids: set[str]) -> Prefix:
+        child = Prefix()
+        child.parent, child.message, child.length = self, message, self.length + 1
+        merges = self.length > 0 and message.role == self.message.role
+        child.turn_index = self.turn_index if merges else self.turn_index + 1
+        child.turn_start = self.turn_start if merges else self.length
+        child.features = self.features | message.features if message.features else self.features
+        child.images = self.images + message.images
+        digest = self.digest if merges else hash((self.digest, message.role))
+        weight, child.result_weight = self.weight, self.result_weight
+        overhead = tokens.PER_MESSAGE
+        for block, own_digest, own_weight in zip(message.blocks, message.digests, message.weights, strict=True):
+            digest = hash((digest, own_digest))
+            if script_of(block):
+                script_call_ids.add(as_text(block.get("id")))
+            # What passes between a script and its tools never enters the model's context.
+            if as_text(block.get("id") or block.get("tool_use_id")) not in script_call_ids:
+                weight += own_weight + overhead
+                overhead = 0.0
+                child.result_weight += own_weight if type_of(block) == "tool_result" else 0.0
+            child.block_ends.append((digest, weight))
+        child.digest, child.weight = digest, weight
+        return child
+
+    def backwards(self) -> Iterator[Prefix]:
+        """This prefix, then each shorter one, down to the first message."""
+        prefix = self
+        while prefix.parent is not None:
+            yield prefix
+            prefix = prefix.parent
+
+    def truncated(self, length: int) -> Prefix:
+        prefix = self
+        while prefix.parent is not None and prefix.length > length:
+            prefix = prefix.parent
+        return prefix
+
+    def tail(self, start: int = 0) -> list[Prefix]:
+        """One prefix for each message from index `start` on."""
+        prefixes = []
+        prefix = self
+        while prefix.parent is not None and prefix.length > start:
+            prefixes.append(prefix)
+            prefix = prefix.parent
+        return prefixes[::-1]
+
+    def messages(self, start: int = 0) -> list[Any]:
+        return [prefix.message.data for prefix in self.tail(start)]
+
+    def extends(self, earlier: Prefix) -> bool:
+        """Whether `earlier` is still the start of this history. Moved cache markers don't count."""
+        return self.truncated(earlier.length).digest == earlier.digest
+
+
+class Histories:
+    """The tree itself."""
+
+    def __init__(self) -> None:
+        self.empty = Prefix()
+        self.script_call_ids: set[str] = set()
+        self._messages: dict[bytes, Message] = {}
+
+    def extend(self, prefix: Prefix, messages: Iterable[Any]) -> Prefix:
+        for data in messages:
+            encoded = orjson.dumps(data)
+            child = prefix.latest_child
+            if child is None or child.message.encoded != encoded:
+                child = prefix.latest_child = self._child(prefix, data, encoded)
+            prefix = child
+        return prefix
+
+    def _child(self, prefix: Prefix, data: Any, encoded: bytes) -> Prefix:
+        message = self._messages.get(encoded)
+        if message is None:
+            message = self._messages[encoded] = Message(data, encoded)
+        if message not in prefix.children:
+            prefix.children[message] = prefix.extended(message, self.script_call_ids)
+        return prefix.children[message]

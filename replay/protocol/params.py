@@ -1,0 +1,92 @@
+"""A request without its messages. A loop repeats this part, so one object serves all its requests."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from . import tokens
+from .blocks import blocks_of, container_id, type_of
+from .history import block_digest
+from .models import model_for
+from .values import Json, as_dict, as_list, as_text, require_shallow
+
+_WEB_TOOLS = ("web_search_", "web_fetch_")
+_FIRST_PROGRAMMATIC_WEB_TOOLS = "20260209"
+
+
+def is_custom(tool: Json) -> bool:
+    return tool.get("type") in (None, "custom")
+
+
+def is_web_tool(tool: Json) -> bool:
+    return type_of(tool).startswith(_WEB_TOOLS)
+
+
+def is_script_callable(tool: Json) -> bool:
+    callers = tool.get("allowed_callers")
+    if callers is None:
+        return is_web_tool(tool) and type_of(tool).rpartition("_")[2] >= _FIRST_PROGRAMMATIC_WEB_TOOLS
+    return any(as_text(caller).startswith("code_execution") for caller in as_list(callers))
+
+
+class Params:
+    def __init__(self, data: Json) -> None:
+        require_shallow(data)
+        self.data = data
+        self.model_id = as_text(data.get("model"))
+        self.model = model_for(self.model_id)
+        self.tools = [as_dict(tool) for tool in as_list(data.get("tools"))]
+        self.system = blocks_of(data.get("system"))
+        self.tool_choice = as_dict(data.get("tool_choice"))
+        self.forces_tool = self.tool_choice.get("type") in ("any", "tool")
+        self.thinking = as_dict(data.get("thinking"))
+        self.container_id = container_id(data.get("container"))
+        self.stream = data.get("stream") is True
+        self.token_scale = tokens.scale_for(self.model_id)
+
+    def tool_named(self, name: object) -> Json | None:
+        return next((tool for tool in self.tools if tool.get("name") == name), None)
+
+    def declares(self, type_prefix: str) -> bool:
+        return any(type_of(tool).startswith(type_prefix) for tool in self.tools)
+
+    @cached_property
+    def custom_tools(self) -> list[tuple[int, Json]]:
+        return [(index, tool) for index, tool in enumerate(self.tools) if is_custom(tool)]
+
+    @cached_property
+    def script_callable_tools(self) -> list[tuple[int, Json]]:
+        return [(index, tool) for index, tool in enumerate(self.tools) if is_script_callable(tool)]
+
+    @cached_property
+    def tool_ends(self) -> list[tuple[int, float]]:
+        """The digest and weight of the prompt at the end of each tool."""
+        digest = 0
+        weight = tokens.tool_prompt_weight(self.model_id)
+        ends = []
+        for tool in self.tools:
+            # A deferred tool is not in the prompt, and the web tools belong to the system part of it.
+            if not tool.get("defer_loading"):
+                digest = digest if is_web_tool(tool) else hash((digest, block_digest(tool)))
+                weight += tokens.tool_weight(tool)
+            ends.append((digest, weight))
+        return ends
+
+    @cached_property
+    def tools_end(self) -> tuple[int, float]:
+        return self.tool_ends[-1] if self.tools else (0, 0.0)
+
+    @cached_property
+    def system_ends(self) -> list[tuple[int, float]]:
+        """The digest of `system` alone, and the weight of the prompt, at the end of each of its blocks."""
+        digest, weight = 0, self.tools_end[1]
+        ends = []
+        for block in self.system:
+            digest = hash((digest, block_digest(block)))
+            weight += tokens.block_weight(block)
+            ends.append((digest, weight))
+        return ends
+
+    @cached_property
+    def system_end(self) -> tuple[int, float]:
+        return self.system_ends[-1] if self.system else (0, self.tools_end[1])

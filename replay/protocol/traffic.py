@@ -1,0 +1,174 @@
+"""One request and one answer, however they travelled: over a socket, in process, or in a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import orjson
+
+from .blocks import WAITING_STOP_REASONS, blocks_of
+from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text
+
+MESSAGES = "messages"
+COUNT_TOKENS = "count_tokens"
+
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    409: "conflict_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+_CLOUD_PATH = re.compile(
+    r"/publishers/anthropic/models/(?P<vertex>[^/]+):(?:stream)?rawPredict$"
+    r"|/model/(?P<bedrock>.*anthropic.*)/invoke(?:-with-response-stream)?$",
+    re.IGNORECASE,
+)
+
+
+class Route(NamedTuple):
+    endpoint: str
+    # Vertex and Bedrock name the model in the path.
+    model: str | None = None
+
+
+def route_of(url: str) -> Route | None:
+    """Where a POST to this URL or path goes, if to the Messages API. Gateways add prefixes of their own."""
+    path = unquote(url.partition("?")[0]).rstrip("/")
+    if path.endswith("/messages/count_tokens"):
+        return Route(COUNT_TOKENS)
+    if path.endswith("/messages"):
+        return Route(MESSAGES)
+    if match := _CLOUD_PATH.search(path):
+        model = match["vertex"] or match["bedrock"]
+        return Route(COUNT_TOKENS) if model == "count-tokens" else Route(MESSAGES, model)
+    return None
+
+
+class Envelope(NamedTuple):
+    """What the headers say. `None` is unknown: a bare body has no headers, and recorders drop some."""
+
+    version: str | None = None
+    betas: tuple[str, ...] | None = None
+    has_key: bool | None = None
+    is_retry: bool = False
+
+    @classmethod
+    def of(cls, headers: Mapping[str, str], *, complete: bool) -> Envelope:
+        """`headers` has lower-case names. Only when they are `complete` does a missing one mean anything."""
+        betas = tuple(beta for part in headers.get("anthropic-beta", "").split(",") if (beta := part.strip()))
+        has_key = any(headers.get(name) for name in ("x-api-key", "authorization", "api-key"))
+        return cls(
+            version=headers.get("anthropic-version", "" if complete else None),
+            betas=betas if betas or complete else None,
+            has_key=has_key if complete else None,
+            is_retry=headers.get("x-stainless-retry-count", "0") != "0",
+        )
+
+
+class Unreadable(NamedTuple):
+    """Stands in for a body that never became a value."""
+
+    cause: str
+    detail: str = ""
+
+
+# A recording may hold a response without its request.
+ABSENT = Unreadable("absent")
+
+
+def parse_body(body: bytes | str, size: int | None = None) -> Any:
+    """`size` is for a body so large that it was not kept."""
+    if (size or len(body)) > MAX_BODY_BYTES:
+        return Unreadable("size")
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        return Unreadable("syntax", str(error))
+
+
+@dataclass
+class Answer:
+    """What the API sent back. Status 0 is a connection that closed with no response."""
+
+    body: Any
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+    # What a stream held that its message cannot; see `assemble`.
+    stream: Json = field(default_factory=dict)
+
+    @classmethod
+    def error(cls, status: int, message: str, code: str | None = None) -> Answer:
+        error: Json = {"type": ERROR_TYPES.get(status, "api_error"), "message": message}
+        if code:
+            error["details"] = {"error_code": code}
+        return cls({"type": "error", "error": error}, status)
+
+    @property
+    def message(self) -> Json:
+        """The message, or `{}` for an error or a token count."""
+        body = as_dict(self.body)
+        return body if self.status == 200 and "content" in body else {}
+
+    @property
+    def content(self) -> list[Json]:
+        return blocks_of(self.message.get("content"))
+
+    @property
+    def stop_reason(self) -> str:
+        return as_text(self.message.get("stop_reason"))
+
+    @property
+    def error_code(self) -> str:
+        details = as_dict(as_dict(as_dict(self.body).get("error")).get("details"))
+        return as_text(details.get("error_code"))
+
+    @property
+    def was_interrupted(self) -> bool:
+        return "end" in self.stream
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.stop_reason in WAITING_STOP_REASONS and not self.was_interrupted
+
+
+@dataclass
+class Interaction:
+    """A request as it was sent and, where known, its answer."""
+
+    body: Any
+    route: Route = Route(MESSAGES)  # noqa: RUF009 - a tuple
+    envelope: Envelope = Envelope()  # noqa: RUF009 - a tuple
+    time: float | None = None
+    answer: Answer | None = None
+    # Where the request stands in its file, as keys and indexes.
+    place: tuple[str | int, ...] = ()
+
+    def fields(self) -> Json:
+        """The body in its plain form, with what the clouds move about put back."""
+        fields = dict(self.body)
+        if self.route.model:
+            fields = {"model": self.route.model, **fields}
+        fields.pop("anthropic_version", None)
+        fields.pop("anthropic_beta", None)
+        return fields
+
+    def full_envelope(self) -> Envelope:
+        """The clouds carry the version and the betas in the body."""
+        version = as_text(as_dict(self.body).get("anthropic_version"))
+        if not version:
+            return self.envelope
+        betas = [*(self.envelope.betas or ()), *map(as_text, as_list(self.body.get("anthropic_beta")))]
+        # `vertex-2023-10-16` and the like are the clouds' names for the old version.
+        return self.envelope._replace(version=version if version[0].isdigit() else None, betas=tuple(betas) or None)

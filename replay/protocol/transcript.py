@@ -1,0 +1,91 @@
+"""All the traffic of one run. It places each request in its conversation, rebuilding threads."""
+
+from __future__ import annotations
+
+import orjson
+
+from .blocks import container_id, script_of
+from .cache import PromptCache
+from .exchange import Exchange
+from .history import Histories
+from .ledger import Ledger
+from .params import Params
+from .traffic import Answer, Interaction, Unreadable
+from .values import Json, TooDeep, as_dict, as_list, as_text
+
+_STORED_ON_THREAD = ("system", "tools")
+
+
+class Transcript:
+    def __init__(self, *, complete: bool = False) -> None:
+        self.exchanges: list[Exchange] = []
+        self.histories = Histories()
+        self.ledger = Ledger(complete=complete)
+        self.cache = PromptCache()
+        self._params: dict[bytes, Params] = {}
+
+    def params_for(self, fields: Json) -> Params:
+        encoded = orjson.dumps(fields)
+        if encoded not in self._params:
+            self._params[encoded] = Params(fields)
+        return self._params[encoded]
+
+    def add_request(self, interaction: Interaction) -> Exchange:
+        exchange = Exchange(
+            len(self.exchanges) + 1,
+            interaction.route.endpoint,
+            interaction.full_envelope(),
+            self.params_for({}),
+            self.histories.empty,
+            self.ledger,
+        )
+        exchange.time = interaction.time
+        self.exchanges.append(exchange)
+        if isinstance(interaction.body, Unreadable):
+            exchange.unreadable = interaction.body
+        elif not isinstance(interaction.body, dict):
+            exchange.unreadable = Unreadable("syntax", "the body must be an object")
+        else:
+            try:
+                self._read(exchange, interaction.fields())
+            except (TooDeep, orjson.JSONEncodeError):
+                exchange.unreadable = Unreadable("depth")
+        return exchange
+
+    def _read(self, exchange: Exchange, fields: Json) -> None:
+        exchange.sent_keys = tuple(fields)
+        exchange.thread = as_dict(fields.pop("thread", None))
+        # `messages` of a wrong type stays among the fields, where the shape rules find it.
+        messages = fields.pop("messages") if isinstance(fields.get("messages"), list) else []
+        parent = self._thread_parent(exchange)
+        if parent is not None:
+            stored = parent.params.data
+            fields = {key: stored[key] for key in _STORED_ON_THREAD if key in stored} | fields
+            echo = {"role": "assistant", "content": parent.content}
+            exchange.prefix = self.histories.extend(parent.prefix, [echo, *as_list(messages)])
+        else:
+            exchange.prefix = self.histories.extend(self.histories.empty, messages)
+        exchange.params = self.params_for(fields)
+        exchange.thread_parent = parent
+        exchange.echoed = parent or self.ledger.echoed_by(exchange.prefix)
+        if exchange.echoed is not None:
+            exchange.opener = exchange.echoed.opener
+
+    def _thread_parent(self, exchange: Exchange) -> Exchange | None:
+        if not exchange.continues_thread:
+            return None
+        parent = self.ledger.by_message_id.get(as_text(exchange.thread.get("previous_message_id")))
+        return parent if parent is not None and parent.thread else None
+
+    def add_answer(self, exchange: Exchange, answer: Answer) -> None:
+        exchange.answer = answer
+        if not answer.message:
+            return
+        if exchange.echoed is not None:
+            exchange.echoed.followed = True
+        if exchange.thread_parent is not None:
+            exchange.thread_parent.thread_continued = True
+        self.ledger.add(exchange)
+        self.histories.script_call_ids.update(as_text(b.get("id")) for b in answer.content if script_of(b))
+        if container := container_id(answer.message.get("container")):
+            self.ledger.containers[container] = exchange.time

@@ -1,0 +1,3 @@
+"""The pytest entry point. It loads in every run of a project, so its modules import only pytest until used."""
+
+pytest_plugins = ["replay.plugin.replaying"]

@@ -1,0 +1,1 @@
+"""Findings, costs and conversations for people and for CI."""

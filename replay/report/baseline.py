@@ -1,0 +1,42 @@
+"""A list of known findings, so that a large repository can fail on new ones only."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+from ..cassette.documents import Document
+from ..cassette.files import write_atomically
+from ..protocol.values import as_dict, as_list
+from ..rules.finding import Finding
+from .audit import Audit
+
+_KEYS = ("file", "rule", "path")
+
+
+def _key(finding: Finding, baseline: Path) -> tuple[str, ...]:
+    """No line, request number or id, since recording again changes those. The file is relative to the baseline."""
+    file = Path(os.path.relpath(finding.file or "", baseline.absolute().parent)).as_posix()
+    return file, finding.rule, finding.path
+
+
+def write_baseline(audit: Audit, baseline: Path) -> None:
+    entries = [dict(zip(_KEYS, key, strict=True)) for key in sorted(_key(f, baseline) for f in audit.failures)]
+    write_atomically(baseline, json.dumps({"known_findings": entries}, indent=2, ensure_ascii=False) + "\n")
+
+
+def drop_known(audit: Audit, baseline: Path) -> None:
+    document = Document.open(baseline)
+    entries = as_dict(document.parse()).get("known_findings")
+    if not isinstance(entries, list):
+        raise document.error("it is not a baseline; write one with `--update-baseline`")
+    known = Counter(tuple(str(as_dict(entry).get(key)) for key in _KEYS) for entry in as_list(entries))
+    new = []
+    for finding in audit.findings:
+        if known[key := _key(finding, baseline)] > 0:
+            known[key] -= 1
+        else:
+            new.append(finding)
+    audit.known, audit.findings = len(audit.findings) - len(new), new

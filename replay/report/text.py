@@ -1,0 +1,65 @@
+"""Findings for a terminal."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from ..rules.finding import Finding, Level
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_NOTES = 8
+_MOST_PLACES = 5
+_LONGEST_LINE = 600
+
+
+def printable(text: str) -> str:
+    """Users' text stays text: it cannot move the cursor, start a line of its own or reorder one."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}…"
+
+
+def place_of(finding: Finding) -> str:
+    file = f"{finding.file}:{finding.line}" if finding.line else finding.file
+    request = f"request {finding.request}" if finding.request else None
+    return ", ".join(filter(None, (file, request, finding.path)))
+
+
+def describe(finding: Finding, repeats: Sequence[Finding] = ()) -> str:
+    """What, where and how to mend it. `repeats` are further findings of the same rule."""
+    lines = [f"{finding.level}[{finding.rule}]: {_clipped(finding.message)}"]
+    lines += [f"  --> {place}"] if (place := place_of(finding)) else []
+    lines += [
+        f"  {note}" if note[:2] in ("- ", "+ ") else f"  note: {_clipped(note)}" for note in finding.notes[:_MOST_NOTES]
+    ]
+    lines += [f"  note: and {len(finding.notes) - _MOST_NOTES} more"] if len(finding.notes) > _MOST_NOTES else []
+    lines += [f"  also: {place_of(repeat) if repeat.request else repeat.message}" for repeat in repeats[:_MOST_PLACES]]
+    lines += [f"  also: {counted(len(repeats) - _MOST_PLACES, 'more place')}"] if len(repeats) > _MOST_PLACES else []
+    return "\n".join(map(printable, [*lines, f"  help: {finding.help}"]))
+
+
+def by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:
+    groups: dict[tuple[str, Level], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        groups[finding.rule, finding.level].append(finding)
+    return list(groups.values())
+
+
+def describe_all(findings: Iterable[Finding]) -> str:
+    """For the findings of one run or file, where a rule that trips many times has one cause."""
+    return "\n\n".join(describe(first, repeats) for first, *repeats in by_rule(findings))
+
+
+def advice_summary(findings: Iterable[Finding]) -> str:
+    """Each rule once, at its first place."""
+    groups = by_rule(finding for finding in findings if not finding.failing)
+    more = (f"\n  and {counted(len(repeats), 'more place')}" if repeats else "" for _, *repeats in groups)
+    return "\n".join(describe(group[0]) + suffix for group, suffix in zip(groups, more, strict=True))

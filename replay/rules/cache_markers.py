@@ -1,0 +1,128 @@
+"""Cache markers"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ..protocol.blocks import THINKING_TYPES, blocks_of, type_of
+from ..protocol.exchange import Exchange
+from ..protocol.markers import Marker
+from ..protocol.values import as_dict
+from .finding import Level
+from .registry import Stage, Violation, rule
+
+_PAGE = "B: the prompt caching page"
+_MOST_MARKERS = 4
+
+
+def _doubled(markers: list[Marker]) -> bool:
+    """Whether the automatic marker falls on a block that has one already."""
+    return len(markers) > 1 and markers[-1].automatic and markers[-1].path == markers[-2].path
+
+
+@rule(
+    "cache-inside-tool-result",
+    Level.REJECTED,
+    help="move the marker to the `tool_result` block itself",
+    evidence="C: logs of live calls",
+)
+def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
+    """A marker is on a block inside a result's content, other than the last."""
+    for result in exchange.conversation.fresh_results if exchange.markers else ():
+        for index, inner in enumerate(blocks_of(result.data.get("content"))[:-1]):
+            if inner.get("cache_control") is not None:
+                yield Violation(
+                    f"{result.wire_path}.content.{index}.cache_control: cache_control may not be specified within "
+                    "`tool_result.content`. Instead, place it directly on `tool_result`",
+                    f"{result.path}.content.{index}.cache_control",
+                )
+
+
+@rule(
+    "cache-on-ineligible-block",
+    Level.REJECTED,
+    help="put the marker on the nearest block that has content and is not thinking",
+    evidence=f"{_PAGE}; wording C",
+)
+def cache_on_ineligible_block(exchange: Exchange) -> Iterator[Violation]:
+    """A marker is on a thinking block, on empty text or on a deferred tool."""
+    params = exchange.params
+    for marker in exchange.markers:
+        blocks = marker.prefix.message.blocks if marker.prefix else getattr(params, marker.section)
+        block, path = blocks[marker.block], f"{marker.path}.cache_control"
+        if marker.automatic:
+            continue
+        if type_of(block) in THINKING_TYPES:
+            yield Violation(f"{marker.path}.{block['type']}.cache_control: Extra inputs are not permitted", path)
+        elif type_of(block) == "text" and not block.get("text"):
+            yield Violation(f"{marker.path}.text: cache_control cannot be set for empty text blocks", path)
+        elif block.get("defer_loading") is True:
+            yield Violation(f"{marker.path}: cache_control cannot be set on a tool with defer_loading=true", path)
+
+
+@rule(
+    "cache-too-many-breakpoints",
+    Level.REJECTED,
+    help="take the marker off the older message when you mark a newer one",
+    evidence=f"{_PAGE}; wording C",
+)
+def cache_too_many_breakpoints(exchange: Exchange) -> Iterator[Violation]:
+    """There are more than 4 markers, counting the automatic one. Usually old markers stay in the history."""
+    markers = exchange.markers
+    if (count := len(markers) - _doubled(markers)) > _MOST_MARKERS:
+        places = ["the top level" if marker.automatic else marker.path for marker in markers[:10]]
+        yield Violation(
+            f"A maximum of {_MOST_MARKERS} blocks with cache_control may be provided. Found {count}.",
+            "cache_control" if markers[_MOST_MARKERS].automatic else markers[_MOST_MARKERS].path,
+            [f"markers are at {', '.join(places)}"],
+        )
+
+
+@rule(
+    "cache-auto-ttl-conflict",
+    Level.REJECTED,
+    help="give both the same `ttl`, or drop one of them",
+    evidence=f"{_PAGE}; wording unknown",
+)
+def cache_auto_ttl_conflict(exchange: Exchange) -> Iterator[Violation]:
+    """The top-level `cache_control` has another lifetime than the marker on the last block."""
+    markers = exchange.markers
+    if _doubled(markers) and markers[-1].ttl != markers[-2].ttl:
+        yield Violation(f"cache_control.ttl: differs from the ttl of the marker at {markers[-1].path}", "cache_control")
+
+
+@rule(
+    "cache-ttl-order",
+    Level.REJECTED,
+    help="put the 1-hour markers first, in the order tools, system, messages",
+    evidence=f"{_PAGE}; wording C",
+)
+def cache_ttl_order(exchange: Exchange) -> Iterator[Violation]:
+    """A 1-hour marker follows a 5-minute or default one."""
+    for earlier, marker in pairwise(exchange.markers):
+        if (earlier.ttl, marker.ttl) == ("5m", "1h"):
+            path = "cache_control.ttl" if marker.automatic else f"{marker.path}.cache_control.ttl"
+            problem = "a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block."
+            yield Violation(f"{path}: {problem}", path, [f"the 5-minute marker is at {earlier.path}"])
+
+
+@rule(
+    "cache-prewarm-conflict",
+    Level.REJECTED,
+    Stage.PARAMS,
+    help="warm the cache with a plain request",
+    evidence=f"{_PAGE}; wording unknown",
+)
+def cache_prewarm_conflict(exchange: Exchange) -> Iterator[Violation]:
+    """`max_tokens: 0` is combined with streaming, manual thinking, an output format or a forced tool."""
+    params = exchange.params
+    conflicts = {
+        "stream": params.stream,
+        "thinking": params.thinking.get("type") == "enabled",
+        "output_config.format": as_dict(params.data.get("output_config")).get("format"),
+        "tool_choice": params.forces_tool,
+    }
+    for path, conflicting in conflicts.items():
+        if conflicting and params.data["max_tokens"] == 0:
+            yield Violation(f"{path}: cannot be used when max_tokens is 0", path)

@@ -1,0 +1,157 @@
+"""Messages and their order"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..protocol.blocks import SERVER_CALL_TYPES, THINKING_TYPES, is_server_result, text_of, type_of
+from ..protocol.conversation import Turn
+from ..protocol.exchange import Exchange
+from ..protocol.values import Json
+from .finding import Level
+from .registry import Violation, rule
+
+_LOGS = "C: logs of live calls"
+
+
+@rule("messages-empty", Level.REJECTED, help="send at least one user message", evidence=_LOGS)
+def messages_empty(exchange: Exchange) -> Iterator[Violation]:
+    """`messages` is empty, and the request does not continue a thread."""
+    if exchange.prefix.length == 0 and not exchange.continues_thread:
+        yield Violation("messages: at least one message is required", "messages")
+
+
+@rule(
+    "user-content-empty",
+    Level.REJECTED,
+    help="append a user message only when there are results or text; after `pause_turn`, append none",
+    evidence=f"{_LOGS}; A: a recorded 400 with older wording",
+)
+def user_content_empty(exchange: Exchange) -> Iterator[Violation]:
+    """A user turn has no content. A loop that collects results after a response without calls sends this."""
+    for turn in exchange.conversation.fresh_turns:
+        if turn.role == "user" and not turn.blocks:
+            yield Violation(f"{turn.wire_path}: user messages must have non-empty content", turn.path)
+
+
+@rule(
+    "text-empty",
+    Level.REJECTED,
+    help="leave out text blocks that have no text",
+    evidence="C: bug reports",
+)
+def text_empty(exchange: Exchange) -> Iterator[Violation]:
+    """A message has a text block with `""`, even beside other blocks."""
+    for block in exchange.conversation.fresh_blocks:
+        # With a marker, the API gives the error of `cache-on-ineligible-block`.
+        if block.type == "text" and not block.data["text"] and not block.data.get("cache_control"):
+            yield Violation("messages: text content blocks must be non-empty", block.path)
+
+
+def _is_blank(blocks: list[Json]) -> bool:
+    return all(type_of(block) == "text" for block in blocks) and text_of(blocks).isspace()
+
+
+@rule("text-whitespace", Level.REJECTED, help="send real text, or leave the message out", evidence=_LOGS)
+def text_whitespace(exchange: Exchange) -> Iterator[Violation]:
+    """A turn, or `system`, holds nothing but whitespace."""
+    problem = "text content blocks must contain non-whitespace text"
+    if exchange.fresh_params and _is_blank(exchange.params.system):
+        yield Violation(f"system: {problem}", "system")
+    for turn in exchange.conversation.fresh_turns:
+        if _is_blank([block.data for block in turn.blocks]):
+            yield Violation(f"messages: {problem}", turn.path)
+
+
+@rule(
+    "block-wrong-role",
+    Level.REJECTED,
+    help="send the response's content as an `assistant` message, then the results as a `user` message",
+    evidence="C: logs of live calls and quoted errors",
+)
+def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
+    """A result is in an assistant message, or a call or thinking is in a user message."""
+    for block in exchange.conversation.fresh_blocks:
+        place = f"messages.{block.turn_index}"
+        if block.role == "assistant" and block.type == "tool_result":
+            yield Violation(f"{place}: `tool_result` blocks can only be in `user` messages", block.path)
+        elif block.role == "user" and block.type == "tool_use":
+            yield Violation(f"{place}: `tool_use` blocks can only be in `assistant` messages", block.path)
+        elif block.role == "user" and block.type in THINKING_TYPES:
+            yield Violation(f"{place}.content: thinking blocks may only be in `assistant` messages", block.path)
+
+
+@rule(
+    "system-message-unsupported",
+    Level.REJECTED,
+    help="put the instruction in the top-level `system`, or in a user message",
+    evidence=_LOGS,
+)
+def system_message_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """A message has the role `system` on a model that does not take it."""
+    for turn in () if exchange.params.model.system_role else exchange.conversation.fresh_turns:
+        if turn.role == "system" and turn.index > 0:
+            yield Violation("role 'system' is not supported on this model", turn.path)
+
+
+def _gives_instructions(turn: Turn | None) -> bool:
+    """A system message that only carries settings may stand anywhere."""
+    return turn is not None and turn.role == "system" and bool(turn.blocks)
+
+
+@rule(
+    "system-message-placement",
+    Level.REJECTED,
+    help="put a `system` message right after a user turn; the opening prompt goes in the top-level `system`",
+    evidence="B: the page on mid-conversation system messages; wording C",
+)
+def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
+    """A `system` message must follow a user turn, or an assistant turn that ends in a server result. It must
+    be last or come before an assistant turn.
+    """
+    for before, turn in exchange.conversation.fresh_rounds:
+        if before is not None and _gives_instructions(before) and turn.role != "assistant":
+            problem = "role 'system' must precede an 'assistant' message or end the array"
+            yield Violation(f"{before.wire_path}: {problem}", before.path)
+        if not _gives_instructions(turn):
+            continue
+        if before is None and not exchange.is_partial:
+            yield Violation("messages.0: use the top-level 'system' parameter for the initial system prompt", turn.path)
+        elif before and before.role != "user" and not (before.blocks and is_server_result(before.blocks[-1].data)):
+            problem = "role 'system' must follow a 'user' message or an 'assistant' message ending in a server result"
+            yield Violation(f"{turn.wire_path}: {problem}", turn.path)
+
+
+def _prefill(exchange: Exchange) -> Turn | None:
+    """The last turn, if it is assistant text that the model is to go on from."""
+    if exchange.prefix.message.role != "assistant":
+        return None
+    turn = exchange.conversation.recent_turns[-1]
+    resumes = exchange.echoed is not None and exchange.echoed.stop_reason in ("pause_turn", "compaction")
+    # Without knowing what was issued, any turn with server blocks may be a paused one.
+    may_resume = any(b.type in (*SERVER_CALL_TYPES, "compaction") or is_server_result(b.data) for b in turn.blocks)
+    # Asking for a summary of the history is not asking for more of the turn.
+    summarises = exchange.params.data.get("compaction") is not None
+    return turn if turn.of_type("text") and not (resumes or may_resume or summarises or turn.calls) else None
+
+
+@rule(
+    "prefill-unsupported",
+    Level.REJECTED,
+    help="end with a user message; for a fixed format, use `output_config.format`",
+    evidence="A: a recorded 400",
+)
+def prefill_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """The last message is assistant text, on a model from 4.6 on. A paused turn is exempt."""
+    if not exchange.params.model.prefill and (turn := _prefill(exchange)):
+        yield Violation(
+            "This model does not support assistant message prefill. The conversation must end with a user message.",
+            turn.path,
+        )
+
+
+@rule("prefill-trailing-whitespace", Level.REJECTED, help="strip the end of the prefill", evidence=_LOGS)
+def prefill_trailing_whitespace(exchange: Exchange) -> Iterator[Violation]:
+    """A prefill ends in whitespace."""
+    if (turn := _prefill(exchange)) and text_of([turn.blocks[-1].data])[-1:].isspace():
+        yield Violation("messages: final assistant content cannot end with trailing whitespace", turn.blocks[-1].path)

@@ -1,0 +1,98 @@
+"""Headers and size"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..protocol.exchange import Exchange
+from ..protocol.models import API_VERSIONS
+from ..protocol.values import MAX_DEPTH
+from .finding import Level
+from .registry import Stage, Violation, rule
+
+_MAX_MESSAGES = 100_000
+
+
+@rule(
+    "api-key-missing",
+    Level.REJECTED,
+    Stage.ENVELOPE,
+    status=401,
+    help="send a key in `x-api-key` or `Authorization: Bearer`; the fake takes any value",
+    evidence="C: logs of live calls",
+)
+def api_key_missing(exchange: Exchange) -> Iterator[Violation]:
+    """A live request has neither key header. Recordings are exempt, since recorders remove keys."""
+    if exchange.envelope.has_key is False:
+        yield Violation("x-api-key header is required")
+
+
+@rule(
+    "api-version-invalid",
+    Level.REJECTED,
+    Stage.ENVELOPE,
+    help=f"send `anthropic-version` with one of {', '.join(API_VERSIONS)}",
+    evidence="B: the versioning page; wording C",
+)
+def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """`anthropic-version` is missing or was never a version. A date after the newest known one passes."""
+    version = exchange.envelope.version
+    if version == "":
+        yield Violation("anthropic-version: header is required")
+    elif exchange.ledger.complete and version is not None and version not in API_VERSIONS:
+        from_the_future = version > max(API_VERSIONS) and version.replace("-", "").isdecimal()
+        if not from_the_future:
+            yield Violation(f'anthropic-version: "{version}" is not a valid version')
+
+
+@rule(
+    "request-too-large",
+    Level.REJECTED,
+    Stage.ENVELOPE,
+    status=413,
+    help="trim the history, or upload large files and refer to them by id",
+    evidence="B: the errors page; wording C",
+)
+def request_too_large(exchange: Exchange) -> Iterator[Violation]:
+    """The body is larger than 32 MB."""
+    if exchange.unreadable and exchange.unreadable.cause == "size":
+        yield Violation("Request exceeds the maximum allowed size of 32 MB")
+
+
+@rule(
+    "body-not-json",
+    Level.REJECTED,
+    Stage.ENVELOPE,
+    help="send one JSON object in UTF-8, without NaN or half of a surrogate pair",
+    evidence="C: logs of live calls",
+)
+def body_not_json(exchange: Exchange) -> Iterator[Violation]:
+    """The body is not a JSON object."""
+    if exchange.unreadable and exchange.unreadable.cause == "syntax":
+        yield Violation(f"The request body is not valid JSON: {exchange.unreadable.detail}")
+
+
+@rule(
+    "request-too-deep",
+    Level.REJECTED,
+    Stage.ENVELOPE,
+    help="flatten the value, or send it as text",
+    evidence="a limit of messages-replay; the API's own is not known",
+)
+def request_too_deep(exchange: Exchange) -> Iterator[Violation]:
+    """A message or another field nests more than 128 levels deep."""
+    if exchange.unreadable and exchange.unreadable.cause == "depth":
+        yield Violation(f"messages-replay (not the API): the request nests more than {MAX_DEPTH} levels deep")
+
+
+@rule(
+    "too-many-messages",
+    Level.REJECTED,
+    Stage.ENVELOPE,
+    help="trim or summarise the history",
+    evidence="A: the SDK's request type; wording unknown",
+)
+def too_many_messages(exchange: Exchange) -> Iterator[Violation]:
+    """A request has more than 100,000 messages."""
+    if exchange.prefix.length > _MAX_MESSAGES:
+        yield Violation(f"messages: at most {_MAX_MESSAGES} messages are allowed", "messages")

@@ -1,0 +1,177 @@
+"""Runs the rules over a transcript as it grows, and keeps the findings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..protocol.exchange import Exchange
+from ..protocol.secrets import mask
+from ..protocol.traffic import MESSAGES, Answer, Interaction
+from ..protocol.transcript import Transcript
+from ..protocol.usage import meter
+from . import RULES
+from .finding import Finding, Level
+from .policy import Policy
+from .registry import Rule, Stage, Violation
+from .replaying import expected_finding_missing
+from .threads import RECOVERABLE
+
+_BY_STAGE = {stage: [rule for rule in RULES.values() if rule.stage is stage] for stage in Stage}
+_SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
+_MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
+
+
+def _shape_order(violation: Violation) -> list[int]:
+    """The API looks at tools, then messages, then system, then the rest."""
+    section, *steps = violation.path.split(".")
+    return [_SECTION_ORDER.get(section, 3), *(int(step) for step in steps if step.isdecimal())]
+
+
+def _in_client_terms(violation: Violation, exchange: Exchange) -> Violation:
+    """A thread request holds only the end of the history, and its indexes start there."""
+    match = _MESSAGE_INDEX.match(violation.path)
+    if not match or not exchange.stored_messages:
+        return violation
+    index = int(match[1]) - exchange.stored_messages
+    if index < 0:
+        return violation._replace(notes=[*violation.notes, "the path counts the messages that the thread holds"])
+    return violation._replace(path=f"messages.{index}{violation.path[match.end() :]}")
+
+
+class Judge:
+    def __init__(self, policy: Policy, *, issues_answers: bool = False, file: str | None = None) -> None:
+        self.file = file
+        self.policy = policy
+        self.transcript = Transcript(complete=issues_answers)
+        self.findings: list[Finding] = []
+        # What passed before passes again, which is why a request costs little more than its new messages.
+        self._cleared: set[tuple[object, ...]] = set()
+        self._said: set[tuple[object, ...]] = set()
+        self._awaiting_recovery: list[tuple[Exchange, int]] = []
+
+    def receive(self, interaction: Interaction) -> tuple[Exchange, Answer | None]:
+        """Place a request in its conversation and judge it. Gives the API's refusal, if it would refuse."""
+        exchange = self.transcript.add_request(interaction)
+        context = (exchange.params.model_id, exchange.envelope.version)
+        cleared = (p for p in exchange.prefix.backwards() if (p, context) in self._cleared)
+        exchange.fresh_start = next((prefix.length for prefix in cleared), 0)
+        params_key = (
+            exchange.params,
+            exchange.envelope,
+            exchange.endpoint,
+            exchange.sent_keys,
+            exchange.is_partial,
+        )
+        exchange.fresh_params = params_key not in self._cleared
+        self._note_recovery(exchange)
+        refusal = self._review(exchange)
+        if refusal is None and exchange.endpoint == MESSAGES and not exchange.is_partial:
+            self._cleared.add(params_key)
+            self._cleared.update((prefix, context) for prefix in exchange.prefix.tail(exchange.fresh_start))
+        if refusal is not None and exchange.echoed is not None:
+            exchange.echoed.followed = True
+        exchange.forget_views()
+        return exchange, refusal
+
+    def answered(self, exchange: Exchange, answer: Answer) -> None:
+        if answer.message and exchange.cache_use is None:
+            meter(self.transcript.cache, exchange, answer)
+        self.transcript.add_answer(exchange, answer)
+        if answer.message:
+            for rule, violation in self._violations(Stage.ANSWERED, exchange):
+                self.report(rule, violation, exchange)
+        exchange.forget_views()
+
+    def observe(self, interaction: Interaction) -> Exchange:
+        """Judge traffic that someone else answered."""
+        exchange, _ = self.receive(interaction)
+        if interaction.answer is not None:
+            self.answered(exchange, interaction.answer)
+        return exchange
+
+    def finish(self) -> None:
+        for exchange in self.transcript.exchanges:
+            for rule, violation in self._violations(Stage.END, exchange):
+                self.report(rule, violation, exchange)
+
+    def require_expected(self) -> None:
+        found = {finding.rule for finding in self.findings}
+        for name in self.policy.expected:
+            if name not in found:
+                self.report(expected_finding_missing, Violation(f"`{name}` was expected, and did not trip"))
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [f for f in self.findings if f.failing and f.rule not in self.policy.expected]
+
+    def report(self, rule: Rule, violation: Violation, exchange: Exchange | None = None) -> Finding | None:
+        level = self.policy.level_of(rule)
+        if level is None:
+            return None
+        if exchange is not None:
+            violation = _in_client_terms(violation, exchange)
+        # Each refusal is a failed request. Anything else is said once for its place in a conversation.
+        place = (exchange.opener if exchange else None, violation.path, violation.message, *violation.notes)
+        key = (rule.name,) if rule.once else (rule.name, *place)
+        if key in self._said and (rule.once or level is not Level.REJECTED):
+            return None
+        self._said.add(key)
+        number = exchange.number if exchange else None
+        notes = tuple(map(mask, violation.notes))
+        self.findings.append(
+            Finding(
+                rule.name,
+                level,
+                mask(violation.message),
+                rule.help,
+                mask(violation.path),
+                number,
+                notes,
+                self.file,
+            )
+        )
+        return self.findings[-1]
+
+    def _violations(self, stage: Stage, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
+        return ((rule, violation) for rule in _BY_STAGE[stage] for violation in rule.check(exchange))
+
+    def _all_violations(self, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
+        yield from self._violations(Stage.ENVELOPE, exchange)
+        if exchange.unreadable is not None:
+            return
+        misshapen = sorted(self._violations(Stage.SHAPE, exchange), key=lambda pair: _shape_order(pair[1]))
+        yield from misshapen
+        # Nothing shows that counting tokens checks more than shapes.
+        if misshapen or exchange.endpoint != MESSAGES:
+            return
+        if exchange.fresh_params:
+            yield from self._violations(Stage.PARAMS, exchange)
+        yield from self._violations(Stage.HISTORY, exchange)
+
+    def _review(self, exchange: Exchange) -> Answer | None:
+        lesser = []
+        for rule, violation in self._all_violations(exchange):
+            if self.policy.level_of(rule) is not Level.REJECTED:
+                lesser.append((rule, violation))
+                continue
+            # Whatever else tripped may only be a consequence.
+            if self.report(rule, violation, exchange) and rule in RECOVERABLE:
+                self._awaiting_recovery.append((exchange, len(self.findings) - 1))
+            return Answer.error(rule.status, mask(violation.message), rule.error_code)
+        for rule, violation in lesser:
+            self.report(rule, violation, exchange)
+        return None
+
+    def _note_recovery(self, exchange: Exchange) -> None:
+        """Losing a thread is no fault of a loop that then sends the whole history."""
+        for entry in [] if exchange.continues_thread else self._awaiting_recovery:
+            refused, position = entry
+            same_place = refused.echoed is not None and refused.echoed is exchange.echoed
+            if same_place or refused.prefix.message.digests in ([], exchange.prefix.message.digests):
+                finding = self.findings[position]
+                notes = (*finding.notes, f"request {exchange.number} recovered by sending the whole history")
+                self.findings[position] = replace(finding, level=Level.ADVICE, notes=notes)
+                self._awaiting_recovery.remove(entry)
+                return

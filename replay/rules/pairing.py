@@ -1,0 +1,249 @@
+"""Pairing calls and results"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..protocol.blocks import reports_failure, type_of
+from ..protocol.conversation import Block, Turn
+from ..protocol.exchange import Exchange
+from .finding import Level
+from .registry import Violation, rule
+
+_ID_PATTERN = "^[a-zA-Z0-9_-]+$"
+_VALID_ID = re.compile(_ID_PATTERN)
+_DISCARDING_STOP_REASONS = ("schema_enforcement_failed", "refusal", "model_context_window_exceeded")
+
+
+def _answered_rounds(exchange: Exchange) -> Iterator[tuple[Turn, Turn]]:
+    return ((before, turn) for before, turn in exchange.conversation.fresh_rounds if before and before.calls)
+
+
+def _results_for(calls: Turn, reply: Turn) -> list[Block]:
+    ids = {call.id for call in calls.calls}
+    return [result for result in reply.results if result.id in ids]
+
+
+def _without_results(place: Turn, calls: list[Block]) -> str:
+    return (
+        f"{place.wire_path}: `tool_use` ids were found without `tool_result` blocks immediately after: "
+        f"{', '.join(call.id for call in calls)}. Each `tool_use` block must have a corresponding "
+        "`tool_result` block in the next message."
+    )
+
+
+@rule(
+    "tool-use-id-pattern",
+    Level.REJECTED,
+    help="keep the ids that the API issued; in ids from elsewhere, replace other characters by `_`",
+    evidence="C: logs of live calls",
+)
+def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
+    """A call's id is empty, or has a character other than letters, digits, `_` and `-`."""
+    for call in exchange.conversation.fresh_calls:
+        # A recorder may have put a placeholder where the API's id was.
+        if not _VALID_ID.fullmatch(call.id) and not exchange.ledger.has_issued(call.id):
+            yield Violation(f"{call.wire_path}.tool_use.id: String should match pattern '{_ID_PATTERN}'", call.path)
+
+
+@rule(
+    "tool-use-id-duplicate",
+    Level.REJECTED,
+    help="append each response to the history once",
+    evidence="C: bug reports",
+)
+def tool_use_id_duplicate(exchange: Exchange) -> Iterator[Violation]:
+    """One id comes twice in one assistant turn."""
+    for turn in exchange.conversation.fresh_turns:
+        seen = set()
+        for call in turn.calls:
+            if call.id in seen:
+                message = f"{call.wire_path}: `tool_use` ids must be unique"
+                yield Violation(message, call.path, [f"`{call.id}` comes twice"])
+            seen.add(call.id)
+
+
+def _why_orphaned(result: Block, before: Turn | None, exchange: Exchange) -> str:
+    if any(block.id == result.id for block in exchange.conversation.server_blocks):
+        return "this is the id of a server tool call, which the API answers itself"
+    if any(call.id == result.id for turn in exchange.conversation.turns for call in turn.calls):
+        return "the call is in the history, but not in the turn just before"
+    if before is not None and before.calls:
+        return "the turn before has " + ", ".join(f"`{call.id}` ({call.name})" for call in before.calls)
+    return "no assistant message with this call comes before it: the response was not appended, or was trimmed away"
+
+
+@rule(
+    "tool-result-orphan",
+    Level.REJECTED,
+    help="append the response before its results, copy each id from its call, and trim calls and results together",
+    evidence="A: a recorded 400",
+)
+def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
+    """A result's id is not among the calls of the assistant turn before it."""
+    for before, turn in exchange.conversation.fresh_rounds:
+        if before is None and exchange.is_partial:
+            continue
+        ids = {call.id for call in before.calls} if before else set()
+        for result in turn.results:
+            if result.id not in ids and result.path not in exchange.conversation.late_results:
+                yield Violation(
+                    f"{result.wire_path}: unexpected `tool_use_id` found in `tool_result` blocks: {result.id}. Each "
+                    "`tool_result` block must have a corresponding `tool_use` block in the previous message.",
+                    result.path,
+                    [_why_orphaned(result, before, exchange)],
+                )
+
+
+@rule(
+    "tool-result-duplicate",
+    Level.REJECTED,
+    help="send one result for each call; when a tool is retried, replace its result",
+    evidence="C: logs of live calls",
+)
+def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
+    """One call has two results, and the first was not `running`."""
+    for turn in exchange.conversation.fresh_turns:
+        seen = set()
+        for result in turn.results:
+            if result.id in seen and result.path not in exchange.conversation.late_results:
+                yield Violation(
+                    f"{result.wire_path}: each tool_use must have a single result. "
+                    f"Found multiple `tool_result` blocks with id: {result.id}",
+                    result.path,
+                )
+            seen.add(result.id)
+
+
+@rule(
+    "tool-result-missing",
+    Level.REJECTED,
+    help="send one `tool_result` for every `tool_use` block, with `is_error: true` if it failed or was skipped",
+    evidence="B: the tool use pages; logs of live calls",
+)
+def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
+    """A call has no result in the next user turn. Usually the loop reads only the first call of a response,
+    or an exception or a cancellation skipped the rest.
+    """
+    rounds = list(_answered_rounds(exchange))
+    if exchange.prefix.message.role == "assistant":
+        last = exchange.conversation.recent_turns[-1]
+        rounds.append((last, last))
+    for calls, reply in rounds:
+        answered = {result.id for result in reply.results}
+        if missing := [call for call in calls.calls if call.id not in answered]:
+            notes = [f"`{call.id}` ({call.name}) is unanswered" for call in missing]
+            yield Violation(_without_results(reply, missing), reply.path, notes)
+
+
+@rule(
+    "tool-result-not-first",
+    Level.REJECTED,
+    help="put all the results first, and any text or images after them",
+    evidence="B: the page on handling tool calls",
+)
+def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
+    """Text or an image comes before or between the results. The API words this as missing results."""
+    for calls, reply in _answered_rounds(exchange):
+        intruder = next((block for block in reply.blocks if block.type != "tool_result"), None)
+        # The reply to a script may hold nothing else at all, which has its own rule.
+        if intruder is None or (reply is exchange.conversation.last_round[1] and exchange.pending_script_calls):
+            continue
+        in_time = {result.id for result in reply.results if result.position < intruder.position}
+        late = {result.id for result in reply.results} - in_time
+        if displaced := [call for call in calls.calls if call.id in late]:
+            note = f"the results are there, but a `{intruder.type}` block comes before them"
+            yield Violation(_without_results(reply, displaced), intruder.path, [note])
+
+
+@rule(
+    "tool-results-split",
+    Level.HARMFUL,
+    help="collect the results of one response, and append them as one user message",
+    evidence="B: the parallel tool use page; the 200 is C",
+)
+def tool_results_split(exchange: Exchange) -> Iterator[Violation]:
+    """One turn's results are spread over several user messages. The API merges them and answers, but the model
+    learns to call tools one at a time, and Bedrock Converse refuses the request.
+    """
+    for calls, reply in _answered_rounds(exchange):
+        results = [r for r in _results_for(calls, reply) if r.path not in exchange.conversation.late_results]
+        if len(messages := sorted({result.message_index for result in results})) > 1:
+            message = f"the results of {len(calls.calls)} calls are split over {len(messages)} user messages"
+            yield Violation(message, f"messages.{messages[1]}")
+
+
+@rule(
+    "tool-use-id-reused",
+    Level.ADVICE,
+    help="give each call an id of its own",
+    evidence="C: a recording has a 200, while reports blame it for a 400",
+)
+def tool_use_id_reused(exchange: Exchange) -> Iterator[Violation]:
+    """The id of a call from an earlier turn comes again."""
+    conversation = exchange.conversation
+    if not conversation.fresh_calls:
+        return
+    judged = exchange.prefix.truncated(conversation.fresh_start)
+    earlier = {call_id for prefix in judged.tail() for call_id in prefix.message.call_ids}
+    for call in conversation.fresh_calls:
+        if call.id in earlier:
+            yield Violation(f"`{call.id}` is the id of an earlier call too", call.path)
+        earlier.add(call.id)
+
+
+@rule(
+    "text-after-tool-use",
+    Level.ADVICE,
+    help="append `response.content` as it is",
+    evidence="C: a 200 on one model, and a misleading prefill 400 with thinking on another",
+)
+def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
+    """The client rebuilt an assistant turn so that text follows its calls."""
+    for turn in exchange.conversation.fresh_turns:
+        if turn.calls and turn.blocks[-1].type == "text":
+            source = exchange.ledger.source_of(turn.prefixes[-1], certain=True)
+            if source is None or not source.content or type_of(source.content[-1]) != "text":
+                yield Violation("text follows the calls of an assistant turn", turn.blocks[-1].path)
+
+
+def _results_that_ran(exchange: Exchange) -> list[Block]:
+    """An error result is how a loop declines a call, so only the others show that a tool ran."""
+    assistant, reply = exchange.conversation.last_round
+    if assistant is None or reply is None or reply.start < exchange.fresh_start:
+        return []
+    return [result for result in _results_for(assistant, reply) if not reports_failure(result.data)]
+
+
+@rule(
+    "truncated-tool-use",
+    Level.HARMFUL,
+    help="run tools only when `stop_reason` is `tool_use`; otherwise ask again with a higher `max_tokens`",
+    evidence="B: the page on stop reasons",
+)
+def truncated_tool_use(exchange: Exchange) -> Iterator[Violation]:
+    """The client ran a call from a response that stopped on `max_tokens` or broke off. Its input may be
+    incomplete.
+    """
+    source = exchange.echoed
+    if source is not None and source.answer is not None:
+        broke_off = source.answer.was_interrupted and not source.stop_reason
+        cause = "broke off" if broke_off else "stopped on `max_tokens`"
+        for result in _results_that_ran(exchange) if broke_off or source.stop_reason == "max_tokens" else ():
+            yield Violation(f"`{result.id}` was run, although its response {cause}", result.path)
+
+
+@rule(
+    "discarded-turn-executed",
+    Level.HARMFUL,
+    help="run tools only when `stop_reason` is `tool_use`",
+    evidence="A: the SDK's tool runner",
+)
+def discarded_turn_executed(exchange: Exchange) -> Iterator[Violation]:
+    """The client ran calls from a response that ended in `refusal`, `schema_enforcement_failed` or
+    `model_context_window_exceeded`.
+    """
+    if exchange.echoed is not None and (reason := exchange.echoed.stop_reason) in _DISCARDING_STOP_REASONS:
+        for result in _results_that_ran(exchange):
+            yield Violation(f"`{result.id}` was run, although its response stopped on `{reason}`", result.path)

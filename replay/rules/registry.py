@@ -1,0 +1,100 @@
+"""How a rule is declared: name, level, explanation, remedy, evidence and check, all in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from inspect import cleandoc
+from typing import NamedTuple
+
+from ..protocol.exchange import Exchange
+from .finding import Level
+
+
+class Stage(Enum):
+    """When a check runs, and what it may take for granted."""
+
+    # Headers, threads and the body as a whole. Nothing about the body is certain.
+    ENVELOPE = auto()
+    # Types and keys. A check here must cope with any JSON value.
+    SHAPE = auto()
+    # Well-shaped fields other than `messages`. Skipped for fields that an earlier request cleared.
+    PARAMS = auto()
+    # The well-shaped request. A check reads the fresh part of the conversation wherever it can.
+    HISTORY = auto()
+    # The exchange has its answer and has been through the cache.
+    ANSWERED = auto()
+    # The run is over. Called for each exchange.
+    END = auto()
+    # No check: the fake or a command raises the finding.
+    RAISED = auto()
+
+
+class Violation(NamedTuple):
+    message: str
+    path: str = ""
+    notes: Sequence[str] = ()
+
+
+Check = Callable[[Exchange], Iterable[Violation]]
+
+
+class Rule(NamedTuple):
+    name: str
+    level: Level
+    explanation: str
+    help: str
+    evidence: str
+    stage: Stage
+    check: Check
+    family: str
+    status: int = 400
+    error_code: str | None = None
+    # Say it once in a run, however often it is true.
+    once: bool = False
+
+
+registered: list[Rule] = []
+
+
+def rule(
+    name: str,
+    level: Level,
+    stage: Stage = Stage.HISTORY,
+    *,
+    help: str,
+    evidence: str,
+    status: int = 400,
+    error_code: str | None = None,
+    once: bool = False,
+) -> Callable[[Check], Rule]:
+    """Register a check. Its docstring is the rule's explanation."""
+
+    def register(check: Check) -> Rule:
+        explanation = " ".join(cleandoc(check.__doc__ or "").splitlines())
+        registered.append(
+            Rule(
+                name,
+                level,
+                explanation,
+                help,
+                evidence,
+                stage,
+                check,
+                check.__module__,
+                status,
+                error_code,
+                once,
+            )
+        )
+        return registered[-1]
+
+    return register
+
+
+def raised_rule(name: str, level: Level, explanation: str, *, help: str, once: bool = False) -> Rule:
+    """Register a rule of our own, whose findings the fake or a command raises."""
+    family = f"{__package__}.replaying"
+    evidence = "a rule of messages-replay, not of the API"
+    registered.append(Rule(name, level, explanation, help, evidence, Stage.RAISED, lambda _: (), family, once=once))
+    return registered[-1]

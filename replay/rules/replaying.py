@@ -1,0 +1,67 @@
+"""Cassettes, tests and files"""
+
+from __future__ import annotations
+
+from .finding import Level
+from .registry import raised_rule
+
+no_matching_turn = raised_rule(
+    "no-matching-turn",
+    Level.REJECTED,
+    "No turn of the cassette answers this request. The 400 comes from the fake, and says so.",
+    help="add a reply to the script, or record the cassette again",
+)
+turns_unplayed = raised_rule(
+    "turns-unplayed",
+    Level.HARMFUL,
+    "The run ended before the cassette did. It stays quiet after another failure, and after a fault to which "
+    "giving up is a fair answer.",
+    help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`; if the loop is right, shorten the cassette",
+)
+request_drift = raised_rule(
+    "request-drift",
+    Level.ADVICE,
+    "The prompt, system, tools, model or a tool's output differs from the cassette, so the replayed answer may "
+    "be stale. Raise it to `harmful` for exact replay.",
+    help="record the cassette again, or list the path under `ignore-drift`",
+)
+request_cap = raised_rule(
+    "request-cap",
+    Level.REJECTED,
+    "The client went past the cap on requests, which by default is 100 more than the cassette has turns.",
+    help="give the loop a limit on its rounds; if it really needs more, raise `max-requests`",
+    once=True,
+)
+budget_exceeded = raised_rule(
+    "budget-exceeded",
+    Level.HARMFUL,
+    "The run used more requests, input tokens or dollars than its budget, or read too little from the cache. "
+    "Tokens and dollars are estimates for the requests sent today.",
+    help="run `messages-replay cost` to see what grew, or raise the budget",
+)
+tool_error_unreported = raised_rule(
+    "tool-error-unreported",
+    Level.HARMFUL,
+    "A tool double raised, and the model was not told: its result lacks `is_error: true` or the error's text, "
+    "or the results of the other calls were lost with it.",
+    help="catch the exception for each call, and send its text as that call's result with `is_error: true`",
+)
+expected_finding_missing = raised_rule(
+    "expected-finding-missing",
+    Level.HARMFUL,
+    "A test expects a finding, and the rule did not trip.",
+    help="if the loop was mended, stop expecting the finding",
+)
+cassette_inconsistent = raised_rule(
+    "cassette-inconsistent",
+    Level.HARMFUL,
+    "A cassette holds a response that the API could not have sent: an id comes twice, the stop reason does not "
+    "fit the content, a script calls tools with no container, or a scripted input breaks its tool's schema.",
+    help="mend the response; to send bad input on purpose, use the `invalid_input` fault",
+)
+secret_in_recording = raised_rule(
+    "secret-in-recording",
+    Level.HARMFUL,
+    "A recording holds a key, a token or a cookie. The finding says where, and never shows it.",
+    help="revoke the secret, then remove it from the file and from its history",
+)

@@ -1,0 +1,149 @@
+"""Result content, `is_error` and `status`"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..protocol.blocks import blocks_of, text_of, type_of
+from ..protocol.conversation import Block
+from ..protocol.exchange import Exchange
+from ..protocol.params import is_custom
+from ..protocol.values import compact
+from .finding import Level
+from .registry import Violation, rule
+
+_RESULT_TYPE = "A: the SDK's result type; wording unknown"
+_READS_AS_FAILURE = re.compile(r"Traceback \(most recent call last\)|[A-Za-z]{0,40}(?:Error|Exception)[:(]")
+
+
+def _paired(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
+    for before, turn in exchange.conversation.fresh_rounds:
+        calls = {call.id: call for call in before.calls} if before else {}
+        yield from ((calls[result.id], result) for result in turn.results if result.id in calls)
+
+
+@rule(
+    "is-error-empty-content",
+    Level.REJECTED,
+    help="say what went wrong; `str(error)` is empty for many exceptions, and `repr(error)` never is",
+    evidence="C: bug reports",
+)
+def is_error_empty_content(exchange: Exchange) -> Iterator[Violation]:
+    """A result has `is_error: true` and no content."""
+    for result in exchange.conversation.fresh_results:
+        if result.data.get("is_error") is True and not result.data.get("content"):
+            message = f"{result.wire_path}.tool_result: content cannot be empty if `is_error` is true"
+            yield Violation(message, result.path)
+
+
+@rule(
+    "is-error-non-text",
+    Level.REJECTED,
+    help="describe the failure in text, and send any image after the results",
+    evidence="C: a quoted error with its request id",
+)
+def is_error_non_text(exchange: Exchange) -> Iterator[Violation]:
+    """A result has `is_error: true` and an image or another block that is not text."""
+    for result in exchange.conversation.fresh_results:
+        content = blocks_of(result.data.get("content")) if result.data.get("is_error") is True else []
+        if any(type_of(block) != "text" for block in content):
+            message = f"{result.wire_path}.tool_result: all content must be type `text` if `is_error` is true"
+            yield Violation(message, result.path)
+
+
+@rule(
+    "is-error-not-boolean",
+    Level.HARMFUL,
+    help="send `true` or `false`, or leave the key out",
+    evidence="D: the field is a non-nullable boolean, and the API refuses such values in other fields",
+)
+def is_error_not_boolean(exchange: Exchange) -> Iterator[Violation]:
+    """`is_error` is a string, a number or null. A 400 is very likely, but nobody has shown one."""
+    for result in exchange.conversation.fresh_results:
+        if not isinstance(value := result.data.get("is_error", False), bool):
+            message = f"{result.wire_path}.tool_result.is_error: Input should be a valid boolean"
+            yield Violation(message, f"{result.path}.is_error", [f"it is {compact(value)[:40]}"])
+
+
+@rule(
+    "error-not-flagged",
+    Level.ADVICE,
+    help="set `is_error: true` on a result that reports a failure",
+    evidence="B: the page on handling tool calls",
+)
+def error_not_flagged(exchange: Exchange) -> Iterator[Violation]:
+    """A result starts like an exception and has no `is_error`. This is a guess from its text."""
+    for call, result in _paired(exchange):
+        flagged = result.data.get("is_error") or result.data.get("status")
+        if (
+            not flagged
+            and _READS_AS_FAILURE.match(text_of(result.data.get("content")))
+            and not exchange.script_of(call)
+        ):
+            yield Violation(f"the result of `{call.name}` reads like a failure, but has no `is_error`", result.path)
+
+
+@rule(
+    "status-with-is-error",
+    Level.REJECTED,
+    help='send one of them; `status: "failed"` means `is_error: true`',
+    evidence=_RESULT_TYPE,
+)
+def status_with_is_error(exchange: Exchange) -> Iterator[Violation]:
+    """A result has both `status` and `is_error`."""
+    for result in exchange.conversation.fresh_results:
+        if result.data.get("status") is not None and result.data.get("is_error") is not None:
+            yield Violation(
+                f"{result.wire_path}.tool_result: `status` and `is_error` cannot be sent together",
+                result.path,
+            )
+
+
+@rule(
+    "running-without-wait-tool",
+    Level.REJECTED,
+    help='declare `{"type": "wait_20261101", "name": "wait"}` for as long as the history has a `running` result',
+    evidence="A: the SDK's wait tool type; wording unknown",
+)
+def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
+    """The history has a `running` result, and `tools` lacks the wait tool."""
+    if "running" in exchange.prefix.features and not (exchange.params.declares("wait_") or exchange.is_partial):
+        for result in (result for turn in exchange.conversation.turns for result in turn.results):
+            if result.data.get("status") == "running":
+                yield Violation(
+                    f"{result.wire_path}.tool_result: a `running` result requires the `wait` tool",
+                    result.path,
+                )
+
+
+@rule(
+    "running-not-allowed",
+    Level.REJECTED,
+    help="wait for this tool, and send its final result",
+    evidence=_RESULT_TYPE,
+)
+def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
+    """`running` answers a call from a script, or a call to anything but a declared custom tool."""
+    for call, result in _paired(exchange) if "running" in exchange.prefix.features else ():
+        tool = exchange.params.tool_named(call.name)
+        is_own_tool = exchange.is_partial or (tool is not None and is_custom(tool))
+        if result.data.get("status") == "running" and (exchange.script_of(call) or not is_own_tool):
+            problem = "`running` is only allowed for a direct call to a custom tool that the request defines"
+            yield Violation(f"{result.wire_path}.tool_result: {problem}", result.path)
+
+
+@rule(
+    "toolset-name-missing",
+    Level.REJECTED,
+    help="copy `toolset_name` from the call to its result",
+    evidence="B: the page on handling tool calls; wording unknown",
+)
+def toolset_name_missing(exchange: Exchange) -> Iterator[Violation]:
+    """A call to a computer or browser tool has `toolset_name`, and its result does not repeat it."""
+    for call, result in _paired(exchange):
+        if (toolset := call.data.get("toolset_name")) and result.data.get("toolset_name") != toolset:
+            yield Violation(
+                f"{result.wire_path}.tool_result.toolset_name: must be '{toolset}', as on its call",
+                result.path,
+            )

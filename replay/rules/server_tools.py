@@ -1,0 +1,116 @@
+"""Server tools and `pause_turn`"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..protocol.blocks import is_server_result, script_of
+from ..protocol.exchange import Exchange
+from ..protocol.params import Params
+from ..protocol.values import Json, as_dict, as_list
+from .finding import Level
+from .registry import Stage, Violation, rule
+
+_PAGE = "B: the server tools page"
+
+
+@rule(
+    "server-result-orphan",
+    Level.REJECTED,
+    help="keep a `server_tool_use` and its result together; after a pause, append the response and replace nothing",
+    evidence="C: quoted errors",
+)
+def server_result_orphan(exchange: Exchange) -> Iterator[Violation]:
+    """The result of a server tool has no `server_tool_use` before it."""
+    called = set()
+    for block in () if exchange.is_partial else exchange.conversation.server_blocks:
+        if not is_server_result(block.data):
+            called.add(block.id)
+        elif block.id not in called:
+            call_type = "mcp_tool_use" if block.type == "mcp_tool_result" else "server_tool_use"
+            yield Violation(
+                f"{block.wire_path}: unexpected `tool_use_id` found in `{block.type}` blocks: {block.id}. "
+                f"Each `{block.type}` block must have a corresponding `{call_type}` block before it.",
+                block.path,
+            )
+
+
+@rule(
+    "server-tool-unresolved",
+    Level.REJECTED,
+    help="after `pause_turn`, send the assistant turn back with no user message; in a mixed turn, send results alone",
+    evidence=_PAGE,
+)
+def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
+    """User content other than results follows a server call that has no result yet: a "continue" after a
+    pause, or text after the results of a turn that also called a server tool.
+    """
+    for call in exchange.conversation.open_server_calls:
+        later = (turn for turn in exchange.conversation.turns[call.turn_index :] if turn.role == "user")
+        if intruder := next((b for turn in later for b in turn.blocks if b.type != "tool_result"), None):
+            name = "mcp" if call.type == "mcp_tool_use" else call.name
+            result = "tool_search" if name.startswith("tool_search") else name
+            yield Violation(
+                f"messages.{call.turn_index}: `{name}` tool use with id `{call.id}` was found without a "
+                f"corresponding `{result}_tool_result` block",
+                intruder.path,
+                [f"the call at {call.path} is still open, and this `{intruder.type}` block ends its turn"],
+            )
+
+
+def _provides(params: Params, name: str) -> bool:
+    # The code execution tool brings `bash_code_execution` and `text_editor_code_execution` with it.
+    return params.tool_named(name) is not None or (
+        name.endswith("code_execution") and (params.declares("code_execution") or bool(params.script_callable_tools))
+    )
+
+
+@rule(
+    "server-tool-undeclared",
+    Level.REJECTED,
+    help="send the same `tools` until the turn has ended",
+    evidence=_PAGE,
+)
+def server_tool_undeclared(exchange: Exchange) -> Iterator[Violation]:
+    """A server call is still open, and its tool has left `tools`."""
+    for call in () if exchange.is_partial else exchange.conversation.open_server_calls:
+        if call.type != "server_tool_use" or call.name == "code_execution" or script_of(call.data):
+            continue
+        # A cassette can call a tool that this client never declared. That is not the client's doing.
+        was_declared = exchange.echoed is None or _provides(exchange.echoed.params, call.name)
+        if was_declared and not _provides(exchange.params, call.name):
+            message = f"{call.wire_path}: `{call.id}` is still open, but no `{call.name}` tool was provided"
+            yield Violation(message, "tools")
+
+
+def _encrypted(result: Json) -> list[object]:
+    return [as_dict(item).get("encrypted_content") for item in as_list(result.get("content"))]
+
+
+@rule(
+    "server-result-modified",
+    Level.REJECTED,
+    help="send search results back unchanged; to save tokens, drop a call and its result together",
+    evidence="C: logs of live calls",
+)
+def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
+    """The `encrypted_content` of a search result differs from what was issued."""
+    for block in exchange.conversation.fresh_blocks if "server_tools" in exchange.prefix.features else ():
+        original = exchange.ledger.original_of(block.data, exchange) if is_server_result(block.data) else None
+        if original is not None and any(value not in _encrypted(original) for value in _encrypted(block.data)):
+            yield Violation(f"{block.wire_path}: Invalid `encrypted_content` in `search_result` block", block.path)
+
+
+@rule(
+    "pause-turn-abandoned",
+    Level.HARMFUL,
+    Stage.END,
+    help="on `pause_turn`, append the response's content as an assistant message and send the request again",
+    evidence="B: the page on stop reasons",
+)
+def pause_turn_abandoned(exchange: Exchange) -> Iterator[Violation]:
+    """A response stopped on `pause_turn`, and no request sent it back. The API raises no error, but the answer
+    is unfinished or the work is done again.
+    """
+    if exchange.stop_reason == "pause_turn" and not exchange.followed:
+        yield Violation("the response stopped on `pause_turn`, and no request sent it back", "response.stop_reason")

@@ -1,0 +1,160 @@
+"""Thinking blocks"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+
+from ..protocol.blocks import THINKING_TYPES, of_type, signature_of, signatures_of
+from ..protocol.compare import content_differences, history_differences, tool_differences
+from ..protocol.conversation import Block
+from ..protocol.exchange import Exchange
+from ..protocol.history import Prefix
+from .finding import Level
+from .registry import Violation, rule
+
+_SEND_BACK = "append `response.content` as it is, thinking blocks included"
+
+
+def _fresh_thinking(exchange: Exchange) -> list[Block]:
+    if "thinking" not in exchange.prefix.features:
+        return []
+    return [block for block in exchange.conversation.fresh_blocks if block.type in THINKING_TYPES]
+
+
+def _signatures_in(history: Prefix) -> list[str]:
+    return [signature for prefix in history.tail() for signature in signatures_of(prefix.message.blocks)]
+
+
+def _was_forged(block: Block, exchange: Exchange) -> bool:
+    """A signature from elsewhere passes. One in the echo of a known response has to be that response's."""
+    if signature_of(block.data) in exchange.ledger.by_signature:
+        return False
+    source = exchange.ledger.source_of(exchange.prefix.truncated(block.message_index + 1), certain=True)
+    return source is not None and signature_of(block.data) not in _signatures_in(source.prefix)
+
+
+@rule("thinking-signature-invalid", Level.REJECTED, help=_SEND_BACK, evidence="C: logs of live calls")
+def thinking_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """A thinking block's `signature`, or a redacted block's `data`, is empty or is not the one issued."""
+    for block in _fresh_thinking(exchange):
+        if not signature_of(block.data) or _was_forged(block, exchange):
+            key = "signature" if block.type == "thinking" else "data"
+            yield Violation(f"{block.wire_path}: Invalid `{key}` in `{block.type}` block", f"{block.path}.{key}")
+
+
+def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
+    """The signatures of a response, alone and after those of the responses that it resumed."""
+    sequence = signatures_of(source.content)
+    yield sequence
+    while source.echoed is not None and source.prefix.message.role == "assistant":
+        source = source.echoed
+        sequence = signatures_of(source.content) + sequence
+        yield sequence
+
+
+@rule("thinking-modified", Level.REJECTED, help=_SEND_BACK, evidence="B: the errors page")
+def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
+    """The thinking blocks of the latest assistant turn are reordered, repeated, partly dropped, or mixed from
+    two responses.
+    """
+    assistant, _ = exchange.conversation.last_round
+    if exchange.echoed is None or assistant is None or "thinking" not in exchange.prefix.features:
+        return
+    blocks = [b for b in assistant.of_type(*THINKING_TYPES) if signature_of(b.data) in exchange.ledger.by_signature]
+    sent = [signature_of(block.data) for block in blocks]
+    # A client may keep consecutive responses as consecutive messages, which the API merges.
+    sources = dict.fromkeys(exchange.ledger.source_of(prefix, certain=True) for prefix in assistant.prefixes)
+    one_by_one = [signature for source in sources if source for signature in signatures_of(source.content)]
+    if not sent or not any(sources):
+        return
+    for allowed in chain([one_by_one], _allowed_sequences(exchange.echoed)):
+        # A finished turn may lose its thinking, oldest first.
+        if sent == allowed or (not exchange.echoed.is_waiting and sent == allowed[-len(sent) :]):
+            return
+    wrong = next((b for b, s, issued in zip(blocks, sent, one_by_one, strict=False) if s != issued), blocks[-1])
+    yield Violation(
+        f"{wrong.wire_path}: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be "
+        "modified. These blocks must remain as they were in the original response.",
+        wrong.path,
+        [f"{len(one_by_one)} were issued for this turn, and {len(sent)} came back"],
+    )
+
+
+def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterator[tuple[str, list[str]]]:
+    then, now = source.params, exchange.params
+    before = exchange.prefix.truncated(source.prefix.length)
+    if then.tools_end[0] != now.tools_end[0]:
+        yield from ((d.path, d.as_notes()) for d in tool_differences(then.tools, now.tools))
+    yield from ((d.path, d.as_notes()) for d in content_differences(then.system, now.system, "system"))
+    if before.digest == source.prefix.digest or source.prefix.message.role == "assistant":
+        return
+    before = exchange.prefix.truncated(exchange.prefix.truncated(block.message_index + 1).turn_start)
+    for difference in history_differences(source.prefix.tail(), before.tail(), THINKING_TYPES):
+        yield difference.path, difference.as_notes()
+    kept, issued_with = _signatures_in(before), _signatures_in(source.prefix)
+    if kept and kept != issued_with[-len(kept) :]:
+        yield block.path, ["an earlier thinking block was left out while an older one was kept"]
+
+
+@rule(
+    "thinking-prefix-changed",
+    Level.REJECTED,
+    help="only append to the history, or drop the thinking blocks that follow what you change",
+    evidence="B: the page on prefix checks of preserved thinking",
+)
+def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
+    """`system`, `tools` or an earlier message changed after a thinking block was produced, on a model that
+    always binds thinking to its conversation.
+    """
+    params = exchange.params
+    if not params.model.binds_thinking_to_prefix or "thinking" not in exchange.prefix.features:
+        return
+    # With these the API itself edits the history, or drops a block that no longer fits.
+    if params.thinking.get("block_binding") or "compaction" in exchange.prefix.features:
+        return
+    # The latest block is bound to everything before it.
+    blocks = (b for turn in reversed(exchange.conversation.turns) for b in reversed(turn.of_type(*THINKING_TYPES)))
+    block = next(blocks, None)
+    source = exchange.ledger.by_signature.get(signature_of(block.data)) if block else None
+    if block is None or source is None or source.params.model_id != params.model_id or source.is_partial:
+        return
+    for path, notes in _prefix_change(exchange, source, block):
+        problem = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
+        yield Violation(f"{block.wire_path}: {problem}", path, notes)
+        return
+
+
+@rule(
+    "thinking-text-edited",
+    Level.ADVICE,
+    help=_SEND_BACK,
+    evidence="A against C: the SDK and the documentation say 400, and logs of live calls show 200",
+)
+def thinking_text_edited(exchange: Exchange) -> Iterator[Violation]:
+    """A thinking block's text was changed and its signature kept."""
+    for block in _fresh_thinking(exchange):
+        source = exchange.ledger.by_signature.get(signature_of(block.data))
+        issued = [b.get("thinking") for b in of_type(source.content, "thinking")] if source else []
+        # Text may be put into a block that was issued empty.
+        if block.type == "thinking" and issued and all(issued) and block.data["thinking"] not in issued:
+            yield Violation("the text of a thinking block differs from what was issued", block.path)
+
+
+@rule("thinking-dropped", Level.HARMFUL, help=_SEND_BACK, evidence="B: the thinking page; the 200 is A")
+def thinking_dropped(exchange: Exchange) -> Iterator[Violation]:
+    """A response of the tool turn in progress came back without its thinking. The API answers, but the
+    reasoning is lost, and manual thinking silently turns off.
+    """
+    if not exchange.ledger.by_signature or exchange.echoed is None or not exchange.echoed.is_waiting:
+        return
+    for turn in reversed(exchange.conversation.fresh_turns):
+        if turn.of_type(*THINKING_TYPES) or (turn.role == "user" and not turn.results):
+            return
+        for prefix in turn.prefixes if turn.role == "assistant" else ():
+            source = exchange.ledger.source_of(prefix, certain=True)
+            # Thinking is of no use to another model.
+            if source and signatures_of(source.content) and source.params.model_id == exchange.params.model_id:
+                message = f"the response to request {source.number} came back without its thinking"
+                yield Violation(message, f"messages.{prefix.length - 1}")
+                return

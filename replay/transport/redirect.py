@@ -1,0 +1,89 @@
+"""Sends a run the requests of clients that were built at import time, or that have a URL of their own."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from ..fake.run import Run
+from ..protocol.traffic import Envelope
+from .environment import DUMMY_KEY
+from .in_process import IN_PROCESS_HOST, InProcessTransport
+from .server import live_origins
+
+# A request with this extension is the recorder's own, on its way upstream.
+GOES_UPSTREAM = "messages_replay_upstream"
+
+
+@cache
+def http_libraries() -> list[ModuleType]:
+    return [importlib.import_module(name) for name in ("httpx2", "httpx") if find_spec(name)]
+
+
+def _is_for_the_api(request: Any) -> bool:
+    """Other traffic goes its way, and so does a request that already names a fake."""
+    if "anthropic-version" not in request.headers or request.extensions.get(GOES_UPSTREAM):
+        return False
+    url = request.url
+    return url.host != IN_PROCESS_HOST and f"{url.scheme}://{url.netloc.decode()}" not in live_origins
+
+
+@contextmanager
+def _replaced(owner: type, name: str, replacement: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _patches(httpx: ModuleType, run: Run) -> Iterator[tuple[type, str, object]]:
+    """Patching `send`, and not the transport, catches the aiohttp backend and proxied clients too."""
+    transport = InProcessTransport(httpx, run.handle, blocks=run.forwards)
+    sync_send, async_send = httpx.Client.send, httpx.AsyncClient.send
+
+    def stand_in(client: Any, client_class: type, request: Any) -> Any:
+        # A client that was built before the fixture set the environment may have found no key.
+        if not run.forwards and not Envelope.of(request.headers, complete=True).has_key:
+            request.headers["x-api-key"] = DUMMY_KEY
+        # The client's own hooks, auth and timeout still apply.
+        options = {"event_hooks": client.event_hooks, "auth": client.auth, "timeout": client.timeout}
+        return client_class(transport=transport, trust_env=False, **options)
+
+    @wraps(sync_send)
+    def send(client: Any, request: Any, **options: Any) -> Any:
+        return sync_send(
+            stand_in(client, httpx.Client, request) if _is_for_the_api(request) else client, request, **options
+        )
+
+    @wraps(async_send)
+    async def send_async(client: Any, request: Any, **options: Any) -> Any:
+        client = stand_in(client, httpx.AsyncClient, request) if _is_for_the_api(request) else client
+        return await async_send(client, request, **options)
+
+    yield httpx.Client, "send", send
+    yield httpx.AsyncClient, "send", send_async
+
+
+def _key_checks() -> Iterator[tuple[type, str, object]]:
+    """The SDK refuses to send without a key, which a client built at import time has none of in CI."""
+    for name in ("Anthropic", "AsyncAnthropic"):
+        client_class = getattr(sys.modules.get("anthropic"), name, None)
+        if client_class is not None and hasattr(client_class, "_validate_headers"):
+            yield client_class, "_validate_headers", lambda *_, **__: None
+
+
+@contextmanager
+def redirected(run: Run) -> Iterator[None]:
+    patches = [patch for httpx in http_libraries() for patch in _patches(httpx, run)]
+    with ExitStack() as stack:
+        for owner, name, replacement in [*patches, *(() if run.forwards else _key_checks())]:
+            stack.enter_context(_replaced(owner, name, replacement))
+        yield

@@ -1,0 +1,168 @@
+"""A real HTTP server for a handler, with a thread for each connection so that no client can stall another."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections.abc import Generator
+from contextlib import closing, suppress
+from http import HTTPStatus
+
+import httptools
+
+from ..errors import ReplayError
+from ..protocol.http import BrokenStream, Handler, HttpReply, HttpRequest
+from ..protocol.values import MAX_BODY_BYTES
+
+_READ_BYTES = 1 << 20
+_MAX_HEAD_BYTES = 1 << 18
+_PHRASES = {status.value: status.phrase for status in HTTPStatus} | {529: "Overloaded"}
+_NOT_HTTP = HttpReply(
+    400, {"content-type": "text/plain", "connection": "close"}, b"messages-replay speaks plain HTTP/1.1\n"
+)
+
+# The origins of the servers that are up in this process. A redirect leaves requests to them alone.
+live_origins: set[str] = set()
+
+
+class _Reader:
+    """Collects requests from httptools' callbacks."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.parser = httptools.HttpRequestParser(self)
+        self.complete: list[tuple[HttpRequest, bool]] = []
+        self.on_message_begin()
+
+    def on_message_begin(self) -> None:
+        self.target = b""
+        self.headers: dict[str, str] = {}
+        self.chunks: list[bytes] = []
+        self.size = 0
+        # What has arrived while the head was unfinished; `None` once it is.
+        self.head_bytes: int | None = 0
+
+    def on_url(self, url: bytes) -> None:
+        self.target += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        key, text = name.decode("latin-1").lower(), value.decode("latin-1")
+        self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
+
+    def on_headers_complete(self) -> None:
+        self.head_bytes = None
+        if self.headers.get("expect", "").lower() == "100-continue":
+            self.connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, chunk: bytes) -> None:
+        # A body past the limit is read and dropped: a client that is still sending would never see the 413.
+        self.size += len(chunk)
+        if self.size <= MAX_BODY_BYTES:
+            self.chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        oversize = self.size if self.size > MAX_BODY_BYTES else None
+        body = b"" if oversize else b"".join(self.chunks)
+        request = HttpRequest(
+            self.parser.get_method().decode(), self.target.decode("latin-1"), self.headers, body, oversize
+        )
+        self.complete.append((request, self.parser.should_keep_alive()))
+        self.on_message_begin()
+
+    def requests(self) -> Generator[tuple[HttpRequest, bool], None, None]:
+        """Each request, and whether its connection may stay open."""
+        while data := self.connection.recv(_READ_BYTES):
+            self.parser.feed_data(data)
+            if self.head_bytes is not None and not self.complete:
+                self.head_bytes += len(data)
+                if self.head_bytes > _MAX_HEAD_BYTES:
+                    raise httptools.HttpParserError
+            while self.complete:
+                yield self.complete.pop(0)
+
+
+def _send(connection: socket.socket, reply: HttpReply, *, head_only: bool = False) -> None:
+    framing = f"content-length: {len(reply.body)}" if isinstance(reply.body, bytes) else "transfer-encoding: chunked"
+    lines = [f"HTTP/1.1 {reply.status} {_PHRASES.get(reply.status, '')}", framing]
+    head = "\r\n".join([*lines, *(f"{name}: {value}" for name, value in reply.headers.items()), "\r\n"]).encode(
+        "latin-1"
+    )
+    if isinstance(reply.body, bytes):
+        connection.sendall(head if head_only else head + reply.body)
+        return
+    with closing(reply.body) as chunks:
+        connection.sendall(head)
+        for chunk in filter(None, chunks):
+            connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        connection.sendall(b"0\r\n\r\n")
+
+
+class Server:
+    def __init__(self, handler: Handler, host: str = "127.0.0.1", port: int = 0) -> None:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self._listener = socket.create_server((host, port), family=family, backlog=512)
+        except OSError as error:
+            raise ReplayError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
+        self._handler = handler
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self._address = (reachable, self._listener.getsockname()[1])
+        self.url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{self._address[1]}"
+        self._closing = threading.Event()
+        self._connections: dict[socket.socket, threading.Thread] = {}
+        self._acceptor = threading.Thread(target=self._accept, name="messages-replay server", daemon=True)
+        self._acceptor.start()
+        live_origins.add(self.url)
+
+    def _accept(self) -> None:
+        while not self._closing.is_set():
+            try:
+                connection, _ = self._listener.accept()
+            except OSError:
+                # Out of descriptors, or a client that was gone already: the next one may do better.
+                self._closing.wait(0.01)
+                continue
+            thread = threading.Thread(target=self._serve, args=[connection], name="messages-replay client", daemon=True)
+            self._connections[connection] = thread
+            thread.start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        try:
+            # Without this, each small response waits 40 ms for an acknowledgement.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for request, keep_alive in _Reader(connection).requests():
+                reply = self._handler(request)
+                if (reply.delay and self._closing.wait(reply.delay)) or reply.status == 0:
+                    break
+                _send(connection, reply, head_only=request.method == "HEAD")
+                if not keep_alive:
+                    break
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            with suppress(OSError):
+                _send(connection, _NOT_HTTP)
+        except (OSError, BrokenStream):
+            pass  # The client hung up, or is meant to see the connection break.
+        finally:
+            connection.close()
+            del self._connections[connection]
+
+    def close(self) -> None:
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        live_origins.discard(self.url)
+        try:
+            self._listener.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            # Only Linux wakes `accept` on a shutdown; elsewhere it takes a connection.
+            with suppress(OSError):
+                socket.create_connection(self._address, timeout=1).close()
+        self._acceptor.join()
+        self._listener.close()
+        connections = self._connections.copy()
+        for connection in connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        for thread in connections.values():
+            # A handler may be waiting for an upstream, which must not hold up the end of a test.
+            thread.join(timeout=1)

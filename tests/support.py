@@ -1,0 +1,84 @@
+"""What many test modules need."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+from click.testing import CliRunner
+
+from replay.cli import main
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+RECORDINGS = SHARED / "recordings"
+HEADERS = {"x-api-key": "dummy", "anthropic-version": "2023-06-01"}
+
+needs_recordings = pytest.mark.skipif(not RECORDINGS.is_dir(), reason="the real recordings are not beside the checkout")
+
+
+def recordings_index():
+    return json.loads((RECORDINGS / "index.json").read_text())
+
+
+def cli(*arguments):
+    """In this process. A traceback fails the test."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def cli_process(*arguments, **options):
+    command = [sys.executable, "-m", "replay", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def body(*messages, **fields):
+    messages = [{"role": "user", "content": m} if isinstance(m, str) else m for m in messages or ["Hello"]]
+    return {"model": "claude-sonnet-5", "max_tokens": 1024, "messages": messages, **fields}
+
+
+def user(*content):
+    return {"role": "user", "content": [text(block) if isinstance(block, str) else block for block in content]}
+
+
+def assistant(*content):
+    return user(*content) | {"role": "assistant"}
+
+
+def text(words, **fields):
+    return {"type": "text", "text": words, **fields}
+
+
+def tool_use(id="toolu_1", name="lookup", **fields):
+    return {"type": "tool_use", "id": id, "name": name, "input": {}, **fields}
+
+
+def tool_result(id="toolu_1", content="fine", **fields):
+    return {"type": "tool_result", "tool_use_id": id, "content": content, **fields}
+
+
+def tool(name="lookup", **fields):
+    return {"name": name, "input_schema": {"type": "object"}, **fields}
+
+
+def echo(response):
+    return {"role": "assistant", "content": response["content"]}
+
+
+def results_for(response, content="fine"):
+    return user(*(tool_result(block["id"], content) for block in response["content"] if block["type"] == "tool_use"))
+
+
+_http = httpx2.Client(trust_env=False, verify=False)
+
+
+def post(url, request, path="/v1/messages", **headers):
+    """Over a real socket, with no SDK to mend or refuse the request."""
+    headers = HEADERS | {name.replace("_", "-"): value for name, value in headers.items()}
+    content = request if isinstance(request, bytes) else json.dumps(request)
+    return _http.post(url + path, content=content, headers={k: v for k, v in headers.items() if v is not None})
+
+
+def failing_rules(findings):
+    return sorted({finding.rule for finding in findings if finding.failing})
