@@ -54,6 +54,13 @@ def simulated_usage(exchange: Exchange, answer: Answer) -> Json:
     return usage
 
 
+def served_usage(exchange: Exchange, answer: Answer) -> Json:
+    """The answer's own usage. The model fills in only what a scripted turn leaves out."""
+    usage = recorded_usage(answer)
+    is_complete = "output_tokens" in usage and ("input_tokens" in usage or total_input(usage))
+    return usage if is_complete else simulated_usage(exchange, answer) | usage
+
+
 def diagnose(exchange: Exchange) -> Json | None:
     """The answer to `diagnostics: {previous_message_id}`; null when nothing diverged."""
     previous_id = as_text(as_dict(exchange.params.data.get("diagnostics")).get("previous_message_id"))
