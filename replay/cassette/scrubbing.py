@@ -1,0 +1,97 @@
+"""A cassette without its secrets."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..protocol.secrets import Certainty, Secret, looks_generated, without
+from ..protocol.values import as_dict, as_list
+from .model import Cassette, Turn
+from .scanning import Hit, Scanner, Zone
+
+
+def _hits(cassette: Cassette, scanner: Scanner) -> Iterator[Hit]:
+    for turn in cassette.turns:
+        yield from scanner.hits([turn.fields, turn.messages, turn.results])
+        yield from scanner.hits([fault.input for fault in turn.faults], zone=Zone.DATA, served=True)
+        if (answer := turn.answer) is not None:
+            yield from scanner.hits(answer.body, served=bool(answer.message))
+            yield from scanner.hits(answer.stream.get("end"))
+            yield from scanner.hits(answer.stream, served=True)
+            events = [as_dict(note).get("event") for note in as_list(answer.stream.get("events"))]
+            yield from scanner.hits_across_events(events)
+
+
+def _worth_following(hit: Hit) -> Iterator[str]:
+    """What is a secret in one place is one wherever it is repeated, unless it may be a plain word."""
+    for secret in hit.secrets:
+        value = hit.text[secret.start : secret.end]
+        if looks_generated(value) or (secret.certainty is not Certainty.CREDENTIAL and _is_no_word(value)):
+            yield value
+
+
+def _is_no_word(value: str) -> bool:
+    return any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+
+
+class _Copier:
+    """Copies each object once, so what was shared stays shared."""
+
+    def __init__(self, hits: Iterable[Hit]) -> None:
+        self._secrets: dict[tuple[int, object, bool], list[Secret]] = defaultdict(list)
+        self._copies: dict[int, Any] = {}
+        for hit in hits:
+            self._secrets[id(hit.holder), hit.place[-1], hit.in_key] += hit.secrets
+
+    def copy(self, value: Any) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        if id(value) not in self._copies:
+            is_list = isinstance(value, list)
+            self._copies[id(value)] = (
+                [self._item(value, n) for n in range(len(value))] if is_list else self._dict(value)
+            )
+        return self._copies[id(value)]
+
+    def _item(self, holder: Any, key: str | int) -> Any:
+        secrets = self._secrets.get((id(holder), key, False))
+        return without(secrets, holder[key]) if secrets else self.copy(holder[key])
+
+    def _dict(self, holder: Any) -> dict[str, Any]:
+        copy: dict[str, Any] = {}
+        for key in holder:
+            name = without(secrets, key) if (secrets := self._secrets.get((id(holder), key, True))) else key
+            copy[f"{name} {len(copy)}" if name in copy else name] = self._item(holder, key)
+        return copy
+
+
+def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterable[str] = ()) -> Cassette:
+    """A copy with `<scrubbed>` for each secret. `known_secrets` are values such as the key that the client sent."""
+    known = set(known_secrets)
+    scanner = Scanner(patterns, known)
+    hits = list(_hits(cassette, scanner))
+    if learnt := {value for hit in hits for value in _worth_following(hit)} - known:
+        scanner = Scanner(patterns, known | learnt)
+        hits = list(_hits(cassette, scanner))
+    copier = _Copier(hits)
+
+    def copy(value: Any) -> Any:
+        return without(scanner.secrets_in(value), value) if isinstance(value, str) else copier.copy(value)
+
+    turns: dict[Turn | None, Turn] = {}
+    for turn in cassette.turns:
+        answer = turn.answer and replace(turn.answer, body=copy(turn.answer.body), stream=copy(turn.answer.stream))
+        turns[turn] = replace(
+            turn,
+            answer=answer,
+            parent=turns.get(turn.parent),
+            fields=copy(turn.fields),
+            messages=copy(turn.messages),
+            results=copy(turn.results),
+            faults=[replace(fault, input=copy(fault.input)) for fault in turn.faults],
+            open_calls=[copy(call) for call in turn.open_calls],
+        )
+    return replace(cassette, description=copy(cassette.description), turns=list(turns.values()))
