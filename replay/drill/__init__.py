@@ -1,0 +1,1 @@
+"""Hard scenarios for any loop, with no cassette."""

@@ -1,0 +1,1 @@
+"""The `messages_drill` fixture."""

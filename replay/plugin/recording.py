@@ -1,0 +1,1 @@
+"""Recording from pytest, and the list of unused cassettes."""

@@ -1,0 +1,1 @@
+"""The rules for tests that stay on `@pytest.mark.vcr`."""
