@@ -10,6 +10,7 @@ from .options import command_argument, replay_options, rule_options, verdict_opt
 from .output import give_verdict
 from .program import run_program
 from .replaying import fake_from
+from .report_command import refuse_to_overwrite, report_option, write_run_report
 
 
 @click.command("run")
@@ -17,13 +18,17 @@ from .replaying import fake_from
 @command_argument
 @rule_options
 @verdict_options
+@report_option
 @replay_options
-def command(program: tuple[str, ...], findings: Path | None, **options: Any) -> None:
+def command(program: tuple[str, ...], findings: Path | None, report: Path | None, **options: Any) -> None:
     """Run any program against the fake, and give the verdict.
 
     CASSETTE is a file, another tool's recording or a bundled name. The program finds the fake through
     ANTHROPIC_BASE_URL, and gets a dummy key.
     """
     fake = fake_from(**options)
+    refuse_to_overwrite(options["cassette"], report)
     status = run_program(program, fake)
-    sys.exit(0 if give_verdict(fake, findings, status) else 1)
+    passed = give_verdict(fake, findings, status)
+    write_run_report(report, fake, passed=passed, command_status=status)
+    sys.exit(0 if passed else 1)

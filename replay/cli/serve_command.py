@@ -13,6 +13,7 @@ from ..transport.server import Server
 from .options import replay_options, rule_options, verdict_options
 from .output import give_verdict
 from .replaying import fake_from
+from .report_command import refuse_to_overwrite, report_option, write_run_report
 
 
 @click.command("serve")
@@ -21,13 +22,15 @@ from .replaying import fake_from
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @rule_options
 @verdict_options
+@report_option
 @replay_options
-def command(port: int, host: str, findings: Path | None, **options: Any) -> None:
+def command(port: int, host: str, findings: Path | None, report: Path | None, **options: Any) -> None:
     """Serve a cassette until SIGINT or SIGTERM, then give the verdict.
 
     The first line of output is the base URL.
     """
     fake = fake_from(**options)
+    refuse_to_overwrite(options["cassette"], report)
     # A shell starts background jobs with SIGINT ignored, so both are set.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -36,4 +39,6 @@ def command(port: int, host: str, findings: Path | None, **options: Any) -> None
         while True:
             time.sleep(0.2)
     fake.finish()
-    sys.exit(0 if give_verdict(fake, findings) else 1)
+    passed = give_verdict(fake, findings)
+    write_run_report(report, fake, passed=passed)
+    sys.exit(0 if passed else 1)

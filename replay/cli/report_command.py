@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from ..cassette.files import read_recording, resolve
+from ..errors import FileError, ReplayError
+from ..fake.run import Run
+from .options import OUTPUT_FILE, rule_options, settings_from
+
+report_option = click.option("--report", type=OUTPUT_FILE, help="Write the run to this file, as an HTML page.")
+
+
+def refuse_to_overwrite(source: str, page: Path | None) -> None:
+    try:
+        is_source = page is not None and page.samefile(resolve(source))
+    except OSError:
+        # Nothing is there yet, or writing will say what is wrong with the name.
+        return
+    if is_source:
+        raise ReplayError(f"the report would overwrite its own input, {source}; give it another file name")
+
+
+def write_run_report(page: Path | None, run: Run, *, passed: bool, command_status: int = 0) -> None:
+    if page is None:
+        return
+    # Imported late, so that `serve` starts without the template engine.
+    from ..report.page import Section, write_report
+
+    detail = f"The command exited with {command_status}." if command_status else ""
+    section = Section.of_run(run.name, run, "passed" if passed else "failed", detail)
+    write_report(page, run.name, [section], prices=run.settings.prices, scrub=run.settings.scrub)
+
+
+@click.command("report")
+@click.argument("path")
+@click.option("-o", "--output", type=OUTPUT_FILE, required=True, metavar="FILE.html", help="Where the page goes.")
+@rule_options
+def command(path: str, output: Path, ignore: tuple[str, ...], level: tuple[str, ...]) -> None:
+    """Write one self-contained HTML page: the conversations, the findings and the tokens.
+
+    PATH is a cassette, a bundled name, another tool's recording or a request body. Findings do not change the
+    exit code; `check` is for that.
+    """
+    from ..report.page import Section, write_report
+
+    refuse_to_overwrite(path, output)
+    settings = settings_from(ignore, level)
+    section = Section.of_recording(path, read_recording(path), settings)
+    if not section.exchanges:
+        raise FileError(path, "it holds no traffic of the Messages API")
+    write_report(output, path, [section], prices=settings.prices, scrub=settings.scrub)

@@ -1,0 +1,207 @@
+"""One self-contained HTML page for one or more runs."""
+
+from __future__ import annotations
+
+import json
+from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..cassette.files import Recording, write_atomically
+from ..cassette.model import RECORDED
+from ..fake.core import Fake
+from ..fake.run import Run
+from ..fake.settings import Settings
+from ..protocol.exchange import Exchange
+from ..protocol.prices import Prices
+from ..rules.finding import Finding, Level
+from .audit import judge_recording
+from .page_text import Redactor
+from .page_timeline import Timeline
+from .page_tokens import Totals, charts, dollars, tokens_by_request
+from .text import counted, place_of
+
+_NO_PRICES: Prices = {}
+
+
+@dataclass(frozen=True)
+class Section:
+    """One run, test, scenario or file."""
+
+    title: str
+    exchanges: list[Exchange]
+    findings: list[Finding]
+    # Such as "passed" or "skipped". One that starts with "fail" or "error" counts as a failure.
+    outcome: str = ""
+    # Why it ended so, where the findings do not say.
+    detail: str = ""
+    # Where the responses come from, such as "scripted cassette".
+    origin: str = ""
+    # Whether the usage in the answers is the API's own count of these requests.
+    measured: bool = False
+    expected_rules: Sequence[str] = ()
+    # What to say of a fault, by the number of the request that met it.
+    faults: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_run(cls, title: str, run: Run, outcome: str = "", detail: str = "") -> Section:
+        origin, faults = "recorded in this run", {}
+        with run.lock:
+            if isinstance(run, Fake):
+                is_mixed = run.cassette.origin == RECORDED and any(turn.scripted for turn in run.cassette.turns)
+                origin = "partly scripted cassette" if is_mixed else f"{run.cassette.origin} cassette"
+                faults = {exchange.number: "injected delay" for exchange in run.matcher.delayed}
+                faults |= {exchange.number: "injected fault" for exchange in run.matcher.faulted}
+            exchanges, findings = list(run.exchanges), list(run.judge.findings)
+        expected = run.judge.policy.expected
+        return cls(title, exchanges, findings, outcome, detail, origin, run.forwards, expected, faults)
+
+    @classmethod
+    def of_recording(cls, title: str, recording: Recording, settings: Settings) -> Section:
+        judge = judge_recording(recording, title, settings)
+        section = cls(title, judge.transcript.exchanges, judge.findings)
+        if (cassette := recording.cassette) is None:
+            is_answered = any(exchange.answer for exchange in section.exchanges)
+            return replace(section, origin="another tool's recording" if is_answered else "request body", measured=True)
+        faults = {
+            turn.number: "on replay, first: " + ", ".join(fault.type for fault in turn.faults)
+            for turn in cassette.turns
+            if turn.faults
+        }
+        origin, measured = f"{cassette.origin} cassette", cassette.origin == RECORDED
+        return replace(section, detail=cassette.description, origin=origin, measured=measured, faults=faults)
+
+
+class FindingLink(NamedTuple):
+    rule: str
+    # A level, or "expected".
+    level: str
+    message: str
+    place: str
+    anchor: str
+
+
+class Fragment(NamedTuple):
+    """A rendered section. It is plain data, so that it can travel from an xdist worker."""
+
+    anchor: str
+    title: str
+    outcome: str
+    origin: str
+    totals: Totals
+    findings: list[FindingLink]
+    html: str
+
+    @property
+    def failed(self) -> bool:
+        if self.outcome:
+            return self.outcome.lower().startswith(("fail", "error"))
+        return any(link.level in (Level.REJECTED, Level.HARMFUL) for link in self.findings)
+
+    def as_json(self) -> str:
+        return json.dumps(self)
+
+    @classmethod
+    def from_json(cls, text: str) -> Fragment:
+        plain = cls(*json.loads(text))
+        return plain._replace(totals=Totals(*plain.totals), findings=[FindingLink(*link) for link in plain.findings])
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(counted=counted, dollars=dollars, thousands="{:,}".format, percent="{:.4g}%".format)
+    return environment
+
+
+def _redacted(finding: Finding, redactor: Redactor) -> Finding:
+    notes = tuple(map(redactor.text, finding.notes))
+    return replace(finding, message=redactor.text(finding.message), notes=notes)
+
+
+def render_section(section: Section, anchor: str, prices: Prices, scrub: Iterable[str]) -> Fragment:
+    """`anchor` starts every id in the section, and so has to be unique on the page."""
+    redactor = Redactor(scrub)
+    findings = [_redacted(finding, redactor) for finding in section.findings]
+    links = [
+        FindingLink(
+            finding.rule,
+            "expected" if finding.rule in section.expected_rules else finding.level.value,
+            finding.message,
+            redactor.label(place_of(replace(finding, file=None, line=None))),
+            f"{anchor}-f{position}",
+        )
+        for position, finding in enumerate(findings)
+    ]
+    tokens = tokens_by_request(section.exchanges, prices, measured=section.measured)
+    totals = Totals.of(len(section.exchanges), tokens.values())
+    html = (
+        _templates()
+        .get_template("section.html")
+        .render(
+            anchor=anchor,
+            detail=redactor.passage(section.detail),
+            timeline=Timeline(section.exchanges, findings, section.faults, anchor, redactor),
+            links=links,
+            tokens=tokens,
+            totals=totals,
+            charts=charts([exchange.number for exchange in section.exchanges], tokens) if tokens else None,
+            troubled={e.number for e in section.exchanges if e.answer is not None and e.answer.status != 200}
+            | {finding.request for finding in findings if finding.failing},
+        )
+    )
+    title, outcome = redactor.text(section.title), redactor.label(section.outcome)
+    return Fragment(anchor, title, outcome, section.origin, totals, links, html)
+
+
+def _by_rule(fragments: Sequence[Fragment]) -> list[list[tuple[Fragment, FindingLink]]]:
+    """The gravest first."""
+    groups: dict[tuple[int, str], list[tuple[Fragment, FindingLink]]] = defaultdict(list)
+    for fragment in fragments:
+        for link in fragment.findings:
+            groups[[*Level, "expected"].index(link.level), link.rule].append((fragment, link))
+    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+
+def write_fragments(file: Path, title: str, fragments: Sequence[Fragment]) -> None:
+    style, script = (
+        (files(__package__) / "templates" / name).read_text(encoding="utf-8") for name in ("page.css", "page.js")
+    )
+    style_hash, script_hash = (b64encode(sha256(text.encode()).digest()).decode() for text in (style, script))
+    page = _templates().get_template("page.html")
+    write_atomically(
+        file,
+        page.render(
+            title=title,
+            fragments=fragments,
+            totals=Totals.sum(fragment.totals for fragment in fragments),
+            groups=_by_rule(fragments),
+            style=style,
+            script=script,
+            style_hash=style_hash,
+            script_hash=script_hash,
+        ),
+    )
+
+
+def write_report(
+    file: Path, title: str, sections: Sequence[Section], *, prices: Prices = _NO_PRICES, scrub: Sequence[str] = ()
+) -> None:
+    """`scrub` has the patterns to mask, beside the known shapes of secrets."""
+    fragments = [render_section(section, f"s{n}", prices, scrub) for n, section in enumerate(sections, 1)]
+    write_fragments(file, Redactor(scrub).text(title), fragments)

@@ -1,0 +1,158 @@
+"""How one content block, tool or parameter looks on the page. Any value at all gets a card."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..protocol.blocks import CALL_TYPES, is_server_result, reports_failure, script_of, type_of
+from ..protocol.params import is_custom, is_script_callable
+from ..protocol.values import Json, as_dict, as_list, as_text
+from ..rules.finding import Finding
+from .page_text import Passage, Redactor
+from .text import counted
+
+# SVG is left out, because it is a document and can hold text and links.
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]+=*")
+_LARGEST_IMAGE = 300_000
+
+
+class Tag(NamedTuple):
+    text: str
+    # A class of the style sheet: "bad", "warn", "good" or "script".
+    tone: str = ""
+    link: str = ""
+
+
+@dataclass(eq=False, kw_only=True)
+class Spot:
+    """A part of the page at which findings can stand."""
+
+    # Each with its position among the section's findings.
+    findings: list[tuple[int, Finding]] = field(default_factory=list)
+    tags: list[Tag] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Card(Spot):
+    kind: str
+    label: str = ""
+    name: str = ""
+    passages: list[Passage] = field(default_factory=list)
+    children: list[Card] = field(default_factory=list)
+    image: str = ""
+    anchor: str = ""
+    # A call and its results share a number.
+    pair: int = 0
+    call_id: str = ""
+    failed: bool = False
+
+
+def _other_fields(block: Json, known: tuple[str, ...], redactor: Redactor) -> list[Passage]:
+    others = {key: value for key, value in block.items() if value is not None and key not in (*known, "cache_control")}
+    return [redactor.json(others)] if others else []
+
+
+def _text(block: Json, redactor: Redactor) -> Card:
+    card = Card("text", passages=[redactor.passage(block["text"])])
+    card.passages += _other_fields(block, ("type", "text", "citations"), redactor)
+    if not block["text"].strip():
+        card.tags.append(Tag("empty text", "warn"))
+    if citations := as_list(block.get("citations")):
+        card.tags.append(Tag(counted(len(citations), "citation")))
+    return card
+
+
+def _call(block: Json, redactor: Redactor) -> Card:
+    label = {"tool_use": "call", "server_tool_use": "server call"}.get(block["type"], "MCP call")
+    card = Card("call", label, redactor.label(block.get("name")), call_id=redactor.label(block.get("id")))
+    arguments = block.get("input")
+    source = next((key for key in ("code", "command") if list(as_dict(arguments)) == [key]), "")
+    if block["type"] == "server_tool_use" and (code := as_text(as_dict(arguments).get(source))):
+        card.passages.append(redactor.passage(code.rstrip(), is_code=True))
+    else:
+        card.passages.append(redactor.json(arguments))
+    card.passages += _other_fields(block, ("type", "id", "name", "input", "caller"), redactor)
+    return card
+
+
+def _server_output(content: object, redactor: Redactor) -> list[Passage]:
+    pages = [as_dict(item) for item in as_list(content)]
+    if pages and all(type_of(page) == "web_search_result" for page in pages):
+        return [redactor.passage("\n".join(f"{as_text(p.get('title'))} · {as_text(p.get('url'))}" for p in pages))]
+    printed = [text for key in ("stdout", "stderr") if (text := as_text(as_dict(content).get(key)).rstrip())]
+    return [redactor.passage(text, is_code=True) for text in printed] or [redactor.json(content)]
+
+
+def _result(block: Json, redactor: Redactor) -> Card:
+    content, flag = block.get("content"), block.get("is_error")
+    exit_code = as_dict(content).get("return_code") if is_server_result(block) else None
+    card = Card("result", "result", call_id=redactor.label(block.get("tool_use_id")))
+    card.failed = reports_failure(block) or bool(exit_code) or type_of(as_dict(content)).endswith("_error")
+    if card.failed:
+        card.tags.append(Tag(f"exit code {redactor.label(exit_code)}" if exit_code else "error", "bad"))
+    if flag is not None and not isinstance(flag, bool):
+        card.tags.append(Tag(f"is_error: {redactor.label(redactor.json(flag).head)}", "warn"))
+    if content in (None, "", []):
+        card.tags.append(Tag("no content"))
+    elif isinstance(content, str):
+        card.passages.append(redactor.passage(content, is_code=True))
+    elif is_server_result(block):
+        card.passages += _server_output(content, redactor)
+    elif isinstance(content, list):
+        card.children = [block_card(inner, redactor) for inner in content]
+    else:
+        card.passages.append(redactor.json(content))
+    card.passages += _other_fields(block, ("type", "tool_use_id", "content", "is_error", "caller"), redactor)
+    return card
+
+
+def _embedded_image(block: Json) -> str:
+    source = as_dict(block.get("source"))
+    data, media_type = as_text(source.get("data")), source.get("media_type")
+    is_safe = media_type in _IMAGE_TYPES and len(data) <= _LARGEST_IMAGE and _BASE64.fullmatch(data)
+    return f"data:{media_type};base64,{data}" if is_safe else ""
+
+
+def _card(block: Json, redactor: Redactor) -> Card:
+    kind = type_of(block)
+    if kind == "text" and isinstance(block.get("text"), str):
+        return _text(block, redactor)
+    if kind == "thinking" and isinstance(block.get("thinking"), str):
+        tags = [] if block.get("signature") else [Tag("no signature", "warn")]
+        return Card("thinking", "thinking", passages=[redactor.passage(block["thinking"] or "(omitted)")], tags=tags)
+    if kind == "redacted_thinking":
+        return Card("thinking", "redacted thinking")
+    if kind in CALL_TYPES:
+        return _call(block, redactor)
+    if kind == "tool_result" or is_server_result(block):
+        return _result(block, redactor)
+    if kind == "image" and (image := _embedded_image(block)):
+        return Card("other", "image", image=image)
+    return Card("other", redactor.label(kind) or "block with no type", passages=[redactor.json(block)])
+
+
+def marker_tags(holder: Json) -> list[Tag]:
+    marker = holder.get("cache_control")
+    return (
+        [] if marker is None else [Tag("cache marker, 1 h" if as_dict(marker).get("ttl") == "1h" else "cache marker")]
+    )
+
+
+def block_card(block: object, redactor: Redactor) -> Card:
+    if not isinstance(block, dict):
+        return Card("other", "not a block", passages=[redactor.json(block)])
+    card = _card(block, redactor)
+    card.tags += marker_tags(block)
+    card.kind += " scripted" if script_of(block) else ""
+    return card
+
+
+def tool_card(tool: object, redactor: Redactor) -> Card:
+    fields = as_dict(tool)
+    card = Card("other", "tool" if is_custom(fields) else "built-in tool", redactor.label(fields.get("name", "")))
+    card.passages = [redactor.json(tool)]
+    card.tags = [Tag("callable from code", "script")] * is_script_callable(fields) + marker_tags(fields)
+    return card

@@ -1,0 +1,355 @@
+"""Exchanges as conversations in which each message appears once, however often the client sent it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from ..protocol.blocks import CALL_TYPES, container_id, script_of, text_of, type_of
+from ..protocol.exchange import Exchange
+from ..protocol.history import Message, Prefix, block_digest
+from ..protocol.traffic import MESSAGES, Answer
+from ..protocol.values import Json, as_dict, as_text, compact
+from ..rules.finding import Finding, Level
+from .page_blocks import Card, Spot, Tag, block_card, tool_card
+from .page_text import Redactor
+from .text import counted
+
+_STOP_TONES = {"end_turn": "good", "tool_use": "", "stop_sequence": "", "pause_turn": "warn", "compaction": "warn"}
+_UNREADABLE = {
+    "absent": "The recording does not hold this request.",
+    "size": "The body is too large to read.",
+    "depth": "The body nests too deeply to read.",
+}
+
+
+@dataclass(eq=False)
+class Entry(Spot):
+    """A message, a response, or with no `role` a remark between them."""
+
+    role: str = ""
+    path: str = ""
+    cards: list[Card] = field(default_factory=list)
+    is_error: bool = False
+
+
+@dataclass(eq=False)
+class Step(Spot):
+    """One request, with only what is new in it."""
+
+    number: int
+    anchor: str
+    is_rejected: bool = False
+    # The tools, system prompt and parameters, where they differ from the request before.
+    setup: list[Card] = field(default_factory=list)
+    setup_summary: str = ""
+    entries: list[Entry] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Conversation:
+    title: str
+    latest: Exchange
+    steps: list[Step] = field(default_factory=list)
+    calls: dict[str, Card] = field(default_factory=dict)
+    # Each call with no result so far, and the number of the request after which one is due.
+    unanswered: dict[Card, int] = field(default_factory=dict)
+
+
+def _key(prefix: Prefix) -> tuple[int, int]:
+    """Equal for histories that differ only in cache markers, which loops move with every request."""
+    return prefix.digest, prefix.length
+
+
+def _items(value: object) -> list[Any]:
+    """The blocks of `content` or `system` as they were sent, malformed ones too."""
+    if isinstance(value, str):
+        return [{"type": "text", "text": value}]
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _index(steps: Sequence[str], position: int) -> int | None:
+    step = "".join(steps[position : position + 1])
+    return int(step) if step.isdecimal() else None
+
+
+class Timeline:
+    def __init__(
+        self,
+        exchanges: Iterable[Exchange],
+        findings: Sequence[Finding],
+        faults: Mapping[int, str],
+        anchor: str,
+        redactor: Redactor,
+    ) -> None:
+        self.conversations: list[Conversation] = []
+        self._anchor, self._redactor, self._faults = anchor, redactor, faults
+        self._card_numbers, self._pair_numbers = count(1), count(1)
+        self._conversation_of: dict[Exchange, Conversation] = {}
+        # For each history, the first request that held it, and the latest that ended with it.
+        self._first_with: dict[tuple[int, int], Step] = {}
+        self._latest_ending: dict[tuple[int, int], Exchange] = {}
+        self._block_cards: dict[int, Card] = {}
+        self._setup_steps: dict[tuple[str, str], Step] = {}
+        self._calls: dict[str, Card] = {}
+        self._findings: dict[int | None, list[tuple[int, Finding]]] = defaultdict(list)
+        for position, finding in enumerate(findings):
+            self._findings[finding.request].append((position, finding))
+        for exchange in exchanges:
+            self._add(exchange)
+        for conversation in self.conversations:
+            for card, number in conversation.unanswered.items():
+                is_overdue = conversation.latest.number > number and card.label == "call"
+                card.tags.append(Tag("no result", "bad" if is_overdue else ""))
+        # What no request claimed is about the run as a whole.
+        self.general = Spot(findings=[entry for entries in self._findings.values() for entry in entries])
+
+    def _add(self, exchange: Exchange) -> None:
+        shared = next((p for p in exchange.prefix.backwards() if _key(p) in self._first_with), None)
+        conversation, before = self._place(exchange, shared)
+        step = Step(exchange.number, f"{self._anchor}-r{exchange.number}", tags=self._request_tags(exchange))
+        conversation.steps.append(step)
+        findings = self._findings.pop(exchange.number, [])
+        was_served = exchange.answer is not None and exchange.answer.status == 200
+        step.is_rejected = not was_served and any(finding.level is Level.REJECTED for _, finding in findings)
+        paths = [self._path_of(finding, exchange) for _, finding in findings]
+        spots = self._add_setup(step, exchange, before, paths)
+        spots |= self._add_messages(step, exchange, shared, paths)
+        if exchange.answer is not None:
+            step.entries.append(self._response(exchange, exchange.answer))
+            spots["response",] = step.entries[-1]
+        for entry, path in zip(findings, paths, strict=True):
+            nearest = (spots.get(path[:length]) for length in range(len(path), 0, -1))
+            next(filter(None, nearest), step).findings.append(entry)
+
+    @staticmethod
+    def _path_of(finding: Finding, exchange: Exchange) -> tuple[str, ...]:
+        """With indexes into the whole history, of which a thread request sends only the end."""
+        steps = finding.path.split(".")
+        is_absolute = any("messages that the thread holds" in note for note in finding.notes)
+        if steps[0] == "messages" and (index := _index(steps, 1)) is not None and not is_absolute:
+            steps[1] = str(index + exchange.stored_messages)
+        return tuple(steps)
+
+    def _place(self, exchange: Exchange, shared: Prefix | None) -> tuple[Conversation, Exchange | None]:
+        """Its conversation, and the request before it there."""
+        earlier = exchange.echoed
+        if earlier is None and shared is not None and (candidate := self._latest_ending.get(_key(shared))):
+            # A retry sends nothing back, and neither does a loop that forgets to.
+            was_whole = bool(candidate.response) and candidate.stop_reason in _STOP_TONES
+            earlier = candidate if not was_whole or exchange.prefix.length > shared.length else None
+        conversation = self._conversation_of.get(earlier) if earlier else None
+        before = conversation.latest if conversation else None
+        if conversation is None:
+            prompt = text_of(exchange.prefix.message.blocks) or text_of(exchange.prefix.truncated(1).message.blocks)
+            conversation = Conversation(self._redactor.label(prompt), exchange)
+            self.conversations.append(conversation)
+        conversation.latest = self._latest_ending[_key(exchange.prefix)] = exchange
+        self._conversation_of[exchange] = conversation
+        return conversation, before
+
+    def _request_tags(self, exchange: Exchange) -> list[Tag]:
+        params, label = exchange.params, self._redactor.label
+        tags = [Tag("counts tokens")] * (exchange.endpoint != MESSAGES) + [Tag("streamed")] * params.stream
+        tags += [Tag("retry", "warn")] * exchange.envelope.is_retry
+        if exchange.thread:
+            tags.append(Tag("continues a thread" if exchange.continues_thread else "opens a thread"))
+        if params.container_id:
+            tags.append(Tag(label(params.container_id), "script"))
+        return tags
+
+    def _add_setup(
+        self, step: Step, exchange: Exchange, before: Exchange | None, paths: list[tuple[str, ...]]
+    ) -> dict[tuple[str, ...], Spot]:
+        spots: dict[tuple[str, ...], Spot] = {}
+        data, earlier = exchange.params.data, before.params.data if before else {}
+        summary = []
+        makers: dict[str, Callable[[object, Redactor], Card]] = {"tools": tool_card, "system": block_card}
+        for key, make in makers.items():
+            flagged = {_index(path, 1) or 0 for path in paths if path[0] == key}
+            is_changed = data.get(key) != earlier.get(key)
+            items = _items(data.get(key))
+            for index, item in enumerate(items if is_changed or flagged else ()):
+                if is_changed or index in flagged:
+                    card = self._setup_card(step, key, item, make, in_full=index in flagged)
+                    spots[key, str(index)] = card
+                    step.setup.append(card)
+            if key == "system" and len(items) == 1 and (key, "0") in spots:
+                spots[key,] = spots[key, "0"]
+            if is_changed or (flagged and items):
+                name = counted(len(items), "tool") if key == "tools" else "system prompt"
+                summary.append(f"{name} (changed)" if before and is_changed else name)
+        others, earlier_others = (
+            {key: value for key, value in side.items() if key not in (*makers, "container", "stream")}
+            for side in (data, earlier)
+        )
+        if others != earlier_others and not exchange.unreadable:
+            step.setup.append(Card("other", "parameters", passages=[self._redactor.json(others)]))
+            spots |= {(key,): step.setup[-1] for key in others}
+            model = self._redactor.label(exchange.params.model_id) or "parameters"
+            summary.insert(0, "parameters (changed)" if before else model)
+        step.setup_summary = " · ".join(summary)
+        return spots
+
+    def _setup_card(
+        self, step: Step, key: str, item: object, make: Callable[[object, Redactor], Card], *, in_full: bool
+    ) -> Card:
+        first = self._setup_steps.setdefault((key, compact(item)), step)
+        if first is step or in_full:
+            card = make(item, self._redactor)
+        else:
+            card = Card("other", "tool", self._redactor.label(as_dict(item).get("name", "")))
+            card.tags.append(Tag(f"as in request {first.number}", link=first.anchor))
+        card.label = "system" if key == "system" else card.label
+        return card
+
+    def _add_messages(
+        self, step: Step, exchange: Exchange, shared: Prefix | None, paths: list[tuple[str, ...]]
+    ) -> dict[tuple[str, ...], Spot]:
+        step.entries += [Entry(tags=[tag]) for tag in self._remarks(exchange, shared)]
+        start = shared.length if shared else 0
+        flagged = {index for path in paths if path[0] == "messages" and (index := _index(path, 1)) is not None}
+        flagged_earlier = [exchange.prefix.truncated(index + 1) for index in sorted(flagged) if index < start]
+        # What follows the last assistant message is new even where its words are not, as with a second "go on".
+        last_echo = next((p.length for p in exchange.prefix.backwards() if p.message.role == "assistant"), 0)
+        spots: dict[tuple[str, ...], Spot] = {}
+        shown: dict[int, Card] = {}
+        for prefix in [*flagged_earlier, *exchange.prefix.tail(start)]:
+            message, index = prefix.message, prefix.length - 1
+            self._first_with.setdefault(_key(prefix), step)
+            is_old = prefix.length <= max(start, last_echo)
+            is_known = is_old and message.digests and all(digest in self._block_cards for digest in message.digests)
+            if is_known and index not in flagged:
+                continue
+            in_full = {_index(path, 3) for path in paths if path[:2] == ("messages", str(index))}
+            entry = self._message(exchange, message, index, in_full if is_old else None)
+            step.entries.append(entry)
+            spots["messages", str(index)] = entry
+            for position, card in enumerate(entry.cards):
+                spots["messages", str(index), "content", str(position)] = card
+            shown |= {d: card for d, card in zip(message.digests, entry.cards, strict=False) if card.anchor}
+        # Only now, or a message that one history holds twice would be shown once.
+        self._block_cards |= shown
+        return spots
+
+    def _remarks(self, exchange: Exchange, shared: Prefix | None) -> Iterable[Tag]:
+        if (unreadable := exchange.unreadable) is not None:
+            yield Tag(
+                _UNREADABLE.get(unreadable.cause)
+                or f"The body is unreadable: {self._redactor.label(unreadable.detail)}"
+            )
+        if exchange.is_partial:
+            yield Tag("The thread began elsewhere, so its earlier messages are unknown.")
+        echoed = exchange.echoed
+        if shared is not None and (echoed is None or shared.length == exchange.prefix.length):
+            first = self._first_with[_key(shared)]
+            is_all = shared.length == exchange.prefix.length
+            what = "The same messages as" if is_all else f"Begins with {counted(shared.length, 'message')} of"
+            yield Tag(f"{what} request {first.number}.", link=first.anchor)
+        elif echoed is not None:
+            link = f"{self._anchor}-r{echoed.number}"
+            if not exchange.prefix.extends(echoed.prefix):
+                yield Tag(f"The history differs from that of request {echoed.number}. What is new in it:", "warn", link)
+            elif lost := self._not_echoed(exchange, echoed):
+                yield Tag(f"Sends back response {echoed.number}, with its {lost} left out or changed.", "warn", link)
+            elif exchange.prefix.message.role == "assistant":
+                yield Tag(f"Sends back response {echoed.number}, and adds nothing.", link=link)
+
+    def _not_echoed(self, exchange: Exchange, echoed: Exchange) -> str:
+        sent = {digest for prefix in exchange.prefix.tail(echoed.prefix.length) for digest in prefix.message.digests}
+        kinds = dict.fromkeys(type_of(block) for block in echoed.content if block_digest(block) not in sent)
+        return self._redactor.label(", ".join(kinds))
+
+    def _message(self, exchange: Exchange, message: Message, index: int, in_full: set[int | None] | None) -> Entry:
+        """Unless `in_full` is `None`, blocks that are on the page already shrink to a link, but for those in it."""
+        own_index = index - exchange.stored_messages
+        role = self._redactor.label(message.role) or "no role"
+        entry = Entry(role, f"messages.{own_index}" if own_index >= 0 else "on the thread")
+        if not isinstance(message.data, dict):
+            entry.cards.append(Card("other", "not a message", passages=[self._redactor.json(message.data)]))
+        for position, block in enumerate(_items(as_dict(message.data).get("content"))):
+            is_block = bool(type_of(as_dict(block))) and position < len(message.digests)
+            first = self._block_cards.get(message.digests[position]) if is_block and in_full is not None else None
+            if first is None:
+                entry.cards.append(self._block(block, exchange))
+                continue
+            is_flagged = position in (in_full or ())
+            card = block_card(block, self._redactor) if is_flagged else Card(first.kind, first.label or "text")
+            card.name, card.pair, card.call_id = first.name, first.pair, first.call_id
+            card.tags.append(Tag("as above", link=first.anchor))
+            entry.cards.append(card)
+        if not entry.cards:
+            entry.tags.append(Tag("no content", "warn"))
+        return entry
+
+    def _block(self, block: object, exchange: Exchange) -> Card:
+        card = block_card(block, self._redactor)
+        card.anchor = f"{self._anchor}-b{next(self._card_numbers)}"
+        fields, conversation = as_dict(block), self._conversation_of[exchange]
+        if type_of(fields) in CALL_TYPES:
+            self._note_call(card, fields, conversation)
+        elif card.label == "result":
+            self._pair(card, as_text(fields.get("tool_use_id")), conversation)
+        return card
+
+    def _note_call(self, card: Card, call: Json, conversation: Conversation) -> None:
+        call_id = as_text(call.get("id"))
+        # A client may send a call back in a changed form, and it is still the same call.
+        issued = conversation.calls.get(call_id)
+        if issued is not None and issued in conversation.unanswered:
+            card.pair = issued.pair
+            return
+        card.pair = next(self._pair_numbers)
+        conversation.calls[call_id] = self._calls[call_id] = card
+        conversation.unanswered[card] = conversation.latest.number
+        if script_id := script_of(call):
+            script = conversation.calls.get(script_id)
+            card.tags.append(
+                Tag(f"from script {script.pair}", "script", script.anchor) if script else Tag("from a script", "script")
+            )
+
+    def _pair(self, result: Card, call_id: str, conversation: Conversation) -> None:
+        call = conversation.calls.get(call_id) or self._calls.get(call_id)
+        if call is None:
+            result.tags.append(Tag("no such call", "" if conversation.latest.is_partial else "bad"))
+            return
+        conversation.unanswered.pop(call, None)
+        result.name, result.pair = call.name, call.pair
+        if call.kind.endswith("scripted"):
+            result.kind += " scripted"
+            result.tags.append(Tag("goes to the script", "script"))
+        result.tags.append(Tag("call ↑", link=call.anchor))
+        call.tags.append(
+            Tag("error ↓", "bad", result.anchor) if result.failed else Tag("result ↓", "good", result.anchor)
+        )
+
+    def _response(self, exchange: Exchange, answer: Answer) -> Entry:
+        label = self._redactor.label
+        entry = Entry("assistant" if answer.message else "API", "response", is_error=answer.status != 200)
+        if answer.message:
+            entry.cards = [self._block(block, exchange) for block in _items(answer.message.get("content"))]
+            self._block_cards.update(zip(map(block_digest, answer.content), entry.cards, strict=False))
+            if reason := answer.stop_reason:
+                entry.tags.append(Tag(label(reason), _STOP_TONES.get(reason, "bad")))
+            if container := container_id(answer.message.get("container")):
+                entry.tags.append(Tag(label(container), "script"))
+        elif answer.status == 0:
+            entry.tags.append(Tag("connection closed with no response", "bad"))
+        elif error := as_dict(as_dict(answer.body).get("error")):
+            text = as_text(error.get("message"))
+            entry.tags.append(Tag(label(f"{answer.status} {as_text(error.get('type'))}"), "bad"))
+            entry.cards.append(
+                Card("text", passages=[self._redactor.passage(text) if text else self._redactor.json(error)])
+            )
+        else:
+            entry.tags.append(Tag(f"status {answer.status}", "bad" if entry.is_error else ""))
+            entry.cards.append(Card("text", passages=[self._redactor.json(answer.body)]))
+        if answer.was_interrupted:
+            cause = as_text(as_dict(as_dict(answer.stream["end"]).get("error")).get("type"))
+            entry.tags.append(Tag(label(f"stream broke off: {cause}") if cause else "stream cut short", "bad"))
+        if fault := self._faults.get(exchange.number):
+            entry.tags.append(Tag(label(fault), "warn"))
+        return entry
