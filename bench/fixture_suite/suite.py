@@ -1,0 +1,26 @@
+"""Work to be timed, in the shape of tests."""
+
+import contenders
+import pytest
+from workload import MODEL, Conversation
+
+_FLOOR = contenders.floor(contenders.encoded(Conversation.of(1).responses))
+
+
+def test_empty():
+    """What pytest itself takes."""
+
+
+def test_five_calls():
+    for _ in range(5):
+        reply = _FLOOR.messages.create(model=MODEL, max_tokens=16, messages=[{"role": "user", "content": "Hello"}])
+        assert reply.stop_reason == "end_turn"
+
+
+def test_fixture(messages_api):
+    assert not messages_api.findings
+
+
+@pytest.mark.messages_cassette("parallel-site-check", ignore="turns-unplayed")
+def test_cassette(messages_api):
+    assert not messages_api.client.is_closed()
