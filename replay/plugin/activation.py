@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from datetime import datetime
 from typing import Any
 
 import pytest
@@ -18,9 +19,12 @@ from ..fake.settings import Settings, find_settings, parse_levels
 from ..report.text import printable
 from ..transport.environment import patched_environment, variables_for
 from ..transport.redirect import redirected
+from .freezing import frozen_at, moment_for
 from .locating import cassette_path, shown_path
+from .recording import RECORDING_SESSION
 from .replaying import MARKER, RUN
 
+_FROZEN_AT: pytest.StashKey[datetime | None] = pytest.StashKey()
 _MARKER_OPTIONS = ("name", "ignore", "levels", "expect", "ignore_drift", "max_requests", "simulate_usage", "freeze")
 
 
@@ -41,16 +45,20 @@ def settings_for(item: pytest.Item, options: dict[str, Any]) -> Settings:
     """`pyproject.toml`, then the command line, then the marker."""
     config = item.config
     flags = {"ignore": config.getoption("messages_ignore"), "levels": parse_levels(config.getoption("messages_level"))}
+    flags["upstream"] = config.getoption("messages_upstream")
     own = {key: value for key, value in options.items() if key not in ("name", "expect", "freeze")}
     return find_settings(config.rootpath).with_overrides(**flags).with_overrides(**own)
 
 
-def _fake_for(item: pytest.Item) -> Fake:
-    options = marker_options(item)
+def _start_run(item: pytest.Item, options: dict[str, Any]) -> Run:
     settings, expect = settings_for(item, options), options.get("expect", ())
     if item.get_closest_marker(MARKER) is None:
         return Fake(Cassette(), settings, expect)
     path = cassette_path(item, options.get("name"), settings)
+    recording = item.config.pluginmanager.get_plugin(RECORDING_SESSION)
+    recorder: Run | None = recording.recorder_for(item, path, settings, options) if recording else None
+    if recorder is not None:
+        return recorder
     if not path.exists():
         raise ReplayError(
             f"there is no cassette at {shown_path(item, path)}; record it with `pytest --messages-record=missing`"
@@ -60,7 +68,10 @@ def _fake_for(item: pytest.Item) -> Fake:
 
 def run_for(item: pytest.Item) -> Run:
     try:
-        return _fake_for(item)
+        options = marker_options(item)
+        run = _start_run(item, options)
+        item.stash[_FROZEN_AT] = moment_for(run) if options.get("freeze") else None
+        return run
     except ReplayError as error:
         raise pytest.fail.Exception(f"messages-replay: {printable(str(error))}", pytrace=False) from None
 
@@ -71,7 +82,11 @@ def activated(item: pytest.Item, run: Run) -> Iterator[MessagesAPI]:
     api = MessagesAPI._over(run)
     item.stash[RUN] = run
     try:
-        with patched_environment(variables_for(api.url, keep_credentials=run.forwards)), redirected(run):
+        with (
+            patched_environment(variables_for(api.url, keep_credentials=run.forwards)),
+            redirected(run),
+            frozen_at(moment) if (moment := item.stash.get(_FROZEN_AT, None)) else nullcontext(),
+        ):
             yield api
     finally:
         api._close(cut_short=True)

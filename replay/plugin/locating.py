@@ -13,25 +13,35 @@ from ..cassette.bundled import bundled_cassettes
 from ..fake.settings import Settings
 
 _LONGEST_STEM = 100
+# Windows reserves these whatever follows the dot.
+_WINDOWS_DEVICE = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)", re.IGNORECASE)
 
 
-def portable_stem(name: str) -> str:
+def portable_stem(name: str, *, has_twin: bool = False) -> str:
     """A file name that is valid everywhere, and that no other test id gives, even where case is folded."""
-    plain = re.sub(r"[^A-Za-z0-9_.]+", "-", name).strip("-.")[:_LONGEST_STEM]
+    plain = re.sub(r"[^A-Za-z0-9_.]+", "-", name).strip("-.")[:_LONGEST_STEM] or "test"
+    is_device = _WINDOWS_DEVICE.match(plain) is not None
     # Function and class names are kept as they are; a parameter can be anything, so its hash tells it apart.
-    if plain == name:
+    if plain == name and not has_twin and not is_device:
         return name
-    return f"{plain}-{hashlib.sha256(name.encode(errors='backslashreplace')).hexdigest()[:8]}"
+    digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:8]
+    return f"{plain.replace('.', '_') if is_device else plain}-{digest}"
+
+
+def _has_twin(node: pytest.Item | pytest.Class) -> bool:
+    """Another name beside it differs only in case. The namespace says so, whichever tests are selected."""
+    folded = node.name.lower()
+    names = dir(getattr(node.parent, "obj", None)) if node.name != folded else ()
+    return any(name != node.name and name.lower() == folded for name in names)
 
 
 def own_cassette_path(item: pytest.Item, settings: Settings) -> Path:
-    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    return (
-        item.path.parent
-        / settings.cassette_dir
-        / item.path.stem
-        / f"{portable_stem('.'.join([*classes, item.name]))}.yaml"
-    )
+    nodes: list[pytest.Item | pytest.Class] = [
+        *(node for node in item.listchain() if isinstance(node, pytest.Class)),
+        item,
+    ]
+    stem = portable_stem(".".join(node.name for node in nodes), has_twin=any(map(_has_twin, nodes)))
+    return item.path.parent / settings.cassette_dir / item.path.stem / f"{stem}.yaml"
 
 
 def cassette_path(item: pytest.Item, name: str | os.PathLike[str] | None, settings: Settings) -> Path:
@@ -50,7 +60,7 @@ def cassette_path(item: pytest.Item, name: str | os.PathLike[str] | None, settin
     return own[0] if Path(name).suffix in (".yaml", ".yml") else own[1]
 
 
-def shown_path(item: pytest.Item, path: Path) -> str:
+def shown_path(item: pytest.Item | pytest.Collector, path: Path) -> str:
     if path in bundled_cassettes().values():
         return path.stem
     return path.relative_to(root).as_posix() if path.is_relative_to(root := item.config.rootpath) else str(path)

@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..cassette.bundled import bundled_cassettes
+from ..errors import FileError, ReplayError
+from ..report.text import printable
+from ..transport.take import Take
+from .options import command_argument, rule_options, settings_from, verdict_options
+from .output import give_verdict
+from .program import run_program
+
+_INTERRUPTED = 130
+
+
+def _take_for(cassette: str, scrub: tuple[str, ...], expect: tuple[str, ...], **options: Any) -> Take:
+    for number, pattern in enumerate(scrub, 1):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            # The pattern may be the secret itself.
+            raise ReplayError(f"pattern {number} of `--scrub` is not a regular expression: {error}") from None
+    file = Path(cassette)
+    if cassette in bundled_cassettes() and not file.exists():
+        raise FileError(cassette, f"it names a bundled cassette; record to a file, such as `{cassette}.yaml`")
+    settings = settings_from(**options)
+    return Take(file, cassette, settings.with_overrides(scrub=(*settings.scrub, *scrub)), expect)
+
+
+def _failure(take: Take, status: int) -> str | None:
+    if status == _INTERRUPTED:
+        return "the run was interrupted"
+    if take.recorder.judge.failures:
+        return "the loop broke a rule"
+    return "the command failed" if status else None
+
+
+@click.command("record")
+@click.argument("cassette")
+@command_argument
+@click.option("--upstream", metavar="URL", help="Where requests go.  [default: the real API]")
+@click.option("--scrub", multiple=True, metavar="REGEX", help="Keep what matches out of the cassette. Repeatable.")
+@rule_options
+@verdict_options
+def command(program: tuple[str, ...], findings: Path | None, **options: Any) -> None:
+    """Record a program's traffic as a cassette, through a pass-through proxy.
+
+    The program keeps its own key, and finds the proxy through ANTHROPIC_BASE_URL. CASSETTE is written only if
+    the program succeeds and breaks no rule; otherwise the traffic is kept beside it.
+    """
+    take = _take_for(**options)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = run_program(program, take.recorder)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    # The traffic is saved before anything else is given the chance to fail.
+    adopted, (headline, *details) = take.settle(_failure(take, status))
+    try:
+        give_verdict(take.recorder, findings, status)
+    finally:
+        lines = [f"messages-replay: {'' if adopted else 'NOT RECORDED: '}{headline}", *(f"  {d}" for d in details)]
+        click.echo("\n".join(map(printable, lines)), err=True)
+    sys.exit(0 if adopted else 1)

@@ -1,0 +1,26 @@
+"""`freeze=True`: a test runs at the time of its recording."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+
+from ..errors import ReplayError
+from ..fake.core import Fake
+from ..fake.run import Run
+
+
+def moment_for(run: Run) -> datetime:
+    if not isinstance(run, Fake):
+        # The cassette keeps whole seconds, and the prompt may show all that there is.
+        return datetime.now(UTC).replace(microsecond=0)
+    if run.cassette.recorded_at is None:
+        raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {run.name} has none")
+    return datetime.fromtimestamp(run.cassette.recorded_at, UTC)
+
+
+def frozen_at(moment: datetime) -> AbstractContextManager[object]:
+    from freezegun import freeze_time
+
+    # Without `real_asyncio`, async retries hang and async timeouts never fire. pytest times tests by its own module.
+    return freeze_time(moment, real_asyncio=True, ignore=["_pytest.timing"])

@@ -1,0 +1,96 @@
+"""Which cassettes no test uses. Where the collection leaves any doubt, a cassette counts as used."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from ..cassette.adoption import UNADOPTED, begins_as_cassette
+from ..cassette.bundled import bundled_cassettes
+from ..errors import ReplayError
+from ..fake.settings import Settings, find_settings
+from ..report.text import printable
+from .activation import marker_options
+from .locating import cassette_path, own_cassette_path, shown_path
+from .replaying import MARKER
+
+Node = pytest.Item | pytest.Collector
+Children = Mapping[pytest.Collector, Sequence[Node]]
+
+
+def _identity(file: Path) -> str:
+    # Where case is folded, a test that was renamed in case alone still finds its cassette.
+    return str(file.resolve()).casefold()
+
+
+class _Inventory:
+    def __init__(self, children: Children, settings: Settings) -> None:
+        self._children = children
+        self._settings = settings
+
+    def _is_whole(self, node: Node) -> bool:
+        """Everything below it was collected, without an error or a skip."""
+        if isinstance(node, pytest.Item):
+            return True
+        return node in self._children and all(map(self._is_whole, self._children[node]))
+
+    def _claimed(self) -> Iterator[Path]:
+        for item in (node for nodes in self._children.values() for node in nodes if isinstance(node, pytest.Item)):
+            if item.get_closest_marker(MARKER):
+                yield cassette_path(item, marker_options(item).get("name"), self._settings)
+            elif "messages_api" in getattr(item, "fixturenames", ()):
+                # A fixture may add the marker later.
+                yield own_cassette_path(item, self._settings)
+
+    def _candidates(self, collector: pytest.Collector) -> Iterator[tuple[Path, str]]:
+        """The files that only tests below `collector` are likely to use, each with the word that would name it."""
+        if isinstance(collector, pytest.Module):
+            folder = collector.path.parent / self._settings.cassette_dir / collector.path.stem
+            yield from ((file, file.name) for file in folder.glob("*.yaml"))
+        elif isinstance(collector, pytest.Directory):
+            folder = collector.path / self._settings.cassette_dir
+            # A folder elsewhere may serve other tests too.
+            if not folder.resolve().is_relative_to(collector.path.resolve()):
+                return
+            yield from ((file, file.stem) for file in folder.glob("*.yaml"))
+            orphans = (f for f in folder.glob("*/*.yaml") if not (collector.path / f"{f.parent.name}.py").exists())
+            yield from ((file, file.parent.name) for file in orphans)
+
+    @cached_property
+    def _sources(self) -> str:
+        """Code can open a cassette with no marker, and so can a module that this run ignores."""
+        folders = {node.path for node in self._children if isinstance(node, pytest.Directory)}
+        texts = []
+        for file in (file for folder in folders for file in folder.glob("*.py")):
+            with suppress(OSError):
+                texts.append(file.read_text(encoding="utf-8", errors="replace"))
+        return "\n".join(texts)
+
+    def _is_mentioned(self, word: str) -> bool:
+        return re.search(rf"""["'/]{re.escape(word)}(?:\.yaml)?["'/]""", self._sources) is not None
+
+    def unused(self) -> Iterator[Path]:
+        used = set(map(_identity, [*self._claimed(), *bundled_cassettes().values()]))
+        for collector in filter(self._is_whole, self._children):
+            for file, word in self._candidates(collector):
+                # pytest-recording keeps its files in the same folders.
+                if _identity(file) not in used and begins_as_cassette(file) and not self._is_mentioned(word):
+                    yield file
+
+
+def unused_cassettes(config: pytest.Config, children: Children) -> list[str]:
+    """Lines for the summary. A bad marker or setting has failed its tests already, and leaves usage unknown."""
+    try:
+        files = list(_Inventory(children, find_settings(config.rootpath)).unused())
+    except (ReplayError, OSError, TypeError):
+        return []
+    session = next(iter(children))
+    return [
+        printable(shown_path(session, file)) + (" (kept from a failed recording)" if UNADOPTED in file.name else "")
+        for file in files
+    ]

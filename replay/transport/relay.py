@@ -1,0 +1,80 @@
+"""A response on its way from the upstream to the client."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable, Generator
+from contextlib import closing
+from queue import SimpleQueue
+
+import httpx2
+
+from ..protocol.answers import read_answer
+from ..protocol.http import BrokenStream
+from ..protocol.traffic import Answer
+
+# Inside a JSON string these quotes are escaped, so the model's own text does not match.
+_LAST_EVENTS = re.compile(rb'"type"\s*:\s*"(?:message_delta|message_stop|error)"')
+_OVERLAP = 64
+
+
+def passed_through(response: httpx2.Response) -> Generator[bytes, None, None]:
+    with closing(response):
+        try:
+            yield from response.iter_bytes()
+        except httpx2.RequestError as error:
+            raise BrokenStream(str(error)) from None
+
+
+class StreamRelay:
+    """Reads a stream to its end on a thread of its own, so that a client that hangs up loses no answer.
+
+    `deliver` gets the answer before the client gets the last event, and again when the body ends.
+    """
+
+    def __init__(self, response: httpx2.Response, deliver: Callable[[Answer | None], None]) -> None:
+        self._response = response
+        self._deliver = deliver
+        self._received = bytearray()
+        self._outbox: SimpleQueue[bytes | BrokenStream | None] = SimpleQueue()
+        # The stop reason has gone by, and a hasty client may act on it.
+        self.is_ending = False
+
+    def start(self) -> None:
+        threading.Thread(target=self._pump, name="messages-replay relay", daemon=True).start()
+
+    def answer_so_far(self) -> Answer | None:
+        body = bytes(self._received)
+        return read_answer(200, {}, body) if body.strip() else Answer(None, 0)
+
+    def _pump(self) -> None:
+        ending: BrokenStream | None = None
+        try:
+            try:
+                for chunk in passed_through(self._response):
+                    self._take(chunk)
+            except BrokenStream as error:
+                ending = error
+            answer = self.answer_so_far()
+            if ending and answer and answer.stream.get("end") == "cut":
+                answer.stream["connection_lost"] = True
+            self._deliver(answer)
+        finally:
+            self._outbox.put(ending)
+
+    def _take(self, chunk: bytes) -> None:
+        start = max(0, len(self._received) - _OVERLAP)
+        self._received += chunk
+        self.is_ending = self.is_ending or _LAST_EVENTS.search(self._received, start) is not None
+        if self.is_ending and b"}" in chunk:
+            answer = self.answer_so_far()
+            if answer is not None and answer.status and answer.stream.get("end") != "cut":
+                self._deliver(answer)
+        self._outbox.put(chunk)
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        while isinstance(item := self._outbox.get(), bytes):
+            yield item
+        if item is not None:
+            raise item
