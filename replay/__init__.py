@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .api import FindingsError, MessagesAPI, check
     from .cassette.model import Fault
     from .errors import ReplayError
+    from .fake.doubles import ToolFailure
     from .fake.faults import (
         container_expired,
         cut_stream,
@@ -38,6 +39,7 @@ __all__ = [
     "MessagesAPI",
     "ReplayError",
     "Request",
+    "ToolFailure",
     "ToolResult",
     "call",
     "check",
@@ -59,7 +61,7 @@ __all__ = [
     "unknown_tool",
 ]
 
-_HOMES = ("errors", "fake.script", "fake.faults", "fake.views", "api")
+_HOMES = ("errors", "fake.script", "fake.faults", "fake.views", "fake.doubles", "api")
 
 
 def _load(name: str) -> object:

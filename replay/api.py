@@ -35,6 +35,8 @@ from .transport.server import Server
 if TYPE_CHECKING:
     import anthropic
 
+    from .fake.doubles import ToolDoubles
+
 _PREFIX_RULES = ("cache-invalidated", "cache-history-rewritten", "cache-missed")
 
 
@@ -139,6 +141,13 @@ class MessagesAPI:
     @property
     def clock(self) -> Clock:
         return self._run.clock
+
+    @cached_property
+    def tools(self) -> ToolDoubles:
+        """Tool handlers that give the cassette's results, and checks on how the loop runs them."""
+        from .fake.doubles import ToolDoubles
+
+        return ToolDoubles(self._run, self._run.cassette if isinstance(self._run, Fake) else Cassette())
 
     @property
     def requests(self) -> list[Request]:
@@ -269,6 +278,8 @@ class MessagesAPI:
 
     def fault(self, fault: Fault, *, turn: int | None = None) -> Self:
         """Make something go wrong before the next scripted reply, or before turn number `turn` of the cassette."""
+        if not isinstance(fault, Fault):
+            raise ReplayError(f"{fault!r} is not a fault; if it is a function such as `overloaded`, call it")
         with self._run.lock:
             cassette = self._cassette
             if turn is None:

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 # Nothing here may see a real key or URL, not even a subprocess or a module that reads them at import time.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
+# Without bytecode, each of the many nested pytest runs would compile every plugin again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

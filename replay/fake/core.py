@@ -32,6 +32,10 @@ def own_error(message: str, status: int = 400) -> Answer:
     return Answer.error(status, f"messages-replay (not the API): {message}")
 
 
+def too_late(_: HttpRequest) -> HttpReply:
+    return reply_of(own_error("this request came after the test or run that started it had ended"))
+
+
 class Fake(Run):
     def __init__(
         self,
@@ -58,7 +62,7 @@ class Fake(Run):
         interaction = route and self.interaction_of(request, route)
         with self.lock:
             if self.finished:
-                return reply_of(own_error("this request came after its test or run had ended"))
+                return too_late(request)
             if interaction is None:
                 return reply_of(self._answer_other_route(request))
             if over_cap := self._over_cap(interaction.route.endpoint):

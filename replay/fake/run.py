@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from threading import RLock
 
+from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import Envelope, Interaction, Route, parse_body
@@ -29,6 +30,8 @@ class Run(ABC):
         self.budget = Budget()
         self.lock = RLock()
         self.finished = False
+        # Each is told whether the run was cut short.
+        self.end_checks: list[Callable[[bool], None]] = []
 
     @abstractmethod
     def handle(self, request: HttpRequest) -> HttpReply:
@@ -39,7 +42,7 @@ class Run(ABC):
         return self.judge.transcript.exchanges
 
     def interaction_of(self, request: HttpRequest, route: Route) -> Interaction:
-        body = parse_body(request.body, request.oversize)
+        body = parse_body(decompressed(request).body, request.oversize)
         return Interaction(body, route, Envelope.of(request.headers, complete=True), self.clock.now())
 
     def finish(self, *, cut_short: bool = False) -> None:
@@ -48,6 +51,8 @@ class Run(ABC):
             if self.finished:
                 return
             self.finished = True
+            for check in self.end_checks:
+                check(cut_short)
             self.judge_the_end(cut_short=cut_short)
             if not cut_short:
                 for violation in self.budget.violations(self.exchanges, self.settings.prices):

@@ -6,11 +6,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from ..cassette.scripted import scripted_id
-from ..protocol.cache import total_input
 from ..protocol.exchange import Exchange
 from ..protocol.models import dated_id
 from ..protocol.traffic import Answer
-from ..protocol.usage import diagnose, recorded_usage, simulated_usage
+from ..protocol.usage import diagnose, served_usage, simulated_usage
 from ..protocol.values import Json, as_dict, as_text
 from .wire import timestamp
 
@@ -35,12 +34,7 @@ def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, 
     """The exchange has been through the cache. With `simulate`, recorded usage gives way to the model's."""
     message = dict(answer.message)
     message.setdefault("model", dated_id(exchange.params.model_id))
-    usage = recorded_usage(answer)
-    is_incomplete = "output_tokens" not in usage or ("input_tokens" not in usage and not total_input(usage))
-    if simulate:
-        message["usage"] = usage | simulated_usage(exchange, answer)
-    elif is_incomplete:
-        message["usage"] = simulated_usage(exchange, answer) | usage
+    message["usage"] = served_usage(exchange, answer) | (simulated_usage(exchange, answer) if simulate else {})
     if exchange.params.data.get("diagnostics") and (simulate or "diagnostics" not in message):
         message["diagnostics"] = diagnose(exchange)
     if container := as_dict(message.get("container")):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Generator
 from datetime import UTC, datetime
 
 import orjson
 
 from ..protocol.events import encode, events_of
-from ..protocol.http import HttpReply
+from ..protocol.http import BrokenStream, HttpReply
 from ..protocol.traffic import Answer
 from ..protocol.values import as_dict
 
@@ -34,6 +35,11 @@ def _rate_limit_headers(now: float) -> dict[str, str]:
     }
 
 
+def _then_broken(body: bytes) -> Generator[bytes, None, None]:
+    yield body
+    raise BrokenStream("peer closed connection without sending complete message body")
+
+
 def reply_of(answer: Answer, *, stream: bool = False, number: int = 0, now: float = 0.0) -> HttpReply:
     request_id = f"req_011Replay{number:015d}"
     headers = _ALWAYS | {"request-id": request_id}
@@ -41,7 +47,8 @@ def reply_of(answer: Answer, *, stream: bool = False, number: int = 0, now: floa
         headers |= _rate_limit_headers(now) if answer.message else {}
         if stream and answer.message:
             headers |= {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
-            return HttpReply(200, headers, encode(events_of(answer)))
+            events = encode(events_of(answer))
+            return HttpReply(200, headers, _then_broken(events) if answer.stream.get("connection_lost") else events)
         if answer.was_interrupted:
             # Without a stream to break, the client gets the error alone, or nothing.
             end = answer.stream["end"]

@@ -125,4 +125,4 @@ class Exchange:
 
 
 def prompt_weight(params: Params, prefix: Prefix) -> float:
-    return tokens.PER_REQUEST + params.system_end[1] + prefix.weight
+    return tokens.PER_REQUEST + params.messages_start + prefix.weight

@@ -90,3 +90,8 @@ class Params:
     @cached_property
     def system_end(self) -> tuple[int, float]:
         return self.system_ends[-1] if self.system else (0, self.tools_end[1])
+
+    @cached_property
+    def messages_start(self) -> float:
+        """The weight of the prompt before its first message."""
+        return self.system_end[1] + tokens.settings_weight(self.data)

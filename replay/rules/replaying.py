@@ -42,9 +42,34 @@ budget_exceeded = raised_rule(
 tool_error_unreported = raised_rule(
     "tool-error-unreported",
     Level.HARMFUL,
-    "A tool double raised, and the model was not told: its result lacks `is_error: true` or the error's text, "
+    "A tool double raised, and the model was not told: its result lacks `is_error: true` or a useful message, "
     "or the results of the other calls were lost with it.",
     help="catch the exception for each call, and send its text as that call's result with `is_error: true`",
+)
+tools_not_concurrent = raised_rule(
+    "tools-not-concurrent",
+    Level.HARMFUL,
+    "A test expects the calls of one response to run concurrently, and they never met inside their handlers.",
+    help="run independent calls in threads, or with `asyncio.gather`",
+)
+tools_not_in_sequence = raised_rule(
+    "tools-not-in-sequence",
+    Level.HARMFUL,
+    "A test expects the calls of one response to run in order, and one started before the one before it had ended.",
+    help="run these tools one by one, in the order of the response",
+)
+loop_crashed = raised_rule(
+    "loop-crashed",
+    Level.HARMFUL,
+    "In a drill, the command exited with an error although nothing had gone wrong on the API's side.",
+    help="mend the error in the command's output; if it comes from a made-up input or answer, give your own "
+    "with `--input` or `--answer`",
+)
+loop_timed_out = raised_rule(
+    "loop-timed-out",
+    Level.HARMFUL,
+    "In a drill, the command was still running at the timeout, and was killed.",
+    help="make the command end after its answer or its error; if it is only slow, raise `--timeout`",
 )
 expected_finding_missing = raised_rule(
     "expected-finding-missing",

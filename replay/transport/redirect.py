@@ -11,11 +11,13 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from ..fake.core import too_late
 from ..fake.run import Run
 from ..protocol.traffic import Envelope
 from .environment import DUMMY_KEY
 from .in_process import IN_PROCESS_HOST, InProcessTransport
 from .server import live_origins
+from .stragglers import is_straggler, watching_threads
 
 # A request with this extension is the recorder's own, on its way upstream.
 GOES_UPSTREAM = "messages_replay_upstream"
@@ -46,7 +48,6 @@ def _replaced(owner: type, name: str, replacement: object) -> Iterator[None]:
 
 def _patches(httpx: ModuleType, run: Run) -> Iterator[tuple[type, str, object]]:
     """Patching `send`, and not the transport, catches the aiohttp backend and proxied clients too."""
-    transport = InProcessTransport(httpx, run.handle, blocks=run.forwards)
     sync_send, async_send = httpx.Client.send, httpx.AsyncClient.send
 
     def stand_in(client: Any, client_class: type, request: Any) -> Any:
@@ -55,6 +56,7 @@ def _patches(httpx: ModuleType, run: Run) -> Iterator[tuple[type, str, object]]:
             request.headers["x-api-key"] = DUMMY_KEY
         # The client's own hooks, auth and timeout still apply.
         options = {"event_hooks": client.event_hooks, "auth": client.auth, "timeout": client.timeout}
+        transport = InProcessTransport(httpx, too_late if is_straggler() else run.handle, blocks=run.forwards)
         return client_class(transport=transport, trust_env=False, **options)
 
     @wraps(sync_send)
@@ -83,7 +85,7 @@ def _key_checks() -> Iterator[tuple[type, str, object]]:
 @contextmanager
 def redirected(run: Run) -> Iterator[None]:
     patches = [patch for httpx in http_libraries() for patch in _patches(httpx, run)]
-    with ExitStack() as stack:
+    with watching_threads(), ExitStack() as stack:
         for owner, name, replacement in [*patches, *(() if run.forwards else _key_checks())]:
             stack.enter_context(_replaced(owner, name, replacement))
         yield

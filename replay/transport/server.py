@@ -69,10 +69,22 @@ class _Reader:
         self.complete.append((request, self.parser.should_keep_alive()))
         self.on_message_begin()
 
+    def _feed(self, data: bytes) -> None:
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            # Java offers HTTP/2 on every plain connection, and httptools then stops before the body.
+            # Reading the head again without the offer declines it.
+            request, _ = self.complete.pop()
+            kept = [f"{name}: {value}" for name, value in request.headers.items() if name not in ("upgrade", "expect")]
+            head = "\r\n".join([f"{request.method} {request.target} HTTP/1.1", *kept, "\r\n"])
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.feed_data(head.encode("latin-1") + data[upgrade.args[0] :])
+
     def requests(self) -> Generator[tuple[HttpRequest, bool], None, None]:
         """Each request, and whether its connection may stay open."""
         while data := self.connection.recv(_READ_BYTES):
-            self.parser.feed_data(data)
+            self._feed(data)
             if self.head_bytes is not None and not self.complete:
                 self.head_bytes += len(data)
                 if self.head_bytes > _MAX_HEAD_BYTES:

@@ -1,0 +1,106 @@
+"""Real sockets: many clients, slow clients and rude ones."""
+
+import http.client
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from support import HEADERS, body, echo, post, results_for
+
+import replay
+from replay import call
+
+
+def connect(api):
+    address = urlsplit(api.url)
+    return closing(socket.create_connection((address.hostname, address.port), timeout=30))
+
+
+def open_files():
+    descriptors = Path("/proc/self/fd")
+    return len(list(descriptors.iterdir())) if descriptors.is_dir() else 0
+
+
+def test_64_clients_and_10_000_requests(tmp_path):
+    clients, rounds = 64, 156
+    turns = []
+    for client in range(clients):
+        calls = [{"response": [{"name": "f", "input": {"client": client, "round": n}}]} for n in range(rounds)]
+        turns += [{"request": body(f"client {client}")} | calls[0], *calls[1:], {"response": f"done {client}"}]
+    (tmp_path / "load.json").write_text(json.dumps({"version": 1, "origin": "scripted", "turns": turns}))
+
+    def converse(client):
+        messages, seen = [f"client {client}"], []
+        with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=120)) as connection:
+            while True:
+                connection.request("POST", "/v1/messages", json.dumps(body(*messages)), HEADERS)
+                response = json.load(connection.getresponse())
+                seen.append(response["content"][0].get("input") or response["content"][0]["text"])
+                if response["stop_reason"] == "end_turn":
+                    return seen
+                results = results_for(response)
+                if len(seen) == client + 1:
+                    results["content"][0]["is_error"] = "false"
+                messages += [echo(response), results]
+
+    before = threading.active_count(), open_files()
+    with replay.MessagesAPI(tmp_path / "load.json", expect="is-error-not-boolean") as api:
+        url = api.url
+        with ThreadPoolExecutor(clients) as pool:
+            answers = list(pool.map(converse, range(clients)))
+    assert answers == [[*({"client": c, "round": n} for n in range(rounds)), f"done {c}"] for c in range(clients)]
+    assert len(api.requests) == 10_048
+    planted = sorted(finding.path for finding in api.findings if finding.failing)
+    assert planted == sorted(f"messages.{2 * client + 2}.content.0.is_error" for client in range(clients))
+    assert threading.active_count() <= before[0] and open_files() <= before[1]
+
+
+def test_a_chunked_body_after_100_continue():
+    encoded = json.dumps(body()).encode()
+    with replay.MessagesAPI() as api, closing(http.client.HTTPConnection(urlsplit(api.url).netloc)) as connection:
+        api.reply("ok")
+        headers = HEADERS | {"Expect": "100-continue", "Connection": "close"}
+        connection.request("POST", "/v1/messages", iter([encoded[:9], encoded[9:]]), headers)
+        assert json.load(connection.getresponse())["content"][0]["text"] == "ok"
+
+
+def test_clients_that_stall_or_hang_up_disturb_nobody():
+    before = threading.active_count()
+    with replay.MessagesAPI() as api, connect(api) as stalled, connect(api):
+        api.reply(call("f")).reply("ok")
+        stalled.sendall(b"POST /v1/messages HTTP/1.1\r\nContent-Length: 99\r\n\r\n{")
+        with connect(api) as rude:
+            rude.sendall(b"POST /v1/messages HTTP/1.1\r\nContent-Le")
+        first = post(api.url, body()).json()
+        assert post(api.url, body("Hello", echo(first), results_for(first))).status_code == 200
+    assert len(api.requests) == 2
+    assert threading.active_count() <= before
+
+
+@pytest.mark.parametrize("junk", [b"\x16\x03\x01 a TLS hello", b"GET / HTTP/1.1\r\nX: " + b"a" * 300_000])
+def test_what_is_not_http_is_refused_and_the_server_carries_on(junk):
+    with replay.MessagesAPI() as api, connect(api) as connection:
+        connection.sendall(junk)
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")
+        assert post(api.reply("ok").url, body()).status_code == 200
+
+
+def test_an_offer_to_upgrade_is_declined_and_the_request_served():
+    """Java's HTTP client offers HTTP/2 on every plain connection."""
+    with replay.MessagesAPI() as api:
+        response = post(api.reply("ok").url, body(), connection="Upgrade, HTTP2-Settings", upgrade="h2c")
+    assert response.status_code == 200
+
+
+def test_a_finished_fake_serves_nothing_more():
+    with replay.MessagesAPI() as api:
+        pass
+    with pytest.raises(OSError), connect(api):
+        pass
+    with pytest.raises(Exception, match="had ended"):
+        api.client.messages.create(**body())
