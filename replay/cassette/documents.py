@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +13,12 @@ from typing import Any
 import yaml
 
 from ..errors import FileError
+from ..protocol.secrets import mask
 from ..protocol.values import MAX_DEPTH
+from .compression import Decompressor, LimitError
+from .lines import LineIndex, events_of, first_line
 
 MAX_FILE_BYTES = 1024**3
-MAX_DECOMPRESSED_BYTES = 256 * 1024**2
 # Beyond what the file itself holds, counting a value or 100 characters of text as one.
 MAX_ALIAS_EXPANSION = 10_000_000
 # A file wraps each request in a few levels of its own.
@@ -25,8 +26,6 @@ MAX_FILE_DEPTH = MAX_DEPTH + 16
 
 Place = Sequence[str | int]
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_GZIP = b"\x1f\x8b"
 _CONSTANTS: dict[str, object] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -35,21 +34,8 @@ _CONSTANTS: dict[str, object] = {
 # YAML 1.2, under which `NO`, `on`, `2026-06-01` and `1:30` are text. So is `007`, which is rarely a number.
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|(?:0|[1-9][0-9]*)(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,3})?")
+_MAY_BE_NO_TEXT = frozenset(["", *"~nNtTfF0123456789+-."])
 _NO_KEY: Any = object()
-
-
-class LimitError(ValueError):
-    """Input is past a stated limit."""
-
-
-def gunzip(data: bytes) -> bytes:
-    """Data that is not gzip comes back as it is: recorders leave stale `content-encoding` headers."""
-    if not data.startswith(_GZIP):
-        return data
-    inflated = zlib.decompressobj(wbits=31).decompress(data, MAX_DECOMPRESSED_BYTES + 1)
-    if len(inflated) > MAX_DECOMPRESSED_BYTES:
-        raise LimitError(f"it decompresses to more than {MAX_DECOMPRESSED_BYTES // 1024**2} MB")
-    return inflated
 
 
 def plain_scalar(text: str) -> object:
@@ -73,25 +59,28 @@ def _scalar(event: yaml.ScalarEvent) -> object:
 class _Open:
     """A mapping or sequence whose end has not come yet."""
 
-    __slots__ = ("anchor", "depth", "key", "merged", "size_before", "value")
+    __slots__ = ("anchor", "depth", "is_mapping", "key", "merged", "size_before", "value")
 
     def __init__(self, value: Any, anchor: str | None, size_before: int) -> None:
         self.value, self.anchor, self.size_before = value, anchor, size_before
+        self.is_mapping = type(value) is dict
         self.key = _NO_KEY
         self.merged: dict[str, Any] = {}
         self.depth = 1
 
     def add(self, item: Any) -> None:
-        if type(self.value) is list:
+        if not self.is_mapping:
             self.value.append(item)
         elif self.key is _NO_KEY:
             # aiohttp's header names are saved as a Python tag on a list of one string.
             self.key = item if type(item) is str else str(item[0] if type(item) is list and item else item)
             if self.key in self.value:
-                raise ValueError(f"the key `{self.key[:60]}` comes twice")
+                raise ValueError(f"the key `{mask(self.key)[:60]}` comes twice")
         else:
-            if self.key == "<<" and type(item) is dict:
-                self.merged = item
+            if self.key == "<<" and all(type(part) is dict for part in (item if type(item) is list else [item])):
+                # Of several mappings that are merged, the first wins.
+                for part in item if type(item) is list else [item]:
+                    self.merged = part | self.merged
             else:
                 self.value[self.key] = item
             self.key = _NO_KEY
@@ -105,14 +94,20 @@ def _compose(events: Iterator[yaml.Event], file: object) -> Any:
     for event in events:
         top = stack[-1]
         try:
-            if isinstance(event, yaml.ScalarEvent):
-                is_key = top.key is _NO_KEY and type(top.value) is dict
-                value = event.value if is_key else _scalar(event)
-                size += 1
+            if type(event) is yaml.ScalarEvent:
+                value: Any = event.value
+                weight = 1 + len(value) // 100
+                size += weight
+                is_key = top.key is _NO_KEY and top.is_mapping
+                # Nearly every scalar is plainly text, and this loop is most of the time of `check`.
+                if not is_key and (event.tag or value[:1] in _MAY_BE_NO_TEXT):
+                    value = _scalar(event)
                 if event.anchor:
-                    anchors[event.anchor] = (value, 1 + len(event.value) // 100, 0)
-                size += len(event.value) // 100
-                top.add(value)
+                    anchors[event.anchor] = (value, weight, 0)
+                if is_key and value not in top.value:
+                    top.key = value
+                else:
+                    top.add(value)
             elif isinstance(event, yaml.CollectionStartEvent):
                 stack.append(_Open({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor, size))
                 size += 1
@@ -136,31 +131,28 @@ def _compose(events: Iterator[yaml.Event], file: object) -> Any:
                     raise LimitError(f"it nests more than {MAX_FILE_DEPTH} levels deep")
                 top.add(value)
         except ValueError as error:
-            raise FileError(file, str(error), _line(event)) from None
+            raise FileError(file, str(error), first_line(event)) from None
     documents = [document for document in stack[0].value if document is not None]
     if len(documents) > 1:
         raise FileError(file, "it holds several YAML documents; remove the `---` between them")
     return documents[0] if documents else None
 
 
-def _line(event: yaml.Event) -> int:
-    return event.start_mark.line + 1 if event.start_mark else 1
-
-
 class Document:
-    def __init__(self, file: Path, source: bytes) -> None:
+    def __init__(self, file: Path, content: bytes) -> None:
         self.file = file
-        self.source = source
+        self.decompressor = Decompressor()
+        self.source = self.decompressor.decompress(content)
 
     @classmethod
     def open(cls, file: Path) -> Document:
         try:
             if file.stat().st_size > MAX_FILE_BYTES:
                 raise LimitError(f"it is larger than {MAX_FILE_BYTES // 1024**3} GB")
-            return cls(file, gunzip(file.read_bytes()))
+            return cls(file, file.read_bytes())
         except OSError as error:
             raise FileError(file, error.strerror or str(error)) from None
-        except (zlib.error, LimitError) as error:
+        except ValueError as error:
             raise FileError(file, str(error)) from None
 
     @property
@@ -170,7 +162,7 @@ class Document:
 
     def parse(self) -> Any:
         try:
-            return json.loads(self.source) if self.is_json else _compose(yaml.parse(self.source, _LOADER), self.file)
+            return json.loads(self.source) if self.is_json else _compose(events_of(self.source), self.file)
         except json.JSONDecodeError as error:
             raise FileError(self.file, f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
         except RecursionError:
@@ -183,43 +175,22 @@ class Document:
             raise FileError(self.file, f"not UTF-8 text, or not readable: {str(error).splitlines()[0]}") from None
 
     @cached_property
-    def _lines(self) -> dict[tuple[str | int, ...], int]:
-        return _index_lines(self.source)
+    def _index(self) -> LineIndex:
+        return LineIndex(self.source)
 
     def known_depth(self, place: Place) -> int:
         """How many steps of `place` the file spells out."""
-        return next((length for length in range(len(place), 0, -1) if tuple(place[:length]) in self._lines), 0)
+        return self._index.find(place)[0]
 
     def line_of(self, place: Place) -> int:
-        return self._lines.get(tuple(place[: self.known_depth(place)]), 1)
+        return self._index.find(place)[1].first
+
+    def line_of_text(self, place: Place, *texts: str) -> int:
+        """The line under `place` that shows one of `texts`: a body can take hundreds of lines."""
+        node = self._index.find(place)[1]
+        lines = self._index.text(node)
+        found = (n for text in texts for n, line in enumerate(lines) if text.encode(errors="replace") in line)
+        return node.first + next(found, 0)
 
     def error(self, problem: str, place: Place = ()) -> FileError:
         return FileError(self.file, problem, self.line_of(place) if place else None)
-
-
-def _index_lines(source: bytes) -> dict[tuple[str | int, ...], int]:
-    """A second pass, made only for a file about which there is something to say. JSON is YAML too."""
-    lines: dict[tuple[str | int, ...], int] = {}
-    # For each open collection: its path, whether it is a mapping, how many items it has, and its last key.
-    stack: list[list[Any]] = []
-    # YAML refuses two things that JSON allows; neither replacement moves a line.
-    source = source.replace(b"\t", b" ").replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
-    try:
-        for event in yaml.parse(source, _LOADER):
-            if isinstance(event, yaml.CollectionEndEvent):
-                stack.pop()
-            elif isinstance(event, yaml.NodeEvent):
-                path: tuple[str | int, ...] = ()
-                if stack:
-                    parent, is_mapping, count, key = stack[-1]
-                    key = getattr(event, "value", "") if is_mapping and count % 2 == 0 else key
-                    path = (*parent, key if is_mapping else count)
-                    stack[-1][2:] = count + 1, key
-                    lines.setdefault(path, _line(event))
-                if isinstance(event, yaml.CollectionStartEvent):
-                    if len(stack) > MAX_FILE_DEPTH:
-                        break
-                    stack.append([path, isinstance(event, yaml.MappingStartEvent), 0, ""])
-    except yaml.YAMLError:
-        pass  # The lines up to there are still right.
-    return lines

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import re
+import shutil
+import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +19,18 @@ from ..protocol.traffic import ABSENT, Interaction, parse_body
 from ..protocol.values import as_dict, as_list, as_text
 from .build import cassette_from_interactions
 from .bundled import bundled_cassettes
+from .compression import GZIP_START
 from .documents import Document
-from .foreign import HttpRecord, bare_responses, http_records, interaction_of
-from .format import cassette_text, read_cassette
+from .foreign import ORIGIN_HEADER, HttpRecord, bare_responses, http_records, interaction_of
+from .format import cassette_data, cassette_text, read_cassette
 from .model import RECORDED, SCRIPTED, Cassette
 
 _DATA_SUFFIXES = {".yaml", ".yml", ".json", ".har"}
 # How the formats that we read begin. A file that has one of these and cannot be parsed is damaged, not unrelated.
 _SIGNATURE = re.compile(
     rb'^(?:\xef\xbb\xbf)?(?:interactions|http_interactions|requests):\s|^origin: (?:recorded|scripted)|"message_start"'
-    rb'|"(?:http_)?interactions"\s*:\s*\[|"log"\s*:\s*\{|"origin"\s*:\s*"(?:recorded|scripted)"',
+    rb'|"(?:http_)?interactions"\s*:\s*\[|"log"\s*:\s*\{\s*"(?:_|version|creator|entries)'
+    rb'|"origin"\s*:\s*"(?:recorded|scripted)"',
     re.MULTILINE,
 )
 _HEAD_BYTES = 4096
@@ -59,6 +64,8 @@ class Recording:
         cassette = cassette_from_interactions(self.found, self.document.file.stem)
         if not cassette.turns:
             raise FileError(self.document.file, "it holds no response of the Messages API")
+        if any(record.response.headers.get(ORIGIN_HEADER) == SCRIPTED for record in self.records):
+            return read_cassette(cassette_data(replace(cassette, origin=SCRIPTED)), self.document)
         return cassette
 
 
@@ -77,10 +84,14 @@ def _is_request(data: Any, *, named: bool) -> bool:
     return in_folder or (named and bool(fields.keys() & {"messages", "model", "max_tokens"}))
 
 
-def _recognise(document: Document, *, named: bool) -> Recording | None:
-    if (answers := bare_responses(document)) is not None:
-        return Recording(document, found=[Interaction(ABSENT, answer=answer) for answer in answers])
-    data = document.parse()
+def _parse(document: Document) -> Any:
+    answers = bare_responses(document)
+    return document.parse() if answers is None else [Interaction(ABSENT, answer=answer) for answer in answers]
+
+
+def _recognise(document: Document, data: Any, *, named: bool) -> Recording | None:
+    if as_list(data) and isinstance(data[0], Interaction):
+        return Recording(document, found=data)
     if (records := http_records(data, document)) is not None:
         found = [interaction for record in records if (interaction := interaction_of(record, document))]
         return Recording(document, data, records=records, found=found)
@@ -107,36 +118,41 @@ def resolve(name: str | os.PathLike[str]) -> Path:
 
 def read_recording(name: str | os.PathLike[str]) -> Recording:
     """For a file that the user named, which therefore has to be readable."""
-    recording = _recognise(Document.open(resolve(name)), named=True)
+    document = Document.open(resolve(name))
+    recording = _recognise(document, _parse(document), named=True)
     if recording is None:
         raise FileError(name, "it is not a cassette (`version`, `origin`, `turns`), a recording or a request body")
     return recording
 
 
+def _head(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        is_gzip = opened.peek(2).startswith(GZIP_START)
+        return (gzip.GzipFile(fileobj=opened) if is_gzip else opened).read(_HEAD_BYTES)
+
+
 def read_if_recording(file: Path) -> Recording | None:
     """For a file that was found in a folder. `None` when it is unrelated."""
-    suffixes = {suffix.lower() for suffix in file.suffixes}
-    if not suffixes & _DATA_SUFFIXES and file.suffix not in ("", ".txt", ".jsonl") and not _begins_as_one(file):
-        return None
-    document = Document.open(file)
-    has_signature = _SIGNATURE.search(document.source, 0, _HEAD_BYTES) is not None
-    if not has_signature and not suffixes & _DATA_SUFFIXES:
+    is_data = bool({suffix.lower() for suffix in file.suffixes} & _DATA_SUFFIXES)
+    try:
+        head = _head(file)
+    except (OSError, EOFError, zlib.error) as error:
+        if not is_data:
+            return None
+        raise FileError(file, getattr(error, "strerror", None) or f"damaged gzip: {error}") from None
+    has_signature = _SIGNATURE.search(head) is not None
+    # vcrpy names a cassette as its user says, so an ending proves nothing.
+    begins_as_one = head.startswith((b"interactions:", b"---\nhttp_interaction"))
+    if not (is_data or begins_as_one or (has_signature and file.suffix in ("", ".txt", ".jsonl", ".gz"))):
         return None
     try:
-        return _recognise(document, named=False)
+        document = Document.open(file)
+        data = _parse(document)
     except FileError:
-        if (has_signature and suffixes & _DATA_SUFFIXES) or b"\nturns:" in document.source or _begins_as_one(file):
+        if begins_as_one or (is_data and (has_signature or b"\nturns:" in head)):
             raise
         return None
-
-
-def _begins_as_one(file: Path) -> bool:
-    """vcrpy names a cassette as its user says, so an ending proves nothing."""
-    try:
-        with file.open("rb") as opened:
-            return opened.read(20).startswith((b"interactions:", b"---\nhttp_interaction"))
-    except OSError:
-        return False
+    return _recognise(document, data, named=False)
 
 
 def load_cassette(name: str | os.PathLike[str]) -> Cassette:
@@ -158,6 +174,8 @@ def write_atomically(file: Path, text: str) -> None:
                 opened.write(text.encode())
                 opened.flush()
                 os.fsync(opened.fileno())
+            if target.exists():
+                shutil.copymode(target, temporary)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

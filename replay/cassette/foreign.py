@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -16,8 +15,11 @@ from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
 from ..protocol.traffic import ABSENT, Answer, Envelope, Interaction, Unreadable, parse_body, route_of
-from ..protocol.values import Json, as_dict, as_list, as_text
-from .documents import Document, Place, gunzip
+from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow
+from .documents import Document, Place
+
+# On each response of a scripted cassette that was converted for vcrpy, which has no other place to say so.
+ORIGIN_HEADER = "x-messages-replay-origin"
 
 
 class Side(NamedTuple):
@@ -26,6 +28,8 @@ class Side(NamedTuple):
     headers: dict[str, str]
     body: Any
     place: Place
+    # As the file has it.
+    raw: Json
 
 
 class HttpRecord(NamedTuple):
@@ -40,16 +44,26 @@ class HttpRecord(NamedTuple):
 
 
 def _text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    return (
+        value.decode(errors="replace")
+        if isinstance(value, bytes)
+        else str(value)
+        if isinstance(value, str | int | float)
+        else ""
+    )
 
 
 def _headers(raw: object) -> dict[str, str]:
     pairs = [(as_dict(h).get("name"), as_dict(h).get("value")) for h in as_list(raw)] or as_dict(raw).items()
     headers: dict[str, str] = {}
     for name, value in pairs:
-        values = [_text(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
-        key = _text(name).lower()
-        headers[key] = ", ".join([headers[key], *values] if key in headers else values)
+        key = (name if type(name) is str else _text(name)).lower()
+        # Most of a recording is headers, and nearly all of them are one string.
+        text = value[0] if type(value) is list and len(value) == 1 else value
+        text = text if type(text) is str else _text(text)
+        headers[key] = f"{headers[key]}, {text}" if key in headers else text
     return headers
 
 
@@ -62,9 +76,15 @@ def _body(side: Json) -> Any:
             body = base64.b64decode(as_text(body.get("base64_string") or body.get("text")))
         elif body.keys() & {"string", "text", "mimeType", "encoding"}:
             body = body.get("string") or body.get("text") or b""
-    if isinstance(body, str):
-        return body.encode(errors="surrogatepass")
-    return gunzip(body) if isinstance(body, bytes) else body
+        elif body.keys() <= {"args", "state"}:
+            body = _pickled_bytes(body)
+    return body.encode(errors="surrogatepass") if isinstance(body, str) else body
+
+
+def _pickled_bytes(body: Json) -> Any:
+    """vcrpy saves a body that was a file as the state of a `BytesIO`, and an iterator as the arguments of `iter`."""
+    content = next(iter(as_list(body.get("args")) or as_list(body.get("state"))), body)
+    return b"".join(part for part in content if isinstance(part, bytes)) if isinstance(content, list) else content
 
 
 def _status(response: Json) -> int | None:
@@ -106,9 +126,12 @@ def http_records(data: object, document: Document) -> list[HttpRecord] | None:
 
     def side(raw: Json, place: Place) -> Side:
         try:
-            return Side(_headers(raw.get("headers")), _body(raw), place)
-        except (ValueError, zlib.error) as error:
+            headers, body = _headers(raw.get("headers")), _body(raw)
+            if isinstance(body, bytes):
+                body = document.decompressor.decompress(body, headers.get("content-encoding", "").lower())
+        except ValueError as error:
             raise document.error(f"a body cannot be decoded: {error}", place) from None
+        return Side(headers, body, place, raw)
 
     records = []
     for entry, request_place, response_place in entries:
@@ -149,6 +172,11 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
     if record.status is not None:
         received = _encoded(record.response.body, record.response, document)
         answer = read_answer(record.status, record.response.headers, received)
+        encoding = record.response.headers.get("content-encoding")
+        if answer is None and encoding in ("br", "zstd") and "\ufffd" in received.decode(errors="replace"):
+            package = "brotli" if encoding == "br" else "zstd"
+            problem = f"a body compressed with `{encoding}` is damaged, or needs `pip install 'httpx2[{package}]'`"
+            raise document.error(problem, record.response.place)
     # The API accepted it, so it was the recorder that cut or rewrote it.
     if isinstance(body, Unreadable) and record.status == 200:
         body = ABSENT
@@ -158,7 +186,7 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
 
 def _split_streams(events: list[Json]) -> Iterator[list[Json]]:
     starts = [index for index, event in enumerate(events) if type_of(event) == "message_start"]
-    return (events[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
+    return (events[start:end] for start, end in zip(starts, [*starts[1:], None], strict=False))
 
 
 def bare_responses(document: Document) -> list[Answer] | None:
@@ -171,4 +199,8 @@ def bare_responses(document: Document) -> list[Answer] | None:
             events.append(as_dict(orjson.loads(line.strip() or b"{}")))
         except orjson.JSONDecodeError as error:
             raise FileError(document.file, f"not valid JSON: {error.msg}", number) from None
-    return [assemble(stream) for stream in _split_streams(events)] if events[0] else None
+    try:
+        require_shallow(events)
+    except TooDeep:
+        raise FileError(document.file, f"it nests more than {MAX_DEPTH} levels deep") from None
+    return [assemble(stream) for stream in _split_streams(events)]

@@ -79,7 +79,7 @@ def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterabl
     copier = _Copier(hits)
 
     def copy(value: Any) -> Any:
-        return without(scanner.secrets_in(value), value) if isinstance(value, str) else copier.copy(value)
+        return scanner.mask(value) if isinstance(value, str) else copier.copy(value)
 
     turns: dict[Turn | None, Turn] = {}
     for turn in cassette.turns:

@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
+from os.path import isfile
 from pathlib import Path
 
 import click
 
 from ..errors import ReplayError
-from ..report.audit import audit_files, files_under
+from ..report.audit import audit_each, combined, files_under
 from ..report.baseline import drop_known, write_baseline
 from ..report.formats import FORMATS, as_text
 from .options import OUTPUT_FILE, rule_options, settings_from
@@ -41,10 +41,15 @@ def command(
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")
     settings = settings_from(ignore, level)
-    files = [(name, named and not skip_unrelated) for name, named in files_under(paths).items()]
-    shows_progress = sys.stderr.isatty() and len(files) > 1
-    with click.progressbar(files, show_pos=True, file=sys.stderr) if shows_progress else nullcontext(files) as each:
-        audit = audit_files(each, settings)
+    # A name that is no file is a bundled cassette or a mistake, and never unrelated.
+    found = files_under(paths)
+    files = list((found | dict.fromkeys(filter(isfile, found) if skip_unrelated else (), False)).items())
+    audits = audit_each(files, settings)
+    if sys.stderr.isatty() and len(files) > 1:
+        with click.progressbar(audits, len(files), show_pos=True, file=sys.stderr) as shown:
+            audit = combined(shown)
+    else:
+        audit = combined(audits)
     checked_nothing = not (audit.files or audit.findings or audit.errors or skip_unrelated)
     # A baseline from a run that missed files would forget what it knows of them.
     if baseline is not None and update_baseline and not (audit.errors or checked_nothing):

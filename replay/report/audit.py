@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+import signal
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from ..cassette.consistency import inconsistencies
 from ..cassette.documents import Place
 from ..cassette.files import Recording, read_if_recording, read_recording
+from ..cassette.leaks import Leak, leaks_in
+from ..cassette.scanning import Scanner
 from ..errors import FileError
 from ..fake.settings import Settings
 from ..protocol.traffic import ABSENT
 from ..rules.finding import Finding
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
-from ..rules.replaying import cassette_inconsistent
+from ..rules.replaying import cassette_inconsistent, secret_in_recording
+from .text import counted
 
 _NEVER_SEARCHED = {"node_modules", "__pycache__", "site-packages"}
+_FILES_WORTH_A_PROCESS = 150
+_MOST_PROCESSES = 8
 
 
 @dataclass
@@ -39,6 +47,10 @@ class Audit:
         return [finding for finding in self.findings if finding.failing]
 
 
+def _dotted(place: Place) -> str:
+    return ".".join(map(str, place))
+
+
 class _FileJudge:
     """Gives each finding its line."""
 
@@ -47,12 +59,31 @@ class _FileJudge:
         self.judge = Judge(settings.policy(), file=name)
         self.requests = 0
         self.request_places: dict[int | None, Place] = {}
-        self.own_places: dict[int, tuple[Place, int | None]] = {}
+        # The line and the request of each finding that is about the file, by its index.
+        self.own_places: dict[int, tuple[int, int | None]] = {}
 
-    def report_at(self, rule: Rule, message: str, place: Place, request: int | None = None) -> None:
+    def report_at(self, rule: Rule, violation: Violation, line: int, request: int | None = None) -> None:
         """For a finding about the file, and not about a request in it."""
-        if self.judge.report(rule, Violation(message, ".".join(map(str, place)))):
-            self.own_places[len(self.judge.findings) - 1] = place, request
+        if self.judge.report(rule, violation):
+            self.own_places[len(self.judge.findings) - 1] = line, request
+
+    def report_inconsistencies(self) -> None:
+        for turn, problem, place in inconsistencies(self.recording.cassette) if self.recording.cassette else ():
+            line = self.recording.document.line_of(place)
+            self.report_at(cassette_inconsistent, Violation(problem, _dotted(place)), line, turn.number)
+
+    def report_leaks(self, leaks: list[Leak]) -> None:
+        """A key is in every request's headers, and is still one secret."""
+        by_value: dict[str, list[Leak]] = defaultdict(list)
+        for leak in leaks:
+            by_value[leak.value].append(leak)
+        for first, *others in by_value.values():
+            repeats = len({leak.place for leak in others} - {first.place})
+            notes = [f"it comes again in {counted(repeats, 'more place')}"] if repeats else []
+            # A line may break, and a chunk may end, anywhere in a secret.
+            line = self.recording.document.line_of_text(first.place, *(first.value[:n] for n in (24, 12, 6)))
+            violation = Violation(f"{first.where} holds {first.kind}", _dotted(first.place), notes)
+            self.report_at(secret_in_recording, violation, line, first.request)
 
     def judge_traffic(self, *, fill_in: bool) -> None:
         for interaction in self.recording.interactions(fill_in=fill_in):
@@ -69,7 +100,7 @@ class _FileJudge:
         cassette = self.recording.cassette
         if steps[0] == "response":
             place = place[:-1]
-        elif cassette is not None and finding.request and steps[0] == "messages" and len(steps) > 1:
+        elif cassette is not None and finding.request and steps[0] == "messages" and isinstance([*steps, ""][1], int):
             # A turn spells out only the end of its history.
             written = len(cassette.turns[finding.request - 1].messages or ())
             steps[1] = int(steps[1]) - self.judge.transcript.exchanges[finding.request - 1].prefix.length + written
@@ -80,8 +111,8 @@ class _FileJudge:
     def findings(self) -> Iterator[Finding]:
         for index, finding in enumerate(self.judge.findings):
             if index in self.own_places:
-                place, request = self.own_places[index]
-                yield replace(finding, line=self.recording.document.line_of(place), request=request)
+                line, request = self.own_places[index]
+                yield replace(finding, line=line, request=request)
             else:
                 yield replace(finding, line=self._line(finding))
 
@@ -93,19 +124,43 @@ def judge_recording(recording: Recording, name: str, settings: Settings) -> Judg
     return judged.judge
 
 
-def _audit_file(audit: Audit, recording: Recording, name: str, settings: Settings) -> None:
+def _masked(findings: list[Finding], leaks: list[Leak], settings: Settings) -> list[Finding]:
+    """Rules mask what is shaped like a secret. They know neither the user's patterns nor this file's secrets."""
+    if not (leaks or settings.scrub) or not findings:
+        return findings
+    mask = Scanner(settings.scrub, (leak.value for leak in leaks)).mask
+    return [
+        replace(
+            finding,
+            message=mask(finding.message),
+            path=mask(finding.path),
+            # A diff is cut to length, and half a secret matches nothing.
+            notes=tuple(mask(note) for note in finding.notes if not (leaks and note.startswith(("- ", "+ ")))),
+        )
+        for finding in findings
+    ]
+
+
+def _audit_file(file: tuple[str, bool], settings: Settings) -> Audit:
+    name, named = file
+    try:
+        recording = read_recording(name) if named else read_if_recording(Path(name))
+    except FileError as error:
+        return Audit(errors=[FileError(error.file, Scanner(settings.scrub).mask(error.problem), error.line)])
+    if recording is None:
+        return Audit(skipped_files=1)
     judged = _FileJudge(recording, name, settings)
-    if recording.cassette is not None:
-        for turn, problem, place in inconsistencies(recording.cassette):
-            judged.report_at(cassette_inconsistent, problem, place, turn.number)
+    leaks = list(leaks_in(recording, settings.scrub))
+    judged.report_leaks(leaks)
+    judged.report_inconsistencies()
     judged.judge_traffic(fill_in=False)
-    audit.findings += judged.findings()
-    audit.requests += judged.requests
-    audit.skipped_requests += recording.other_traffic
-    if judged.request_places:
-        audit.files.append(name)
-    else:
-        audit.skipped_files += 1
+    return Audit(
+        files=[name] if judged.request_places else [],
+        requests=judged.requests,
+        findings=_masked(list(judged.findings()), leaks, settings),
+        skipped_files=0 if judged.request_places else 1,
+        skipped_requests=recording.other_traffic,
+    )
 
 
 def _walk(folder: str) -> Iterator[str]:
@@ -126,16 +181,30 @@ def files_under(paths: Iterable[str]) -> dict[str, bool]:
     return dict(sorted(files.items()))
 
 
-def audit_files(files: Iterable[tuple[str, bool]], settings: Settings) -> Audit:
-    audit = Audit()
-    for name, named in files:
-        try:
-            recording = read_recording(name) if named else read_if_recording(Path(name))
-        except FileError as error:
-            audit.errors.append(error)
-            continue
-        if recording is None:
-            audit.skipped_files += 1
-        else:
-            _audit_file(audit, recording, name, settings)
-    return audit
+def audit_each(files: Sequence[tuple[str, bool]], settings: Settings) -> Iterator[Audit]:
+    """One audit for each file, in order. Many files are shared among processes."""
+    audit = partial(_audit_file, settings=settings)
+    workers = min(os.cpu_count() or 1, len(files) // _FILES_WORTH_A_PROCESS, _MOST_PROCESSES)
+    if workers < 2:
+        yield from map(audit, files)
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    # Ctrl-C is for this process to report.
+    pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    try:
+        yield from pool.map(audit, files, chunksize=16)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def combined(audits: Iterable[Audit]) -> Audit:
+    total = Audit()
+    for audit in audits:
+        total.files += audit.files
+        total.requests += audit.requests
+        total.findings += audit.findings
+        total.errors += audit.errors
+        total.skipped_files += audit.skipped_files
+        total.skipped_requests += audit.skipped_requests
+    return total

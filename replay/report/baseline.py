@@ -24,7 +24,7 @@ def _key(finding: Finding, baseline: Path) -> tuple[str, ...]:
 
 def write_baseline(audit: Audit, baseline: Path) -> None:
     entries = [dict(zip(_KEYS, key, strict=True)) for key in sorted(_key(f, baseline) for f in audit.failures)]
-    write_atomically(baseline, json.dumps({"known_findings": entries}, indent=2, ensure_ascii=False) + "\n")
+    write_atomically(baseline, json.dumps({"known_findings": entries}, indent=2) + "\n")
 
 
 def drop_known(audit: Audit, baseline: Path) -> None:

@@ -1,0 +1,161 @@
+"""The credentials that a recording holds, in whatever traffic."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from ..protocol.assemble import parse_events
+from ..protocol.secrets import Certainty, Secret, is_credential_name, keys_in, named_secret
+from ..protocol.traffic import Answer, Interaction, Unreadable
+from ..protocol.values import as_dict, as_list
+from .documents import Place
+from .files import Recording
+from .foreign import HttpRecord, Side
+from .scanning import Hit, Scanner, Steps, Zone
+
+# Cloudflare and load balancers set these on every visitor, and they sign nobody in.
+_ROUTING_COOKIES = ("__cf", "_cf", "cf_", "awsalb", "awselb", "arraffinity", "gclb")
+_COOKIE = re.compile(r"(?:^|[;,]) *([^\s=;,]++)=([^\s;,]++)")
+# HAR and go-vcr repeat parts of the URL and the headers under these keys, where filters often miss them.
+_COPIES = ("cookies", "queryString", "form", "redirectURL")
+_TURN_CONTENT = ("request", "response", "error", "stream", "results", "faults")
+
+
+@dataclass
+class Leak:
+    kind: str
+    # Such as "the `authorization` header".
+    where: str
+    place: Steps
+    value: str = field(repr=False)
+    request: int | None = None
+
+
+def _leaks(secrets: Iterable[Secret], text: str, where: str, place: Place) -> Iterator[Leak]:
+    """Of overlapping secrets the first found is the best named: a key's shape says more than its field."""
+    taken: set[int] = set()
+    for secret in secrets:
+        span = range(secret.start, secret.end)
+        if secret.certainty is Certainty.CREDENTIAL and taken.isdisjoint(span):
+            taken.update(span)
+            yield Leak(secret.kind, where, tuple(place), text[secret.start : secret.end])
+
+
+def _from_hits(hits: Iterable[Hit], where: str) -> Iterator[Leak]:
+    for hit in hits:
+        text, secrets = hit.whole or (hit.text, hit.secrets)
+        yield from _leaks(secrets, text, where, hit.place)
+
+
+def _by_header(name: str, value: str) -> Iterator[Secret]:
+    if not name.endswith("cookie"):
+        yield from named_secret(value, "a credential")
+        return
+    for match in _COOKIE.finditer(value):
+        if not match[1].lower().startswith(_ROUTING_COOKIES):
+            yield from named_secret(match[2], "a cookie", match.start(2))
+
+
+def _in_headers(side: Side, scanner: Scanner) -> Iterator[Leak]:
+    # One search of them all is much cheaper than one of each.
+    is_telling = scanner.has_patterns or bool(scanner.secrets_in("\n".join(side.headers.values())))
+    for name, value in side.headers.items():
+        secrets = scanner.secrets_in(value) if is_telling else []
+        if is_credential_name(name):
+            secrets = [*secrets, *_by_header(name, value)]
+        if secrets:
+            yield from _leaks(secrets, value, f"the `{name}` header", (*side.place, "headers", name))
+    for key in _COPIES:
+        if side.raw.get(key):
+            yield from _from_hits(scanner.hits({key: side.raw[key]}, tuple(side.place), Zone.DATA), f"`{key}`")
+
+
+def _in_answer(answer: Answer, scanner: Scanner, place: Steps) -> Iterator[Hit]:
+    yield from scanner.hits(answer.body if isinstance(answer.body, dict) else [answer.body], place)
+    yield from _in_stream_notes(answer.stream, scanner, place)
+
+
+def _in_stream_notes(notes: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
+    if notes:
+        yield from scanner.hits(notes, place)
+        events = [as_dict(note).get("event") for note in as_list(notes.get("events"))]
+        yield from scanner.hits_across_events(events, (*place, "events"))
+
+
+def _in_any_body(body: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
+    """For a body whose protocol we don't know."""
+    if isinstance(body, bytes):
+        with suppress(orjson.JSONDecodeError):
+            body = orjson.loads(body)
+    if isinstance(body, bytes):
+        text = body.decode(errors="replace")
+        if "\ndata:" in text:
+            yield from scanner.hits_across_events(list(parse_events(text.encode())), place)
+        body = text
+    yield from scanner.hits(body if isinstance(body, dict) else [body], place, Zone.DATA)
+
+
+def _body_place(side: Side) -> Steps:
+    keys = (key for key in ("parsed_body", "body", "content", "postData") if side.raw.get(key) is not None)
+    return (*side.place, next(keys, "body"))
+
+
+def _in_record(record: HttpRecord, interaction: Interaction | None, scanner: Scanner) -> Iterator[Leak]:
+    request, response = record.request, record.response
+    url_place = (*request.place, "uri" if "uri" in request.raw else "url")
+    yield from _leaks(scanner.secrets_in(record.url), record.url, "the URL", url_place)
+    yield from _in_headers(request, scanner)
+    if interaction is None or isinstance(interaction.body, Unreadable):
+        yield from _from_hits(_in_any_body(request.body, scanner, _body_place(request)), "the request")
+    else:
+        yield from _from_hits(scanner.hits(interaction.body, _body_place(request)), "the request")
+    yield from _in_headers(response, scanner)
+    answer = interaction.answer if interaction else None
+    if answer is not None:
+        yield from _from_hits(_in_answer(answer, scanner, _body_place(response)), "the response")
+    # What a broken stream ends on is in no message.
+    if answer is None or answer.was_interrupted or answer.status != record.status:
+        yield from _from_hits(_in_any_body(response.body, scanner, _body_place(response)), "the response")
+
+
+def _numbered(leaks: Iterable[Leak], request: int | None) -> Iterator[Leak]:
+    for leak in leaks:
+        leak.request = request
+        yield leak
+
+
+def _in_cassette(recording: Recording, scanner: Scanner) -> Iterator[Leak]:
+    description = recording.data.get("description", "")
+    yield from _leaks(scanner.secrets_in(description), description, "the description", ["description"])
+    for index, turn in enumerate(recording.data["turns"]):
+        for key in _TURN_CONTENT:
+            place = ("turns", index)
+            if key == "stream":
+                hits = _in_stream_notes(turn.get(key), scanner, (*place, key))
+            else:
+                hits = scanner.hits({key: turn.get(key)}, place)
+            yield from _numbered(_from_hits(hits, f"`{key}`"), index + 1)
+    # People write cassettes, and paste things into comments.
+    for comment in re.findall(r"(?m)^ *#.*| # .*", recording.document.source.decode(errors="replace")):
+        yield from _leaks(keys_in(comment), comment, "a comment", ())
+
+
+def leaks_in(recording: Recording, patterns: Sequence[str] = ()) -> Iterator[Leak]:
+    """A secret that comes again is given again, unless it is in an object that the file shares."""
+    scanner = Scanner(patterns)
+    if recording.cassette is not None:
+        yield from _in_cassette(recording, scanner)
+        return
+    numbers = {interaction.place: number for number, interaction in enumerate(recording.found, 1)}
+    for record in recording.records:
+        number = numbers.get(tuple(record.request.place))
+        yield from _numbered(_in_record(record, recording.found[number - 1] if number else None, scanner), number)
+    for number, bare in enumerate(() if recording.records else recording.found, 1):
+        hits = scanner.hits(bare.body) if bare.answer is None else _in_answer(bare.answer, scanner, ())
+        yield from _numbered(_from_hits(hits, "the response" if bare.answer else "the request"), number)
