@@ -1,0 +1,115 @@
+"""The scenarios. Each is a few steps, and a step gives one response; after the last, the model just answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ..cassette.model import Fault
+from ..errors import ReplayError, did_you_mean
+from ..fake import faults
+from ..protocol.values import Json
+from .casting import NotApplicable, Stage
+
+Content = list[str | Json]
+Step = Callable[[Stage], Content | Fault]
+
+_PARALLEL_CALLS = 3
+
+
+class Scenario(NamedTuple):
+    name: str
+    description: str
+    steps: tuple[Step, ...] = ()
+
+
+def _call(stage: Stage) -> Content:
+    return [stage.call()]
+
+
+def _call_after_text(stage: Stage) -> Content:
+    return [*stage.remark("I'll look that up."), stage.call()]
+
+
+def _parallel_calls(stage: Stage) -> Content:
+    stage.require_parallel()
+    count = max(_PARALLEL_CALLS, len(stage.named_tools()))
+    return [*stage.remark("I'll look these up together."), *(stage.call() for _ in range(count))]
+
+
+def _thinking(stage: Stage) -> Content:
+    return [stage.thinking(), stage.call()]
+
+
+def _unknown_tool(stage: Stage) -> Fault:
+    stage.named_tools()
+    name = "no_such_tool"
+    while stage.params.tool_named(name):
+        name += "_either"
+    stage.require_choice(name)
+    return faults.unknown_tool(name)
+
+
+def _pause(stage: Stage) -> Content:
+    return [*stage.remark("I'm still working on it."), stage.server_call()]
+
+
+def _mixed_turn(stage: Stage) -> Content:
+    stage.require_parallel()
+    return [stage.server_call(), stage.call()]
+
+
+def _script_call(stage: Stage) -> Content:
+    return [stage.script_call()]
+
+
+def _script_calls(stage: Stage) -> Content:
+    return [stage.script_call(), stage.script_call()]
+
+
+def _in_a_call(fault: Callable[[str, Json], Fault], stage: Stage) -> Fault:
+    """Left to itself, a fault would take the first declared tool, which may not be a named one."""
+    call = stage.call()
+    return fault(call["name"], call["input"])
+
+
+def _cut_stream(stage: Stage) -> Fault:
+    if not stage.params.stream:
+        raise NotApplicable("the request does not stream")
+    return _in_a_call(faults.cut_stream, stage)
+
+
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (
+        Scenario("one-call", "Text, then one call", (_call_after_text,)),
+        Scenario("parallel-calls", "Three or more calls in one response", (_parallel_calls,)),
+        Scenario("several-rounds", "Three rounds of one call", (_call, _call_after_text, _call)),
+        Scenario("thinking", "A signed thinking block before a call", (_thinking,)),
+        Scenario("unknown-tool", "A call to a tool that is not declared", (_unknown_tool,)),
+        Scenario("pause", "A server tool stops on `pause_turn`", (_pause,)),
+        Scenario("pause-twice", "The resumed turn pauses again", (_pause, _pause)),
+        Scenario("mixed-turn", "A server call is left open beside a client call", (_mixed_turn,)),
+        Scenario("programmatic", "A script makes one call, then two", (_script_call, _script_calls)),
+        Scenario(
+            "truncated-call",
+            "`max_tokens` strikes inside a call",
+            (lambda stage: _in_a_call(faults.max_tokens_mid_call, stage),),
+        ),
+        Scenario("refusal", "A refusal follows a call", (lambda stage: _in_a_call(faults.refusal, stage),)),
+        Scenario("overloaded", "A call's result is answered with a 529", (_call, lambda _: faults.overloaded())),
+        Scenario("cut-stream", "The stream ends inside a call", (_cut_stream,)),
+    )
+}
+# Shows what a command declares, before any of its tools is called.
+FIRST_LOOK = Scenario("first-look", "An answer with no call")
+
+
+def scenarios_named(names: Iterable[str]) -> list[Scenario]:
+    """All of them, if none is named."""
+    chosen = list(dict.fromkeys(names))
+    for name in chosen:
+        if name not in SCENARIOS:
+            hint = did_you_mean(str(name), SCENARIOS) or f"; there are {', '.join(SCENARIOS)}"
+            raise ReplayError(f"there is no scenario `{name}`{hint}")
+    return [SCENARIOS[name] for name in chosen or SCENARIOS]

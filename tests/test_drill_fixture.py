@@ -1,0 +1,164 @@
+"""The `messages_drill` fixture, in nested pytest runs."""
+
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+from replay.drill.scenarios import SCENARIOS
+from replay.plugin.drilling import SCENARIO_NAMES
+
+HEADER = """
+import asyncio, sys
+import agent, anthropic, broken_agent, pytest
+
+def only(*names):
+    return pytest.mark.parametrize("messages_drill", names, indirect=True)
+"""
+
+
+@pytest.fixture
+def run(pytester):
+    # Imported here first, since a nested run forgets the modules that it imported itself.
+    import anthropic  # noqa: F401
+
+    import replay.plugin.drill_fixture  # noqa: F401
+
+    def run_tests(source, *arguments):
+        pytester.syspathinsert(ROOT / "examples")
+        pytester.makepyfile(test_loop=HEADER + source)
+        return pytester.runpytest("-p", "no:asyncio", "-rsf", *arguments)
+
+    return run_tests
+
+
+def test_the_fixture_has_the_commands_scenarios():
+    assert tuple(SCENARIOS) == SCENARIO_NAMES
+
+
+def test_the_plugin_imports_no_drill_until_it_is_used():
+    code = "import sys, replay.plugin.drilling; print(*sorted(m for m in sys.modules if m.startswith('replay')))"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert loaded.split() == ["replay", "replay.plugin", "replay.plugin.drilling"]
+
+
+def test_a_correct_loop_passes_or_skips(run):
+    result = run("""
+def test_it(messages_drill):
+    client = anthropic.Anthropic()
+    with messages_drill("get_site_weather"):
+        agent.ask(client)
+""")
+    result.assert_outcomes(passed=8, skipped=5)
+    result.stdout.fnmatch_lines(["SKIPPED*not applicable: the request does not stream"])
+
+
+def test_a_loop_that_hides_its_error_fails_once_with_the_remedy(run):
+    result = run(
+        """
+@only("one-call", "parallel-calls")
+def test_it(messages_drill):
+    with messages_drill("get_site_weather") as api:
+        broken_agent.ask(api.client)
+""",
+        "-rN",
+    )
+    result.assert_outcomes(passed=1, failed=1)
+    assert result.stdout.str().count("rejected[tool-result-missing]") == 1
+    result.stdout.fnmatch_lines(["  --> parallel-calls, request 2, messages.2", "  help: send one `tool_result`*"])
+
+
+def test_a_known_bug_can_be_expected(run):
+    run("""
+@only("parallel-calls")
+def test_it(messages_drill):
+    with messages_drill("get_site_weather") as api:
+        api.expect("tool-result-missing")
+        raise RuntimeError(broken_agent.ask(api.client))
+""").assert_outcomes(passed=1)
+
+
+def test_rules_can_be_relaxed(run):
+    source = """
+@only("one-call")
+def test_it(messages_drill):
+    with messages_drill("get_site_weather") as api:
+        api.client.messages.create(
+            model="claude-sonnet-5", max_tokens=9, tools=agent.TOOLS, messages=[{"role": "user", "content": "Go."}]
+        )
+"""
+    run(source).assert_outcomes(failed=1)
+    run(source, "--messages-ignore=turns-unplayed").assert_outcomes(passed=1)
+
+
+def test_only_an_error_that_a_fault_caused_is_forgiven(run):
+    result = run("""
+@only("one-call", "refusal")
+@pytest.mark.parametrize("error", [KeyError, SystemExit, AssertionError])
+def test_it(messages_drill, error):
+    with messages_drill("get_site_weather") as api:
+        try:
+            agent.ask(api.client)
+        finally:
+            raise error(messages_drill.scenario)
+""")
+    result.assert_outcomes(passed=2, failed=4)
+    result.stdout.fnmatch_lines(["FAILED*AssertionError-refusal*"])
+    result.stdout.fnmatch_lines(["E *KeyError: 'one-call'"])
+
+
+def test_inputs_and_the_answer(run):
+    run("""
+@only("parallel-calls")
+def test_it(messages_drill):
+    inputs = {"get_site_weather": [{"project_id": "A"}, {"project_id": "B"}], "get_permit_state": {"project_id": "C"}}
+    with messages_drill(*inputs, inputs=inputs, answer="Pour.") as api:
+        assert agent.ask(api.client) == "Pour."
+    assert [result.input["project_id"] for result in api.requests[1].tool_results] == ["A", "C", "B"]
+""").assert_outcomes(passed=1)
+
+
+def test_a_request_before_the_block_gets_a_plain_answer(run):
+    run("""
+@only("one-call")
+def test_it(messages_drill):
+    assert "scripted answer" in agent.ask(anthropic.Anthropic())
+    with messages_drill("get_site_weather") as api:
+        agent.ask(api.client)
+    assert len(api.requests) == 3
+""").assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("pass", "nothing was drilled"),
+        ("with messages_drill('get_site_weather'): pass", "no request reached the fake"),
+        ("with messages_drill('get_site_weather'): 1 / 0", "ZeroDivisionError"),
+        ("with messages_drill('get_weather') as api: agent.ask(api.client)", "did you mean `get_site_weather`?"),
+        ("with messages_drill() as api: agent.ask(api.client)", "name those that are safe to call: get_project_status"),
+        ("with messages_drill(['get_site_weather']): pass", "takes the names of tools"),
+        ("with messages_drill('a'), messages_drill('a'): pass", "once in a test"),
+        (
+            "with messages_drill(n := 'get_site_weather', inputs={n: {}}) as api: agent.ask(api.client)",
+            "breaks its schema",
+        ),
+    ],
+)
+def test_bad_usage_fails_and_is_never_a_skip(run, body, said):
+    result = run(f"@only('one-call')\ndef test_it(messages_drill):\n    {body}\n")
+    result.assert_outcomes(failed=1)
+    assert said in result.stdout.str()
+
+
+def test_bad_set_up_is_an_error(run):
+    result = run("""
+@only("one-call")
+def test_two_fakes(messages_drill, messages_api): ...
+
+@only("paus")
+def test_misspelt(messages_drill): ...
+""")
+    result.assert_outcomes(errors=2)
+    result.stdout.fnmatch_lines(["*brings its own fake*", "*there is no scenario `paus`; did you mean `pause`?"])
