@@ -11,6 +11,8 @@ FOLDER = Path(__file__).parent.parent / "cassettes"
 MODEL = {"model": "claude-sonnet-5", "max_tokens": 4096}
 MONTH = "2026-11"
 WORKING_DAYS = [day for day in range(1, 31) if day % 7 not in (0, 1)]
+# The share of days that are split between two tasks.
+SPLIT_DAYS = 0.22
 TASKS = ["site survey", "design review", "load calculations", "drawings", "inspection", "client meeting"]
 
 
@@ -32,11 +34,11 @@ def timesheet(employee):
             "date": f"{MONTH}-{day:02}",
             "project": f"P-{rng.randrange(100, 130)}",
             "task": rng.choice(TASKS),
-            "hours": 4,
+            "hours": hours,
             "billable": rng.random() < busy,
         }
         for day in WORKING_DAYS
-        for _ in ("morning", "afternoon")
+        for hours in ((4, 4) if rng.random() < SPLIT_DAYS else (8,))
     ]
     return {"employee_id": employee, "available_hours": 8 * len(WORKING_DAYS), "entries": entries}
 
@@ -106,9 +108,30 @@ def programmatic():
     )
 
 
+QUESTIONS = {
+    "permit_state": "Which tool tells me whether the council has approved the building permit for one of our projects?",
+    "site_weather": (
+        "We want to pour concrete this week. Which tool gives me the weather at the site for the next few days?"
+    ),
+    "crew_roster": (
+        "I need to know who is working on one of our sites today, and in which trade. Which tool should I use for that?"
+    ),
+    "invoice_list": (
+        "A client says that we billed them twice for one job. Which tool lists the invoices of their project?"
+    ),
+    "delivery_schedule": (
+        "The steel for the second floor has still not arrived. Which tool shows when the next delivery is due?"
+    ),
+    "inspection_log": "Which tool tells me whether the formwork passed its last inspection, and who signed it off?",
+    "drawing_revisions": "The crew may be using an old drawing. Which tool shows the latest revision of each one?",
+    "milestone_dates": "The owner asks when the roof will be finished. Which tool has the dates of the milestones?",
+}
+
+
 def cached_tools():
+    """The texts are sized so that the estimates match a published run: 3,305 tokens of tools, and 1,260 of the rest."""
     subjects = "project_status site_weather permit_state crew_roster budget_report invoice_list delivery_schedule"
-    subjects += " inspection_log safety_incidents equipment_bookings drawing_revisions change_orders"
+    subjects += " inspection_log incidents equipment drawing_revisions change_orders"
     subjects += " supplier_contacts milestone_dates"
     tools = [
         tool(
@@ -119,20 +142,16 @@ def cached_tools():
             ["project_id"],
             project_id="The project's id, such as P-104.",
             as_of="A date, as YYYY-MM-DD. Leave it out for today.",
-            detail="Either summary or full. A summary is a few lines long, and is the default.",
         )
         for subject in subjects.split()
     ]
     tools[-1]["cache_control"] = {"type": "ephemeral"}
-    topics = ["permits", "weather", "crews", "invoices", "deliveries", "inspections", "drawings", "milestones"]
-    names = [2, 1, 3, 5, 6, 7, 10, 13]
     turns = [
         {
-            "request": MODEL
-            | {"tools": tools, "messages": [{"role": "user", "content": f"Which tool tells me about {topic}?"}]},
-            "response": f"Use `{tools[index]['name']}`, with the project's id.",
+            "request": MODEL | {"tools": tools, "messages": [{"role": "user", "content": question}]},
+            "response": f"Use `get_{subject}`, with the project's id.",
         }
-        for topic, index in zip(topics, names, strict=True)
+        for subject, question in QUESTIONS.items()
     ]
     return cassette("Eight separate questions over the same 14 tools, with a cache marker on the last tool.", turns)
 

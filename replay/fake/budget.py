@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..errors import ReplayError
+from ..protocol.cache import CacheUse
 from ..protocol.exchange import Exchange
 from ..protocol.prices import Prices, usd
 from ..protocol.traffic import MESSAGES
 from ..protocol.usage import simulated_usage
 from ..rules.registry import Violation
+
+
+def _why_nothing_is_read(uses: list[CacheUse]) -> str:
+    if not any(use.markers for use in uses):
+        return "no request has a cache marker"
+    if not any(use.cached for use in uses):
+        return "no marker covers as many tokens as the model needs to cache anything"
+    return "a run begins with an empty cache, and no request repeats a marked prefix before it expires"
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,15 @@ class Budget:
     usd: float | None = None
     # The least share of all input tokens that must be read from the cache; `True` asks for any at all.
     cache_reads: bool | float = False
+
+    def __post_init__(self) -> None:
+        for name in ("requests", "input_tokens", "usd"):
+            cap = getattr(self, name)
+            # Written so that NaN, which no run would ever exceed, is refused too.
+            if cap is not None and not (type(cap) in (int, float) and cap >= 0):
+                raise ReplayError(f"the budget's `{name}` must be a number from 0 up, and not {cap!r}")
+        if not (isinstance(self.cache_reads, int | float) and 0 <= self.cache_reads <= 1):
+            raise ReplayError(f"`cache_reads` must be true or a share from 0 to 1, and not {self.cache_reads!r}")
 
     def violations(self, exchanges: list[Exchange], prices: Prices) -> Iterator[Violation]:
         sent = sum(exchange.endpoint == MESSAGES for exchange in exchanges)
@@ -31,7 +50,7 @@ class Budget:
         if self.usd is not None:
             yield from self._dollars(exchanges, prices, self.usd)
         if self.cache_reads and not read:
-            yield Violation("no request would read from the cache")
+            yield Violation("no request would read from the cache", notes=[_why_nothing_is_read(uses)])
         elif self.cache_reads is not True and read < total * self.cache_reads:
             share = f"an estimated {read / total:.0%} of the input would be read from the cache"
             yield Violation(f"{share}, and the budget asks for {self.cache_reads:.0%}")

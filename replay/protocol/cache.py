@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+import orjson
 
 from .blocks import type_of
 from .markers import LIFETIMES, Marker
 from .models import alias_of
 from .params import is_web_tool
-from .values import Json, as_count, as_dict, compact
+from .tokens import PER_REQUEST
+from .values import Json, as_count, as_dict, compact, without_nulls
 
 if TYPE_CHECKING:
     from .exchange import Exchange
@@ -18,32 +21,56 @@ if TYPE_CHECKING:
 LOOKBACK = 20
 # For a model whose minimum is not known.
 _USUAL_MINIMUM = 1024
+_NEAR = 0.7
 _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 def total_input(usage: Json) -> int:
-    return sum(as_count(usage.get(key)) for key in _INPUT_KEYS)
+    return sum(max(0, as_count(usage.get(key))) for key in _INPUT_KEYS)
+
+
+def cached_input(usage: Json) -> int:
+    return total_input(usage | {"input_tokens": 0})
+
+
+class Pass(NamedTuple):
+    """One reading of the prompt. After each server tool's result the model reads all of it again."""
+
+    tokens: int
+    weight: float
+    # The server tool's result at which this pass ends, and which the API marks if the request has any marker.
+    result: Marker | None = None
+    # What the API cached of this very prompt when it was recorded.
+    known_cached: int = 0
 
 
 @dataclass
 class CacheUse:
     """One request's input, split as `usage` splits it."""
 
-    total: int
-    markers: list[Marker]
+    # Empty for a round in which only a script ran.
+    passes: Sequence[Pass] = ()
+    markers: list[Marker] = field(default_factory=list)
     # The tokens up to each marker.
-    marked_tokens: list[int]
+    marked_tokens: list[int] = field(default_factory=list)
     read: int = 0
     written_5m: int = 0
     written_1h: int = 0
     # An entry that this request could have read lies further back than the API looks.
     beyond_lookback: bool = False
 
+    @property
+    def total(self) -> int:
+        return sum(each.tokens for each in self.passes)
+
+    @property
+    def cached(self) -> int:
+        return self.read + self.written_5m + self.written_1h
+
     def usage(self, output_tokens: int) -> Json:
-        written = self.written_5m + self.written_1h
         return {
-            "input_tokens": self.total - self.read - written,
-            "cache_creation_input_tokens": written,
+            "input_tokens": self.total - self.cached,
+            "cache_creation_input_tokens": self.written_5m + self.written_1h,
             "cache_read_input_tokens": self.read,
             "cache_creation": {
                 "ephemeral_5m_input_tokens": self.written_5m,
@@ -68,12 +95,17 @@ class _Entry(NamedTuple):
 def message_settings(exchange: Exchange) -> Json:
     """What invalidates cached messages when it changes, and leaves tools and system alone."""
     params = exchange.params
+    choice = {key: value for key, value in params.tool_choice.items() if value}
     return {
-        "tool_choice": params.tool_choice if params.tool_choice != {"type": "auto"} else {},
-        "thinking": params.thinking,
+        "tool_choice": choice if choice != {"type": "auto"} else {},
+        "thinking": without_nulls(params.thinking),
         "output_config": as_dict(params.data.get("output_config")).get("effort"),
         "images": exchange.prefix.images > 0,
     }
+
+
+def _canonical(settings: Json) -> bytes:
+    return orjson.dumps(settings, option=orjson.OPT_SORT_KEYS)
 
 
 class _Prompt:
@@ -81,11 +113,13 @@ class _Prompt:
 
     def __init__(self, exchange: Exchange) -> None:
         self.params = params = exchange.params
+        self.minimum = params.model.min_cached_tokens or _USUAL_MINIMUM
+        self.messages_start = exchange.weight - PER_REQUEST - exchange.prefix.weight
         self.tools_seed = hash(alias_of(params.model_id))
         switches = [params.data.get("speed"), "citations" in exchange.prefix.features]
         switches += [type_of(tool) for tool in params.tools if is_web_tool(tool)]
         self.system_seed = hash((self.tools_seed, params.tools_end[0], compact(switches)))
-        self.messages_seed = hash((self.system_seed, params.system_end[0], compact(message_settings(exchange))))
+        self.messages_seed = hash((self.system_seed, params.system_end[0], _canonical(message_settings(exchange))))
 
     def back_from(self, marker: Marker) -> Iterator[_Position]:
         """The end of the marked block, then of each block before it."""
@@ -96,7 +130,7 @@ class _Prompt:
                 for index in reversed(range(count)):
                     digest, weight = prefix.block_ends[index]
                     kind = type_of(prefix.message.blocks[index])
-                    yield _Position(hash((self.messages_seed, digest)), params.system_end[1] + weight, kind)
+                    yield _Position(hash((self.messages_seed, digest)), self.messages_start + weight, kind)
         if marker.section != "tools":
             count = marker.block + 1 if marker.section == "system" else len(params.system)
             for digest, weight in reversed(params.system_ends[:count]):
@@ -109,67 +143,80 @@ class _Prompt:
 class PromptCache:
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
+        self._now = 0.0
 
-    def use(self, exchange: Exchange, total: int, markers: list[Marker] | None = None) -> CacheUse:
-        """Read and write as the API would for a request of `total` tokens, with its own or other markers."""
-        markers = exchange.markers if markers is None else markers
-        if not markers:
-            return CacheUse(total, [], [])
+    def use(self, exchange: Exchange, passes: Sequence[Pass], markers: list[Marker] | None = None) -> CacheUse:
+        """Read and write as the API would, with the request's own markers or with others."""
+        use = CacheUse(passes, exchange.markers if markers is None else markers)
+        if not (passes and use.markers):
+            return CacheUse(passes)
+        # A request without a timestamp is taken to follow the one before at once.
+        self._now = self._now if exchange.time is None else exchange.time
         prompt = _Prompt(exchange)
-        # A recording without timestamps is taken to have happened at once.
-        now = exchange.time or 0.0
-        hits = [hit for marker in markers if (hit := self._look_back(prompt, marker, now, LOOKBACK))]
+        for each in passes:
+            marked_tokens = self._run(prompt, each, [*use.markers, *filter(None, [each.result])], use)
+            use.marked_tokens = use.marked_tokens or marked_tokens[: len(use.markers)]
+        use.beyond_lookback = self._missed_previous_write(prompt, exchange, use)
+        return use
+
+    def _run(self, prompt: _Prompt, one: Pass, markers: list[Marker], use: CacheUse) -> list[int]:
+        """Adds one pass to `use`, and gives the tokens up to each marker."""
+        hits = [hit for marker in markers if (hit := self._look_back(prompt, marker))]
         for hit in hits:
-            self._entries[hit.key] = self._entries[hit.key]._replace(used_at=now)
+            self._entries[hit.key] = self._entries[hit.key]._replace(used_at=self._now)
         best = max(hits, key=lambda hit: hit.weight, default=_Position(0, 0.0))
-        use = CacheUse(total, markers, [], read=min(total, self._entries[best.key].tokens) if hits else 0)
-        # What was read is known; the rest of the total is shared out by the estimate.
-        per_weight = (total - use.read) / (exchange.weight - best.weight)
-        minimum = exchange.params.model.min_cached_tokens or _USUAL_MINIMUM
-        cached = use.read
+        cached = read = min(one.tokens, self._entries[best.key].tokens) if hits else 0
+        use.read += read
+        # What was read is known, and so are the few tokens that open the answer. The estimate shares out the rest.
+        unknown = max(0.0, one.tokens - PER_REQUEST - read)
+        unknown_weight = max(1.0, one.weight - PER_REQUEST - best.weight)
+        marked_tokens = []
         for marker in markers:
             end = next(prompt.back_from(marker))
             if end.weight > best.weight:
-                tokens = use.read + round((end.weight - best.weight) * per_weight)
+                tokens = read + round(unknown * min(1.0, (end.weight - best.weight) / unknown_weight))
             else:
-                tokens = round(use.read * end.weight / best.weight) if best.weight else 0
-            use.marked_tokens.append(tokens)
-            if tokens < minimum or self._is_alive(end.key, now):
+                tokens = round(read * end.weight / best.weight) if best.weight else 0
+            # An estimate that falls just short of the minimum must not undo what the recording shows.
+            if one.known_cached * _NEAR <= tokens < prompt.minimum <= one.known_cached:
+                tokens = one.known_cached
+            marked_tokens.append(tokens)
+            if tokens < prompt.minimum or self._is_alive(end.key):
                 continue
-            self._entries[end.key] = _Entry(tokens, LIFETIMES[marker.ttl], now)
+            self._entries[end.key] = _Entry(tokens, LIFETIMES[marker.ttl], self._now)
             if marker.ttl == "1h":
                 use.written_1h += max(0, tokens - cached)
             else:
                 use.written_5m += max(0, tokens - cached)
             cached = max(cached, tokens)
-        use.beyond_lookback = self._missed_previous_write(exchange, use, now)
-        return use
+        return marked_tokens
 
-    def _is_alive(self, key: int, now: float) -> bool:
+    def _is_alive(self, key: int) -> bool:
         entry = self._entries.get(key)
-        return entry is not None and now - entry.used_at <= entry.lifetime
+        return entry is not None and self._now - entry.used_at <= entry.lifetime
 
-    def _look_back(self, prompt: _Prompt, marker: Marker, now: float, positions: int) -> _Position | None:
-        previous_type = ""
+    def _look_back(self, prompt: _Prompt, marker: Marker) -> _Position | None:
+        positions, previous_type = LOOKBACK, ""
         for position in prompt.back_from(marker):
             # A run of calls is one position, and so is a run of results.
             if position.block_type != previous_type or previous_type not in ("tool_use", "tool_result"):
                 positions -= 1
             if positions < 0:
                 break
-            if self._is_alive(position.key, now):
+            if self._is_alive(position.key):
                 return position
             previous_type = position.block_type
         return None
 
-    def _missed_previous_write(self, exchange: Exchange, use: CacheUse, now: float) -> bool:
+    def _missed_previous_write(self, prompt: _Prompt, exchange: Exchange, use: CacheUse) -> bool:
         previous = exchange.echoed
         if previous is None or previous.cache_use is None or not previous.cache_use.markers:
             return False
-        marker = previous.cache_use.markers[-1]
-        if marker.prefix is None or use.read >= previous.cache_use.marked_tokens[-1]:
+        marker, last = previous.cache_use.markers[-1], use.markers[-1]
+        if marker.prefix is None or last.prefix is None or use.read >= previous.cache_use.marked_tokens[-1]:
             return False
-        if use.markers[-1].prefix is None or not exchange.prefix.extends(marker.prefix):
+        if not last.prefix.extends(marker.prefix):
             return False
-        written = next(_Prompt(exchange).back_from(marker))
-        return self._is_alive(written.key, now) and self._entries[written.key].tokens > use.read
+        written = next(prompt.back_from(marker))
+        is_behind = written.weight < next(prompt.back_from(last)).weight
+        return is_behind and self._is_alive(written.key) and self._entries[written.key].tokens > use.read

@@ -49,10 +49,16 @@ def _in_message(prefix: Prefix) -> list[Marker]:
     return markers
 
 
-def _automatic(value: object, last: Prefix) -> list[Marker]:
+def can_be_marked(block: Json) -> bool:
+    is_empty_text = type_of(block) == "text" and not block.get("text")
+    return not (is_empty_text or type_of(block) in THINKING_TYPES or block.get("defer_loading"))
+
+
+def automatic_marker(value: object, last: Prefix) -> list[Marker]:
+    """Where a top-level `cache_control` falls, if anywhere."""
     for prefix in last.backwards():
         for index, block in reversed(list(enumerate(prefix.message.blocks))):
-            if type_of(block) not in THINKING_TYPES:
+            if can_be_marked(block):
                 path = f"messages.{prefix.length - 1}.content.{index}"
                 return [Marker(value, path, "messages", index, prefix, automatic=True)]
     return []
@@ -68,5 +74,5 @@ def markers_of(params: Params, last: Prefix) -> list[Marker]:
     markers = _listed("tools", params.tools) + _listed("system", params.system)
     markers += [marker for prefix in reversed(marked) for marker in _in_message(prefix)]
     if (automatic := params.data.get("cache_control")) is not None:
-        markers += _automatic(automatic, last)
+        markers += automatic_marker(automatic, last)
     return markers

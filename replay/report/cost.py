@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from ..protocol.cache import total_input
 from ..protocol.exchange import Exchange
+from ..protocol.models import MODELS, alias_of
 from ..protocol.prices import Prices, usd
+from ..protocol.tokens import PER_REQUEST, tool_choice_weight
 from ..protocol.usage import served_usage, simulated_usage
-from ..protocol.values import Json
+from ..protocol.values import Json, as_text
 
 PARTS = ("tools", "system", "history", "tool_results")
 
@@ -30,12 +32,23 @@ class RequestCost:
 
 
 def _parts(exchange: Exchange, total: int) -> dict[str, int]:
-    tools, results = exchange.params.tools_end[1], exchange.prefix.result_weight
-    system = exchange.params.system_end[1] - tools
-    weights = (tools, system, exchange.weight - tools - system - results, results)
+    params, prefix = exchange.params, exchange.prefix
+    tools = params.tools_end[1] + tool_choice_weight(params.data)
+    history = PER_REQUEST + prefix.weight - prefix.result_weight
+    weights = (tools, max(0.0, exchange.weight - tools - history - prefix.result_weight), history)
+    # Each pass reads the prompt again. What the later ones read beyond it, server tools brought in.
+    passes = exchange.cache_use.passes if exchange.cache_use else ()
+    per_weight = len(passes) * passes[0].tokens / passes[0].weight if passes else 0.0
     # Rounding the running sum keeps the parts adding up.
-    ends = [round(total * end / exchange.weight) for end in accumulate(weights)]
-    return {name: end - start for name, start, end in zip(PARTS, [0, *ends], ends, strict=False)}
+    ends = [*(min(total, round(end * per_weight)) for end in accumulate(weights)), total]
+    return {name: end - start for name, (start, end) in zip(PARTS, pairwise([0, *ends]), strict=True)}
+
+
+def _billed_model(exchange: Exchange) -> str:
+    """A recording may lack its request, or have been answered by a fallback model. A name of the user's own stays."""
+    asked, answered = exchange.params.model_id, as_text(exchange.response.get("model"))
+    is_other = alias_of(asked) in MODELS and answered and alias_of(answered) != alias_of(asked)
+    return answered if is_other and not exchange.ledger.complete else asked
 
 
 def request_costs(exchanges: Iterable[Exchange], prices: Prices) -> list[RequestCost]:
@@ -44,7 +57,7 @@ def request_costs(exchanges: Iterable[Exchange], prices: Prices) -> list[Request
     for exchange in exchanges:
         if exchange.cache_use is None or exchange.answer is None:
             continue
-        model = exchange.params.model_id
+        model = _billed_model(exchange)
         recorded, simulated = served_usage(exchange, exchange.answer), simulated_usage(exchange, exchange.answer)
         dollars = usd(recorded, model, prices), usd(simulated, model, prices)
         parts = _parts(exchange, total_input(simulated))

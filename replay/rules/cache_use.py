@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from os.path import commonprefix
 
-from ..protocol.cache import LOOKBACK, message_settings
+from ..protocol.cache import LOOKBACK, cached_input, message_settings, total_input
 from ..protocol.compare import (
     Difference,
     content_differences,
@@ -14,13 +14,20 @@ from ..protocol.compare import (
     tool_differences,
 )
 from ..protocol.exchange import Exchange
+from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
-from ..protocol.values import compact
+from ..protocol.usage import prompt_tokens, recorded_usage
+from ..protocol.values import Json, as_count, compact
 from .finding import Level
 from .registry import Stage, Violation, rule
 
 _PAGE = "B: the prompt caching page"
 _NEARLY_ALL = 0.9
+
+
+def _observed_usage(exchange: Exchange) -> Json:
+    """What the API said of this very request. The usage that the fake replays belongs to an older one."""
+    return {} if exchange.ledger.complete else recorded_usage(exchange.answer)
 
 
 def _digest(ends: list[tuple[int, float]], index: int | None) -> int | None:
@@ -114,7 +121,12 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     lies beyond the 20-block lookback, or the marked prompt differs slightly from one conversation to the next.
     """
     use, earlier = exchange.cache_use, exchange.echoed or exchange.previous
-    if use is None or not use.markers or earlier is None or not earlier.markers:
+    if use is None or not use.markers or earlier is None or earlier.cache_use is None:
+        return
+    # Nothing is lost if nothing was cached, or if the API read all of it after all.
+    read = as_count(_observed_usage(exchange).get("cache_read_input_tokens"))
+    observed = _observed_usage(earlier)
+    if not earlier.markers or read >= (cached_input(observed) if total_input(observed) else earlier.cache_use.cached):
         return
     if exchange.echoed is None:
         if not use.read and (change := _marked_change(earlier, exchange)) and _is_small(change):
@@ -140,15 +152,32 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     Stage.ANSWERED,
     once=True,
-    help="move the marker further on, so that it covers more",
+    help="put the marker behind more of the prompt; if the whole prompt is shorter, the marker is idle but free",
     evidence=_PAGE,
 )
 def cache_prefix_too_short(exchange: Exchange) -> Iterator[Violation]:
     """No marker covers as many tokens as the model needs to cache anything. The API gives no notice."""
     use, minimum = exchange.cache_use, exchange.params.model.min_cached_tokens
-    if use is not None and use.markers and minimum and use.marked_tokens[-1] < minimum and not exchange.is_partial:
+    if use is None or not use.markers or not minimum or exchange.is_partial:
+        return
+    # A marker that moves along with a tool loop may yet pass the minimum.
+    grows = exchange.is_waiting and use.markers[-1].prefix is exchange.prefix
+    if not (grows or use.cached or cached_input(_observed_usage(exchange))):
         message = f"the marker covers an estimated {use.marked_tokens[-1]} tokens, and this model caches from {minimum}"
-        yield Violation(message, use.markers[-1].path)
+        notes = [f"the whole prompt is an estimated {prompt_tokens(exchange)} tokens"]
+        yield Violation(message, use.markers[-1].path, notes)
+
+
+def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:
+    """How much of the earlier prompt a marker could have let this request read."""
+    then, now = earlier.params, exchange.params
+    if alias_of(then.model_id) != alias_of(now.model_id) or then.tools_end[0] != now.tools_end[0]:
+        return 0.0
+    if then.system_end[0] != now.system_end[0]:
+        return then.tools_end[1] / earlier.weight
+    if exchange.prefix.extends(earlier.prefix) and message_settings(earlier) == message_settings(exchange):
+        return 1.0
+    return then.system_end[1] / earlier.weight
 
 
 @rule(
@@ -162,16 +191,10 @@ def cache_prefix_too_short(exchange: Exchange) -> Iterator[Violation]:
 def cache_not_used(exchange: Exchange) -> Iterator[Violation]:
     """A prefix that is long enough to cache is sent again with no marker, at the full price."""
     earlier, minimum = exchange.echoed or exchange.previous, exchange.params.model.min_cached_tokens
-    if exchange.markers or earlier is None or earlier.cache_use is None or not minimum:
+    if exchange.markers or earlier is None or not minimum or cached_input(_observed_usage(exchange)):
         return
-    then, now = earlier.params, exchange.params
-    if (then.model_id, then.tools_end[0], then.system_end[0]) != (
-        now.model_id,
-        now.tools_end[0],
-        now.system_end[0],
-    ):
+    if exchange.time is not None and earlier.time is not None and exchange.time - earlier.time > LIFETIMES["1h"]:
         return
-    share = 1.0 if exchange.prefix.extends(earlier.prefix) else then.system_end[1] / earlier.weight
-    repeated = round(earlier.cache_use.total * share)
-    if repeated >= minimum and exchange.cache_use is not None and exchange.cache_use.total:
+    repeated = min(prompt_tokens(exchange), round(prompt_tokens(earlier) * _repeated_share(earlier, exchange)))
+    if repeated >= minimum:
         yield Violation(f"an estimated {repeated} tokens are sent again with no cache marker", "cache_control")

@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import replace
+
+import click
+
+from ..cassette.files import read_recording
+from ..errors import FileError
+from ..fake.settings import Settings, find_settings
+from ..protocol.prices import PRICE_KEYS
+from ..protocol.secrets import mask
+from ..report.audit import judge_recording
+from ..report.cost_summary import CostSummary, comparison_json, comparison_text, cost_text
+
+_PRICE_FORM = "MODEL=INPUT,OUTPUT[,READ[,WRITE_5M[,WRITE_1H]]]"
+
+
+def _price(flag: str) -> tuple[str, dict[str, float]]:
+    model, _, written = flag.rpartition("=")
+    try:
+        amounts = [float(amount) for amount in written.split(",")]
+    except ValueError:
+        amounts = []
+    if not (model and 2 <= len(amounts) <= len(PRICE_KEYS) and all(0 <= amount < math.inf for amount in amounts)):
+        raise click.BadParameter(f"{flag!r} is not {_PRICE_FORM}, such as my-model=3,15", param_hint="--price")
+    return model, dict(zip(PRICE_KEYS, amounts, strict=False))
+
+
+def _summary(path: str, settings: Settings) -> CostSummary:
+    judge = judge_recording(read_recording(path), path, settings)
+    if not any(exchange.cache_use for exchange in judge.transcript.exchanges):
+        raise FileError(path, "it holds no answered request of the Messages API, so there is nothing to price")
+    return CostSummary.of(path, judge, settings.prices)
+
+
+@click.command("cost")
+@click.argument("path")
+@click.argument("other", required=False)
+@click.option("--format", "output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--price", multiple=True, metavar="MODEL=IN,OUT", help=f"Dollars per million tokens: {_PRICE_FORM}.")
+def command(path: str, other: str | None, output: str, price: tuple[str, ...]) -> None:
+    """Show tokens, cache use and dollars for each request, and what would cost less.
+
+    PATH is a cassette, a bundled name or another tool's recording. With OTHER, compare the two.
+    """
+    settings = find_settings()
+    settings = replace(settings, prices={**settings.prices, **dict(map(_price, price))})
+    first = _summary(path, settings)
+    second = None if other is None else _summary(other, settings)
+    if output == "json":
+        click.echo(json.dumps(comparison_json(first, second) if second else first.as_json(), indent=2))
+    else:
+        click.echo(mask(comparison_text(first, second) if second else cost_text(first)))

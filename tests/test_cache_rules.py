@@ -1,0 +1,156 @@
+"""Findings about the cache."""
+
+import json
+
+import pytest
+from support import assistant, body, cli, echo, results_for, text, tool, user
+
+import replay
+
+MARK = {"cache_control": {"type": "ephemeral"}}
+LONG = "site " * 2000
+
+
+def send(api, request):
+    known = {key: request[key] for key in ("model", "max_tokens", "messages")}
+    return api.client.messages.create(**known, extra_body=request).to_dict()
+
+
+def found(api):
+    return [(finding.rule, finding.path) for finding in api.findings]
+
+
+def two_rounds(first, second, *, opening=LONG, reopening=None, before_call=(), expect=()):
+    with replay.MessagesAPI(expect=expect) as api:
+        api.reply(*before_call, replay.call("lookup")).reply("Done.")
+        response = send(api, body(opening, **first))
+        send(api, body(reopening or opening, echo(response), results_for(response), **second))
+    return api
+
+
+def with_clock(time):
+    return {"system": [text("You answer questions."), text(f"{LONG}It is {time}.", **MARK)]}
+
+
+def test_a_clock_in_a_cached_system_prompt_fails_with_its_path():
+    with pytest.raises(replay.FindingsError) as raised:
+        two_rounds(with_clock("09:00:01"), with_clock("09:00:04"))
+    (finding,) = raised.value.findings
+    assert (finding.rule, finding.level, finding.path) == ("cache-invalidated", "harmful", "system.1.text")
+    assert "09:00:01" in finding.notes[0]
+    assert "09:00:04" in finding.notes[1]
+
+
+def test_a_clock_behind_the_marker_is_fine():
+    first, second = ({"system": [text(LONG, **MARK), text(time)]} for time in ("09:00", "09:01"))
+    assert found(two_rounds(first, second)) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "path"),
+    [
+        ({"system": "09:00"}, {"system": "09:01"}, "system"),
+        ({"system": "Be brief."}, {}, "system"),
+        ({"tools": [tool(description="a")]}, {"tools": [tool(description="b")]}, "tools.0.description"),
+    ],
+)
+def test_the_automatic_marker_covers_tools_and_system(first, second, path):
+    assert found(two_rounds(first | MARK, second | MARK, expect="cache-invalidated"))[0][1].startswith(path)
+
+
+def test_what_follows_a_marked_tool_may_change():
+    marked = tool(description=LONG, **MARK)
+    assert found(two_rounds({"tools": [marked], "system": "a"}, {"tools": [marked, tool("more")], "system": "b"})) == []
+
+
+def test_a_clock_across_conversations_is_advice():
+    with replay.MessagesAPI() as api:
+        api.reply("A.").reply("B.").reply("C.")
+        send(api, body("One?", **with_clock("09:00:01")))
+        send(api, body("Two?", **with_clock("09:00:04")))
+        send(api, body("Three?", system=[text("other " * 2000, **MARK)]))
+    assert [(f.rule, f.path, f.request) for f in api.findings] == [("cache-missed", "system.1.text", 2)]
+    with pytest.raises(replay.FindingsError, match="cache-missed"):
+        api.assert_cache_prefix_stable()
+
+
+def test_a_rewritten_history_is_advice():
+    (rule, path), *others = found(two_rounds(MARK, MARK, reopening=LONG + "again"))
+    assert (rule, others) == ("cache-history-rewritten", [])
+    assert path.startswith("messages.0")
+
+
+@pytest.mark.parametrize(
+    ("change", "path"), [({"model": "claude-opus-5"}, "model"), ({"tool_choice": {"type": "none"}}, "tool_choice")]
+)
+def test_a_changed_setting_is_advice_only_if_something_was_cached(change, path):
+    fields = MARK | {"tools": [tool()]}
+    assert found(two_rounds(fields, fields | change)) == [("cache-missed", path)]
+    assert "cache-missed" not in dict(found(two_rounds(fields, fields | change, opening="Short.")))
+
+
+def test_a_write_beyond_the_lookback_is_advice():
+    api = two_rounds(MARK, MARK, before_call=[f"Step {n}." for n in range(25)])
+    assert found(api) == [("cache-missed", "messages.2.content.0")]
+
+
+def test_a_marker_moved_back_is_not_beyond_the_lookback():
+    first, second = user(LONG, text(LONG, **MARK)), user(text(LONG, **MARK), LONG)
+    assert found(two_rounds({}, {}, opening=first, reopening=second)) == []
+
+
+def test_a_short_prefix_is_named_once():
+    fields = {"system": [text("Be brief.", **MARK)]}
+    api = two_rounds(fields, fields)
+    assert found(api) == [("cache-prefix-too-short", "system.0")]
+    assert "estimated" in api.findings[0].message
+
+
+def test_a_moving_marker_is_too_short_only_if_the_loop_ends_short():
+    assert [f.request for f in two_rounds(MARK, MARK, opening="Short.").findings] == [2]
+    assert found(two_rounds(MARK, MARK, opening="Short.", before_call=[LONG])) == []
+
+
+def test_a_long_prefix_sent_again_without_a_marker_is_advice():
+    assert found(two_rounds({}, {})) == [("cache-not-used", "cache_control")]
+    assert found(two_rounds({}, {}, opening="Short.")) == []
+    assert found(two_rounds({}, {"model": "claude-opus-5"})) == []
+
+
+@pytest.mark.parametrize(("hours", "rules"), [(0, ["cache-not-used"]), (2, [])])
+def test_the_same_tools_under_another_system_prompt_count_while_a_cache_could_live(hours, rules):
+    with replay.MessagesAPI() as api:
+        for system in ("One.", "Two."):
+            send(api.reply("Fine."), body(tools=[tool(description=LONG)], system=system))
+            api.clock.advance(hours=hours)
+    assert [finding.rule for finding in api.findings] == rules
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rule"),
+    [
+        ({}, {}, "cache-not-used"),
+        ({"system": [text("Short.", **MARK)]}, {"system": [text("Short.", **MARK)]}, "cache-prefix-too-short"),
+        (MARK, MARK | {"thinking": {"type": "adaptive"}}, "cache-missed"),
+    ],
+)
+def test_no_advice_against_the_usage_in_a_recording(tmp_path, first, second, rule):
+    def check(*usages):
+        requests = body(LONG, **first), body(LONG, assistant("Fine."), "More.", **second)
+        interactions = [
+            {
+                "request": {"method": "POST", "uri": "http://127.0.0.1/v1/messages", "body": json.dumps(request)},
+                "response": {"status": {"code": 200}, "body": {"string": json.dumps(answer | {"usage": usage})}},
+            }
+            for request, usage in zip(requests, usages, strict=True)
+        ]
+        (tmp_path / "made-up.json").write_text(json.dumps({"interactions": interactions}))
+        return [
+            f["rule"]
+            for f in json.loads(cli("check", tmp_path / "made-up.json", "--format", "json").stdout)["findings"]
+        ]
+
+    answer = {"type": "message", "role": "assistant", "content": [text("Fine.")], "stop_reason": "end_turn"}
+    paid = "cache_creation_input_tokens" if rule == "cache-missed" else "input_tokens"
+    assert check({paid: 2600}, {paid: 2620}) == [rule]
+    assert check({"cache_creation_input_tokens": 2600}, {"input_tokens": 20, "cache_read_input_tokens": 2600}) == []
