@@ -25,6 +25,7 @@ from .fake.script import Block, call, content_of, results_of, server_call
 from .fake.settings import find_settings
 from .fake.views import Request, ToolResult
 from .protocol.traffic import Envelope, Interaction, parse_body
+from .protocol.values import without_nulls
 from .report.text import describe_all
 from .rules.finding import Finding, Level
 from .rules.judge import Judge
@@ -222,14 +223,8 @@ class MessagesAPI:
         It answers the results of the reply before, if that one waits for any and `opens` is not set. `fields`
         are further fields of the message.
         """
-        draft = _as_json(
-            {
-                "content": content_of(blocks),
-                "stop_reason": stop_reason,
-                "container": container or None,
-                **fields,
-            }
-        )
+        given = without_nulls({"stop_reason": stop_reason, "container": container or None})
+        draft = _as_json({"content": content_of(blocks), **given, **fields})
         if problem := schema.problem_with(
             {"version": schema.VERSION, "origin": SCRIPTED, "turns": [{"response": draft}]}
         ):

@@ -49,7 +49,7 @@ def test_skipped(messages_api):
     for line in (
         "rejected[[]tool-result-missing*",
         "harmful[[]turns-unplayed*",
-        "*in: test_it.py::test_*1 more with request-drift",
+        "*in: test_it.py::test_the_marker_alone_is_enough",
     ):
         result.stdout.fnmatch_lines([line])
 
@@ -115,7 +115,8 @@ DEAD = f"http://127.0.0.1:{bound.getsockname()[1]}"
 seen = []
 keyless = anthropic.Anthropic(base_url=DEAD)
 hard_coded = anthropic.AsyncAnthropic(base_url=DEAD, api_key="dummy")
-plain = httpx.Client(headers={"anthropic-version": "2023-06-01"}, event_hooks={"response": [lambda r: seen.append(r.status_code)]})
+hooks = {"response": [lambda response: seen.append(response.status_code)]}
+plain = httpx.Client(headers={"anthropic-version": "2023-06-01"}, event_hooks=hooks)
 """,
     )
     result.assert_outcomes(passed=3)
@@ -175,7 +176,9 @@ def test_cassettes_are_found_and_mistakes_are_named(run, pytester):
 def test_own(messages_api):
     assert messages_api.client.messages.create(**REQUEST).content[0].text == "test_own"
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.messages_cassette(n)) for n in ("shared", "cassettes/shared.yaml")])
+NAMES = ("shared", "cassettes/shared.yaml")
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.messages_cassette(n)) for n in NAMES])
 def test_named(messages_api, name):
     assert messages_api.client.messages.create(**REQUEST).content[0].text == "shared"
 
@@ -221,6 +224,7 @@ def test_an_unused_plugin_imports_nothing_heavy(pytester):
     pytester.makepyfile("""
         import sys
         def test_it():
-            assert not {"anthropic", "orjson", "jsonschema", "httptools", "freezegun", "replay.rules"} & set(sys.modules)
+            heavy = {"anthropic", "orjson", "jsonschema", "httptools", "freezegun", "replay.rules"}
+            assert not heavy & set(sys.modules)
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)

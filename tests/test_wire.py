@@ -79,7 +79,8 @@ def test_a_doubled_v1_gets_a_hint_and_a_health_check_no_finding():
 
 def test_count_tokens_is_recorded_or_else_estimated(tmp_path):
     (tmp_path / "c.yaml").write_text(
-        "version: 1\norigin: scripted\nturns:\n- request: {messages: [{role: user, content: Hello}]}\n  input_tokens: 777\n"
+        "version: 1\norigin: scripted\nturns:\n"
+        "- request: {messages: [{role: user, content: Hello}]}\n  input_tokens: 777\n"
     )
     with replay.MessagesAPI(tmp_path / "c.yaml", expect="extra-field") as api:
 

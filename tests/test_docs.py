@@ -1,0 +1,64 @@
+"""The examples in the docs run, and their links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name)
+
+
+@pytest.fixture
+def checkout(pytester):
+    for folder in ("examples", "cassettes"):
+        shutil.copytree(ROOT / folder, pytester.path / folder)
+    return pytester
+
+
+@pages_with("python")
+def test_python_examples_pass(page, checkout):
+    checkout.makeini("[pytest]\npythonpath = examples\nasyncio_mode = auto")
+    checkout.makepyfile(**{f"test_example_{n}": source for n, source in enumerate(blocks(page, "python"))})
+    result = checkout.runpytest_subprocess("--ignore=examples")
+    assert result.ret == 0 and result.parseoutcomes()["passed"] >= len(blocks(page, "python"))
+
+
+@pages_with("console")
+def test_console_examples_print_what_they_show(page, checkout):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+        command, *shown = step.splitlines()
+        command, _, status = command.partition("# exits ")
+        result = subprocess.run(command, shell=True, capture_output=True, text=True, env=os.environ | {"PATH": path})
+        output = " ".join((result.stdout + result.stderr).split())
+        assert result.returncode == int(status or 0), output
+        for line in shown:
+            assert re.search(".*".join(re.escape(" ".join(part.split())) for part in line.split("...")), output), line
+
+
+def test_cassettes_in_the_docs_are_valid(tmp_path):
+    cassettes = [block for page in PAGES for block in blocks(page, "yaml") if block.startswith("version: 1")]
+    assert cassettes
+    for cassette in cassettes:
+        (tmp_path / "shown.yaml").write_text(cassette, "utf-8")
+        assert cli("check", tmp_path / "shown.yaml").exit_code == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve_and_the_readme_lists_each_page(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
