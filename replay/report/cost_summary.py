@@ -110,7 +110,8 @@ def _row(title: str, split: list[int], amount: float | None, parts: dict[str, in
 
 
 def _saving_lines(number: int, saving: Saving) -> list[str]:
-    saved = f"{saving.share:.0%} of the cost"
+    # Rounding must not promise that a run becomes free.
+    saved = f"{min(saving.share, 0.99):.0%} of the cost"
     saved = f"{saved}, at the usual ratios of prices" if saving.usd is None else f"{_dollars(saving.usd)}, {saved}"
     saved += f", and {saving.input_tokens:,} input tokens" if saving.input_tokens else ""
     text = printable(f"{number}. {saving.message}")
