@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha256
@@ -39,7 +39,7 @@ class Section:
     title: str
     exchanges: list[Exchange]
     findings: list[Finding]
-    # Such as "passed" or "skipped". One that starts with "fail" or "error" counts as a failure.
+    # Such as "passed", "failed" or "skipped", and after a colon a few words more.
     outcome: str = ""
     # Why it ended so, where the findings do not say.
     detail: str = ""
@@ -95,6 +95,7 @@ class Fragment(NamedTuple):
     anchor: str
     title: str
     outcome: str
+    detail: str
     origin: str
     totals: Totals
     findings: list[FindingLink]
@@ -102,9 +103,9 @@ class Fragment(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        if self.outcome:
-            return self.outcome.lower().startswith(("fail", "error"))
-        return any(link.level in (Level.REJECTED, Level.HARMFUL) for link in self.findings)
+        outcome = self.outcome.lower()
+        has_failures = any(link.level in (Level.REJECTED, Level.HARMFUL) for link in self.findings)
+        return outcome.startswith(("fail", "error")) or (has_failures and outcome not in ("xfailed", "skipped"))
 
     def as_json(self) -> str:
         return json.dumps(self)
@@ -125,7 +126,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(counted=counted, dollars=dollars, thousands="{:,}".format, percent="{:.4g}%".format)
+    environment.filters.update(counted=counted, dollars=dollars, thousands="{:,}".format, percent="{:.5g}%".format)
     return environment
 
 
@@ -134,7 +135,7 @@ def _redacted(finding: Finding, redactor: Redactor) -> Finding:
     return replace(finding, message=redactor.text(finding.message), notes=notes)
 
 
-def render_section(section: Section, anchor: str, prices: Prices, scrub: Iterable[str]) -> Fragment:
+def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequence[str]) -> Fragment:
     """`anchor` starts every id in the section, and so has to be unique on the page."""
     redactor = Redactor(scrub)
     findings = [_redacted(finding, redactor) for finding in section.findings]
@@ -149,24 +150,28 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Iterabl
         for position, finding in enumerate(findings)
     ]
     tokens = tokens_by_request(section.exchanges, prices, measured=section.measured)
-    totals = Totals.of(len(section.exchanges), tokens.values())
+    numbers = [exchange.number for exchange in section.exchanges]
+    totals = Totals.of(len(numbers), tokens.values())
+    timeline = Timeline(section.exchanges, findings, section.faults, anchor, redactor)
     html = (
         _templates()
         .get_template("section.html")
         .render(
             anchor=anchor,
-            detail=redactor.passage(section.detail),
-            timeline=Timeline(section.exchanges, findings, section.faults, anchor, redactor),
+            timeline=timeline,
+            # Rules cut their excerpts without knowing the user's patterns, and half a match escapes masking.
+            hides_excerpts=redactor.has_scrubbed,
             links=links,
             tokens=tokens,
             totals=totals,
-            charts=charts([exchange.number for exchange in section.exchanges], tokens) if tokens else None,
+            charts=charts(numbers, tokens) if tokens and len(numbers) > 1 else None,
             troubled={e.number for e in section.exchanges if e.answer is not None and e.answer.status != 200}
             | {finding.request for finding in findings if finding.failing},
         )
     )
     title, outcome = redactor.text(section.title), redactor.label(section.outcome)
-    return Fragment(anchor, title, outcome, section.origin, totals, links, html)
+    detail = redactor.text(section.detail)
+    return Fragment(anchor, title, outcome, detail, section.origin, totals, links, html)
 
 
 def _by_rule(fragments: Sequence[Fragment]) -> list[list[tuple[Fragment, FindingLink]]]:

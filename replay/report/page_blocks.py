@@ -82,6 +82,8 @@ def _server_output(content: object, redactor: Redactor) -> list[Passage]:
     pages = [as_dict(item) for item in as_list(content)]
     if pages and all(type_of(page) == "web_search_result" for page in pages):
         return [redactor.passage("\n".join(f"{as_text(p.get('title'))} · {as_text(p.get('url'))}" for p in pages))]
+    if as_dict(content).get("stdout") == as_dict(content).get("stderr") == "" and not as_dict(content).get("content"):
+        return [Passage("(printed nothing)", is_code=True)]
     printed = [text for key in ("stdout", "stderr") if (text := as_text(as_dict(content).get(key)).rstrip())]
     return [redactor.passage(text, is_code=True) for text in printed] or [redactor.json(content)]
 

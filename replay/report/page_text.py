@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..protocol.secrets import SCRUBBED, mask
+from ..cassette.scanning import Scanner
 from ..protocol.values import MAX_DEPTH
 from .text import printable
 
 _HEAD_CHARACTERS = 600
-_HEAD_LINES = 10
+_HEAD_LINES = 8
 # Less than this is not worth a click.
 _SHORTEST_REST = 120
 _LONGEST_LABEL = 120
 _ONE_LINE_JSON = 100
 _OPAQUE_KEYS = ("signature", "encrypted_content", "encrypted_index", "encrypted_stdout")
 _LONGEST_OPAQUE = 80
-# MCP servers' credentials have no shape that a pattern could know.
-_SECRET_KEYS = ("authorization_token",)
 _WITHIN_LINE = re.compile(r"[^\n\t]+")
 
 
@@ -32,14 +30,17 @@ class Passage(NamedTuple):
 
 
 class Redactor:
-    def __init__(self, scrub: Iterable[str] = ()) -> None:
+    def __init__(self, scrub: Sequence[str] = ()) -> None:
+        self._scanner = Scanner(scrub)
         self._patterns = [re.compile(pattern) for pattern in scrub]
+        # Whether any text so far matched one of the user's patterns.
+        self.has_scrubbed = False
 
     def _masked(self, text: str) -> str:
-        text = mask(text)
-        for pattern in self._patterns:
-            text = pattern.sub(lambda match: SCRUBBED if match[0] else "", text)
-        return text
+        masked = self._scanner.mask(text)
+        if masked != text and any(pattern.search(text) for pattern in self._patterns):
+            self.has_scrubbed = True
+        return masked
 
     def text(self, text: str) -> str:
         return _WITHIN_LINE.sub(lambda match: printable(match[0]), self._masked(text).replace("\r\n", "\n"))
@@ -76,9 +77,7 @@ class Redactor:
         opaque = (*_OPAQUE_KEYS, "data") if is_binary else _OPAQUE_KEYS
         shown = {}
         for key, item in value.items():
-            if key in _SECRET_KEYS:
-                shown[key] = SCRUBBED
-            elif key in opaque and isinstance(item, str) and len(item) > _LONGEST_OPAQUE:
+            if key in opaque and isinstance(item, str) and len(item) > _LONGEST_OPAQUE:
                 shown[key] = f"({len(item):,} characters)"
             else:
                 shown[key] = self._shown(item, depth - 1)

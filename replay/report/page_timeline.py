@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from typing import Any
 
-from ..protocol.blocks import CALL_TYPES, container_id, script_of, text_of, type_of
+from ..protocol.blocks import CALL_TYPES, container_id, is_server_result, script_of, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.history import Message, Prefix, block_digest
 from ..protocol.traffic import MESSAGES, Answer
@@ -55,13 +56,22 @@ class Conversation:
     latest: Exchange
     steps: list[Step] = field(default_factory=list)
     calls: dict[str, Card] = field(default_factory=dict)
-    # Each call with no result so far, and the number of the request after which one is due.
-    unanswered: dict[Card, int] = field(default_factory=dict)
 
 
 def _key(prefix: Prefix) -> tuple[int, int]:
     """Equal for histories that differ only in cache markers, which loops move with every request."""
     return prefix.digest, prefix.length
+
+
+def _in_key_order(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _in_key_order(value[key]) for key in sorted(value) if value[key] is not None}
+    return list(map(_in_key_order, value)) if isinstance(value, list) else value
+
+
+def _block_key(block: Json) -> int:
+    """An SDK rebuilds the server's own objects when it sends them back, with its own order and nulls."""
+    return block_digest(_in_key_order(block) if is_server_result(block) or block.get("citations") else block)
 
 
 def _items(value: object) -> list[Any]:
@@ -93,17 +103,20 @@ class Timeline:
         self._first_with: dict[tuple[int, int], Step] = {}
         self._latest_ending: dict[tuple[int, int], Exchange] = {}
         self._block_cards: dict[int, Card] = {}
+        self._keys_of: Callable[[Message], list[int]] = cache(lambda message: list(map(_block_key, message.blocks)))
         self._setup_steps: dict[tuple[str, str], Step] = {}
         self._calls: dict[str, Card] = {}
+        # Each call with no result so far, and the exchange whose response made it, if one did.
+        self._unanswered: dict[Card, Exchange | None] = {}
         self._findings: dict[int | None, list[tuple[int, Finding]]] = defaultdict(list)
         for position, finding in enumerate(findings):
             self._findings[finding.request].append((position, finding))
         for exchange in exchanges:
             self._add(exchange)
-        for conversation in self.conversations:
-            for card, number in conversation.unanswered.items():
-                is_overdue = conversation.latest.number > number and card.label == "call"
-                card.tags.append(Tag("no result", "bad" if is_overdue else ""))
+        for card, issuer in self._unanswered.items():
+            # The call of a broken response needs no result, and that of the last one has had no chance of one.
+            is_due = issuer is None or (issuer.is_waiting and self._conversation_of[issuer].latest is not issuer)
+            card.tags.append(Tag("no result", "bad" if is_due and card.label == "call" else ""))
         # What no request claimed is about the run as a whole.
         self.general = Spot(findings=[entry for entries in self._findings.values() for entry in entries])
 
@@ -119,7 +132,7 @@ class Timeline:
         spots = self._add_setup(step, exchange, before, paths)
         spots |= self._add_messages(step, exchange, shared, paths)
         if exchange.answer is not None:
-            step.entries.append(self._response(exchange, exchange.answer))
+            step.entries.append(self._response(exchange, exchange.answer, {f.message for _, f in findings}))
             spots["response",] = step.entries[-1]
         for entry, path in zip(findings, paths, strict=True):
             nearest = (spots.get(path[:length]) for length in range(len(path), 0, -1))
@@ -221,7 +234,8 @@ class Timeline:
             message, index = prefix.message, prefix.length - 1
             self._first_with.setdefault(_key(prefix), step)
             is_old = prefix.length <= max(start, last_echo)
-            is_known = is_old and message.digests and all(digest in self._block_cards for digest in message.digests)
+            keys = self._keys_of(message)
+            is_known = is_old and keys and all(key in self._block_cards for key in keys)
             if is_known and index not in flagged:
                 continue
             in_full = {_index(path, 3) for path in paths if path[:2] == ("messages", str(index))}
@@ -230,7 +244,7 @@ class Timeline:
             spots["messages", str(index)] = entry
             for position, card in enumerate(entry.cards):
                 spots["messages", str(index), "content", str(position)] = card
-            shown |= {d: card for d, card in zip(message.digests, entry.cards, strict=False) if card.anchor}
+            shown |= {key: card for key, card in zip(keys, entry.cards, strict=False) if card.anchor}
         # Only now, or a message that one history holds twice would be shown once.
         self._block_cards |= shown
         return spots
@@ -259,8 +273,8 @@ class Timeline:
                 yield Tag(f"Sends back response {echoed.number}, and adds nothing.", link=link)
 
     def _not_echoed(self, exchange: Exchange, echoed: Exchange) -> str:
-        sent = {digest for prefix in exchange.prefix.tail(echoed.prefix.length) for digest in prefix.message.digests}
-        kinds = dict.fromkeys(type_of(block) for block in echoed.content if block_digest(block) not in sent)
+        sent = {key for prefix in exchange.prefix.tail(echoed.prefix.length) for key in self._keys_of(prefix.message)}
+        kinds = dict.fromkeys(type_of(block) for block in echoed.content if _block_key(block) not in sent)
         return self._redactor.label(", ".join(kinds))
 
     def _message(self, exchange: Exchange, message: Message, index: int, in_full: set[int | None] | None) -> Entry:
@@ -271,8 +285,10 @@ class Timeline:
         if not isinstance(message.data, dict):
             entry.cards.append(Card("other", "not a message", passages=[self._redactor.json(message.data)]))
         for position, block in enumerate(_items(as_dict(message.data).get("content"))):
-            is_block = bool(type_of(as_dict(block))) and position < len(message.digests)
-            first = self._block_cards.get(message.digests[position]) if is_block and in_full is not None else None
+            is_block = bool(type_of(as_dict(block))) and position < len(message.blocks)
+            first = (
+                self._block_cards.get(self._keys_of(message)[position]) if is_block and in_full is not None else None
+            )
             if first is None:
                 entry.cards.append(self._block(block, exchange))
                 continue
@@ -285,26 +301,25 @@ class Timeline:
             entry.tags.append(Tag("no content", "warn"))
         return entry
 
-    def _block(self, block: object, exchange: Exchange) -> Card:
+    def _block(self, block: object, exchange: Exchange, *, in_response: bool = False) -> Card:
         card = block_card(block, self._redactor)
         card.anchor = f"{self._anchor}-b{next(self._card_numbers)}"
         fields, conversation = as_dict(block), self._conversation_of[exchange]
         if type_of(fields) in CALL_TYPES:
-            self._note_call(card, fields, conversation)
+            self._note_call(card, fields, conversation, exchange if in_response else None)
         elif card.label == "result":
             self._pair(card, as_text(fields.get("tool_use_id")), conversation)
         return card
 
-    def _note_call(self, card: Card, call: Json, conversation: Conversation) -> None:
+    def _note_call(self, card: Card, call: Json, conversation: Conversation, issuer: Exchange | None) -> None:
         call_id = as_text(call.get("id"))
         # A client may send a call back in a changed form, and it is still the same call.
-        issued = conversation.calls.get(call_id)
-        if issued is not None and issued in conversation.unanswered:
+        if issuer is None and (issued := conversation.calls.get(call_id)):
             card.pair = issued.pair
             return
         card.pair = next(self._pair_numbers)
         conversation.calls[call_id] = self._calls[call_id] = card
-        conversation.unanswered[card] = conversation.latest.number
+        self._unanswered[card] = issuer
         if script_id := script_of(call):
             script = conversation.calls.get(script_id)
             card.tags.append(
@@ -316,7 +331,7 @@ class Timeline:
         if call is None:
             result.tags.append(Tag("no such call", "" if conversation.latest.is_partial else "bad"))
             return
-        conversation.unanswered.pop(call, None)
+        self._unanswered.pop(call, None)
         result.name, result.pair = call.name, call.pair
         if call.kind.endswith("scripted"):
             result.kind += " scripted"
@@ -326,14 +341,17 @@ class Timeline:
             Tag("error ↓", "bad", result.anchor) if result.failed else Tag("result ↓", "good", result.anchor)
         )
 
-    def _response(self, exchange: Exchange, answer: Answer) -> Entry:
+    def _response(self, exchange: Exchange, answer: Answer, said: set[str]) -> Entry:
+        """`said` has the messages of the request's findings, one of which an error often repeats."""
         label = self._redactor.label
         entry = Entry("assistant" if answer.message else "API", "response", is_error=answer.status != 200)
         if answer.message:
-            entry.cards = [self._block(block, exchange) for block in _items(answer.message.get("content"))]
-            self._block_cards.update(zip(map(block_digest, answer.content), entry.cards, strict=False))
+            entry.cards = [
+                self._block(block, exchange, in_response=True) for block in _items(answer.message.get("content"))
+            ]
+            self._block_cards.update(zip(map(_block_key, answer.content), entry.cards, strict=False))
             if reason := answer.stop_reason:
-                entry.tags.append(Tag(label(reason), _STOP_TONES.get(reason, "bad")))
+                entry.tags.append(Tag(label(f"stop: {reason}"), _STOP_TONES.get(reason, "bad")))
             if container := container_id(answer.message.get("container")):
                 entry.tags.append(Tag(label(container), "script"))
         elif answer.status == 0:
@@ -341,9 +359,9 @@ class Timeline:
         elif error := as_dict(as_dict(answer.body).get("error")):
             text = as_text(error.get("message"))
             entry.tags.append(Tag(label(f"{answer.status} {as_text(error.get('type'))}"), "bad"))
-            entry.cards.append(
-                Card("text", passages=[self._redactor.passage(text) if text else self._redactor.json(error)])
-            )
+            if self._redactor.text(text) not in said:
+                passage = self._redactor.passage(text) if text else self._redactor.json(error)
+                entry.cards.append(Card("text", passages=[passage]))
         else:
             entry.tags.append(Tag(f"status {answer.status}", "bad" if entry.is_error else ""))
             entry.cards.append(Card("text", passages=[self._redactor.json(answer.body)]))

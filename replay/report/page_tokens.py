@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, count
-from math import ceil
+from math import ceil, floor, log10
 from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
@@ -80,7 +80,9 @@ class Totals(NamedTuple):
 def dollars(usd: float | None) -> str:
     if usd is None:
         return "price unknown"
-    return "<$0.0001" if 0 < usd < 0.0001 else f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
+    # Enough decimals that a small amount never reads as nothing.
+    decimals = 2 if usd >= 1 or usd <= 0 else max(4, 1 - floor(log10(usd)))
+    return f"${usd:,.{decimals}f}"
 
 
 class Bar(NamedTuple):
