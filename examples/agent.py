@@ -33,17 +33,18 @@ def run_tool(call, handlers):
 
 def ask(client, question=QUESTION, tools=TOOLS, handlers=HANDLERS, max_rounds=50):
     messages = [{"role": "user", "content": question}]
-    container = None
+    container = {}
     for _ in range(max_rounds):
         response = client.messages.create(
-            model="claude-sonnet-5", max_tokens=1024, tools=tools, messages=messages, container=container
+            model="claude-sonnet-5", max_tokens=1024, tools=tools, messages=messages, **container
         )
         if response.stop_reason == "end_turn":
             return "".join(block.text for block in response.content if block.type == "text")
         if response.stop_reason not in ("tool_use", "pause_turn"):
             raise RuntimeError(f"the model stopped on {response.stop_reason}")
         messages.append({"role": "assistant", "content": response.content})
-        container = response.container.id if response.container else container
+        if getattr(response, "container", None):
+            container = {"container": response.container.id}
         if calls := [block for block in response.content if block.type == "tool_use"]:
             with ThreadPoolExecutor() as pool:
                 results = list(pool.map(lambda call: run_tool(call, handlers), calls))

@@ -1,9 +1,13 @@
 """The pytest entry point. It loads in every run of a project, so its modules import only pytest until used."""
 
-pytest_plugins = [
-    "replay.plugin.replaying",
-    "replay.plugin.recording",
-    "replay.plugin.vcr_check",
-    "replay.plugin.drilling",
-    "replay.plugin.reporting",
-]
+from importlib import import_module
+
+import pytest
+
+_FEATURES = ("replaying", "unused", "recording", "vcr_check", "drilling", "reporting")
+
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    # For each name in a `pytest_plugins` list, pytest would read every installed package's entry points again.
+    for feature in _FEATURES:
+        pluginmanager.register(import_module(f"replay.plugin.{feature}"))

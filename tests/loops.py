@@ -28,6 +28,8 @@ BUGS = {
     "drops-thinking": ("thinking-with-tools", "thinking-dropped"),
     "reorders-cached-tools": ("parallel-site-check", "cache-invalidated"),
 }
+# Before 0.47 the SDK loses the signature of streamed thinking, which the API refuses too.
+STREAMS_THINKING = hasattr(anthropic.types, "SignatureDelta")
 HARMLESS = ["other-output", "reworded-prompt", "streaming", "reversed-results"]
 
 
@@ -70,7 +72,12 @@ def _send(client, request, stream):
     if not stream:
         return client.messages.create(**request)
     with client.messages.stream(**request) as events:
-        return events.get_final_message()
+        deltas = [event.to_dict()["delta"] for event in events if event.type == "message_delta"]
+        message = events.get_final_message()
+    # Older SDKs leave the container out of the message that they assemble.
+    if deltas and deltas[-1].get("container") and not getattr(message, "container", None):
+        message.container = deltas[-1]["container"]
+    return message
 
 
 def run(client, change=None, prompt="Can we pour concrete tomorrow?", stream=False):
