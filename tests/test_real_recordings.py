@@ -1,11 +1,12 @@
 """Against what the real API accepted, refused and answered."""
 
 import json
+from contextlib import suppress
 
 import anthropic
 import httpx2
 import pytest
-from support import RECORDINGS, SHARED, cli, needs_recordings, recordings_index
+from support import RECORDINGS, SHARED, cli, needs_recordings, post, recordings_index
 
 import replay
 from replay.cassette.files import read_recording
@@ -118,3 +119,17 @@ def test_recordings_replay_as_json_and_as_streams(part):
                 assert [sdk_message(client, found.fields(), stream) for _, found in pairs] == originals, name
             compared += len(pairs)
     assert compared > 200
+
+
+def test_recorded_requests_get_their_recorded_status_with_the_headers_that_were_kept():
+    for name, entry in recordings_index().items():
+        found = [] if "likely_edited" in entry["features"] else read_recording(RECORDINGS / name).found
+        if not found or not all(interaction.answer and interaction.body is not ABSENT for interaction in found):
+            continue
+        with suppress(replay.FindingsError), replay.MessagesAPI(RECORDINGS / name) as api:
+            for interaction in found:
+                path = "/v1/messages" + "/count_tokens" * (interaction.route.endpoint != "messages")
+                betas = ",".join(interaction.full_envelope().betas or ()) or None
+                post(api.url, interaction.fields(), path, anthropic_beta=betas)
+        assert [request.status for request in api.requests] == [i.answer.status for i in found], name
+        assert "request-drift" not in [finding.rule for finding in api.findings], name

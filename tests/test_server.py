@@ -3,6 +3,8 @@
 import http.client
 import json
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -104,3 +106,29 @@ def test_a_finished_fake_serves_nothing_more():
         pass
     with pytest.raises(Exception, match="had ended"):
         api.client.messages.create(**body())
+
+
+def test_a_body_past_the_limit_is_refused_before_it_is_sent():
+    with replay.MessagesAPI(expect="request-too-large") as api, connect(api) as connection:
+        head = "".join(f"{name}: {value}\r\n" for name, value in (HEADERS | {"content-length": 10**12}).items())
+        connection.sendall(f"POST /v1/messages HTTP/1.1\r\n{head}\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
+def test_the_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
+    capped = (
+        "import resource; resource.setrlimit(resource.RLIMIT_DATA, (300 << 20,) * 2); "
+        "resource.setrlimit(resource.RLIMIT_CPU, (30, 30)); from replay.cli import main; main()"
+    )
+    command = [sys.executable, "-c", capped, "serve", "parallel-site-check"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().strip()
+            with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
+                connection.request("POST", "/v1/messages", (b" " * 2**20 for _ in range(600)), HEADERS)
+                assert connection.getresponse().status == 413
+            assert post(url, b"[" * 10**6 + b"]" * 10**6).status_code == 400
+            assert post(url, body()).status_code == 200
+        finally:
+            server.kill()

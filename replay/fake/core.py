@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from ..cassette.model import Cassette, Turn
+from ..cassette.model import RECORDED, Cassette, Turn
 from ..cassette.scripted import complete
 from ..protocol.blocks import container_id
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
-from ..protocol.traffic import MESSAGES, Answer, route_of
+from ..protocol.traffic import MESSAGES, Answer, Envelope, route_of
 from ..protocol.usage import meter
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
@@ -56,6 +56,8 @@ class Fake(Run):
         self._detoured: set[int] = set()
         self._capped = False
         self._counted = 0
+        # Some recorders drop the `anthropic-*` headers, and their requests must still replay as they stand.
+        self._betas_are_unknown = cassette.origin == RECORDED and cassette.envelope == Envelope()
 
     def handle(self, request: HttpRequest) -> HttpReply:
         route = route_of(request.target) if request.method == "POST" and "/v1/v1/" not in request.target else None
@@ -67,6 +69,8 @@ class Fake(Run):
                 return reply_of(self._answer_other_route(request))
             if over_cap := self._over_cap(interaction.route.endpoint):
                 return reply_of(over_cap)
+            if interaction.envelope.betas == () and self._betas_are_unknown:
+                interaction.envelope = interaction.envelope._replace(betas=None)
             exchange, refusal = self.judge.receive(interaction)
             answer, delay = self._answer(exchange, refusal)
             self.judge.answered(exchange, answer)

@@ -39,6 +39,7 @@ class _Reader:
         self.headers: dict[str, str] = {}
         self.chunks: list[bytes] = []
         self.size = 0
+        self.refused = False
         # What has arrived while the head was unfinished; `None` once it is.
         self.head_bytes: int | None = 0
 
@@ -51,23 +52,32 @@ class _Reader:
 
     def on_headers_complete(self) -> None:
         self.head_bytes = None
-        if self.headers.get("expect", "").lower() == "100-continue":
+        if (declared := int(self.headers.get("content-length", 0))) > MAX_BODY_BYTES:
+            self._refuse(declared)
+        elif self.headers.get("expect", "").lower() == "100-continue":
             self.connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, chunk: bytes) -> None:
-        # A body past the limit is read and dropped: a client that is still sending would never see the 413.
         self.size += len(chunk)
-        if self.size <= MAX_BODY_BYTES:
+        if not self.refused:
             self.chunks.append(chunk)
+            if self.size > MAX_BODY_BYTES:
+                self._refuse(self.size)
 
     def on_message_complete(self) -> None:
-        oversize = self.size if self.size > MAX_BODY_BYTES else None
-        body = b"" if oversize else b"".join(self.chunks)
-        request = HttpRequest(
+        if not self.refused:
+            self.complete.append((self._request(b"".join(self.chunks)), self.parser.should_keep_alive()))
+        self.on_message_begin()
+
+    def _request(self, body: bytes, oversize: int | None = None) -> HttpRequest:
+        return HttpRequest(
             self.parser.get_method().decode(), self.target.decode("latin-1"), self.headers, body, oversize
         )
-        self.complete.append((request, self.parser.should_keep_alive()))
-        self.on_message_begin()
+
+    def _refuse(self, size: int) -> None:
+        """Answer at once, but read on: a client that is still sending would see a reset and not the 413."""
+        self.refused, self.chunks = True, []
+        self.complete.append((self._request(b"", size), True))
 
     def _feed(self, data: bytes) -> None:
         try:
