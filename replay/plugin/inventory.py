@@ -55,7 +55,7 @@ class _Inventory:
         elif isinstance(collector, pytest.Directory):
             folder = collector.path / self._settings.cassette_dir
             # A folder elsewhere may serve other tests too.
-            if not folder.resolve().is_relative_to(collector.path.resolve()):
+            if collector.path.resolve() not in folder.resolve().parents:
                 return
             yield from ((file, file.stem) for file in folder.glob("*.yaml"))
             orphans = (f for f in folder.glob("*/*.yaml") if not (collector.path / f"{f.parent.name}.py").exists())

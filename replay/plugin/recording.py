@@ -9,8 +9,6 @@ import pytest
 
 from .replaying import MARKER
 
-pytest_plugins = ["replay.plugin.unused"]
-
 NEVER, MISSING, ALL, DRIFTED = MODES = ("never", "missing", "all", "drifted")
 RECORDING_SESSION = "messages-replay recording"
 

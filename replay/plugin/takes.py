@@ -43,8 +43,8 @@ class _Attempt:
     is_replaceable: bool = False
     passed: bool = False
     failed: bool = False
-    # The mode in which the test runs again, if it does.
-    again: str | None = None
+    # The run that takes this one's place, if the test has to run again.
+    again: _Attempt | None = None
     lines: list[str] = field(default_factory=list)
 
     def settle(self, failure: str | None) -> Outcome | None:
@@ -114,7 +114,7 @@ class RecordingSession:
         if item.get_closest_marker(MARKER) is None:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        reports = self._run(item, nextitem, self._mode)
+        reports = self._run(item, nextitem, _Attempt(self._mode))
         if self._attempt.again is not None:
             # A method must not find what its first run left on `self`.
             if vars(item).pop("_instance", None) is not None:
@@ -125,8 +125,8 @@ class RecordingSession:
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
-    def _run(self, item: pytest.Item, nextitem: pytest.Item | None, mode: str) -> list[pytest.TestReport]:
-        self._attempt = _Attempt(mode)
+    def _run(self, item: pytest.Item, nextitem: pytest.Item | None, attempt: _Attempt) -> list[pytest.TestReport]:
+        self._attempt = attempt
         with ExitStack() as stack:
             is_main = threading.current_thread() is threading.main_thread()
             if is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
@@ -148,7 +148,8 @@ class RecordingSession:
             take = self._attempt.take
             # The test scripts faults or replies, which needs a cassette to play.
             if isinstance(error, ReplayError) and take and take.replaces and not take.recorder.exchanges:
-                self._attempt.again = NEVER
+                note = f"{take.recorder.name} was only replayed: its test scripts faults or replies"
+                self._attempt.again = _Attempt(NEVER, lines=[note])
             raise
         if self._attempt.take and (obstacle := self._attempt.take.obstacle()):
             pytest.fail(f"messages-replay: nothing was recorded: {printable(obstacle)}", pytrace=False)
@@ -178,7 +179,7 @@ class RecordingSession:
         elif attempt.is_replaceable and any(turn.faults or turn.scripted for turn in run.cassette.turns):
             attempt.lines = [f"{run.name} was only replayed: it has scripted faults or replies"]
         elif attempt.is_replaceable:
-            attempt.again = ALL
+            attempt.again = _Attempt(ALL)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if lines := getattr(report, "messages_recording", None):

@@ -32,7 +32,8 @@ class _UnusedCassettes:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """As the innermost wrapper this sees every child, before `--lf` or a node id takes some away."""
         report = yield
-        if report.passed:
+        # `--lf` answers for a module with no failures without looking into it.
+        if report.passed and (report.result or not collector.config.getoption("lf", False)):
             self._children[collector] = list(report.result)
         return report
 

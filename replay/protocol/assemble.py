@@ -1,9 +1,9 @@
 """A stream of events as one message.
 
 What a message cannot hold goes into the answer's `stream` notes, from which `events_of` sends it again:
-`partial_json` (tool input that never became JSON, by block index), `events` (unknown events and deltas, each
-with the block it followed), `message_delta` (its unknown fields), and `end` (`cut`, or the `error` event) with
-`block_closed` when the break came between blocks.
+`partial_json` (tool input that never became JSON, by block index), `events` (unknown events and deltas, and the
+unknown fields of known ones, each with the block it followed), `message_delta` (its unknown fields), and `end`
+(`cut`, or the `error` event) with `block_closed` when the break came between blocks.
 """
 
 from __future__ import annotations
@@ -53,29 +53,36 @@ class _Assembly:
         kind, index = type_of(event), str(event.get("index"))
         if kind == "message_start":
             self.message = dict(as_dict(event.get("message")))
+            self._keep_unknown_fields(event, "message")
             self.blocks = {str(n): as_dict(b) for n, b in enumerate(as_list(self.message.get("content")))}
         elif kind == "content_block_start":
             self.blocks[index] = dict(as_dict(event.get("content_block")))
             self.block_closed = False
+            self._keep_unknown_fields(event, "content_block")
         elif kind == "content_block_delta" and index in self.blocks:
             self._add_delta(index, event)
-        elif kind == "content_block_stop":
+        elif kind in ("content_block_stop", "message_stop"):
             self.block_closed = True
-            if event.keys() - {"type", "index"}:
-                self._keep(event)
+            self._keep_unknown_fields(event)
         elif kind == "message_delta":
             self._close(event)
-        elif kind not in ("ping", "message_stop", ""):
+        elif kind not in ("ping", ""):
             self._keep(event)
 
     def _keep(self, event: Json) -> None:
         self.notes.setdefault("events", []).append({"block": len(self.blocks) - 1, "event": event})
+
+    def _keep_unknown_fields(self, event: Json, stored: str = "") -> None:
+        if event.keys() - {"type", "index", stored}:
+            self._keep({key: value for key, value in event.items() if key != stored})
 
     def _add_delta(self, index: str, event: Json) -> None:
         block, delta = self.blocks[index], as_dict(event.get("delta"))
         kind = type_of(delta)
         if key := _APPENDED.get(kind):
             self.pieces.setdefault((index, key), []).append(as_text(delta.get(key)))
+            if delta.keys() - {"type", key} or event.keys() - {"type", "index", "delta"}:
+                self._keep(event | {"delta": delta | {key: ""}})
         elif kind == "citations_delta":
             block["citations"] = [*as_list(block.get("citations")), delta.get("citation")]
         elif kind in ("signature_delta", "compaction_delta"):

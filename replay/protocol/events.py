@@ -21,6 +21,8 @@ USAGE_DELTA_KEYS = (
     "output_tokens_details",
 )
 _MOST_DELTAS = 12
+# Sent once. Notes hold only their unknown fields.
+_FRAMING = ("message_start", "content_block_start", "message_stop")
 
 
 def _pieces(text: str, size: int) -> Iterator[str]:
@@ -82,17 +84,23 @@ def events_of(answer: Answer) -> Iterator[Json]:
     closing = as_dict(notes.get("message_delta"))
     partial = as_dict(notes.get("partial_json"))
 
+    noted = [(extra["block"], extra["event"]) for extra in as_list(notes.get("events"))]
+
     def extras(block: int) -> list[Json]:
-        return [extra["event"] for extra in as_list(notes.get("events")) if extra["block"] == block]
+        return [event for after, event in noted if after == block and type_of(event) not in _FRAMING]
+
+    def framing(own: Json) -> Json:
+        same = (e for _, e in noted if type_of(e) == own["type"] and e.get("index") == own.get("index"))
+        return next(same, {}) | own
 
     start = _start(message, closing)
     if end is not None:
         start["message"]["usage"] = message.get("usage")
-    yield start
+    yield framing(start)
     yield from extras(-1)
     for index, block in enumerate(answer.content):
         opening, deltas = _split(block, partial.get(str(index)))
-        yield {"type": "content_block_start", "index": index, "content_block": opening}
+        yield framing({"type": "content_block_start", "index": index, "content_block": opening})
         if index == 0:
             yield {"type": "ping"}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
@@ -104,7 +112,7 @@ def events_of(answer: Answer) -> Iterator[Json]:
     if end is None or message.get("stop_reason"):
         yield _closing(message, closing)
     if end is None:
-        yield {"type": "message_stop"}
+        yield framing({"type": "message_stop"})
     elif isinstance(end, dict):
         yield end
 

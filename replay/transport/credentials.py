@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator
 _SECRET_HEADER = re.compile(
     "auth|key|secret|password|credential|cookie|signature|token(?!s)|organization-id|workspace-id"
 )
-# A key such as `test` is a placeholder, and taking it for a secret would ruin ordinary text.
-_SHORTEST_SECRET = 8
 
 
 def credentials_in(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -23,4 +21,4 @@ def credentials_in(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
         else:
             # The word before the space is a scheme, such as `Bearer`.
             parts = [value.strip().split(" ", 1)[-1]]
-        yield from (part.strip() for part in parts if len(part.strip()) >= _SHORTEST_SECRET)
+        yield from map(str.strip, parts)

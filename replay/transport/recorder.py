@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
@@ -14,16 +13,15 @@ import httpx2
 
 from ..cassette.build import cassette_from
 from ..cassette.model import Cassette
+from ..cassette.scanning import Scanner
 from ..cassette.scrubbing import scrubbed
 from ..fake.core import own_error
 from ..fake.run import Run
 from ..fake.settings import Settings
 from ..fake.wire import reply_of
 from ..protocol.answers import read_answer
-from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
-from ..protocol.secrets import SCRUBBED, mask
 from ..protocol.traffic import Answer, route_of
 from .credentials import credentials_in
 from .relay import StreamRelay, passed_through
@@ -56,7 +54,7 @@ class Recorder(Run):
 
     def handle(self, request: HttpRequest) -> HttpReply:
         route = route_of(request.target) if request.method == "POST" else None
-        interaction = route and self.interaction_of(decompressed(request), route)
+        interaction = route and self.interaction_of(request, route)
         with self.lock:
             self._landed.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
             if self.finished:
@@ -129,7 +127,7 @@ class Recorder(Run):
                 return
             if exchange not in self._in_flight:
                 # Events may follow `message_stop`.
-                if exchange.answer is not None and answer is not None:
+                if exchange.answer is not None and answer is not None and not self.finished:
                     exchange.answer.stream = answer.stream
                 return
             del self._in_flight[exchange]
@@ -161,11 +159,7 @@ class Recorder(Run):
         return reply_of(replace(own_error(problem, status), headers={"x-should-retry": "false"}))
 
     def _hidden(self, text: str) -> str:
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, SCRUBBED)
-        for pattern in self.settings.scrub:
-            text = re.sub(pattern, lambda match: match[0] and SCRUBBED, text)
-        return mask(text)
+        return Scanner(self.settings.scrub, self._secrets).mask(text)
 
     def finish(self, *, cut_short: bool = False) -> None:
         with self.lock:
