@@ -46,6 +46,7 @@ def _diary_page(number: int) -> str:
 
 def _response(number: int, *, is_last: bool) -> dict:
     call = {"type": "tool_use", "id": f"toolu_01Bench{number:017d}", "name": TOOL, "input": {"page": number}}
+    call["caller"] = {"type": "direct"}
     words = {"type": "text", "text": "Rain delayed it." if is_last else f"Reading page {number}."}
     return {
         "id": f"msg_01Bench{number:017d}",
