@@ -17,7 +17,9 @@ FLOOR = "floor"
 IN_PROCESS = f"{OURS}, in process"
 LOOPBACK = f"{OURS}, over loopback"
 AIMOCK = "aimock, over loopback"
+VCRPY = "vcrpy, default matching"
 VCRPY_BODY = "vcrpy, body matching"
+CASSETTER_TOML = "cassetter, default matching, TOML"
 
 _MOST_IN_PROCESS = 1.5
 _MOST_OVER_LOOPBACK = 2.3
@@ -52,39 +54,45 @@ def _targets(work: str, median: dict[str, float]) -> list[Target]:
     ]
 
 
-def _race(folder: Path, requests: int, recorders: Sessions, rounds: int) -> Result:
+def _race(folder: Path, requests: int, recorders: Sessions, rounds: int, fewer: dict[str, int]) -> Result:
+    """Recording has imported every contender already, and the median leaves out a cold first round."""
     conversation, cassette = Conversation.of(requests), our_cassette(folder, requests)
+    floor = partial(contenders.floor, contenders.encoded(conversation.responses))
+    with floor() as client:
+        work = f"{requests} requests, {len(json.dumps(conversation.play(client))) / 1000:,.0f} KB of history"
     with servers.running(servers.aimock(aimock_fixtures(folder, requests)), folder) as port:
         sessions = {
-            FLOOR: partial(contenders.floor, contenders.encoded(conversation.responses)),
+            FLOOR: floor,
             IN_PROCESS: partial(contenders.ours, cassette),
             LOOPBACK: partial(contenders.ours, cassette, loopback=True),
             AIMOCK: partial(contenders.client_for, f"http://{servers.HOST}:{port}"),
         }
         trials = {name: partial(_seconds, name, each, conversation) for name, each in (sessions | recorders).items()}
-        # Imports, the SDK's models and Node's compiler. Recording has warmed the recorders already.
-        interleaved({name: trials[name] for name in sessions}, rounds=1)
-        samples = interleaved(trials, rounds, fewer={VCRPY_BODY: 3})
-    with sessions[FLOOR]() as client:
-        work = f"{requests} requests, {len(json.dumps(conversation.play(client))) / 1000:,.0f} KB of history"
+        samples = interleaved(trials, rounds, fewer)
     return Result(work, *timing_table(samples, FLOOR), _targets(work, medians(samples)))
 
 
+def _replaying(recorder: Callable[..., Session], folder: Path, requests: int, suffix: str = "yaml") -> partial[Session]:
+    return partial(recorder, *recorded_by(recorder, folder, requests, suffix))
+
+
 def short(folder: Path) -> Result:
-    vcrpy = partial(contenders.vcrpy, *recorded_by(contenders.vcrpy, folder, 42))
-    cassetter = partial(contenders.cassetter, *recorded_by(contenders.cassetter, folder, 42))
+    vcrpy, cassetter = _replaying(contenders.vcrpy, folder, 42), _replaying(contenders.cassetter, folder, 42)
     recorders = {
-        "vcrpy, default matching": vcrpy,
+        VCRPY: vcrpy,
         VCRPY_BODY: partial(vcrpy, body=True),
         "cassetter, default matching": cassetter,
         "cassetter, body matching": partial(cassetter, body=True),
-        "cassetter, default matching, TOML": partial(
-            contenders.cassetter, *recorded_by(contenders.cassetter, folder, 42, "toml")
-        ),
+        CASSETTER_TOML: _replaying(contenders.cassetter, folder, 42, "toml"),
     }
-    return _race(folder, 42, recorders, rounds=21)
+    return _race(folder, 42, recorders, rounds=15, fewer={VCRPY_BODY: 3})
 
 
 def long(folder: Path) -> Result:
-    recorders = {"vcrpy, default matching": partial(contenders.vcrpy, *recorded_by(contenders.vcrpy, folder, 420))}
-    return _race(folder, 420, recorders, rounds=3)
+    recorders = {
+        VCRPY: _replaying(contenders.vcrpy, folder, 420),
+        CASSETTER_TOML: _replaying(contenders.cassetter, folder, 420, "toml"),
+    }
+    result = _race(folder, 420, recorders, rounds=3, fewer=dict.fromkeys(recorders, 1))
+    result.notes.append("Not run at this size: body matching, which is too slow, and cassetter with YAML.")
+    return result

@@ -15,7 +15,7 @@ from measuring import OURS, Result, Target
 from recordings import our_cassette, recorded_by
 from workload import Conversation
 
-_SIZES = (210, 420, 840)
+_SIZES = (105, 210, 420)
 _JUDGED_SIZE = 420
 _MOST_MEGABYTES = 100
 # Each size is twice the one before, so linear growth is at most 2 and quadratic growth nears 4.
@@ -42,7 +42,7 @@ def _floor(requests: int) -> Session:
 def measure(folder: Path) -> Result:
     floor = {size: _peak_megabytes(partial(_floor, size), size) for size in _SIZES}
     ours = {size: _peak_megabytes(partial(contenders.ours, our_cassette(folder, size)), size) for size in _SIZES}
-    recording = recorded_by(contenders.vcrpy, folder, _JUDGED_SIZE)
+    recording = recorded_by(contenders.vcrpy, folder, _JUDGED_SIZE, "yaml")
     vcrpy = {_JUDGED_SIZE: _peak_megabytes(partial(contenders.vcrpy, *recording), _JUDGED_SIZE)}
     above = {size: ours[size] - floor[size] for size in _SIZES}
     growth = max(later / earlier for earlier, later in pairwise(above.values()))

@@ -27,7 +27,7 @@ def our_cassette(folder: Path, requests: int) -> str:
 
 
 @cache
-def recorded_by(recorder: Callable[..., Session], folder: Path, requests: int, suffix: str = "yaml") -> tuple[str, str]:
+def recorded_by(recorder: Callable[..., Session], folder: Path, requests: int, suffix: str) -> tuple[str, str]:
     """The file that a peer records from our loopback server, and the URL in it, where nothing listens afterwards."""
     import replay
 
