@@ -27,6 +27,8 @@ def scripted_id(prefix: str, seed: str, length: int = 22) -> str:
 def _typed(block: str | Json) -> Json:
     if isinstance(block, str):
         return {"type": "text", "text": block}
+    if "type" in block:
+        return {"type": ""} | block
     return {"type": next((kind for key, kind in _TYPE_BY_KEY.items() if key in block), "")} | block
 
 
@@ -34,7 +36,7 @@ def _with_defaults(block: Json, seed: str) -> Json:
     kind = type_of(block)
     if kind in _ID_PREFIXES:
         caller = {} if kind == "mcp_tool_use" else {"caller": {"type": "direct"}}
-        start = {"type": kind, "id": scripted_id(_ID_PREFIXES[kind], seed), "name": "", "input": {}}
+        start = {"type": kind, "id": block.get("id") or scripted_id(_ID_PREFIXES[kind], seed), "name": "", "input": {}}
         return start | caller | block
     if kind == "thinking":
         return {"type": kind, "thinking": "", "signature": scripted_id("Eq", seed, 78)} | block
@@ -94,7 +96,8 @@ def complete(draft: Any, seed: str, earlier_calls: list[Json], earlier_container
     goes_on = bool(earlier_container) and stop_reason in ("tool_use", "pause_turn")
     if container is True or (container is None and (runs_code or goes_on) and not by_hand):
         container = {"id": earlier_container or scripted_id("container_011", seed, 21)}
-    message: Json = {"id": scripted_id("msg_01", seed), "type": "message", "role": "assistant", "content": content}
+    message_id = given.get("id") or scripted_id("msg_01", seed)
+    message: Json = {"id": message_id, "type": "message", "role": "assistant", "content": content}
     message |= {"stop_reason": None, "stop_sequence": None, **given} | {"stop_reason": stop_reason}
     if stop_reason == "refusal":
         message.setdefault("stop_details", {"type": "refusal", "category": None, "explanation": None})

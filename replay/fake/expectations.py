@@ -80,7 +80,11 @@ class Expectations:
             return None
         if turn.keep is not None and turn.keep <= earlier.length:
             return histories.extend(earlier.truncated(turn.keep), turn.messages or [])
-        return histories.extend(earlier, [turn.parent.echo, *(turn.messages or [])])
+        echo, sent = turn.parent.echo, earlier.latest_child
+        # The SDK reorders keys. Taking the client's own echo keeps both histories on one branch of the tree.
+        if sent is not None and sent.message.data == echo:
+            return histories.extend(sent, turn.messages or [])
+        return histories.extend(earlier, [echo, *(turn.messages or [])])
 
     def words(self, turn: Turn) -> tuple[str, ...] | None:
         if turn not in self._words and (history := self.history(turn)) is not None:

@@ -42,7 +42,8 @@ class Run(ABC):
         return self.judge.transcript.exchanges
 
     def interaction_of(self, request: HttpRequest, route: Route) -> Interaction:
-        body = parse_body(decompressed(request).body, request.oversize)
+        sent, histories = decompressed(request).body, self.judge.transcript.histories
+        body = parse_body(sent, request.oversize) if request.oversize else histories.parse(sent)
         return Interaction(body, route, Envelope.of(request.headers, complete=True), self.clock.now())
 
     def finish(self, *, cut_short: bool = False) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Generator
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import orjson
 
@@ -26,7 +27,8 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def _rate_limit_headers(now: float) -> dict[str, str]:
+@lru_cache(maxsize=1)
+def _rate_limit_headers(now: int) -> dict[str, str]:
     reset = timestamp(now)
     return {
         f"anthropic-ratelimit-{name}-{part}": str(value)
@@ -44,7 +46,7 @@ def reply_of(answer: Answer, *, stream: bool = False, number: int = 0, now: floa
     request_id = f"req_011Replay{number:015d}"
     headers = _ALWAYS | {"request-id": request_id}
     if answer.status == 200:
-        headers |= _rate_limit_headers(now) if answer.message else {}
+        headers |= _rate_limit_headers(int(now)) if answer.message else {}
         if stream and answer.message:
             headers |= {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
             events = encode(events_of(answer))

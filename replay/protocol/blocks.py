@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .values import Json, as_dict, as_list, as_text
+from .values import Json, as_dict, as_text
 
 SERVER_CALL_TYPES = ("server_tool_use", "mcp_tool_use")
 CALL_TYPES = ("tool_use", *SERVER_CALL_TYPES)
@@ -15,11 +15,13 @@ def blocks_of(content: object) -> list[Json]:
     """A string is one text block. A malformed item stays as `{}`, so that indexes hold."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
-    return [as_dict(item) for item in as_list(content)]
+    return [item if isinstance(item, dict) else {} for item in content] if isinstance(content, list) else []
 
 
 def type_of(block: Json) -> str:
-    return as_text(block.get("type"))
+    # `as_text`, written out: this is the most called function of all.
+    kind = block.get("type")
+    return kind if isinstance(kind, str) else ""
 
 
 def of_type(blocks: list[Json], *types: str) -> list[Json]:
@@ -36,7 +38,9 @@ def is_server_result(block: Json) -> bool:
 
 def script_of(block: Json) -> str:
     """The id of the code execution that made this call, or "" for a direct call."""
-    caller = as_dict(block.get("caller"))
+    if "caller" not in block:
+        return ""
+    caller = as_dict(block["caller"])
     return as_text(caller.get("tool_id")) if type_of(caller).startswith("code_execution") else ""
 
 
@@ -64,5 +68,7 @@ def container_id(value: object) -> str:
 
 def open_server_calls(blocks: list[Json]) -> list[Json]:
     """The server calls among `blocks` that have no result among them."""
+    if not (calls := of_type(blocks, *SERVER_CALL_TYPES)):
+        return []
     answered = {as_text(block.get("tool_use_id")) for block in blocks if is_server_result(block)}
-    return [call for call in of_type(blocks, *SERVER_CALL_TYPES) if as_text(call.get("id")) not in answered]
+    return [call for call in calls if as_text(call.get("id")) not in answered]

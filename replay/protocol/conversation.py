@@ -11,7 +11,7 @@ from .values import Json, as_text
 
 
 class Block:
-    __slots__ = ("data", "index", "message_index", "position", "role", "turn_index", "type")
+    __slots__ = ("data", "id", "index", "message_index", "position", "role", "turn_index", "type")
 
     def __init__(self, data: Json, prefix: Prefix, index: int, position: int) -> None:
         self.data = data
@@ -21,11 +21,8 @@ class Block:
         self.index = index
         self.turn_index = prefix.turn_index
         self.position = position
-
-    @property
-    def id(self) -> str:
-        """A call's own id, or the id that a result answers."""
-        return as_text(self.data.get("tool_use_id" if self.type.endswith("tool_result") else "id"))
+        # A call's own id, or the id that a result answers.
+        self.id = as_text(data.get("tool_use_id" if self.type.endswith("tool_result") else "id"))
 
     @property
     def name(self) -> str:

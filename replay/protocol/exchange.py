@@ -65,8 +65,8 @@ class Exchange:
 
     def forget_views(self) -> None:
         """The views can be as large as the history, and an exchange is kept for the whole run."""
-        vars(self).pop("conversation", None)
-        vars(self).pop("fresh_parts", None)
+        for view in ("conversation", "fresh_parts", "pending_script_calls"):
+            vars(self).pop(view, None)
 
     @property
     def body(self) -> Json:
@@ -117,7 +117,7 @@ class Exchange:
         """Many clients drop `caller` from their echo, so what was issued comes first."""
         return script_of(self.ledger.issued_block(call.id, self) or call.data)
 
-    @property
+    @cached_property
     def pending_script_calls(self) -> list[Block]:
         """The calls of the last round for which a script is waiting."""
         assistant, _ = self.conversation.last_round

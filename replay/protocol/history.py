@@ -6,6 +6,7 @@ so a request costs one pass of comparisons, and memory is linear in what is new.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,9 +14,12 @@ import orjson
 
 from . import tokens
 from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, is_server_result, script_of, type_of
-from .values import Json, as_dict, as_text, require_shallow
+from .traffic import parse_body
+from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, require_shallow
 
 _NOT_IN_PROMPT = ("cache_control", "caller")
+_MESSAGES_OPENING = b'"messages":['
+_STAND_IN = os.urandom(16).hex()
 
 
 def _as_prompted(block: Json) -> Json:
@@ -71,12 +75,15 @@ class Message:
         self.features = frozenset(feature for block in nested for feature in _features(block))
 
 
+_NO_MESSAGE = Message(None, b"")
+
+
 class Prefix:
     """A history up to and including one message. The same messages always give the same object."""
 
     def __init__(self) -> None:
         self.parent: Prefix | None = None
-        self.message = Message(None, b"")
+        self.message = _NO_MESSAGE
         self.length = 0
         # The API merges consecutive messages of one role; this is the index of the merged turn.
         self.turn_index = -1
@@ -155,12 +162,33 @@ class Histories:
 
     def extend(self, prefix: Prefix, messages: Iterable[Any]) -> Prefix:
         for data in messages:
-            encoded = orjson.dumps(data)
             child = prefix.latest_child
-            if child is None or child.message.encoded != encoded:
-                child = prefix.latest_child = self._child(prefix, data, encoded)
+            # `parse` hands back the very objects that the tree holds.
+            if child is None or child.message.data is not data:
+                encoded = orjson.dumps(data)
+                if child is None or child.message.encoded != encoded:
+                    child = prefix.latest_child = self._child(prefix, data, encoded)
             prefix = child
         return prefix
+
+    def parse(self, body: bytes) -> Any:
+        """As `parse_body`, but messages that repeat the latest history byte for byte are not parsed again."""
+        start = position = body.find(_MESSAGES_OPENING) + len(_MESSAGES_OPENING)
+        known = []
+        child = self.empty.latest_child
+        while child is not None and body.startswith(child.message.encoded, position):
+            end = position + len(child.message.encoded)
+            if body[end : end + 1] != b",":
+                break
+            known.append(child.message.data)
+            position, child = end + 1, child.latest_child
+        if known and len(body) <= MAX_BODY_BYTES:
+            rest = parse_body(b'%b"%b",%b' % (body[:start], _STAND_IN.encode(), body[position:]))
+            # The stand-in proves that the bytes left out were the start of the request's own `messages`.
+            if (messages := as_list(as_dict(rest).get("messages")))[:1] == [_STAND_IN]:
+                messages[:1] = known
+                return rest
+        return parse_body(body)
 
     def _child(self, prefix: Prefix, data: Any, encoded: bytes) -> Prefix:
         message = self._messages.get(encoded)

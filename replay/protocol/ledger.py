@@ -40,6 +40,7 @@ class Ledger:
         self.containers: dict[str, float | None] = {}
         # Ids repeat when a recorder replaced them by placeholders, and texts such as "ok" repeat anyway.
         self._by_mark: dict[str, list[Exchange]] = defaultdict(list)
+        self._blocks: dict[tuple[str, int], Json] = {}
         self._by_words: dict[str, list[Exchange]] = defaultdict(list)
         self._by_history: dict[int, list[Exchange]] = defaultdict(list)
 
@@ -48,8 +49,10 @@ class Ledger:
         self.latest = exchange
         self.by_message_id[as_text(exchange.response.get("id"))] = exchange
         self.by_signature.update(dict.fromkeys(signatures_of(content), exchange))
-        for mark in {_mark(block) for block in content} - {""}:
-            self._by_mark[mark].append(exchange)
+        for mark, block in {_mark(block): block for block in reversed(content)}.items():
+            if mark:
+                self._by_mark[mark].append(exchange)
+                self._blocks[mark, exchange.opener] = block
         self._by_words[_words(content)].append(exchange)
         self._by_history[exchange.prefix.digest].append(exchange)
 
@@ -58,10 +61,7 @@ class Ledger:
 
     def issued_block(self, mark: str, exchange: Exchange) -> Json | None:
         """A block as it was issued in the conversation of `exchange`. A call's mark is its id."""
-        for source in reversed(self._by_mark.get(mark, ())):
-            if source.opener == exchange.opener:
-                return next(block for block in source.content if _mark(block) == mark)
-        return None
+        return self._blocks.get((mark, exchange.opener))
 
     def original_of(self, block: Json, exchange: Exchange) -> Json | None:
         return self.issued_block(_mark(block), exchange)

@@ -118,8 +118,8 @@ class Answer:
     @property
     def message(self) -> Json:
         """The message, or `{}` for an error or a token count."""
-        body = as_dict(self.body)
-        return body if self.status == 200 and "content" in body else {}
+        body = self.body
+        return body if self.status == 200 and isinstance(body, dict) and "content" in body else {}
 
     @property
     def content(self) -> list[Json]:

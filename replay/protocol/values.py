@@ -10,6 +10,7 @@ Json = dict[str, Any]
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 128
+_CONTAINERS = (dict, list)
 
 
 class TooDeep(ValueError):
@@ -48,7 +49,7 @@ def require_shallow(value: object) -> None:
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else as_list(parent))
-            if isinstance(child, dict | list)
+            if isinstance(child, _CONTAINERS)
         ]
         if not level:
             return
