@@ -1,6 +1,8 @@
 import pytest
 from report_pages import read_page, select, texts
 
+import replay
+
 SUITE = """
 import os
 import pytest
@@ -98,3 +100,24 @@ def test_a_page_that_cannot_be_written_fails_the_run(pytester):
 def test_without_the_option_the_page_is_not_imported(pytester):
     pytester.makepyfile("import sys\ndef test_one(messages_api): assert 'replay.report.page' not in sys.modules")
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_test_that_is_being_recorded_shows_the_upstreams_counts(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+
+        @pytest.mark.messages_cassette
+        def test_one(messages_api):
+            messages = [{"role": "user", "content": "Hello"}]
+            messages_api.client.messages.create(model="claude-sonnet-5", max_tokens=9, messages=messages)
+        """
+    )
+    with replay.MessagesAPI().reply("Hi.", usage={"input_tokens": 4321, "output_tokens": 7}) as upstream:
+        flags = "--messages-record=missing", f"--messages-upstream={upstream.url}", "--messages-report=page.html"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ANTHROPIC_API_KEY", "dummy")
+            pytester.runpytest_subprocess(*flags).assert_outcomes(passed=1)
+    page = read_page(pytester.path / "page.html")
+    assert "recorded in this run" in texts(page, "tag")
+    assert "Input tokens4,321" in texts(page, "totals")[0]
