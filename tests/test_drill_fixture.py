@@ -51,7 +51,7 @@ def test_it(messages_drill):
         agent.ask(client)
 """)
     result.assert_outcomes(passed=8, skipped=5)
-    result.stdout.fnmatch_lines(["SKIPPED*not applicable: the request does not stream"])
+    result.stdout.fnmatch_lines(["SKIPPED*test_loop.py*not applicable: the request does not stream"])
 
 
 def test_a_loop_that_hides_its_error_fails_once_with_the_remedy(run):

@@ -79,7 +79,8 @@ class MessagesDrill:
             self._check_usage()
         outcome = outcome_of(drill, ended_in_error=error is not None)
         if outcome.grade is Grade.NOT_APPLICABLE:
-            pytest.skip(f"not applicable: {printable(outcome.detail)}")
+            # Otherwise the skip is shown at a line of `contextlib`.
+            raise pytest.skip.Exception(f"not applicable: {printable(outcome.detail)}", _use_item_location=True)
 
     def _check_usage(self) -> None:
         drill = self._drill
