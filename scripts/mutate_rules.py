@@ -45,7 +45,7 @@ def run_tests(file, tree):
     signal.alarm(SECONDS_FOR_A_MUTANT)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    tests = ["test_rules.py", *(["test_cache.py"] if file.stem == "cache_use" else [])]
+    tests = ["test_rules.py", *(["test_cache_rules.py"] if file.stem == "cache_use" else [])]
     # The two slowest cases concern one rule each.
     slow = {"envelope": "", "model_limits": "not too-many-messages and not too-large"}
     skipped = slow.get(file.stem, "not too-many-messages and not too-large and not too-long")
@@ -56,7 +56,7 @@ def run_tests(file, tree):
         "-p",
         "no:cacheprovider",
         "-k",
-        f"not explains_itself and ({skipped or 'test'})",
+        f"not explains_itself and not every_rule and ({skipped or 'test'})",
     ]
     return pytest.main([*options, *(str(ROOT / "tests" / name) for name in tests)])
 

@@ -36,7 +36,12 @@ def _with_defaults(block: Json, seed: str) -> Json:
     kind = type_of(block)
     if kind in _ID_PREFIXES:
         caller = {} if kind == "mcp_tool_use" else {"caller": {"type": "direct"}}
-        start = {"type": kind, "id": block.get("id") or scripted_id(_ID_PREFIXES[kind], seed), "name": "", "input": {}}
+        start: Json = {
+            "type": kind,
+            "id": block.get("id") or scripted_id(_ID_PREFIXES[kind], seed),
+            "name": "",
+            "input": {},
+        }
         return start | caller | block
     if kind == "thinking":
         return {"type": kind, "thinking": "", "signature": scripted_id("Eq", seed, 78)} | block

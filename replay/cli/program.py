@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import subprocess
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from shutil import which
 
 from ..errors import ReplayError
@@ -27,13 +27,20 @@ def start(program: Sequence[str], run: Run, server: Server, **options: object) -
     return process
 
 
+def _wait(process: subprocess.Popen[bytes]) -> int:
+    """A signal can land on one of the server's threads, which would not wake a wait without a timeout."""
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(timeout=0.1)
+
+
 def run_program(program: Sequence[str], run: Run) -> int:
     """Serve `run` while the command runs, then finish it. Gives the command's exit status."""
     with closing(Server(run.handle)) as server:
         process = start(program, run, server)
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            status = process.wait()
+            status = _wait(process)
         except KeyboardInterrupt:
             process.terminate()
             try:
