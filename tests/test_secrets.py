@@ -17,7 +17,7 @@ from replay.cassette.files import save_cassette
 from replay.cassette.format import cassette_text
 from replay.cassette.scrubbing import scrubbed
 from replay.protocol.secrets import SCRUBBED, mask
-from replay.protocol.traffic import Answer, Interaction
+from replay.protocol.traffic import Answer, Envelope, Interaction
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -205,6 +205,18 @@ def test_stream_notes_are_scrubbed():
     notes = {"partial_json": {"0": f'{{"api_key": "{TOKEN}'}, "end": end, "message_delta": {"hint": api_key("b")}}
     written = clean_text((body(), Answer(message(tool_use()), stream=notes)))
     assert not any(secret in written for secret in (KEY, TOKEN, api_key("b")))
+
+
+def test_the_kept_headers_are_scrubbed(tmp_path):
+    error = Answer.error(429, "Slow down")
+    error.headers = {"retry-after": TOKEN}
+    source = cassette_from_interactions(
+        [Interaction(body(), envelope=Envelope("2023-06-01", (KEY,)), answer=error)], "x"
+    )
+    assert secrets_found(write(tmp_path / "c.yaml", cassette_text(source)))
+    clean = scrubbed(source, [r"\d+"], [TOKEN])
+    assert clean.envelope == clean.turns[0].envelope == Envelope("2023-06-01", (SCRUBBED,))
+    assert clean.turns[0].answer.headers == {"retry-after": SCRUBBED}
 
 
 def test_known_secrets_and_patterns_and_scrubbing_twice():

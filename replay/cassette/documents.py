@@ -35,7 +35,12 @@ _CONSTANTS: dict[str, object] = {
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|(?:0|[1-9][0-9]*)(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,3})?")
 _MAY_BE_NO_TEXT = frozenset(["", *"~nNtTfF0123456789+-."])
+_FENCE = (rb"^```", "remove the Markdown fence")
+_YAML_SLIPS = (_FENCE, (rb"^ *\t", "indent with spaces, not tabs"), (rb"[:-]\xc2\xa0", "replace the no-break space"))
+_JSON_SLIPS = (_FENCE, (rb"^[ \t]*(?://|#|/\*)", "JSON has no comments"), (rb",\s*[\]}]", "remove the last comma"))
+_COLLECTIONS = (dict, list)
 _NO_KEY: Any = object()
+_MERGE_KEY: Any = object()
 
 
 def plain_scalar(text: str) -> object:
@@ -76,13 +81,15 @@ class _Open:
             self.key = item if type(item) is str else str(item[0] if type(item) is list and item else item)
             if self.key in self.value:
                 raise ValueError(f"the key `{mask(self.key)[:60]}` comes twice")
+        elif self.key is _MERGE_KEY:
+            # Of several mappings that are merged, the first wins.
+            for part in item if type(item) is list else [item]:
+                if type(part) is not dict:
+                    raise ValueError("`<<` merges mappings only; to use it as a key, put it in quotes")
+                self.merged = part | self.merged
+            self.key = _NO_KEY
         else:
-            if self.key == "<<" and all(type(part) is dict for part in (item if type(item) is list else [item])):
-                # Of several mappings that are merged, the first wins.
-                for part in item if type(item) is list else [item]:
-                    self.merged = part | self.merged
-            else:
-                self.value[self.key] = item
+            self.value[self.key] = item
             self.key = _NO_KEY
 
 
@@ -105,7 +112,7 @@ def _compose(events: Iterator[yaml.Event], file: object) -> Any:
                 if event.anchor:
                     anchors[event.anchor] = (value, weight, 0)
                 if is_key and value not in top.value:
-                    top.key = value
+                    top.key = _MERGE_KEY if value == "<<" and event.implicit[0] else value
                 else:
                     top.add(value)
             elif isinstance(event, yaml.CollectionStartEvent):
@@ -138,6 +145,15 @@ def _compose(events: Iterator[yaml.Event], file: object) -> Any:
     return documents[0] if documents else None
 
 
+def _shallow(data: Any) -> Any:
+    level = [data] if type(data) is dict or type(data) is list else []
+    for _ in range(MAX_FILE_DEPTH):
+        values = (holder.values() if type(holder) is dict else holder for holder in level)
+        if not (level := [child for children in values for child in children if type(child) in _COLLECTIONS]):
+            return data
+    raise RecursionError
+
+
 class Document:
     def __init__(self, file: Path, content: bytes) -> None:
         self.file = file
@@ -162,17 +178,26 @@ class Document:
 
     def parse(self) -> Any:
         try:
-            return json.loads(self.source) if self.is_json else _compose(events_of(self.source), self.file)
+            return _shallow(json.loads(self.source)) if self.is_json else _compose(events_of(self.source), self.file)
         except json.JSONDecodeError as error:
-            raise FileError(self.file, f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
+            raise self._syntax_error(f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
         except RecursionError:
             raise FileError(self.file, f"it nests more than {MAX_FILE_DEPTH} levels deep") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else None
             problem = " ".join(filter(None, (error.problem, error.context)))
-            raise FileError(self.file, f"not valid YAML: {problem}", line) from None
+            raise self._syntax_error(f"not valid YAML: {problem}", line) from None
         except (yaml.YAMLError, ValueError) as error:
             raise FileError(self.file, f"not UTF-8 text, or not readable: {str(error).splitlines()[0]}") from None
+
+    def _syntax_error(self, problem: str, line: int | None) -> FileError:
+        """Parsers say what they expected, which rarely names the cause."""
+        if not self.source.strip():
+            return FileError(self.file, "it is empty")
+        nearby = b"\n".join(self.source.splitlines()[max(0, (line or 1) - 2) : line or 1])
+        causes = _JSON_SLIPS if self.is_json else _YAML_SLIPS
+        cause = next((f"; {cause}" for pattern, cause in causes if re.search(pattern, nearby, re.MULTILINE)), "")
+        return FileError(self.file, problem + cause, line)
 
     @cached_property
     def _index(self) -> LineIndex:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -13,7 +14,7 @@ import orjson
 from ..protocol.assemble import parse_events
 from ..protocol.secrets import Certainty, Secret, is_credential_name, keys_in, named_secret
 from ..protocol.traffic import Answer, Interaction, Unreadable
-from ..protocol.values import as_dict, as_list
+from ..protocol.values import Json, as_dict, as_list
 from .documents import Place
 from .files import Recording
 from .foreign import HttpRecord, Side
@@ -24,7 +25,8 @@ _ROUTING_COOKIES = ("__cf", "_cf", "cf_", "awsalb", "awselb", "arraffinity", "gc
 _COOKIE = re.compile(r"(?:^|[;,]) *([^\s=;,]++)=([^\s;,]++)")
 # HAR and go-vcr repeat parts of the URL and the headers under these keys, where filters often miss them.
 _COPIES = ("cookies", "queryString", "form", "redirectURL")
-_TURN_CONTENT = ("request", "response", "error", "stream", "results", "faults")
+_TURN_CONTENT = ("request", "response", "error", "results", "faults")
+_HEADER_KEYS = ("api_version", "betas")
 
 
 @dataclass
@@ -130,17 +132,22 @@ def _numbered(leaks: Iterable[Leak], request: int | None) -> Iterator[Leak]:
         yield leak
 
 
+def _picked(fields: Json, keys: tuple[str, ...]) -> Json:
+    return {key: fields[key] for key in keys if key in fields}
+
+
 def _in_cassette(recording: Recording, scanner: Scanner) -> Iterator[Leak]:
     description = recording.data.get("description", "")
     yield from _leaks(scanner.secrets_in(description), description, "the description", ["description"])
+    yield from _from_hits(scanner.hits(_picked(recording.data, _HEADER_KEYS), (), Zone.WORDS), "a header")
     for index, turn in enumerate(recording.data["turns"]):
-        for key in _TURN_CONTENT:
-            place = ("turns", index)
-            if key == "stream":
-                hits = _in_stream_notes(turn.get(key), scanner, (*place, key))
-            else:
-                hits = scanner.hits({key: turn.get(key)}, place)
-            yield from _numbered(_from_hits(hits, f"`{key}`"), index + 1)
+        place = ("turns", index)
+        hits = chain(
+            scanner.hits(_picked(turn, _HEADER_KEYS), place, Zone.WORDS),
+            scanner.hits(_picked(turn, _TURN_CONTENT), place),
+            _in_stream_notes(turn.get("stream"), scanner, (*place, "stream")),
+        )
+        yield from _numbered(_from_hits(hits, f"turn {index + 1}"), index + 1)
     # People write cassettes, and paste things into comments.
     for comment in re.findall(r"(?m)^ *#.*| # .*", recording.document.source.decode(errors="replace")):
         yield from _leaks(keys_in(comment), comment, "a comment", ())

@@ -99,15 +99,16 @@ def _is_telling_key(key: object) -> bool:
     return isinstance(key, str) and (key == "user_id" or is_credential_name(key) or any(secrets_in(key)))
 
 
-def _may_hold_secret(value: Any) -> bool:
+def _may_hold_secret(value: Any, met: dict[int, object]) -> bool:
     """A glance with no regard for places, many times faster than the search that it saves."""
-    texts, others, keys, met = [], set(), set(), set()
+    texts, others, keys = [], set(), set()
     waiting = [value]
     # Breadth first, so that the text blocks of a list stay in order and together.
     for holder in waiting:
+        # The search remembers what is shared, and so stays linear.
         if id(holder) in met:
-            continue
-        met.add(id(holder))
+            return True
+        met[id(holder)] = holder
         for key, child in holder.items() if type(holder) is dict else enumerate(holder):
             keys.add(key)
             if type(child) is not str:
@@ -131,6 +132,7 @@ class Scanner:
         self._found: dict[str, list[Secret]] = {}
         # Holding on to an object keeps its id from being used again.
         self._visited: dict[tuple[int, Zone, bool], object] = {}
+        self._met: dict[int, object] = {}
 
     def secrets_in(self, text: str) -> list[Secret]:
         if text not in self._found:
@@ -152,7 +154,7 @@ class Scanner:
 
         What is `served` is the model's work, on which the client acts. A name alone is no reason to alter that.
         """
-        if not isinstance(value, dict | list) or not (self.has_patterns or _may_hold_secret(value)):
+        if not isinstance(value, dict | list) or not (self.has_patterns or _may_hold_secret(value, self._met)):
             return
         waiting: list[tuple[Any, Steps, Zone, bool]] = [(value, place, zone, served)]
         while waiting:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _TYPO = 0.8
+_ALWAYS_THERE = {"model", "max_tokens", "messages", "role", "content", "stop_reason", "usage", "type"}
 _BLOCK_KEYS = (
     "type",
     "id",
@@ -72,11 +73,13 @@ def _explain(error: ValidationError) -> tuple[str, Place]:
         )
     if error.validator in ("enum", "const"):
         choices = [str(choice) for choice in (as_list(wanted) or [wanted])]
-        hint = did_you_mean(instance, choices) if isinstance(instance, str) and instance not in choices else ""
+        hint = did_you_mean(instance.lower(), choices) if isinstance(instance, str) else ""
+        hint = ", with no quotes" if isinstance(instance, str) and instance in choices else hint
         return f"{name} must be {' or '.join(f'`{choice}`' for choice in choices)}{hint}", place
     if error.validator == "type":
         types = as_list(wanted) or [wanted]
         quote = "; put it in quotes" if "string" in types and isinstance(instance, int | float) else ""
+        quote = "; it is empty, so give it a value or remove it" if instance is None else quote
         return f"{name} must be of type {' or '.join(map(str, types))}{quote}", place
     return f"{name}: {error.message[:200]}", place
 
@@ -109,9 +112,13 @@ def _open_objects(turn: Json) -> Iterator[tuple[Json, list[str], Place]]:
 def _typos(data: Json) -> Iterator[tuple[str, Place]]:
     """Unknown keys pass, as the API keeps adding them; but not one that is nearly a known key that is absent."""
     for number, turn in enumerate(data["turns"]):
-        for fields, known, place in _open_objects(turn):
+        # A mistyped key may be the very reason for a recorded error.
+        for fields, known, place in _open_objects(turn) if "error" not in turn else ():
+            absent = set(known) - set(fields)
+            # What the API sent or accepted is no typo, unless a key that is always there has gone.
+            absent &= _ALWAYS_THERE if data["origin"] == "recorded" else absent
             for key in fields:
-                if key not in known and (hint := did_you_mean(key, set(known) - set(fields), _TYPO)):
+                if key not in known and (hint := did_you_mean(key, absent, _TYPO)):
                     yield f"unknown key `{key}`{hint}", ["turns", number, *place, key]
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..protocol.secrets import Certainty, Secret, looks_generated, without
+from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import as_dict, as_list
 from .model import Cassette, Turn
 from .scanning import Hit, Scanner, Zone
@@ -77,16 +78,27 @@ def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterabl
         scanner = Scanner(patterns, known | learnt)
         hits = list(_hits(cassette, scanner))
     copier = _Copier(hits)
+    # The kept headers hold the protocol's words and numbers, which a user's pattern does not mean.
+    mask = Scanner((), known | learnt).mask
+
+    def envelope(sent: Envelope) -> Envelope:
+        return sent._replace(
+            version=sent.version and mask(sent.version), betas=sent.betas and tuple(map(mask, sent.betas))
+        )
 
     def copy(value: Any) -> Any:
         return scanner.mask(value) if isinstance(value, str) else copier.copy(value)
 
+    def answer(received: Answer) -> Answer:
+        headers = {name: mask(value) for name, value in received.headers.items()}
+        return Answer(copy(received.body), received.status, headers, copy(received.stream))
+
     turns: dict[Turn | None, Turn] = {}
     for turn in cassette.turns:
-        answer = turn.answer and replace(turn.answer, body=copy(turn.answer.body), stream=copy(turn.answer.stream))
         turns[turn] = replace(
             turn,
-            answer=answer,
+            answer=turn.answer and answer(turn.answer),
+            envelope=envelope(turn.envelope),
             parent=turns.get(turn.parent),
             fields=copy(turn.fields),
             messages=copy(turn.messages),
@@ -94,4 +106,9 @@ def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterabl
             faults=[replace(fault, input=copy(fault.input)) for fault in turn.faults],
             open_calls=[copy(call) for call in turn.open_calls],
         )
-    return replace(cassette, description=copy(cassette.description), turns=list(turns.values()))
+    return replace(
+        cassette,
+        description=copy(cassette.description),
+        envelope=envelope(cassette.envelope),
+        turns=list(turns.values()),
+    )

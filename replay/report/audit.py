@@ -164,7 +164,10 @@ def _audit_file(file: tuple[str, bool], settings: Settings) -> Audit:
 
 
 def _walk(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
+    def refuse(error: OSError) -> None:
+        raise FileError(error.filename, error.strerror or str(error))
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if name not in _NEVER_SEARCHED and not name.startswith("."))
         paths = (Path(parent, name) for name in sorted(files))
         yield from (str(path) for path in paths if path.is_file())

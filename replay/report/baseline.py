@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..cassette.documents import Document
 from ..cassette.files import write_atomically
-from ..protocol.values import as_dict, as_list
+from ..protocol.values import as_dict
 from ..rules.finding import Finding
 from .audit import Audit
 
@@ -22,17 +22,27 @@ def _key(finding: Finding, baseline: Path) -> tuple[str, ...]:
     return file, finding.rule, finding.path
 
 
+def _read(baseline: Path) -> Counter[tuple[str, ...]]:
+    document = Document.open(baseline)
+    entries = as_dict(document.parse()).get("known_findings")
+    if not isinstance(entries, list):
+        raise document.error("it is not a baseline; write one with `--update-baseline` and a new name")
+    for index, entry in enumerate(entries):
+        if not all(isinstance(as_dict(entry).get(key), str) for key in _KEYS):
+            raise document.error("each entry needs `file`, `rule` and `path`, as text", ["known_findings", index])
+    return Counter((entry["file"].replace("\\", "/"), entry["rule"], entry["path"]) for entry in entries)
+
+
 def write_baseline(audit: Audit, baseline: Path) -> None:
+    # With its arguments mixed up, this would overwrite a recording.
+    if baseline.is_file() and baseline.stat().st_size and b"known_findings" not in Document.open(baseline).source:
+        _read(baseline)
     entries = [dict(zip(_KEYS, key, strict=True)) for key in sorted(_key(f, baseline) for f in audit.failures)]
     write_atomically(baseline, json.dumps({"known_findings": entries}, indent=2) + "\n")
 
 
 def drop_known(audit: Audit, baseline: Path) -> None:
-    document = Document.open(baseline)
-    entries = as_dict(document.parse()).get("known_findings")
-    if not isinstance(entries, list):
-        raise document.error("it is not a baseline; write one with `--update-baseline`")
-    known = Counter(tuple(str(as_dict(entry).get(key)) for key in _KEYS) for entry in as_list(entries))
+    known = _read(baseline)
     new = []
     for finding in audit.findings:
         if known[key := _key(finding, baseline)] > 0:
