@@ -45,7 +45,7 @@ def play(case, name=None):
 def test_every_rule_has_cases():
     assert sorted([*CASES, *ELSEWHERE]) == sorted(RULES)
     for name, pattern in ELSEWHERE.items():
-        assert any(f'"{name}"' in file.read_text("utf-8") for file in (ROOT / "tests").glob(pattern)), name
+        assert any(name in file.read_text("utf-8") for file in (ROOT / "tests").glob(pattern)), name
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -11,10 +11,11 @@ from .values import Json, as_text
 
 
 class Block:
-    __slots__ = ("data", "id", "index", "message_index", "position", "role", "turn_index", "type")
+    __slots__ = ("data", "id", "index", "message_index", "position", "prefix", "role", "turn_index", "type")
 
     def __init__(self, data: Json, prefix: Prefix, index: int, position: int) -> None:
         self.data = data
+        self.prefix = prefix
         self.type = type_of(data)
         self.role = prefix.message.role
         self.message_index = prefix.length - 1

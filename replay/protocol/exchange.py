@@ -63,9 +63,20 @@ class Exchange:
     def markers(self) -> list[Marker]:
         return markers_of(self.params, self.prefix)
 
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """What is in play, beyond plain text and direct calls."""
+        beside_history = {
+            "thread": self.thread,
+            "unreadable": self.unreadable,
+            "code": self.ledger.containers,
+            "assistant_last": self.prefix.message.role == "assistant",
+        }
+        return self.prefix.features.union(name for name, present in beside_history.items() if present)
+
     def forget_views(self) -> None:
         """The views can be as large as the history, and an exchange is kept for the whole run."""
-        for view in ("conversation", "fresh_parts", "pending_script_calls"):
+        for view in ("conversation", "features", "fresh_parts", "pending_script_calls"):
             vars(self).pop(view, None)
 
     @property

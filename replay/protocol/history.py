@@ -45,13 +45,16 @@ def with_inner_blocks(block: Json) -> Iterator[Json]:
 def _features(block: Json) -> Iterator[str]:
     kind = type_of(block)
     if kind in SERVER_CALL_TYPES or is_server_result(block):
-        yield "server_tools"
+        yield from ("server_tools", "code")
+    elif script_of(block):
+        yield "code"
     elif kind in THINKING_TYPES:
         yield "thinking"
     elif kind in ("image", "compaction"):
         yield kind
     elif kind == "document" and as_dict(block.get("citations")).get("enabled"):
         yield "citations"
+    yield from block.keys() & {"is_error", "toolset_name"}
     if block.get("status") == "running":
         yield "running"
     if block.get("cache_control") is not None:
@@ -73,6 +76,8 @@ class Message:
         nested = [inner for block in self.blocks for inner in with_inner_blocks(block)]
         self.images = sum(type_of(block) == "image" for block in nested)
         self.features = frozenset(feature for block in nested for feature in _features(block))
+        if self.role == "system":
+            self.features |= {"system_role"}
 
 
 _NO_MESSAGE = Message(None, b"")

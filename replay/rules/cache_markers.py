@@ -24,12 +24,13 @@ def _doubled(markers: list[Marker]) -> bool:
 @rule(
     "cache-inside-tool-result",
     Level.REJECTED,
+    needs="markers",
     help="move the marker to the `tool_result` block itself",
     evidence="C: logs of live calls",
 )
 def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
     """A marker is on a block inside a result's content, other than the last."""
-    for result in exchange.conversation.fresh_results if exchange.markers else ():
+    for result in exchange.conversation.fresh_results:
         for index, inner in enumerate(blocks_of(result.data.get("content"))[:-1]):
             if inner.get("cache_control") is not None:
                 yield Violation(

@@ -84,6 +84,7 @@ def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "system-message-unsupported",
     Level.REJECTED,
+    needs="system_role",
     help="put the instruction in the top-level `system`, or in a user message",
     evidence=_LOGS,
 )
@@ -102,6 +103,7 @@ def _gives_instructions(turn: Turn | None) -> bool:
 @rule(
     "system-message-placement",
     Level.REJECTED,
+    needs="system_role",
     help="put a `system` message right after a user turn; the opening prompt goes in the top-level `system`",
     evidence="B: the page on mid-conversation system messages; wording C",
 )
@@ -123,9 +125,7 @@ def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _prefill(exchange: Exchange) -> Turn | None:
-    """The last turn, if it is assistant text that the model is to go on from."""
-    if exchange.prefix.message.role != "assistant":
-        return None
+    """The last turn, which is the assistant's, if it is text that the model is to go on from."""
     turn = exchange.conversation.recent_turns[-1]
     resumes = exchange.echoed is not None and exchange.echoed.stop_reason in ("pause_turn", "compaction")
     # Without knowing what was issued, any turn with server blocks may be a paused one.
@@ -138,6 +138,7 @@ def _prefill(exchange: Exchange) -> Turn | None:
 @rule(
     "prefill-unsupported",
     Level.REJECTED,
+    needs="assistant_last",
     help="end with a user message; for a fixed format, use `output_config.format`",
     evidence="A: a recorded 400",
 )
@@ -150,7 +151,13 @@ def prefill_unsupported(exchange: Exchange) -> Iterator[Violation]:
         )
 
 
-@rule("prefill-trailing-whitespace", Level.REJECTED, help="strip the end of the prefill", evidence=_LOGS)
+@rule(
+    "prefill-trailing-whitespace",
+    Level.REJECTED,
+    needs="assistant_last",
+    help="strip the end of the prefill",
+    evidence=_LOGS,
+)
 def prefill_trailing_whitespace(exchange: Exchange) -> Iterator[Violation]:
     """A prefill ends in whitespace."""
     if (turn := _prefill(exchange)) and text_of([turn.blocks[-1].data])[-1:].isspace():

@@ -49,6 +49,7 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     "request-too-large",
     Level.REJECTED,
     Stage.ENVELOPE,
+    needs="unreadable",
     status=413,
     help="trim the history, or upload large files and refer to them by id",
     evidence="B: the errors page; wording C",
@@ -63,6 +64,7 @@ def request_too_large(exchange: Exchange) -> Iterator[Violation]:
     "body-not-json",
     Level.REJECTED,
     Stage.ENVELOPE,
+    needs="unreadable",
     help="send one JSON object in UTF-8, without NaN or half of a surrogate pair",
     evidence="C: logs of live calls",
 )
@@ -76,6 +78,7 @@ def body_not_json(exchange: Exchange) -> Iterator[Violation]:
     "request-too-deep",
     Level.REJECTED,
     Stage.ENVELOPE,
+    needs="unreadable",
     help="flatten the value, or send it as text",
     evidence="a limit of messages-replay; the API's own is not known",
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 from ..protocol.exchange import Exchange
 from ..protocol.secrets import mask
@@ -18,9 +19,13 @@ from .registry import Rule, Stage, Violation
 from .replaying import expected_finding_missing
 from .threads import RECOVERABLE
 
-_BY_STAGE = {stage: [rule for rule in RULES.values() if rule.stage is stage] for stage in Stage}
 _SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
 _MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
+
+
+@cache
+def _rules_for(stage: Stage, features: frozenset[str]) -> list[Rule]:
+    return [rule for rule in RULES.values() if rule.stage is stage and rule.needs in (None, *features)]
 
 
 def _shape_order(violation: Violation) -> list[int]:
@@ -135,7 +140,8 @@ class Judge:
         return self.findings[-1]
 
     def _violations(self, stage: Stage, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
-        return ((rule, violation) for rule in _BY_STAGE[stage] for violation in rule.check(exchange))
+        rules = _rules_for(stage, exchange.features)
+        return ((rule, violation) for rule in rules for violation in rule.check(exchange))
 
     def _all_violations(self, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
         yield from self._violations(Stage.ENVELOPE, exchange)

@@ -92,6 +92,7 @@ def prompt_too_long(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "too-many-images",
     Level.REJECTED,
+    needs="image",
     help="drop old images from the history",
     evidence="B: the errors page; wording unknown",
 )

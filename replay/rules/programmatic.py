@@ -39,6 +39,7 @@ def _script_is_waiting(exchange: Exchange) -> bool:
 @rule(
     "ptc-only-tool-results",
     Level.REJECTED,
+    needs="code",
     help="send the results alone, and keep any text for after the script has ended",
     evidence=f"{_PAGE}; wording C",
 )
@@ -54,6 +55,7 @@ def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "ptc-result-non-text",
     Level.REJECTED,
+    needs="code",
     help="give a script its result as a string or as text blocks",
     evidence=f"{_PAGE}; wording unknown",
 )
@@ -69,6 +71,7 @@ def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "ptc-caller-source-missing",
     Level.REJECTED,
+    needs="code",
     help="keep the `server_tool_use` block in the history for as long as any call from it is there",
     evidence="C: quoted errors, for server tools called from a script",
 )
@@ -85,6 +88,7 @@ def ptc_caller_source_missing(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "container-missing",
     Level.REJECTED,
+    needs="code",
     help="send `container=response.container.id` with every request that follows a response with a container",
     evidence=f"{_PAGE}; wording C",
 )
@@ -102,6 +106,7 @@ def container_missing(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "container-unknown",
     Level.REJECTED,
+    needs="code",
     status=404,
     help="send the id from the latest response of this conversation",
     evidence="B: the code execution page; the status and wording are C, and reports differ",
@@ -123,6 +128,7 @@ def container_unknown(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "ptc-code-tool-dropped",
     Level.REJECTED,
+    needs="code",
     help="send the same `tools` until the script has ended",
     evidence=f"{_PAGE}; wording D",
 )
@@ -222,6 +228,7 @@ def ptc_strict_tool(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "ptc-result-late",
     Level.HARMFUL,
+    needs="code",
     help="give slow tools a timeout of their own, and answer the script with an error in time",
     evidence=_PAGE,
 )
@@ -241,6 +248,7 @@ def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "ptc-caller-stripped",
     Level.ADVICE,
+    needs="code",
     once=True,
     help="append `response.content` as it is",
     evidence="D: several frameworks do this, and the API's answer is not known",
@@ -255,6 +263,7 @@ def ptc_caller_stripped(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "container-not-reused",
     Level.ADVICE,
+    needs="code",
     help="send the container id again, if later code should see earlier files and variables",
     evidence=f"{_PAGE}; logs of live calls",
 )

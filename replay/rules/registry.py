@@ -52,6 +52,8 @@ class Rule(NamedTuple):
     error_code: str | None = None
     # Say it once in a run, however often it is true.
     once: bool = False
+    # One of `Exchange.features`. Without it the check is skipped, so that a plain loop does not pay for it.
+    needs: str | None = None
 
 
 registered: list[Rule] = []
@@ -67,26 +69,14 @@ def rule(
     status: int = 400,
     error_code: str | None = None,
     once: bool = False,
+    needs: str | None = None,
 ) -> Callable[[Check], Rule]:
     """Register a check. Its docstring is the rule's explanation."""
 
     def register(check: Check) -> Rule:
         explanation = " ".join(cleandoc(check.__doc__ or "").splitlines())
-        registered.append(
-            Rule(
-                name,
-                level,
-                explanation,
-                help,
-                evidence,
-                stage,
-                check,
-                check.__module__,
-                status,
-                error_code,
-                once,
-            )
-        )
+        declared = (name, level, explanation, help, evidence, stage, check, check.__module__)
+        registered.append(Rule(*declared, status, error_code, once, needs))
         return registered[-1]
 
     return register

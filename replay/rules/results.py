@@ -26,6 +26,7 @@ def _paired(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
 @rule(
     "is-error-empty-content",
     Level.REJECTED,
+    needs="is_error",
     help="say what went wrong; `str(error)` is empty for many exceptions, and `repr(error)` never is",
     evidence="C: bug reports",
 )
@@ -40,6 +41,7 @@ def is_error_empty_content(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "is-error-non-text",
     Level.REJECTED,
+    needs="is_error",
     help="describe the failure in text, and send any image after the results",
     evidence="C: a quoted error with its request id",
 )
@@ -55,6 +57,7 @@ def is_error_non_text(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "is-error-not-boolean",
     Level.HARMFUL,
+    needs="is_error",
     help="send `true` or `false`, or leave the key out",
     evidence="D: the field is a non-nullable boolean, and the API refuses such values in other fields",
 )
@@ -87,6 +90,7 @@ def error_not_flagged(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "status-with-is-error",
     Level.REJECTED,
+    needs="is_error",
     help='send one of them; `status: "failed"` means `is_error: true`',
     evidence=_RESULT_TYPE,
 )
@@ -103,12 +107,13 @@ def status_with_is_error(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "running-without-wait-tool",
     Level.REJECTED,
+    needs="running",
     help='declare `{"type": "wait_20261101", "name": "wait"}` for as long as the history has a `running` result',
     evidence="A: the SDK's wait tool type; wording unknown",
 )
 def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
     """The history has a `running` result, and `tools` lacks the wait tool."""
-    if "running" in exchange.prefix.features and not (exchange.params.declares("wait_") or exchange.is_partial):
+    if not (exchange.params.declares("wait_") or exchange.is_partial):
         for result in (result for turn in exchange.conversation.turns for result in turn.results):
             if result.data.get("status") == "running":
                 yield Violation(
@@ -120,12 +125,13 @@ def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "running-not-allowed",
     Level.REJECTED,
+    needs="running",
     help="wait for this tool, and send its final result",
     evidence=_RESULT_TYPE,
 )
 def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
     """`running` answers a call from a script, or a call to anything but a declared custom tool."""
-    for call, result in _paired(exchange) if "running" in exchange.prefix.features else ():
+    for call, result in _paired(exchange):
         tool = exchange.params.tool_named(call.name)
         is_own_tool = exchange.is_partial or (tool is not None and is_custom(tool))
         if result.data.get("status") == "running" and (exchange.script_of(call) or not is_own_tool):
@@ -136,6 +142,7 @@ def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "toolset-name-missing",
     Level.REJECTED,
+    needs="toolset_name",
     help="copy `toolset_name` from the call to its result",
     evidence="B: the page on handling tool calls; wording unknown",
 )

@@ -17,6 +17,7 @@ _PAGE = "B: the server tools page"
 @rule(
     "server-result-orphan",
     Level.REJECTED,
+    needs="server_tools",
     help="keep a `server_tool_use` and its result together; after a pause, append the response and replace nothing",
     evidence="C: quoted errors",
 )
@@ -38,6 +39,7 @@ def server_result_orphan(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "server-tool-unresolved",
     Level.REJECTED,
+    needs="server_tools",
     help="after `pause_turn`, send the assistant turn back with no user message; in a mixed turn, send results alone",
     evidence=_PAGE,
 )
@@ -68,6 +70,7 @@ def _provides(params: Params, name: str) -> bool:
 @rule(
     "server-tool-undeclared",
     Level.REJECTED,
+    needs="server_tools",
     help="send the same `tools` until the turn has ended",
     evidence=_PAGE,
 )
@@ -90,12 +93,13 @@ def _encrypted(result: Json) -> list[object]:
 @rule(
     "server-result-modified",
     Level.REJECTED,
+    needs="server_tools",
     help="send search results back unchanged; to save tokens, drop a call and its result together",
     evidence="C: logs of live calls",
 )
 def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
     """The `encrypted_content` of a search result differs from what was issued."""
-    for block in exchange.conversation.fresh_blocks if "server_tools" in exchange.prefix.features else ():
+    for block in exchange.conversation.fresh_blocks:
         original = exchange.ledger.original_of(block.data, exchange) if is_server_result(block.data) else None
         if original is not None and any(value not in _encrypted(original) for value in _encrypted(block.data)):
             yield Violation(f"{block.wire_path}: Invalid `encrypted_content` in `search_result` block", block.path)

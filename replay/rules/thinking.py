@@ -17,8 +17,6 @@ _SEND_BACK = "append `response.content` as it is, thinking blocks included"
 
 
 def _fresh_thinking(exchange: Exchange) -> list[Block]:
-    if "thinking" not in exchange.prefix.features:
-        return []
     return [block for block in exchange.conversation.fresh_blocks if block.type in THINKING_TYPES]
 
 
@@ -30,11 +28,11 @@ def _was_forged(block: Block, exchange: Exchange) -> bool:
     """A signature from elsewhere passes. One in the echo of a known response has to be that response's."""
     if signature_of(block.data) in exchange.ledger.by_signature:
         return False
-    source = exchange.ledger.source_of(exchange.prefix.truncated(block.message_index + 1), certain=True)
+    source = exchange.ledger.source_of(block.prefix, certain=True)
     return source is not None and signature_of(block.data) not in _signatures_in(source.prefix)
 
 
-@rule("thinking-signature-invalid", Level.REJECTED, help=_SEND_BACK, evidence="C: logs of live calls")
+@rule("thinking-signature-invalid", Level.REJECTED, needs="thinking", help=_SEND_BACK, evidence="C: logs of live calls")
 def thinking_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A thinking block's `signature`, or a redacted block's `data`, is empty or is not the one issued."""
     for block in _fresh_thinking(exchange):
@@ -53,13 +51,13 @@ def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
         yield sequence
 
 
-@rule("thinking-modified", Level.REJECTED, help=_SEND_BACK, evidence="B: the errors page")
+@rule("thinking-modified", Level.REJECTED, needs="thinking", help=_SEND_BACK, evidence="B: the errors page")
 def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     """The thinking blocks of the latest assistant turn are reordered, repeated, partly dropped, or mixed from
     two responses.
     """
     assistant, _ = exchange.conversation.last_round
-    if exchange.echoed is None or assistant is None or "thinking" not in exchange.prefix.features:
+    if exchange.echoed is None or assistant is None:
         return
     blocks = [b for b in assistant.of_type(*THINKING_TYPES) if signature_of(b.data) in exchange.ledger.by_signature]
     sent = [signature_of(block.data) for block in blocks]
@@ -89,7 +87,7 @@ def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterat
     yield from ((d.path, d.as_notes()) for d in content_differences(then.system, now.system, "system"))
     if before.digest == source.prefix.digest or source.prefix.message.role == "assistant":
         return
-    before = exchange.prefix.truncated(exchange.prefix.truncated(block.message_index + 1).turn_start)
+    before = block.prefix.truncated(block.prefix.turn_start)
     for difference in history_differences(source.prefix.tail(), before.tail(), THINKING_TYPES):
         yield difference.path, difference.as_notes()
     kept, issued_with = _signatures_in(before), _signatures_in(source.prefix)
@@ -100,6 +98,7 @@ def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterat
 @rule(
     "thinking-prefix-changed",
     Level.REJECTED,
+    needs="thinking",
     help="only append to the history, or drop the thinking blocks that follow what you change",
     evidence="B: the page on prefix checks of preserved thinking",
 )
@@ -108,7 +107,7 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     always binds thinking to its conversation.
     """
     params = exchange.params
-    if not params.model.binds_thinking_to_prefix or "thinking" not in exchange.prefix.features:
+    if not params.model.binds_thinking_to_prefix:
         return
     # With these the API itself edits the history, or drops a block that no longer fits.
     if params.thinking.get("block_binding") or "compaction" in exchange.prefix.features:
@@ -128,6 +127,7 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "thinking-text-edited",
     Level.ADVICE,
+    needs="thinking",
     help=_SEND_BACK,
     evidence="A against C: the SDK and the documentation say 400, and logs of live calls show 200",
 )
