@@ -94,5 +94,7 @@ def long(folder: Path) -> Result:
         CASSETTER_TOML: _replaying(contenders.cassetter, folder, 420, "toml"),
     }
     result = _race(folder, 420, recorders, rounds=3, fewer=dict.fromkeys(recorders, 1))
-    result.notes.append("Not run at this size: body matching, which is too slow, and cassetter with YAML.")
+    result.notes.append(
+        "Not run: body matching, which is too slow, and cassetter with YAML, whose file is past its limit."
+    )
     return result
