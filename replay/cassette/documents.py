@@ -145,7 +145,10 @@ def _compose(events: Iterator[yaml.Event], file: object) -> Any:
     return documents[0] if documents else None
 
 
-def _shallow(data: Any) -> Any:
+def _load_json(source: bytes) -> Any:
+    data = json.loads(source)
+    if source.count(b"{") + source.count(b"[") < MAX_FILE_DEPTH:
+        return data
     level = [data] if type(data) is dict or type(data) is list else []
     for _ in range(MAX_FILE_DEPTH):
         values = (holder.values() if type(holder) is dict else holder for holder in level)
@@ -178,7 +181,7 @@ class Document:
 
     def parse(self) -> Any:
         try:
-            return _shallow(json.loads(self.source)) if self.is_json else _compose(events_of(self.source), self.file)
+            return _load_json(self.source) if self.is_json else _compose(events_of(self.source), self.file)
         except json.JSONDecodeError as error:
             raise self._syntax_error(f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
         except RecursionError:

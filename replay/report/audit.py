@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 from collections import defaultdict
@@ -184,6 +185,14 @@ def files_under(paths: Iterable[str]) -> dict[str, bool]:
     return dict(sorted(files.items()))
 
 
+def _start_worker() -> None:
+    # Ctrl-C is for the parent to report.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Collecting would go through all that was imported again and again, and copy its pages.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def audit_each(files: Sequence[tuple[str, bool]], settings: Settings) -> Iterator[Audit]:
     """One audit for each file, in order. Many files are shared among processes."""
     audit = partial(_audit_file, settings=settings)
@@ -193,8 +202,7 @@ def audit_each(files: Sequence[tuple[str, bool]], settings: Settings) -> Iterato
         return
     from concurrent.futures import ProcessPoolExecutor
 
-    # Ctrl-C is for this process to report.
-    pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker)
     try:
         yield from pool.map(audit, files, chunksize=16)
     finally:
