@@ -165,6 +165,8 @@ CASES = {
     "thread-already-continued": lambda bad: on_thread(*[{}] * (1 + bad)),
     "thread-field-changed": lambda bad: on_thread(pick(bad, {"model": "claude-opus-5"}, {"max_tokens": 5})),
     "role-unknown": lambda bad: body({"role": pick(bad, "tool", "user"), "content": "Hi"}),
+    "type-unknown": lambda bad: body(tools=[{"type": pick(bad, "function", "function_20300101")}]),
+    "tool-use-input-lost": lambda bad: round_trip(call("lookup", **pick(bad, {"n": 1}, {})), change=edit(0, input={})),
     "field-required": lambda bad: body(
         tool_choice={"type": "tool"} | pick(bad, {}, {"name": "lookup"}), tools=[tool()]
     ),
@@ -324,6 +326,7 @@ ELSEWHERE = {
     "request-drift": "test_matching.py",
     "expected-finding-missing": "test_settings.py",
     "tool-error-unreported": "test_tool_doubles.py",
+    "tool-results-swapped": "test_tool_doubles.py",
     "tools-not-concurrent": "test_tool_doubles.py",
     "tools-not-in-sequence": "test_tool_doubles.py",
     "loop-crashed": "test_drill*.py",

@@ -13,6 +13,7 @@ from rule_cases import (
     SEARCH,
     SEARCHING,
     THOUGHT,
+    THREADS,
     WAIT,
     alone,
     answered,
@@ -87,7 +88,20 @@ def enabled(budget):
 
 
 # Further ways to trip a rule: the request, the words on the wire, and the path in the client's own terms.
+MCP_CALL = {"type": "mcp_tool_use", "id": "mcp_1", "name": "fetch", "input": {}}
 WORDINGS = [
+    (body(tool_choice={"type": "required"}), "tool_choice: Input tag 'required' found", "tool_choice.type"),
+    (body(user({"type": "image_url"})), "messages.0.content.0: Input tag 'image_url'", "messages.0.content.0.type"),
+    (body(system=[text("a"), text("")]), "system: text content blocks must be non-empty", "system.1"),
+    (body(system("a"), "b", model="claude-haiku-4-5"), "use the top-level", "messages.0"),
+    (body({"role": "user"}), "messages.0.content: Field required", "messages.0.content"),
+    ({"model": "m", "messages": []}, "max_tokens: Field required", "max_tokens"),
+    (body(tools=[tool(input_schema={"type": "array"})]), "Input should be 'object'", "tools.0.input_schema.type"),
+    (body("a", assistant(MCP_CALL), "b"), "corresponding `mcp_tool_result` block", "messages.2.content.0"),
+    (body("a", assistant(FOUND), "b"), "corresponding `server_tool_use` block", "messages.1.content.0"),
+    (body("a", assistant(SCRIPT | {"name": "bash_code_execution"})), "no `bash_code_execution` tool", "tools"),
+    (body("a", assistant(SEARCHING), tools=[CODE]), "no `web_search` tool", "tools"),
+    (body(**enabled(1024) | {"max_tokens": 0}), "thinking: cannot be used when max_tokens is 0", "thinking"),
     (
         body("a", "b", assistant(tool_use()), "c", user(tool_result())),
         "messages.2: `tool_use` ids",
@@ -207,6 +221,12 @@ def test_a_note_says_what_the_apis_words_hide(request_body, note):
 
 RUNNING = [*answered(tool_result(status="running"))["messages"], assistant(tool_use("w", "wait"))]
 LEGAL = {
+    "open MCP call": body("a", assistant(MCP_CALL)),
+    "open shell call": body("a", assistant(SCRIPT | {"name": "bash_code_execution"}), tools=[CODE], container="c"),
+    "long prompt that the API edits": body(
+        "word " * 800_000, model="claude-haiku-4-5", context_management={"edits": []}
+    ),
+    "empty warm-up": body(max_tokens=0),
     "results in another order": two_calls(user(tool_result("b"), tool_result("a"))),
     "content after results": answered(tool_result(), "Also", IMAGE),
     "calls over two messages": body(
@@ -305,7 +325,57 @@ def strip_caller(content):
     return [{key: value for key, value in block.items() if key != "caller"} for block in content]
 
 
+def counting(request):
+    return lambda api: post(api.url, request, path="/v1/messages/count_tokens")
+
+
+def cut_call(fault, on_thread=False):
+    def case(api):
+        api.fault(fault).reply("ok")
+        fields, headers = ({"thread": {"type": "create"}}, THREADS) if on_thread else ({}, {})
+        post(api.url, body(stream=True, **fields), **headers)
+        cut = api.requests[0].response
+        thread = {"type": "continue", "previous_message_id": cut["id"]}
+        request = body(results_for(cut), thread=thread) if on_thread else body("Hello", echo(cut), results_for(cut))
+        post(api.url, request, **headers)
+
+    return case
+
+
+def other_betas(api):
+    api.reply("a").reply("b")
+    thread = {
+        "type": "continue",
+        "previous_message_id": post(api.url, body(thread={"type": "create"}), **THREADS).json()["id"],
+    }
+    post(api.url, body(thread=thread), anthropic_beta="message-threads-2026-08-12,another-2026-01-01")
+
+
+FABLE, MARKED = {"model": "claude-fable-5-2"}, {"system": [text("a " * 3000, **MARK)]}
 WITH_STATE = {
+    "counting needs no max_tokens": (counting({"model": "m", "messages": [user("a")]}), []),
+    "counting needs a model": (counting({"messages": [user("a")]}), ["field-required"]),
+    "counting takes no max_tokens": (counting(body()), ["extra-field"]),
+    "call from a cut stream": (cut_call(replay.cut_stream("f")), ["truncated-tool-use"]),
+    "thread after a cut stream": (cut_call(replay.cut_stream("f"), on_thread=True), ["thread-not-found"]),
+    "thread cut off in a call": (cut_call(replay.max_tokens_mid_call("f"), on_thread=True), ["thread-not-found"]),
+    "other betas on a thread": (other_betas, ["thread-field-changed"]),
+    "marker taken off": (round_trip(call("a"), first=MARKED, second={"system": "b"}), []),
+    "marker put on": (round_trip(call("a"), second=MARKED), []),
+    "bound thinking that may be dropped": (
+        round_trip(
+            thinking(),
+            call("a"),
+            first=FABLE | {"thinking": {"type": "adaptive", "block_binding": {"a": 1}}},
+            second={"system": "New"},
+        ),
+        [],
+    ),
+    "bound thinking from elsewhere": (alone(body("a", assistant(THOUGHT, "b"), "c", **FABLE)), []),
+    "a user's document on the new version": (
+        alone(body(user(IMAGE | {"type": "document"}), assistant("a"), "b"), anthropic_version="2026-10-21"),
+        [],
+    ),
     "earlier message changed": (fable_chat(first_prompt="Hello"), ["thinking-prefix-changed"]),
     "tool added": (fable_chat(tools=[tool()]), ["thinking-prefix-changed"]),
     "middle thinking left out": (fable_chat(keep=(0, 2)), ["thinking-prefix-changed"]),

@@ -265,3 +265,27 @@ def test_a_cancelled_round_of_a_cassette_is_served_again(cassette):
         while (response := post(api.url, body(*messages)).json())["stop_reason"] == "tool_use":
             messages += [echo(response), results_for(response)]
     assert messages[2] == echo(dropped)
+
+
+def test_a_sub_agent_is_scripted_in_the_order_of_time():
+    with replay.MessagesAPI() as api:
+        api.reply(call("delegate")).reply(call(SITE), opens=True).reply("sub").reply("main")
+        first = post(api.url, body()).json()
+        assert loops.run(api.client)[-1].content[0].text == "sub"
+        assert post(api.url, body("Hello", echo(first), results_for(first))).json()["content"][0]["text"] == "main"
+
+
+@pytest.mark.parametrize("fault", [replay.delay(60), replay.overloaded()])
+def test_a_conversation_may_start_again_after_a_fault(fault):
+    with replay.MessagesAPI("thinking-with-tools") as api:
+        client = api.fault(fault, turn=3).client.with_options(max_retries=0, timeout=1)
+        with pytest.raises(anthropic.APIError):
+            loops.run(client)
+        assert len(loops.run(client)) == 3
+
+
+def test_without_a_fault_it_may_not():
+    with pytest.raises(replay.FindingsError, match="every conversation has been played"):  # noqa: SIM117
+        with replay.MessagesAPI("thinking-with-tools") as api:
+            loops.run(api.client)
+            loops.run(api.client)

@@ -197,3 +197,10 @@ def test_overlap_or_another_order_is_no_sequence(run_tools):
 
 def test_a_sequence_passes():
     assert findings_of(THREE, lambda tools: tools.expect_sequential(hold=0.01), in_turn) == []
+
+
+def test_results_under_the_wrong_ids():
+    def as_completed(handlers, blocks):
+        return [tool_result(b.id, r["content"]) for b, r in zip(blocks, in_turn(handlers, blocks[::-1]), strict=True)]
+
+    assert failing_rules(findings_of(THREE, lambda tools: None, as_completed)) == ["tool-results-swapped"]

@@ -144,6 +144,7 @@ class Fake(Run):
         strikes = [fault for fault in turn.faults for _ in range(int(fault.times))]
         for fault in strikes[self._faults_played[turn] :]:
             self._faults_played[turn] += 1
+            self.matcher.troubled.add(exchange.opener)
             if fault.type == "delay":
                 delay += fault.seconds or 0.0
                 self.matcher.delayed.add(exchange)
@@ -182,6 +183,7 @@ class Fake(Run):
         self.matcher.play(turn, exchange)
         if answer.status != 200 or answer.was_interrupted:
             self._stalled.add(turn.parent)
+            self.matcher.troubled.add(exchange.opener)
         else:
             self._stalled.discard(turn.parent)
         return self._serve(answer, turn, exchange) if answer.message else answer

@@ -14,9 +14,9 @@ from ..errors import ReplayError
 from ..protocol.blocks import blocks_of, of_type, reports_failure, text_of
 from ..protocol.values import Json, as_dict, as_text
 from ..rules.registry import Violation
-from ..rules.replaying import tool_error_unreported, tools_not_concurrent, tools_not_in_sequence
+from ..rules.replaying import tool_error_unreported, tool_results_swapped, tools_not_concurrent, tools_not_in_sequence
 from .run import Run
-from .tool_checks import Rendezvous, Sequence, unreported_failure
+from .tool_checks import Rendezvous, Sequence, swapped_results, unreported_failure
 from .tool_log import ToolLog, ToolRun
 
 
@@ -151,7 +151,8 @@ class ToolDoubles:
                 for wait in waits:
                     wait(run)
                 self._fail_if_planned(run)
-                return real(*args, **kwargs) if real else self._result(run)
+                run._output = real(*args, **kwargs) if real else self._result(run)
+                return run._output
 
         handler.__name__ = name
         return handler
@@ -162,7 +163,8 @@ class ToolDoubles:
                 for wait in waits:
                     await asyncio.to_thread(wait, run)
                 self._fail_if_planned(run)
-                return await real(*args, **kwargs) if real else self._result(run)
+                run._output = await real(*args, **kwargs) if real else self._result(run)
+                return run._output
 
         handler.__name__ = name
         return handler
@@ -172,6 +174,8 @@ class ToolDoubles:
         # After another failure, what the tools did or never got to do is only a consequence.
         if cut_short or any(finding.failing for finding in judge.findings):
             return
+        for violation, exchange in swapped_results(self._log):
+            judge.report(tool_results_swapped, violation, exchange)
         for run in self._planned_errors:
             for violation, exchange in unreported_failure(run, self._log):
                 judge.report(tool_error_unreported, violation, exchange)

@@ -43,6 +43,10 @@ class Matcher:
         # Exchanges that got one of a turn's faults in place of its response.
         self.faulted: dict[Exchange, Turn] = {}
         self.delayed: set[Exchange] = set()
+        # Conversations, by their opening request, that met a fault. A client may fairly start those again.
+        self.troubled: set[int] = set()
+        self._second_tries: set[int] = set()
+        self._last_played_after: dict[Turn | None, Turn] = {}
         self._by_identity: dict[tuple[object, ...], Exchange] = {}
         # Served exchanges that wait for a reply, by the exchange that they continued.
         self._waiting: dict[Exchange | None, Exchange] = {}
@@ -65,6 +69,9 @@ class Matcher:
         earlier = self._repeated(exchange)
         if earlier is not None and self.served[earlier] is turn:
             earlier.followed = True
+            if earlier.opener in self.troubled:
+                self._second_tries.add(exchange.opener)
+        self._last_played_after[turn.parent] = turn
         if not turn.repeats:
             self._shelf(turn).pop(turn, None)
         self.plays[turn] += 1
@@ -96,9 +103,12 @@ class Matcher:
         again = [self.served[repeated]] if repeated is not None and not self._keeps_dropping_pause(repeated) else []
         if position is not None and self._children.get(position):
             return self._closest([*self._children[position], *again], exchange)
+        if position is not None and position in self._last_played_after and exchange.opener in self._second_tries:
+            return self._last_played_after[position]
         continues_work = position is not None and position.is_waiting
         fitting = [*islice(self._openers.get((MESSAGES, prompt_words(exchange.prefix)), ()), _MOST_WITH_ONE_PROMPT)]
-        if not continues_work:
+        # In a script, a sub-agent's replies may stand between a call and the reply to its result.
+        if not continues_work or (position and position.fields is None and position not in self._last_played_after):
             fitting += islice(self._openers.get((MESSAGES, None), ()), 1)
         if fitting:
             return self._closest([*fitting, *again], exchange)
@@ -120,9 +130,11 @@ class Matcher:
         return next((turn for turn in turns if self.distance(turn, exchange) <= _ANY_REQUEST), None)
 
     def _repeated(self, exchange: Exchange) -> Exchange | None:
-        """An equal request whose answer the client never used: this one is a retry of it."""
+        """The equal request that this one retries: its answer was never used, or its conversation met a fault."""
         earlier = self._by_identity.get(_identity(exchange))
-        return earlier if earlier is not None and not earlier.followed else None
+        if earlier is None or not earlier.followed:
+            return earlier
+        return earlier if exchange.echoed is None and earlier.opener in self.troubled else None
 
     def _keeps_dropping_pause(self, earlier: Exchange) -> bool:
         return earlier.stop_reason == "pause_turn" and self.plays[self.served[earlier]] > 1

@@ -19,6 +19,7 @@ class ToolRun:
     # `None` when no response asked for it.
     tool_use_id: str | None = None
     error: BaseException | None = None
+    _output: object = field(default=None, repr=False)
     # Places in the order of all starts and ends. They are not times.
     _started: int = field(default=0, repr=False)
     _ended: int | None = field(default=None, repr=False)

@@ -208,6 +208,19 @@ def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
                 yield Violation("text follows the calls of an assistant turn", turn.blocks[-1].path)
 
 
+@rule(
+    "tool-use-input-lost",
+    Level.ADVICE,
+    help="when assembling a stream, parse the joined `partial_json` and put it in the block's `input`",
+    evidence="D: the API takes any object there, and the model then reads a call that it never made",
+)
+def tool_use_input_lost(exchange: Exchange) -> Iterator[Violation]:
+    """A call that was issued with input came back with `{}`."""
+    for call in exchange.conversation.fresh_calls:
+        if not call.data["input"] and (exchange.ledger.issued_block(call.id, exchange) or {}).get("input"):
+            yield Violation(f"`{call.id}` ({call.name}) came back without its input", f"{call.path}.input")
+
+
 def _results_that_ran(exchange: Exchange) -> list[Block]:
     """An error result is how a loop declines a call, so only the others show that a tool ran."""
     assistant, reply = exchange.conversation.last_round

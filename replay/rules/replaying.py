@@ -46,6 +46,12 @@ tool_error_unreported = raised_rule(
     "or the results of the other calls were lost with it.",
     help="catch the exception for each call, and send its text as that call's result with `is_error: true`",
 )
+tool_results_swapped = raised_rule(
+    "tool-results-swapped",
+    Level.HARMFUL,
+    "A call's result is what a tool double returned for another call of the same response.",
+    help="keep each call's id with its result; concurrent calls do not end in the order in which they began",
+)
 tools_not_concurrent = raised_rule(
     "tools-not-concurrent",
     Level.HARMFUL,

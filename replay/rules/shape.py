@@ -21,6 +21,10 @@ def _shaped_parts(exchange: Exchange) -> Iterator[tuple[Part, Shape]]:
     return ((p, SHAPES[p.kind]) for p in exchange.fresh_parts if p.kind in SHAPES and isinstance(p.data, dict))
 
 
+def _unknown_tag(kind: str) -> str:
+    return f"Input tag '{kind}' found using 'type' does not match any of the expected tags"
+
+
 def violation_at(part: Part, key: str, problem: str, *notes: str) -> Violation:
     path, wire_path = part.at(key)
     return Violation(f"{wire_path}: {problem}", path, notes)
@@ -39,6 +43,31 @@ def role_unknown(exchange: Exchange) -> Iterator[Violation]:
         if (role := prefix.message.role) in ("tool", "developer", "function", "human", "model", "ai"):
             message = f'messages: Unexpected role "{role}". Allowed roles are "user" or "assistant".'
             yield Violation(message, f"messages.{prefix.length - 1}.role")
+
+
+_OTHER_VENDORS_TYPES = {
+    "server tool": {"function": "send `name`, `description` and `input_schema` at the top of the tool"},
+    "tool_choice": {"required": "the API calls this `any`", "function": "the API calls this `tool`"},
+    "image_url block": {"image_url": "send an `image` block with a `source`"},
+}
+
+
+@rule(
+    "type-unknown",
+    Level.REJECTED,
+    Stage.SHAPE,
+    help="translate it to the Messages API's own form",
+    evidence="C: bug reports",
+)
+def type_unknown(exchange: Exchange) -> Iterator[Violation]:
+    """A tool, `tool_choice` or block has a `type` from another vendor's API. Other unfamiliar types pass."""
+    for part in exchange.fresh_parts:
+        if (
+            part.kind in _OTHER_VENDORS_TYPES
+            and (kind := type_of(as_dict(part.data))) in _OTHER_VENDORS_TYPES[part.kind]
+        ):
+            message = f"{part.wire_path.removesuffix(f'.{kind}')}: {_unknown_tag(kind)}"
+            yield Violation(message, f"{part.path}.type", [_OTHER_VENDORS_TYPES[part.kind][kind]])
 
 
 @rule("field-required", Level.REJECTED, Stage.SHAPE, help="add the missing key", evidence=_LOGS)
@@ -149,7 +178,7 @@ def tool_result_content_type(exchange: Exchange) -> Iterator[Violation]:
 _RESULT_ITEMS = ("browser_state", "document", "image", "search_result", "text", "tool_reference")
 # Any other type may be newer than this package.
 _NEVER_RESULT_ITEMS = (
-    *("json", "object", "string", "image_url", "input_text", "output_text", "resource", "resource_link"),
+    *("json", "object", "string", "input_text", "output_text", "resource", "resource_link"),
     *("tool_use", "tool_result", "thinking"),
 )
 
@@ -172,9 +201,7 @@ def tool_result_content_item(exchange: Exchange) -> Iterator[Violation]:
                 yield violation_at(part, f"content.{index}.type", "Field required")
             elif item["type"] in _NEVER_RESULT_ITEMS:
                 tags = ", ".join(f"'{tag}'" for tag in _RESULT_ITEMS)
-                problem = (
-                    f"Input tag '{item['type']}' found using 'type' does not match any of the expected tags: {tags}"
-                )
+                problem = f"{_unknown_tag(item['type'])}: {tags}"
                 yield violation_at(part, f"content.{index}", problem)
 
 
