@@ -93,3 +93,36 @@ def test_the_listings():
 
 def test_the_rule_reference_is_up_to_date():
     assert (ROOT / "docs" / "rules.md").read_text("utf-8") == cli("rules", "--markdown").stdout, "run `make docs`"
+
+
+@pytest.mark.parametrize("command", ["run", "record"])
+def test_findings_never_overwrite_the_cassette(tmp_path, command):
+    cassette = tmp_path / "c.yaml"
+    cassette.write_text("version: 1\norigin: scripted\nturns: [response: ok]")
+    upstream = ["--upstream", "http://127.0.0.1:9"] * (command == "record")
+    result = cli(command, cassette, "--findings", cassette, *upstream, "--", sys.executable, "-c", "")
+    assert (result.exit_code, "would overwrite" in result.stderr) == (2, True)
+    assert cassette.read_text().startswith("version")
+
+
+def test_convert_replaces_only_recordings(tmp_path):
+    (tmp_path / "notes.md").write_text("Mine")
+    assert cli("convert", "parallel-site-check", tmp_path / "notes.md").exit_code == 2
+    assert (tmp_path / "notes.md").read_text() == "Mine"
+    assert [cli("convert", "parallel-site-check", tmp_path / "c.yaml").exit_code for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [
+        ("[{name: f, args: {a: 1}}]", "unknown key `args`"),
+        ("[{type: tool_call, name: f}]", "did you mean `tool_use`"),
+        ("{content: a, stop_reason: end-turn}", "did you mean `end_turn`"),
+        ("{content: a, stop_reason: length}", "did you mean `max_tokens`"),
+        ("[Note: it rains]", "put text in quotes"),
+    ],
+)
+def test_slips_in_a_written_response(tmp_path, response, words):
+    (tmp_path / "c.yaml").write_text(f"version: 1\norigin: scripted\nturns:\n- response: {response}")
+    error = cli("check", tmp_path / "c.yaml").stderr
+    assert "c.yaml:4: " in error and words in error

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from ..errors import did_you_mean
-from ..protocol.values import Json, as_dict, as_list
+from ..protocol.values import Json, as_dict, as_list, as_text
 from .bundled import SCHEMAS
 from .documents import Document, Place
 
@@ -30,7 +31,14 @@ _BLOCK_KEYS = (
     "caller",
     "from_code",
     "citations",
+    "toolset_name",
 )
+_STOP_REASONS = ("end_turn", "tool_use", "pause_turn", "max_tokens", "stop_sequence", "refusal")
+_OTHER_VENDORS_WORDS = {
+    **dict.fromkeys(("tool_call", "tool_calls", "function", "function_call"), "tool_use"),
+    "stop": "end_turn",
+    "length": "max_tokens",
+}
 
 
 @cache
@@ -67,10 +75,10 @@ def _explain(error: ValidationError) -> tuple[str, Place]:
         for key in as_dict(instance):
             if key not in keys and (hint := did_you_mean(key, missing, 0.7)):
                 return f"unknown key `{key}`{hint}", [*place, key]
-        return (
-            f"{name} needs {(' or ' if error.validator == 'anyOf' else ' and ').join(f'`{k}`' for k in missing)}",
-            place,
-        )
+        needed = (" or " if error.validator == "anyOf" else " and ").join(f"`{key}`" for key in missing)
+        # Text with a colon, and JSON, read as mappings.
+        hint = "; put text in quotes, and blocks in a list" if {"content", "text"} & set(missing) else ""
+        return f"{name} needs {needed}{hint}", place
     if error.validator in ("enum", "const"):
         choices = [str(choice) for choice in (as_list(wanted) or [wanted])]
         hint = did_you_mean(instance.lower(), choices) if isinstance(instance, str) else ""
@@ -122,6 +130,22 @@ def _typos(data: Json) -> Iterator[tuple[str, Place]]:
                     yield f"unknown key `{key}`{hint}", ["turns", number, *place, key]
 
 
+def _slips(data: Json) -> Iterator[tuple[str, Place]]:
+    """In a response that someone wrote: a word from another API, or a key that a shorthand block cannot mean."""
+    for number, turn in enumerate(data["turns"] if data["origin"] == "scripted" else ()):
+        for fields, known, place in _open_objects(turn):
+            if place[0] != "response":
+                continue
+            place = ["turns", number, *place]
+            for key, words in (("type", ("tool_use",)), ("stop_reason", _STOP_REASONS)):
+                word = as_text(fields.get(key))
+                if word not in words and (hint := did_you_mean(_OTHER_VENDORS_WORDS.get(word, word), words, 0.85)):
+                    yield f"the API has no `{key}` called `{word}`{hint}", [*place, key]
+            for key in fields if "from_code" in known and "type" not in fields else ():
+                if key not in known:
+                    yield f"unknown key `{key}`; a call has `name` and `input`", [*place, key]
+
+
 def problem_with(data: Any) -> tuple[str, Place] | None:
     version = as_dict(data).get("version")
     if type(version) is int and version > VERSION:
@@ -135,7 +159,7 @@ def problem_with(data: Any) -> tuple[str, Place] | None:
         return f"it holds a value that JSON cannot: {error}", []
     if not _is_valid()(data):
         return _first_problem(data)
-    return next(_typos(data), None)
+    return next(chain(_typos(data), _slips(data)), None)
 
 
 def validate(data: Any, document: Document) -> None:

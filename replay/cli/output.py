@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from ..cassette.bundled import bundled_cassettes
 from ..cassette.files import write_atomically
 from ..errors import ReplayError
 from ..fake.run import Run
@@ -17,6 +19,14 @@ from ..report.text import advice_summary, counted, describe_all, printable
 
 def print_error(error: ReplayError) -> None:
     click.echo(f"error: {printable(mask(str(error)))}", err=True)
+
+
+def refuse_to_overwrite(source: str, *outputs: Path | None) -> None:
+    for output in filter(None, outputs):
+        # A file that is not there cannot be lost, and writing will say what is wrong with a name.
+        with suppress(OSError):
+            if output.absolute() == Path(source).absolute() or output.samefile(bundled_cassettes().get(source, source)):
+                raise ReplayError(f"the output would overwrite its own input, {source}; give it another file name")
 
 
 def write_findings(audit: Audit, file: Path | None) -> None:

@@ -13,7 +13,7 @@ from ..errors import FileError, ReplayError
 from ..report.text import printable
 from ..transport.take import Take
 from .options import command_argument, rule_options, settings_from, verdict_options
-from .output import give_verdict
+from .output import give_verdict, refuse_to_overwrite
 from .program import run_program
 
 _INTERRUPTED = 130
@@ -54,6 +54,7 @@ def command(program: tuple[str, ...], findings: Path | None, **options: Any) -> 
     The program keeps its own key, and finds the proxy through ANTHROPIC_BASE_URL. CASSETTE is written only if
     the program succeeds and breaks no rule; otherwise the traffic is kept beside it.
     """
+    refuse_to_overwrite(str(options["cassette"]), findings)
     take = _take_for(**options)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -4,22 +4,13 @@ from pathlib import Path
 
 import click
 
-from ..cassette.files import read_recording, resolve
-from ..errors import FileError, ReplayError
+from ..cassette.files import read_recording
+from ..errors import FileError
 from ..fake.run import Run
 from .options import OUTPUT_FILE, rule_options, settings_from
+from .output import refuse_to_overwrite
 
 report_option = click.option("--report", type=OUTPUT_FILE, help="Write the run to this file, as an HTML page.")
-
-
-def refuse_to_overwrite(source: str, page: Path | None) -> None:
-    try:
-        is_source = page is not None and page.samefile(resolve(source))
-    except OSError:
-        # Nothing is there yet, or writing will say what is wrong with the name.
-        return
-    if is_source:
-        raise ReplayError(f"the report would overwrite its own input, {source}; give it another file name")
 
 
 def write_run_report(page: Path | None, run: Run, *, passed: bool, command_status: int = 0) -> None:

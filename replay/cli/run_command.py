@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from .options import command_argument, replay_options, rule_options, verdict_options
-from .output import give_verdict
+from .output import give_verdict, refuse_to_overwrite
 from .program import run_program
 from .replaying import fake_from
-from .report_command import refuse_to_overwrite, report_option, write_run_report
+from .report_command import report_option, write_run_report
 
 
 @click.command("run")
@@ -27,7 +27,7 @@ def command(program: tuple[str, ...], findings: Path | None, report: Path | None
     ANTHROPIC_BASE_URL, and gets a dummy key.
     """
     fake = fake_from(**options)
-    refuse_to_overwrite(options["cassette"], report)
+    refuse_to_overwrite(options["cassette"], findings, report)
     status = run_program(program, fake)
     passed = give_verdict(fake, findings, status)
     write_run_report(report, fake, passed=passed, command_status=status)

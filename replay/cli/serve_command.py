@@ -11,9 +11,9 @@ import click
 
 from ..transport.server import Server
 from .options import replay_options, rule_options, verdict_options
-from .output import give_verdict
+from .output import give_verdict, refuse_to_overwrite
 from .replaying import fake_from
-from .report_command import refuse_to_overwrite, report_option, write_run_report
+from .report_command import report_option, write_run_report
 
 
 @click.command("serve")
@@ -30,7 +30,7 @@ def command(port: int, host: str, findings: Path | None, report: Path | None, **
     The first line of output is the base URL.
     """
     fake = fake_from(**options)
-    refuse_to_overwrite(options["cassette"], report)
+    refuse_to_overwrite(options["cassette"], findings, report)
     # A shell starts background jobs with SIGINT ignored, so both are set.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -223,7 +223,7 @@ class Fake(Run):
 
     def _why_unplayed(self, turn: Turn) -> list[str]:
         if not self.exchanges:
-            return ["no request reached the fake"]
+            return ["no request reached the fake; a client in another process finds it through ANTHROPIC_BASE_URL"]
         if turn.parent is not None and turn.parent.answer is not None and turn.parent.is_waiting:
             return [
                 f"turn {turn.parent.number} stopped on `{turn.parent.answer.stop_reason}`, and the client did not go on"
