@@ -119,15 +119,21 @@ class MessagesAPI:
     def _start(self, run: Run) -> None:
         self._run = run
         self._server: Server | None = None
+        self._client: anthropic.Anthropic | None = None
+        self._async_client: anthropic.AsyncAnthropic | None = None
 
-    @cached_property
+    @property
     def client(self) -> anthropic.Anthropic:
         """A real SDK client that reaches the fake in process, with no socket."""
-        return sdk.sync_client(self._run)
+        if self._client is None or self._client.is_closed():
+            self._client = sdk.sync_client(self._run)
+        return self._client
 
-    @cached_property
+    @property
     def async_client(self) -> anthropic.AsyncAnthropic:
-        return sdk.async_client(self._run)
+        if self._async_client is None or self._async_client.is_closed():
+            self._async_client = sdk.async_client(self._run)
+        return self._async_client
 
     @property
     def url(self) -> str:

@@ -16,6 +16,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
+def pytester(pytester, monkeypatch):
+    """A nested run is no worker of this one."""
+    for name in [name for name in os.environ if name.startswith("PYTEST_XDIST_")]:
+        monkeypatch.delenv(name)
+    return pytester
+
+
+@pytest.fixture
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path

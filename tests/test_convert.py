@@ -100,10 +100,11 @@ def test_a_full_disk_leaves_dest_as_it_was(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
-    dest = write(tmp_path / "dest.yaml", "precious")
+    dest = write(tmp_path / "dest.yaml", LOOP)
+    before = dest.read_text()
     result = cli("convert", "parallel-site-check", dest)
     assert "No space left" in result.stderr
-    assert (result.exit_code, dest.read_text(), list(tmp_path.iterdir())) == (2, "precious", [dest])
+    assert (result.exit_code, dest.read_text(), list(tmp_path.iterdir())) == (2, before, [dest])
 
 
 def test_converting_in_place_keeps_the_mode_and_a_link(tmp_path):

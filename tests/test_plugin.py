@@ -228,3 +228,22 @@ def test_an_unused_plugin_imports_nothing_heavy(pytester):
             assert not heavy & set(sys.modules)
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_the_tests_other_fixtures_reach_the_fake_and_cannot_unset_it(run):
+    result = run("""
+import os
+
+@pytest.fixture(autouse=True)
+def answer(monkeypatch):
+    assert os.environ["ANTHROPIC_BASE_URL"].startswith("http://127.0.0.1:")
+    text = agent.ask(anthropic.Anthropic(api_key=os.environ["ANTHROPIC_API_KEY"]))
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
+    return text
+
+@pytest.mark.messages_cassette("parallel-site-check")
+def test_it(answer, request):
+    assert answer.startswith("Yes")
+    assert os.environ["ANTHROPIC_BASE_URL"] == request.getfixturevalue("messages_api").url
+""")
+    result.assert_outcomes(passed=1)

@@ -289,3 +289,16 @@ def test_without_a_fault_it_may_not():
         with replay.MessagesAPI("thinking-with-tools") as api:
             loops.run(api.client)
             loops.run(api.client)
+
+
+def test_a_fault_that_never_struck_fails():
+    with pytest.raises(replay.FindingsError, match="never struck"), replay.MessagesAPI() as api:
+        post(api.reply("ok").fault(replay.overloaded()).url, body())
+
+
+async def test_a_client_that_the_application_closed_is_replaced():
+    with replay.MessagesAPI() as api:
+        api.reply("a").reply("b").client.close()
+        await api.async_client.close()
+        assert api.client.messages.create(**body()).content[0].text == "a"
+        assert (await api.async_client.messages.create(**body())).content[0].text == "b"

@@ -33,7 +33,8 @@ def own_error(message: str, status: int = 400) -> Answer:
 
 
 def too_late(_: HttpRequest) -> HttpReply:
-    return reply_of(own_error("this request came after the test or run that started it had ended"))
+    causes = "send it before the teardown, and start a worker that tests share in a module or session fixture"
+    return reply_of(own_error(f"this request came after the test or run that started it had ended; {causes}"))
 
 
 class Fake(Run):
@@ -210,8 +211,7 @@ class Fake(Run):
         if self._capped:
             return
         super().judge_the_end(cut_short=cut_short)
-        # An error that was never played was a retry that this client did not need.
-        left = [turn for turn in self.matcher.unplayed() if turn.compute or (turn.answer and turn.answer.status == 200)]
+        left = [turn for turn in self.matcher.unplayed() if self._is_owed(turn)]
         failed = any(finding.failing for finding in self.judge.findings)
         # Even where the user turned its rule off, an abandoned pause explains why the loop stopped.
         paused = any(exchange.stop_reason == "pause_turn" and not exchange.followed for exchange in self.exchanges)
@@ -221,9 +221,17 @@ class Fake(Run):
             )
             self.judge.report(turns_unplayed, Violation(message, notes=self._why_unplayed(left[0])))
 
+    def _is_owed(self, turn: Turn) -> bool:
+        """An error that was never played was a retry that this client did not need."""
+        if turn.answer is not None:
+            return turn.answer.status == 200
+        return turn.compute is not None or not self._faults_played[turn]
+
     def _why_unplayed(self, turn: Turn) -> list[str]:
         if not self.exchanges:
             return ["no request reached the fake; a client in another process finds it through ANTHROPIC_BASE_URL"]
+        if turn.answer is None and turn.compute is None:
+            return ["its fault never struck; a fault goes before the reply that it interrupts"]
         if turn.parent is not None and turn.parent.answer is not None and turn.parent.is_waiting:
             return [
                 f"turn {turn.parent.number} stopped on `{turn.parent.answer.stop_reason}`, and the client did not go on"

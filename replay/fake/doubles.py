@@ -107,13 +107,13 @@ class ToolDoubles:
             raise AssertionError(f"`{name}` ran {len(runs)} times, not once{inputs}")
 
     def _recorded(self) -> list[tuple[Json, Json]]:
+        if self._run.forwards:
+            raise ReplayError("a test that is being recorded has no recorded results; use `tools.wrap`")
         if self._results[0] != len(self._cassette.turns):
             self._results = len(self._cassette.turns), list(_recorded_results(self._cassette))
         return self._results[1]
 
     def _result(self, run: ToolRun) -> Any:
-        if self._run.forwards:
-            raise ReplayError("a test that is being recorded has no recorded results; use `tools.wrap`")
         same_tool = [pair for pair in self._recorded() if pair[0].get("name") == run.name]
         fitting = [pair for pair in same_tool if pair[0].get("input") == run.input]
         _, result = next(

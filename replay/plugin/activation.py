@@ -22,7 +22,7 @@ from ..transport.redirect import redirected
 from .freezing import frozen_at, moment_for
 from .locating import cassette_path, shown_path
 from .recording import RECORDING_SESSION
-from .replaying import MARKER, RUN
+from .replaying import ENVIRONMENT, MARKER, RUN
 
 _FROZEN_AT: pytest.StashKey[datetime | None] = pytest.StashKey()
 _MARKER_OPTIONS = ("name", "ignore", "levels", "expect", "ignore_drift", "max_requests", "simulate_usage", "freeze")
@@ -81,9 +81,10 @@ def activated(item: pytest.Item, run: Run) -> Iterator[MessagesAPI]:
     """Every client reaches `run`: new ones through the environment, and existing ones through the redirect."""
     api = MessagesAPI._over(run)
     item.stash[RUN] = run
+    item.stash[ENVIRONMENT] = variables_for(api.url, keep_credentials=run.forwards)
     try:
         with (
-            patched_environment(variables_for(api.url, keep_credentials=run.forwards)),
+            patched_environment(item.stash[ENVIRONMENT]),
             redirected(run),
             frozen_at(moment) if (moment := item.stash.get(_FROZEN_AT, None)) else nullcontext(),
         ):
@@ -91,7 +92,7 @@ def activated(item: pytest.Item, run: Run) -> Iterator[MessagesAPI]:
     finally:
         api._close(cut_short=True)
         # pytest keeps every item until the session ends.
-        del item.stash[RUN]
+        del item.stash[RUN], item.stash[ENVIRONMENT]
 
 
 def conclude(run: Run, error: BaseException | None) -> None:

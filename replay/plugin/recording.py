@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import Any
-
 import pytest
-
-from .replaying import MARKER
 
 NEVER, MISSING, ALL, DRIFTED = MODES = ("never", "missing", "all", "drifted")
 RECORDING_SESSION = "messages-replay recording"
@@ -29,14 +24,3 @@ def pytest_configure(config: pytest.Config) -> None:
         from .takes import RecordingSession
 
         config.pluginmanager.register(RecordingSession(config), RECORDING_SESSION)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    """A frozen test's own fixtures see the frozen time. Those that outlive it must not."""
-    names: Any = getattr(item, "fixturenames", ())
-    if "messages_api" in names and any(marker.kwargs.get("freeze") for marker in item.iter_markers(MARKER)):
-        definitions = item._fixtureinfo.name2fixturedefs  # type: ignore[attr-defined]
-        outlives = {name for name, found in definitions.items() if found and found[-1].scope != "function"}
-        names.sort(key=lambda name: (name not in outlives, name != "messages_api"))
-    yield

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 MARKER = "messages_cassette"
 RUN: pytest.StashKey[Run] = pytest.StashKey()
+ENVIRONMENT: pytest.StashKey[dict[str, str | None]] = pytest.StashKey()
 _MOST_ADVICE = 5
 
 
@@ -54,6 +56,20 @@ def pytest_itemcollected(item: pytest.Item) -> None:
         names.append("messages_api")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    """The fake starts before the test's other fixtures, so that none of them reaches the real API.
+
+    Those that outlive the test come first still, and must not keep its URL or its frozen time.
+    """
+    names: Any = getattr(item, "fixturenames", ())
+    if "messages_api" in names:
+        definitions = item._fixtureinfo.name2fixturedefs  # type: ignore[attr-defined]
+        outlives = {name for name, found in definitions.items() if found and found[-1].scope != "function"}
+        names.sort(key=lambda name: (name not in outlives, name != "messages_api"))
+    yield
+
+
 @pytest.fixture
 def messages_api(request: pytest.FixtureRequest) -> Iterator[MessagesAPI]:
     """A fake Messages API for this test. Every client is pointed at it, and a broken rule fails the test."""
@@ -68,11 +84,21 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """The verdict belongs to the call, so that a finding is one failure and not an error at teardown."""
     __tracebackhide__ = True
     try:
-        yield
+        with _pointed_at_the_fake(item):
+            yield
     except (Exception, pytest.fail.Exception) as error:
         _conclude(item, error)
         raise
     _conclude(item, None)
+
+
+def _pointed_at_the_fake(item: pytest.Item) -> AbstractContextManager[None]:
+    """Another fixture may have cleared the variables since they were set."""
+    if ENVIRONMENT not in item.stash:
+        return nullcontext()
+    from ..transport.environment import patched_environment
+
+    return patched_environment(item.stash[ENVIRONMENT])
 
 
 def _conclude(item: pytest.Item, error: BaseException | None) -> None:

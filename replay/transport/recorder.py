@@ -15,7 +15,7 @@ from ..cassette.build import cassette_from
 from ..cassette.model import Cassette
 from ..cassette.scanning import Scanner
 from ..cassette.scrubbing import scrubbed
-from ..fake.core import own_error
+from ..fake.core import own_error, too_late
 from ..fake.run import Run
 from ..fake.settings import Settings
 from ..fake.wire import reply_of
@@ -58,7 +58,7 @@ class Recorder(Run):
         with self.lock:
             self._landed.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
             if self.finished:
-                return reply_of(own_error("this request came after its test or run had ended"))
+                return too_late(request)
             self._secrets.update(credentials_in(request.headers.items()))
             if not request.target.startswith("/"):
                 return self._fail(None, "a request named a host; the recorder is a base URL, not an HTTP proxy", 400)
