@@ -62,7 +62,10 @@ def test_the_cassette_plays_whole(tmp_path, saved_again):
         assert post(request("Broken")).text == "Forbidden by a gateway"
         cut = post(request("Cut", stream=True)).text
         assert '{\\"a' in cut and "message_stop" not in cut
-        assert post(request("Script")).json()["container"]["id"]
+        script = post(request("Script")).json()
+        answered = [{"type": "tool_result", "tool_use_id": script["content"][-1]["id"], "content": "fine"}]
+        history = ["Script", {"role": "assistant", "content": script["content"]}, {"role": "user", "content": answered}]
+        assert post(request(*history, container=script["container"]["id"])).json()["stop_reason"] == "max_tokens"
         assert (
             http.get(f"{api.url}/v1/models/claude-sonnet-5").status_code
             == http.get(f"{api.url}/v1/models").status_code
