@@ -139,7 +139,9 @@ def _slips(data: Json) -> Iterator[tuple[str, Place]]:
             place = ["turns", number, *place]
             for key, words in (("type", ("tool_use",)), ("stop_reason", _STOP_REASONS)):
                 word = as_text(fields.get(key))
-                if word not in words and (hint := did_you_mean(_OTHER_VENDORS_WORDS.get(word, word), words, 0.85)):
+                if word not in (*words, "", "text") and (
+                    hint := did_you_mean(_OTHER_VENDORS_WORDS.get(word, word), words, 0.85)
+                ):
                     yield f"the API has no `{key}` called `{word}`{hint}", [*place, key]
             for key in fields if "from_code" in known and "type" not in fields else ():
                 if key not in known:

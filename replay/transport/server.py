@@ -14,7 +14,7 @@ from ..errors import ReplayError
 from ..protocol.http import BrokenStream, Handler, HttpReply, HttpRequest
 from ..protocol.values import MAX_BODY_BYTES
 
-_READ_BYTES = 1 << 20
+_READ_BYTES = 1 << 18
 _MAX_HEAD_BYTES = 1 << 18
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {529: "Overloaded"}
 _NOT_HTTP = HttpReply(
@@ -79,7 +79,7 @@ class _Reader:
         self.refused, self.chunks = True, []
         self.complete.append((self._request(b"", size), True))
 
-    def _feed(self, data: bytes) -> None:
+    def _feed(self, data: memoryview) -> None:
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -93,7 +93,9 @@ class _Reader:
 
     def requests(self) -> Generator[tuple[HttpRequest, bool], None, None]:
         """Each request, and whether its connection may stay open."""
-        while data := self.connection.recv(_READ_BYTES):
+        # One buffer for the connection: `recv` would allocate a large one for every read.
+        buffer = memoryview(bytearray(_READ_BYTES))
+        while data := buffer[: self.connection.recv_into(buffer)]:
             self._feed(data)
             if self.head_bytes is not None and not self.complete:
                 self.head_bytes += len(data)
