@@ -61,7 +61,7 @@ __all__ = [
     "unknown_tool",
 ]
 
-_HOMES = ("errors", "fake.script", "fake.faults", "fake.views", "fake.doubles", "api")
+_HOMES = ("errors", "rules.finding", "fake.script", "fake.faults", "fake.views", "fake.doubles", "api")
 
 
 def _load(name: str) -> object:

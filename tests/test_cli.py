@@ -126,3 +126,10 @@ def test_slips_in_a_written_response(tmp_path, response, words):
     (tmp_path / "c.yaml").write_text(f"version: 1\norigin: scripted\nturns:\n- response: {response}")
     error = cli("check", tmp_path / "c.yaml").stderr
     assert "c.yaml:4: " in error and words in error
+
+
+@pytest.mark.parametrize("key", ["request", "response"])
+def test_a_cassette_nests_no_deeper_than_a_request_may(tmp_path, key):
+    turn = {"response": "ok"} | {key: {"content": [], "novel": json.loads('{"a":' * 131 + "1" + "}" * 131)}}
+    (tmp_path / "c.json").write_text(json.dumps({"version": 1, "origin": "scripted", "turns": [turn]}))
+    assert "c.json:1: a message or a field nests more than 128" in cli("cost", tmp_path / "c.json").stderr

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from ..errors import did_you_mean
-from ..protocol.values import Json, as_dict, as_list, as_text
+from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow
 from .bundled import SCHEMAS
 from .documents import Document, Place
 
@@ -148,6 +148,18 @@ def _slips(data: Json) -> Iterator[tuple[str, Place]]:
                     yield f"unknown key `{key}`; a call has `name` and `input`", [*place, key]
 
 
+def _too_deep(data: Json) -> Iterator[tuple[str, Place]]:
+    """A file may nest a little deeper than the messages and fields in it."""
+    for number, turn in enumerate(data["turns"]):
+        request = dict(turn.get("request", {}))
+        messages = as_list(request.pop("messages", None))
+        try:
+            for value in (request, turn.get("response"), turn.get("results"), *messages):
+                require_shallow(value)
+        except TooDeep:
+            yield f"a message or a field nests more than {MAX_DEPTH} levels deep", ["turns", number]
+
+
 def problem_with(data: Any) -> tuple[str, Place] | None:
     version = as_dict(data).get("version")
     if type(version) is int and version > VERSION:
@@ -161,7 +173,7 @@ def problem_with(data: Any) -> tuple[str, Place] | None:
         return f"it holds a value that JSON cannot: {error}", []
     if not _is_valid()(data):
         return _first_problem(data)
-    return next(chain(_typos(data), _slips(data)), None)
+    return next(chain(_too_deep(data), _typos(data), _slips(data)), None)
 
 
 def validate(data: Any, document: Document) -> None:

@@ -1,0 +1,123 @@
+"""The methods with which a test writes the model's side."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from ..cassette import schema
+from ..cassette.files import save_cassette
+from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
+from ..errors import ReplayError
+from ..fake.core import Fake
+from ..fake.examples import example_input
+from ..fake.run import Run
+from ..fake.script import Block, call, content_of, results_of, server_call
+from ..fake.views import Request
+from ..protocol.values import without_nulls
+from .json_values import as_json
+
+
+class Scripting:
+    _run: Run
+
+    @property
+    def _cassette(self) -> Cassette:
+        if not isinstance(self._run, Fake):
+            raise ReplayError("a test that is being recorded cannot also script replies or faults")
+        return self._run.cassette
+
+    def _next_turn(self, *, opens: bool = False) -> Turn:
+        """A turn that so far has only faults takes the next reply."""
+        cassette = self._cassette
+        if cassette.turns and cassette.turns[-1].answer is None and cassette.turns[-1].compute is None:
+            turn = cassette.turns.pop()
+            turn.parent = None if opens else turn.parent
+            return turn
+        return Turn(parent=None if opens else cassette.default_parent)
+
+    def reply(
+        self,
+        *blocks: Block,
+        stop_reason: str | None = None,
+        container: bool = False,
+        opens: bool = False,
+        **fields: Any,
+    ) -> Self:
+        """Script the next response from text, `call(...)`, `thinking()`, `server_call(...)` and raw blocks.
+
+        It answers the results of the reply before, if that one waits for any and `opens` is not set. `fields`
+        are further fields of the message.
+        """
+        given = without_nulls({"stop_reason": stop_reason, "container": container or None})
+        draft = as_json({"content": content_of(blocks), **given, **fields})
+        if problem := schema.problem_with(
+            {"version": schema.VERSION, "origin": SCRIPTED, "turns": [{"response": draft}]}
+        ):
+            raise ReplayError(f"this reply cannot be scripted: {problem[0].replace('turns.0.response.', '')}")
+        with self._run.lock:
+            turn = self._next_turn(opens=opens)
+            turn.results = results_of(blocks)
+            self._cassette.add(turn, draft)
+        return self
+
+    def reply_with(self, compute: Callable[[Request], Block | Iterable[Block]], *, repeat: bool = False) -> Self:
+        """Script a response that is computed from its request; with `repeat`, all further responses."""
+
+        def content(exchange: Any) -> Any:
+            blocks = compute(Request(exchange))
+            is_one = isinstance(blocks, str | dict) or not isinstance(blocks, Iterable)
+            return as_json(content_of((blocks,) if is_one else tuple(blocks)))  # type: ignore[arg-type]
+
+        with self._run.lock:
+            turn = self._next_turn()
+            turn.compute, turn.repeats = content, repeat
+            self._cassette.add(turn)
+        return self
+
+    def pause(self, *blocks: Block, container: bool = False) -> Self:
+        """Script a `pause_turn` that leaves a web search open; with `container`, a code execution."""
+        pending = server_call("code_execution", code="# scripted") if container else server_call(query="scripted")
+        return self.reply(*blocks, pending, stop_reason="pause_turn", container=container)
+
+    def tool_rounds(self, rounds: int, *, parallel: int = 1, tool: str | None = None) -> Self:
+        """Script `rounds` responses of `parallel` calls each, and then an answer to every further request.
+
+        The calls go to `tool`, or else to the first tool that the request declares.
+        """
+
+        def calls(request: Request) -> list[Block]:
+            declared = [
+                entry for entry in request.tools if "input_schema" in entry and tool in (None, entry.get("name"))
+            ]
+            name = tool or (declared[0]["name"] if declared else "lookup")
+            return [call(name, example_input(declared[0]["input_schema"]) if declared else {})] * parallel
+
+        for _ in range(rounds):
+            self.reply_with(calls)
+        return self.reply_with(lambda _: "Done.", repeat=True)
+
+    def fault(self, fault: Fault, *, turn: int | None = None) -> Self:
+        """Make something go wrong before the next scripted reply, or before turn number `turn` of the cassette."""
+        if not isinstance(fault, Fault):
+            raise ReplayError(f"{fault!r} is not a fault; if it is a function such as `overloaded`, call it")
+        with self._run.lock:
+            cassette = self._cassette
+            if turn is None:
+                cassette.add(self._next_turn()).faults.append(fault)
+            elif 1 <= turn <= len(cassette.turns):
+                cassette.turns[turn - 1].faults.append(fault)
+            else:
+                raise ReplayError(f"there is no turn {turn}: `{cassette.name}` has turns 1 to {len(cassette.turns)}")
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the cassette or script, with its faults, as a cassette file."""
+        cassette = self._cassette
+        if computed := next((turn for turn in cassette.turns if turn.compute), None):
+            raise ReplayError(f"turn {computed.number} is computed by a function, which a cassette cannot hold")
+        is_scripted = any(turn.scripted and turn.answer for turn in cassette.turns)
+        save_cassette(replace(cassette, origin=SCRIPTED) if is_scripted else cassette, Path(path))
