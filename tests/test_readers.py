@@ -198,10 +198,11 @@ def test_yaml_is_read_as_version_1_2(source, data, tmp_path):
         ("f.yaml", "a: 1\nb:\xa02\nc: 3", "no-break space"),
         ("f.yaml", "```yaml\na: 1\n```", "Markdown fence"),
         ("f.json", "// note\n{}", "JSON has no comments"),
-        ("f.json", "[1,\n]", "remove the last comma"),
+        # From 3.13 on, Python names this cause itself.
+        ("f.json", "[1,\n]", "trailing comma" if sys.version_info >= (3, 13) else "remove the last comma"),
         ("f.json", "\n", "it is empty"),
         ("f.yaml", "", "it is not a cassette"),
-        ("f.json", '{\n"model": 1,\n}', "f.json:3: not valid JSON"),
+        ("f.json", '{\n"model":\n}', "f.json:3: not valid JSON"),
         ("f.json", '{"model": "\\ud800"}', "a value that a request cannot"),
         ("f.yaml", "version: 1\norigin: scripted\nturns: [{response: !!binary aGk=}]", "a value that JSON cannot"),
         ("f.yaml.gz", packed(vcrpy(entry()))[:-20], "damaged gzip"),
