@@ -268,6 +268,23 @@ def test_a_placeholder_hides_no_other_drift(tmp_path):
     assert KEY[13:] not in repr(api.findings)
 
 
+@pytest.mark.parametrize("secret", ["ACME-" + "7" * 200, 'ACME-"7"\n77777777'], ids=["cut by the diff", "escaped"])
+def test_findings_hide_what_a_pattern_matches(secret, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.messages-replay]\nscrub = ['ACME-\\d{200}', 'ACME-\"7\"\\s7+']")
+    save_cassette(recorded((body("Use it now"), message())), tmp_path / "c.yaml")
+    with replay.MessagesAPI(tmp_path / "c.yaml") as api:
+        api.client.messages.create(**body(user("Use it now", {"type": "note", "of": [secret]})))
+    assert [finding.rule for finding in api.findings] == ["request-drift"]
+    assert SCRUBBED in api.findings[0].notes[1]
+    assert "777" not in repr(api.findings)
+
+
+def test_a_single_request_s_findings_hide_it_too(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.messages-replay]\nscrub = ['ACME-7+']")
+    [finding] = replay.check(body(user(tool_result("ACME-777"))))
+    assert f"blocks: {SCRUBBED}." in finding.message
+
+
 def other_stream(secret):
     chunks = [{"choices": [{"delta": {"content": secret[n : n + 9]}}]} for n in range(0, len(secret), 9)]
     return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"

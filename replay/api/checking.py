@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..cassette.scanning import Scanner
 from ..fake.settings import find_settings
 from ..protocol.traffic import Envelope, Interaction
 from ..rules.finding import Finding
@@ -20,6 +21,7 @@ def check(
     levels: Mapping[str, str] | None = None,
 ) -> list[Finding]:
     """The findings for one request body. As with the API, a request gets at most one rejection."""
-    judge = Judge(find_settings().with_overrides(ignore=ignore, levels=levels).policy())
+    settings = find_settings().with_overrides(ignore=ignore, levels=levels)
+    judge = Judge(settings.policy(), mask=Scanner(settings.scrub).mask)
     judge.receive(Interaction(as_json(request), envelope=Envelope(api_version)))
     return judge.findings

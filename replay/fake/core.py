@@ -169,9 +169,7 @@ class Fake(Run):
             in_step = exchange.echoed is not None and self.matcher.served.get(exchange.echoed) is turn.parent
             found += filter(None, [self.expectations.message_drift(turn, exchange, parent_compared=in_step)])
         for difference in found:
-            violation = Violation(
-                f"`{difference.path}` differs from the cassette", difference.path, difference.as_notes()
-            )
+            violation = Violation(f"`{difference.path}` differs from the cassette", difference.path, change=difference)
             if level is Level.REJECTED:
                 return self._refuse(request_drift, violation, exchange)
             self.judge.report(request_drift, violation, exchange)

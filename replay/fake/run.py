@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from threading import RLock
 
+from ..cassette.scanning import Scanner
 from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
@@ -25,7 +26,9 @@ class Run(ABC):
         # Findings name this as their file.
         self.name = name
         self.settings = settings
-        self.judge = Judge(settings.policy(expect), issues_answers=not self.forwards, file=name)
+        # Credentials that passed through, which only a recording has.
+        self.secrets: set[str] = set()
+        self.judge = Judge(settings.policy(expect), issues_answers=not self.forwards, file=name, mask=self.mask)
         self.clock = Clock()
         self.budget = Budget()
         self.lock = RLock()
@@ -36,6 +39,9 @@ class Run(ABC):
     @abstractmethod
     def handle(self, request: HttpRequest) -> HttpReply:
         """Safe to call from many threads."""
+
+    def mask(self, text: str) -> str:
+        return Scanner(self.settings.scrub, self.secrets).mask(text)
 
     @property
     def exchanges(self) -> list[Exchange]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .blocks import blocks_of, of_type, reports_failure, type_of
 from .history import Prefix
-from .secrets import SCRUBBED, mask
+from .secrets import SCRUBBED, Mask, mask
 from .values import Json, as_dict, as_list, as_text, compact
 
 _ABSENT: Any = object()
@@ -18,14 +18,25 @@ _EXCERPT = 80
 _LEAD_IN = 30
 
 
+def _masked(value: Any, mask: Mask) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item, mask) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, mask) for item in value]
+    return mask(value) if isinstance(value, str) else value
+
+
 class Difference(NamedTuple):
     path: str
     before: Any
     after: Any
 
-    def as_notes(self) -> list[str]:
+    def as_notes(self, mask: Mask = mask) -> list[str]:
         """A diff of two short lines, which start just before the sides part."""
-        before, after = ("(absent)" if v is _ABSENT else mask(compact(v)) for v in (self.before, self.after))
+        # Masking comes first: a secret that is escaped or cut in half matches nothing.
+        before, after = (
+            "(absent)" if side is _ABSENT else mask(compact(_masked(side, mask))) for side in (self.before, self.after)
+        )
         start = max(0, len(commonprefix([before, after])) - _LEAD_IN)  # noqa: RUF071 - not paths
 
         def cut(text: str) -> str:

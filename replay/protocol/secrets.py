@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 # What a recorder leaves in place of a secret. It equals whatever stands there in a live request.
 SCRUBBED = "<scrubbed>"
+
+Mask = Callable[[str], str]
 
 
 class Certainty(IntEnum):

@@ -55,9 +55,10 @@ def _dotted(place: Place) -> str:
 class _FileJudge:
     """Gives each finding its line."""
 
-    def __init__(self, recording: Recording, name: str, settings: Settings) -> None:
+    def __init__(self, recording: Recording, name: str, settings: Settings, leaks: Sequence[Leak] = ()) -> None:
         self.recording = recording
-        self.judge = Judge(settings.policy(), file=name)
+        mask = Scanner(settings.scrub, (leak.value for leak in leaks)).mask
+        self.judge = Judge(settings.policy(), file=name, mask=mask)
         self.requests = 0
         self.request_places: dict[int | None, Place] = {}
         # The line and the request of each finding that is about the file, by its index.
@@ -125,21 +126,9 @@ def judge_recording(recording: Recording, name: str, settings: Settings) -> Judg
     return judged.judge
 
 
-def _masked(findings: list[Finding], leaks: list[Leak], settings: Settings) -> list[Finding]:
-    """Rules mask what is shaped like a secret. They know neither the user's patterns nor this file's secrets."""
-    if not (leaks or settings.scrub) or not findings:
-        return findings
-    mask = Scanner(settings.scrub, (leak.value for leak in leaks)).mask
-    return [
-        replace(
-            finding,
-            message=mask(finding.message),
-            path=mask(finding.path),
-            # A diff is cut to length, and half a secret matches nothing.
-            notes=tuple(mask(note) for note in finding.notes if not (leaks and note.startswith(("- ", "+ ")))),
-        )
-        for finding in findings
-    ]
+def _without_diffs(finding: Finding) -> Finding:
+    """For a file with leaks. A diff shows one block, and a secret that is split over blocks matches nothing there."""
+    return replace(finding, notes=tuple(note for note in finding.notes if not note.startswith(("- ", "+ "))))
 
 
 def _audit_file(file: tuple[str, bool], settings: Settings) -> Audit:
@@ -150,15 +139,15 @@ def _audit_file(file: tuple[str, bool], settings: Settings) -> Audit:
         return Audit(errors=[FileError(error.file, Scanner(settings.scrub).mask(error.problem), error.line)])
     if recording is None:
         return Audit(skipped_files=1)
-    judged = _FileJudge(recording, name, settings)
     leaks = list(leaks_in(recording, settings.scrub))
+    judged = _FileJudge(recording, name, settings, leaks)
     judged.report_leaks(leaks)
     judged.report_inconsistencies()
     judged.judge_traffic(fill_in=False)
     return Audit(
         files=[name] if judged.request_places else [],
         requests=judged.requests,
-        findings=_masked(list(judged.findings()), leaks, settings),
+        findings=[_without_diffs(finding) if leaks else finding for finding in judged.findings()],
         skipped_files=0 if judged.request_places else 1,
         skipped_requests=recording.other_traffic,
     )

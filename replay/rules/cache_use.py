@@ -76,7 +76,7 @@ def cache_invalidated(exchange: Exchange) -> Iterator[Violation]:
     """
     if exchange.echoed is not None and (change := _marked_change(exchange.echoed, exchange)):
         message = f"`{change.path}` changed under a cache marker, so the cached prefix is lost"
-        yield Violation(message, change.path, change.as_notes())
+        yield Violation(message, change.path, change=change)
 
 
 @rule(
@@ -100,7 +100,7 @@ def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
     before, after = next(((a, b) for a, b in pairs if a.digest != b.digest), (marker.prefix, exchange.prefix))
     layout = Difference(f"messages.{after.length - 1}", "one layout or key order", "another")
     change = next(history_differences([before], [after]), layout)
-    yield Violation(f"`{change.path}` changed under a cache marker", change.path, change.as_notes())
+    yield Violation(f"`{change.path}` changed under a cache marker", change.path, change=change)
 
 
 def _is_small(change: Difference) -> bool:
@@ -131,9 +131,7 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     if exchange.echoed is None:
         if not use.read and (change := _marked_change(earlier, exchange)) and _is_small(change):
             yield Violation(
-                f"`{change.path}` differs slightly from the conversation before",
-                change.path,
-                change.as_notes(),
+                f"`{change.path}` differs slightly from the conversation before", change.path, change=change
             )
     elif alias_of(earlier.params.model_id) != alias_of(exchange.params.model_id):
         yield Violation("the model changed, and each model has its own cache", "model")
@@ -143,7 +141,7 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
         for change in differences(message_settings(earlier), message_settings(exchange)):
             key = change.path.partition(".")[0]
             path = "messages" if key == "images" else key
-            yield Violation(f"`{key}` changed, so the cached messages are lost", path, change.as_notes())
+            yield Violation(f"`{key}` changed, so the cached messages are lost", path, change=change)
             return
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from ..protocol.exchange import Exchange
-from ..protocol.secrets import mask
+from ..protocol.secrets import Mask, mask
 from ..protocol.traffic import MESSAGES, Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..protocol.usage import meter
@@ -46,8 +46,12 @@ def _in_client_terms(violation: Violation, exchange: Exchange) -> Violation:
 
 
 class Judge:
-    def __init__(self, policy: Policy, *, issues_answers: bool = False, file: str | None = None) -> None:
+    def __init__(
+        self, policy: Policy, *, issues_answers: bool = False, file: str | None = None, mask: Mask = mask
+    ) -> None:
         self.file = file
+        # Findings quote requests, and go to terminals and files.
+        self._mask = mask
         self.policy = policy
         self.transcript = Transcript(complete=issues_answers)
         self.findings: list[Finding] = []
@@ -117,26 +121,16 @@ class Judge:
             return None
         if exchange is not None:
             violation = _in_client_terms(violation, exchange)
+        diff = violation.change.as_notes(self._mask) if violation.change else ()
         # Each refusal is a failed request. Anything else is said once for its place in a conversation.
-        place = (exchange.opener if exchange else None, violation.path, violation.message, *violation.notes)
+        place = (exchange.opener if exchange else None, violation.path, violation.message, *violation.notes, *diff)
         key = (rule.name,) if rule.once else (rule.name, *place)
         if key in self._said and (rule.once or level is not Level.REJECTED):
             return None
         self._said.add(key)
         number = exchange.number if exchange else None
-        notes = tuple(map(mask, violation.notes))
-        self.findings.append(
-            Finding(
-                rule.name,
-                level,
-                mask(violation.message),
-                rule.help,
-                mask(violation.path),
-                number,
-                notes,
-                self.file,
-            )
-        )
+        message, path, *notes = map(self._mask, (violation.message, violation.path, *violation.notes))
+        self.findings.append(Finding(rule.name, level, message, rule.help, path, number, (*notes, *diff), self.file))
         return self.findings[-1]
 
     def _violations(self, stage: Stage, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from inspect import cleandoc
 from typing import NamedTuple
 
+from ..protocol.compare import Difference
 from ..protocol.exchange import Exchange
 from .finding import Level
 
@@ -34,6 +35,8 @@ class Violation(NamedTuple):
     message: str
     path: str = ""
     notes: Sequence[str] = ()
+    # Shown as a diff, after the notes.
+    change: Difference | None = None
 
 
 Check = Callable[[Exchange], Iterable[Violation]]

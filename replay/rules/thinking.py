@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from ..protocol.blocks import THINKING_TYPES, of_type, signature_of, signatures_of
-from ..protocol.compare import content_differences, history_differences, tool_differences
+from ..protocol.compare import Difference, content_differences, history_differences, tool_differences
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
@@ -79,20 +79,20 @@ def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     )
 
 
-def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterator[tuple[str, list[str]]]:
+def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterator[Difference | None]:
+    """`None` stands for a gap among the earlier thinking blocks."""
     then, now = source.params, exchange.params
     before = exchange.prefix.truncated(source.prefix.length)
     if then.tools_end[0] != now.tools_end[0]:
-        yield from ((d.path, d.as_notes()) for d in tool_differences(then.tools, now.tools))
-    yield from ((d.path, d.as_notes()) for d in content_differences(then.system, now.system, "system"))
+        yield from tool_differences(then.tools, now.tools)
+    yield from content_differences(then.system, now.system, "system")
     if before.digest == source.prefix.digest or source.prefix.message.role == "assistant":
         return
     before = block.prefix.truncated(block.prefix.turn_start)
-    for difference in history_differences(source.prefix.tail(), before.tail(), THINKING_TYPES):
-        yield difference.path, difference.as_notes()
+    yield from history_differences(source.prefix.tail(), before.tail(), THINKING_TYPES)
     kept, issued_with = _signatures_in(before), _signatures_in(source.prefix)
     if kept and kept != issued_with[-len(kept) :]:
-        yield block.path, ["an earlier thinking block was left out while an older one was kept"]
+        yield None
 
 
 @rule(
@@ -118,9 +118,10 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     source = exchange.ledger.by_signature.get(signature_of(block.data)) if block else None
     if block is None or source is None or source.params.model_id != params.model_id or source.is_partial:
         return
-    for path, notes in _prefix_change(exchange, source, block):
+    for change in _prefix_change(exchange, source, block):
         problem = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
-        yield Violation(f"{block.wire_path}: {problem}", path, notes)
+        notes = [] if change else ["an earlier thinking block was left out while an older one was kept"]
+        yield Violation(f"{block.wire_path}: {problem}", change.path if change else block.path, notes, change)
         return
 
 

@@ -112,7 +112,7 @@ def thread_field_changed(exchange: Exchange) -> Iterator[Violation]:
     if exchange.thread_parent is not None:
         for difference in differences(_fingerprint(exchange.thread_parent), _fingerprint(exchange)):
             message = f"{difference.path}: differs from the request that created the thread"
-            yield Violation(message, difference.path, difference.as_notes())
+            yield Violation(message, difference.path, change=difference)
             return
 
 

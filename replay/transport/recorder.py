@@ -13,7 +13,6 @@ import httpx2
 
 from ..cassette.build import cassette_from
 from ..cassette.model import Cassette
-from ..cassette.scanning import Scanner
 from ..cassette.scrubbing import scrubbed
 from ..fake.core import own_error, too_late
 from ..fake.run import Run
@@ -45,7 +44,6 @@ class Recorder(Run):
         self.problems: list[str] = []
         # Requests to other endpoints, which no cassette holds.
         self.unrecorded: list[str] = []
-        self._secrets: set[str] = set()
         self._in_flight: dict[Exchange, StreamRelay | None] = {}
         self._landed = Condition(self.lock)
         # Equal requests that have not been retried, and those whose answer the client did not wait for.
@@ -59,12 +57,12 @@ class Recorder(Run):
             self._landed.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
             if self.finished:
                 return too_late(request)
-            self._secrets.update(credentials_in(request.headers.items()))
+            self.secrets.update(credentials_in(request.headers.items()))
             if not request.target.startswith("/"):
                 return self._fail(None, "a request named a host; the recorder is a base URL, not an HTTP proxy", 400)
             exchange = None
             if interaction is None:
-                self.unrecorded.append(self._hidden(f"{request.method} {request.target.partition('?')[0][:100]}"))
+                self.unrecorded.append(self.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
             else:
                 exchange, _ = self.judge.receive(interaction)
                 self._in_flight[exchange] = None
@@ -101,7 +99,7 @@ class Recorder(Run):
         response = self.upstream.send(request)
         status, headers = response.status_code, reply_headers(response)
         with self.lock:
-            self._secrets.update(credentials_in(response.headers.multi_items()))
+            self.secrets.update(credentials_in(response.headers.multi_items()))
         if response.is_redirect and "location" in response.headers:
             response.close()
             place = response.headers["location"].partition("?")[0][:200]
@@ -147,7 +145,7 @@ class Recorder(Run):
 
     def _fail(self, exchange: Exchange | None, problem: str, status: int = 502) -> HttpReply:
         with self.lock:
-            problem = self._hidden(problem)
+            problem = self.mask(problem)
             if exchange is None or exchange in self._in_flight:
                 self._note_problem(problem)
             if exchange is not None:
@@ -157,9 +155,6 @@ class Recorder(Run):
                 if exchange.echoed is not None:
                     exchange.echoed.followed = True
         return reply_of(replace(own_error(problem, status), headers={"x-should-retry": "false"}))
-
-    def _hidden(self, text: str) -> str:
-        return Scanner(self.settings.scrub, self._secrets).mask(text)
 
     def finish(self, *, cut_short: bool = False) -> None:
         with self.lock:
@@ -172,13 +167,13 @@ class Recorder(Run):
                     self._deliver(exchange, relay.answer_so_far())
             self._in_flight.clear()
             super().finish(cut_short=cut_short)
-            # Findings quote requests, and are written to files too.
+            # A finding may quote a credential that only a later request gave away.
             self.judge.findings[:] = [
                 replace(
                     finding,
-                    message=self._hidden(finding.message),
-                    path=self._hidden(finding.path),
-                    notes=tuple(map(self._hidden, finding.notes)),
+                    message=self.mask(finding.message),
+                    path=self.mask(finding.path),
+                    notes=tuple(map(self.mask, finding.notes)),
                 )
                 for finding in self.judge.findings
             ]
@@ -195,4 +190,4 @@ class Recorder(Run):
 
     def without_secrets(self, cassette: Cassette) -> Cassette:
         with self.lock:
-            return scrubbed(cassette, self.settings.scrub, self._secrets)
+            return scrubbed(cassette, self.settings.scrub, self.secrets)
