@@ -7,7 +7,7 @@ import sys
 import threading
 
 import pytest
-from support import HEADERS, ROOT, body, cli, echo, post, results_for, tool, tool_use
+from support import HEADERS, ROOT, body, cli, cli_process, echo, post, results_for, tool, tool_use
 from upstreams import as_error, as_json, as_stream, closed_url, events, message, parrot, recording, upstream
 
 import replay
@@ -16,6 +16,7 @@ from replay.cassette.bundled import bundled_cassettes
 from replay.cassette.files import load_cassette
 from replay.protocol.events import encode
 from replay.protocol.http import HttpReply, HttpRequest
+from replay.transport import autosave
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -321,6 +322,50 @@ def test_a_signal_in_mid_stream(name, old, in_tmp_path):
         assert "site.yaml is unchanged: the run was interrupted" in said
         assert "Traceback" not in said
         assert "You said: Paid" in next(in_tmp_path.glob("site.unadopted-*")).read_text()
+
+
+SEND_AGAIN = """
+connection.request("POST", "/v1/messages", json.dumps(request), json.loads(sys.argv[1]))
+connection.getresponse().read()
+"""
+# Goes on only when the recorder has saved the response to its last request.
+UNTIL_SAVED = """
+import glob
+def saved():
+    answer = "You said: " + request["messages"][0]["content"]
+    try:
+        return any(answer in open(file).read() for file in glob.glob("site.un*"))
+    except FileNotFoundError:
+        return False
+deadline = time.monotonic() + 60
+while not saved():
+    assert time.monotonic() < deadline
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_kill_keeps_what_was_paid_for_without_its_secrets(url, old, in_tmp_path):
+    client = program(body("Paid", system="ACME-7"), then=UNTIL_SAVED + "os.kill(os.getppid(), 9)")
+    killed = cli_process("record", "site.yaml", "--upstream", url, "--scrub", "ACME-\\d", "--", *client)
+    assert killed.returncode == -signal.SIGKILL
+    assert (in_tmp_path / "site.yaml").read_bytes() == old
+    [aside] = in_tmp_path.glob("site.unadopted-*")
+    [turn] = load_cassette(aside).turns
+    assert (turn.fields["system"], turn.content[0]["text"]) == ("<scrubbed>", "You said: Paid")
+
+
+@pytest.mark.parametrize("status", [0, 3])
+@pytest.mark.parametrize("more", [0, 1, 2])
+def test_a_long_recording_leaves_one_file(status, more, url, in_tmp_path, monkeypatch):
+    monkeypatch.setattr(autosave, "INTERVAL_SECONDS", 0.01)
+    again = 'request["messages"][0]["content"] += "!"\n' + SEND_AGAIN
+    then = UNTIL_SAVED + (again if more else "") + (UNTIL_SAVED if more == 2 else "") + f"sys.exit({status})"
+    result = record(url, body("Paid"), then=then)
+    [name] = files(in_tmp_path)
+    assert (name == "site.yaml") is (status == 0)
+    assert name in result.stderr
+    assert len(load_cassette(name).turns) == (2 if more else 1)
 
 
 # Records once for each line that saving runs in the modules that write, in a child that is killed on that line.

@@ -13,6 +13,7 @@ from ..cassette.changes import changes
 from ..cassette.model import RECORDED, Cassette
 from ..errors import ReplayError
 from ..fake.settings import Settings
+from .autosave import Autosave
 from .recorder import Recorder
 
 
@@ -33,6 +34,7 @@ class Take:
         # A test may change the working directory.
         self._file = file.absolute()
         self.recorder = Recorder(name, settings, expect)
+        self._autosave = Autosave(self.recorder, self._file)
 
     @property
     def replaces(self) -> bool:
@@ -40,6 +42,7 @@ class Take:
 
     @cached_property
     def _new(self) -> Cassette:
+        self._autosave.stop()
         self.recorder.finish(cut_short=True)
         # What a script says of itself is not true of a recording.
         description = self._old.description if self._old and self._old.origin == RECORDED else ""
@@ -59,6 +62,7 @@ class Take:
                 # The file may have come into being since the start.
                 adoption.replaceable_cassette(self._file)
                 adoption.adopt(self._new, self._file)
+                self._autosave.discard_for(self._file)
                 return Outcome(True, self._adopted_lines())
             except ReplayError as error:
                 reason = str(error)
@@ -81,4 +85,5 @@ class Take:
             aside = adoption.keep_aside(self._new, self._file)
         except ReplayError as error:
             return [f"the traffic could not be kept: {error}"]
+        self._autosave.discard_for(aside)
         return [f"the traffic ({_turns(self._new)}) is kept in {Path(self.recorder.name).with_name(aside.name)}"]
