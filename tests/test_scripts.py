@@ -89,6 +89,17 @@ def test_a_script_with_faults_saves_and_plays_the_same(tmp_path):
     assert (tmp_path / "saved.yaml").read_bytes() == (tmp_path / "twice.yaml").read_bytes()
 
 
+def test_saving_replaces_a_cassette_and_nothing_else(tmp_path):
+    notes, cassette = tmp_path / "notes.yaml", tmp_path / "cassette.yaml"
+    notes.write_text("to_do: pour\n")
+    replay.MessagesAPI().reply("old").save(cassette)
+    api = replay.MessagesAPI().reply("new")
+    api.save(cassette)
+    with pytest.raises(replay.ReplayError, match=r"notes\.yaml: it is not a recording"):
+        api.save(notes)
+    assert ("text: new" in cassette.read_text(), notes.read_text()) == (True, "to_do: pour\n")
+
+
 @pytest.mark.parametrize(
     ("misuse", "words"),
     [

@@ -183,5 +183,12 @@ def write_atomically(file: Path, text: str) -> None:
         raise FileError(file, f"cannot be written: {error.strerror or error}") from None
 
 
+def require_replaceable(file: Path) -> None:
+    """A slip in a name must not cost an unrelated file."""
+    if os.path.isfile(file) and file.stat().st_size and read_if_recording(file) is None:  # noqa: PTH113
+        raise FileError(file, "it is not a recording, so it is not replaced; delete it, or choose another name")
+
+
 def save_cassette(cassette: Cassette, file: Path) -> None:
+    require_replaceable(file)
     write_atomically(file, cassette_text(cassette))

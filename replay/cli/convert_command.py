@@ -1,13 +1,12 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 
 import click
 
 from ..cassette.documents import MAX_FILE_DEPTH
-from ..cassette.files import read_if_recording, read_recording, write_atomically
+from ..cassette.files import read_recording, require_replaceable, write_atomically
 from ..cassette.format import cassette_data, cassette_text
 from ..cassette.leaks import leaks_in
 from ..cassette.model import Cassette
@@ -59,8 +58,7 @@ def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
         text, turns = _as_cassette(cassette, as_json=as_json)
     if not turns:
         raise FileError(source, "it holds no response to convert")
-    if os.path.isfile(dest) and dest.stat().st_size and read_if_recording(dest) is None:  # noqa: PTH113
-        raise FileError(dest, "it is not a recording, so it is not replaced; delete it, or choose another name")
+    require_replaceable(dest)
     write_atomically(dest, text)
     left_out = {
         "request{} to other APIs": recording.other_traffic,
