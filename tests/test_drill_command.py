@@ -94,7 +94,7 @@ def test_the_example_loop_passes_every_applicable_scenario():
     result = cli("drill", "--tool", "get_site_weather", "--", sys.executable, ROOT / "examples/agent.py")
     assert result.exit_code == 0
     assert list(card(result)) == list(SCENARIOS)
-    assert result.stdout.endswith("\n8 passed, 0 failed, 5 not applicable\n")
+    assert result.stdout.endswith("\n8 passed, 0 failed, 6 not applicable\n")
     assert card(result)["cut-stream"] == "not applicable: the request does not stream"
 
 

@@ -153,6 +153,18 @@ def test_a_loop_that_drops_a_pause_and_asks_again_fails_once():
     assert verdict(play("pause-twice", loop)) == (Grade.FAILED, "pause-turn-abandoned")
 
 
+def test_a_loop_that_goes_by_open_calls_misses_only_the_pause_that_leaves_none():
+    def loop(client):
+        messages = [{"role": "user", "content": "Hello"}]
+        while (content := ask(client, messages, tools=EVERYTHING).content)[-1].type == "server_tool_use":
+            messages.append({"role": "assistant", "content": content})
+
+    assert play("pause-twice", loop).grade is Grade.PASSED
+    outcome = play("pause-after-result", loop)
+    assert verdict(outcome) == (Grade.FAILED, "pause-turn-abandoned")
+    assert [block["type"] for block in outcome.exchanges[1].content] == ["web_search_tool_result", "text"]
+
+
 def test_an_ignored_rule_leaves_no_other_failure_behind():
     settings = Settings(ignore=("pause-turn-abandoned",))
     assert play("pause-twice", lambda client: ask(client, tools=EVERYTHING), settings=settings).grade is Grade.PASSED

@@ -61,7 +61,7 @@ def _require_tools(look: Drill, *, scenarios_chosen: bool) -> None:
     hint = f"; {look.dead_end}, and if that tool is safe to call, name it with `--answer-tool`" if look.dead_end else ""
     if not look.cast.tools and not scenarios_chosen:
         if not (tools := declared_tools(look.requests)):
-            raise ReplayError("the command declares no client tool; `--scenario pause` and `pause-twice` need none")
+            raise ReplayError("the command declares no client tool; `--scenario pause` and the other pauses need none")
         click.echo(card.tool_listing(tools))
         raise ReplayError(
             f"nothing was drilled: tools really run, so name those that are safe with `--tool NAME`{hint}"

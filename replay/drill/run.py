@@ -16,7 +16,7 @@ from ..protocol.blocks import container_id
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES, Answer
-from ..protocol.values import as_dict, compact
+from ..protocol.values import Json, as_dict, compact
 from ..rules.registry import Violation
 from ..rules.replaying import turns_unplayed
 from .casting import Cast, NotApplicable, Stage
@@ -118,11 +118,12 @@ class Drill(Fake):
             return self._message([compact(example_input(stage.output_schema))], exchange)
         return self._message([self.cast.answer or _ANSWER], exchange)
 
-    def _message(self, content: Content, exchange: Exchange) -> Answer:
+    def _message(self, response: Content | Json, exchange: Exchange) -> Answer:
+        draft = response if isinstance(response, dict) else {"content": response}
         open_calls = [block.data for block in exchange.conversation.open_server_calls]
         container = container_id(exchange.echoed.response.get("container")) if exchange.echoed else ""
-        runs_bash = any(as_dict(block).get("name") == "bash_code_execution" for block in content)
-        draft = {"content": content, "container": runs_bash or None}
+        runs_bash = any(as_dict(block).get("name") == "bash_code_execution" for block in draft["content"])
+        draft = draft | {"container": runs_bash or None}
         return Answer(complete(draft, f"{self.name}/{exchange.number}", open_calls, container))
 
     def judge_the_end(self, *, cut_short: bool) -> None:

@@ -12,7 +12,8 @@ from ..protocol.values import Json
 from .casting import NotApplicable, Stage
 
 Content = list[str | Json]
-Step = Callable[[Stage], Content | Fault]
+# A step gives a dict where its response needs more than content.
+Step = Callable[[Stage], Content | Json | Fault]
 
 _PARALLEL_CALLS = 3
 
@@ -54,6 +55,11 @@ def _pause(stage: Stage) -> Content:
     return [*stage.remark("I'm still working on it."), stage.server_call()]
 
 
+def _pause_after_result(stage: Stage) -> Json:
+    """The result of the open call is filled in."""
+    return {"content": stage.remark("That gave me a lead."), "stop_reason": "pause_turn"}
+
+
 def _mixed_turn(stage: Stage) -> Content:
     stage.require_parallel()
     return [stage.server_call(), stage.call()]
@@ -89,6 +95,7 @@ SCENARIOS = {
         Scenario("unknown-tool", "A call to a tool that is not declared", (_unknown_tool,)),
         Scenario("pause", "A server tool stops on `pause_turn`", (_pause,)),
         Scenario("pause-twice", "The resumed turn pauses again", (_pause, _pause)),
+        Scenario("pause-after-result", "A pause leaves no server call open", (_pause, _pause_after_result)),
         Scenario("mixed-turn", "A server call is left open beside a client call", (_mixed_turn,)),
         Scenario("programmatic", "A script makes one call, then two", (_script_call, _script_calls)),
         Scenario(

@@ -19,6 +19,7 @@ SCENARIO_NAMES = (
     "unknown-tool",
     "pause",
     "pause-twice",
+    "pause-after-result",
     "mixed-turn",
     "programmatic",
     "truncated-call",

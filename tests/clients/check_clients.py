@@ -11,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-import replay
-
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
 
@@ -68,7 +66,7 @@ def test_every_agent_has_a_card_and_the_official_runners_fail_nothing():
     files = {file.name for file in (HERE / "agents").glob("*.*") if file.stem != "site_tools"}
     assert files <= CARDS.keys()
     for agent, (passed, others) in CARDS.items():
-        assert passed + len(others) == 13
+        assert passed + len(others) == 14
         assert "runner" not in agent or set(others.values()) <= {NOT_APPLICABLE}
 
 
@@ -122,11 +120,3 @@ def test_the_command_finds_langchains_defaults():
         "pause": "pause-turn-abandoned",
         "programmatic": "container-missing",
     }
-
-
-def test_vercel_stops_at_a_pause_that_leaves_no_call_open():
-    with replay.MessagesAPI(expect="pause-turn-abandoned") as api:
-        api.reply("I'm still working on it.", stop_reason="pause_turn").reply("Done.")
-        environment = os.environ | {"ANTHROPIC_BASE_URL": api.url, "ANTHROPIC_API_KEY": "dummy"}
-        subprocess.run(command_for("vercel_agent.js"), env=environment, check=True, timeout=180)
-    assert len(api.requests) == 1
