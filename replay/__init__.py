@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from .api import FindingsError, MessagesAPI, check
     from .cassette.model import Fault
     from .errors import ReplayError
-    from .fake.doubles import ToolFailure
-    from .fake.faults import (
+    from .protocol.views import Request, ToolResult
+    from .responders.faults import (
         container_expired,
         cut_stream,
         delay,
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
         thread_unsupported,
         unknown_tool,
     )
-    from .fake.script import Call, call, server_call, thinking
-    from .fake.views import Request, ToolResult
+    from .responders.script import Call, call, server_call, thinking
     from .rules.finding import Finding, Level
+    from .tools.doubles import ToolFailure
 
 __all__ = [
     "Call",
@@ -61,7 +61,7 @@ __all__ = [
     "unknown_tool",
 ]
 
-_HOMES = ("errors", "rules.finding", "fake.script", "fake.faults", "fake.views", "fake.doubles", "api")
+_HOMES = ("errors", "rules.finding", "responders.script", "responders.faults", "protocol.views", "tools.doubles", "api")
 
 
 def _load(name: str) -> object:

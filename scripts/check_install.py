@@ -7,18 +7,18 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import tomllib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import click
+import tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 PYTHONS = [line.split()[-1] for line in PROJECT["classifiers"] if line.startswith("Programming Language :: Python :: ")]
 PARTS = ["wheel", "git", "pythons", "oldest"]
-SDK_TESTS = ["tests/test_loop_matrix.py", "tests/test_sdk_loops.py", "tests/test_plugin.py"]
+SDK_TESTS = ["tests/api/test_loop_matrix.py", "tests/api/test_sdk_loops.py", "tests/plugin/test_plugin.py"]
 
 # No real key or URL, and no way back to the checkout's own code.
 _CLEARED = ("ANTHROPIC_", "PYTHONPATH", "PYTEST_", "COVERAGE_", "VIRTUAL_ENV")

@@ -19,7 +19,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from replay.cassette.files import read_recording
-from replay.report.audit import files_under
+from replay.checking.files import files_under
 
 BYTECODE = tempfile.TemporaryDirectory()
 LOAD = """

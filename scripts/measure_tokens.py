@@ -15,6 +15,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from replay.cassette.files import read_if_recording
+from replay.checking.files import files_under
 from replay.protocol import tokens
 from replay.protocol.blocks import type_of
 from replay.protocol.cache import total_input
@@ -23,9 +24,8 @@ from replay.protocol.history import Histories, with_inner_blocks
 from replay.protocol.params import Params
 from replay.protocol.traffic import ABSENT
 from replay.protocol.usage import recorded_usage
-from replay.report.audit import files_under
 from replay.rules.judge import Judge
-from replay.rules.policy import Policy
+from replay.rules.rulebook import Policy
 
 PLAIN_BLOCKS = {"text", "tool_use", "tool_result"}
 NO_TOOLS, TOOLS, OUTPUT = "input, text only", "input, with client tools", "output, text only"
@@ -88,7 +88,7 @@ def samples_of(recordings):
             if not total_input(usage) or not kinds <= PLAIN_BLOCKS | {"thinking", "redacted_thinking"}:
                 continue
             prompt = (params.model_id, params.tools_end[0], params.system_end[0], exchange.prefix.digest)
-            samples[*prompt, total_input(usage)] = Sample(source, _input_kind(exchange), exchange, total_input(usage))
+            samples[(*prompt, total_input(usage))] = Sample(source, _input_kind(exchange), exchange, total_input(usage))
             if kinds == {"text"} and exchange.stop_reason == "end_turn" and not params.thinking:
                 samples[params.model_id, str(exchange.content)] = Sample(
                     source, OUTPUT, exchange, usage["output_tokens"]

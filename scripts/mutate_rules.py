@@ -58,7 +58,7 @@ def run_tests(file, tree):
         "-k",
         f"not explains_itself and not every_rule and ({skipped or 'test'})",
     ]
-    return pytest.main([*options, *(str(ROOT / "tests" / name) for name in tests)])
+    return pytest.main([*options, *(str(ROOT / "tests" / "rules" / name) for name in tests)])
 
 
 def passes(file, tree):

@@ -320,17 +320,3 @@ CASES = {
     "request-cap": lambda bad: requests(*[body()] * (101 + bad), script=[["ok"]]),
     "budget-exceeded": lambda bad: requests(body(), requests=1 - bad),
 }
-
-# These need files or handlers, so their cases are in the modules named.
-ELSEWHERE = {
-    "request-drift": "test_matching.py",
-    "expected-finding-missing": "test_settings.py",
-    "tool-error-unreported": "test_tool_doubles.py",
-    "tool-results-swapped": "test_tool_doubles.py",
-    "tools-not-concurrent": "test_tool_doubles.py",
-    "tools-not-in-sequence": "test_tool_doubles.py",
-    "loop-crashed": "test_drill*.py",
-    "loop-timed-out": "test_drill*.py",
-    "cassette-inconsistent": "test_check*.py",
-    "secret-in-recording": "test_secrets.py",
-}

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx2
@@ -17,6 +18,7 @@ RECORDINGS = SHARED / "recordings"
 HEADERS = {"x-api-key": "dummy", "anthropic-version": "2023-06-01"}
 
 needs_recordings = pytest.mark.skipif(not RECORDINGS.is_dir(), reason="the real recordings are not beside the checkout")
+needs_threads = pytest.mark.skipif(int(version("anthropic").split(".")[0]) < 2, reason="this SDK's runner is older")
 
 
 def recordings_index():

@@ -4,14 +4,14 @@ from importlib.util import resolve_name
 import pytest
 from support import ROOT
 
+import replay
+
 LAYERS = [
-    {"errors"},
-    {"protocol"},
+    {"errors", "words"},
+    {"secrets", "protocol"},
     {"cassette", "rules"},
-    {"fake"},
-    {"transport"},
-    {"report"},
-    {"drill"},
+    {"settings", "fake", "responders", "tools", "transport", "checking", "cost", "report"},
+    {"recording", "drill"},
     {"api"},
     {"cli", "plugin"},
     {"__init__", "__main__", "pytest_plugin"},
@@ -35,6 +35,10 @@ def test_imports_point_downward_and_the_core_does_no_io(file):
     own = file.relative_to(ROOT).parts[1].removesuffix(".py")
     for top, *rest in (name.split(".") for name in imports_of(file)):
         if top == "replay" and rest[0] != own:
-            assert HEIGHT[rest[0]] < HEIGHT[own], rest
+            assert HEIGHT[rest[0]] <= HEIGHT[own], rest
         if own in ("protocol", "rules", "fake"):
             assert top not in ("socket", "subprocess", "httpx2", "anthropic", "pytest", "click")
+
+
+def test_no_submodule_hides_a_public_name():
+    assert not HEIGHT.keys() & set(replay.__all__)

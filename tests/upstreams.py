@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager
 
 import anthropic
 
-from replay.fake.settings import Settings
 from replay.protocol.events import encode, events_of
 from replay.protocol.http import HttpReply
 from replay.protocol.traffic import Answer
+from replay.recording.attempt import RecordingAttempt
+from replay.settings import Settings
 from replay.transport.server import Server
-from replay.transport.take import Take
 
 KEY = "the-key-of-the-test-0123456789"
 JSON = {"content-type": "application/json"}
@@ -83,7 +83,7 @@ def client_for(url, **options):
 @contextmanager
 def recording(file, upstream_url, **settings):
     """A recorder on a real socket. Its `outcome` is there after the block."""
-    take = Take(file, file.name, Settings(upstream=upstream_url, **settings))
+    take = RecordingAttempt(file, file.name, Settings(upstream=upstream_url, **settings))
     with closing(Server(take.recorder.handle)) as server, client_for(server.url) as client:
         take.url, take.client = server.url, client
         yield take

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..cassette.scanning import Scanner
-from ..fake.settings import find_settings
 from ..protocol.traffic import Envelope, Interaction
 from ..rules.finding import Finding
 from ..rules.judge import Judge
+from ..secrets.scanner import Scanner
+from ..settings import find_settings
 from .json_values import as_json
 
 

@@ -9,6 +9,7 @@ import orjson
 
 from ..errors import ReplayError
 from ..protocol.traffic import parse_body
+from ..protocol.values import to_json
 
 
 def _plain(value: Any) -> Any:
@@ -24,6 +25,6 @@ def _plain(value: Any) -> Any:
 
 def as_json(value: object) -> Any:
     try:
-        return parse_body(orjson.dumps(value, default=_plain, option=orjson.OPT_NON_STR_KEYS))
+        return parse_body(to_json(value, default=_plain, option=orjson.OPT_NON_STR_KEYS))
     except orjson.JSONEncodeError as error:
         raise ReplayError(f"this cannot be sent as JSON: {error}") from None

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
-from ..fake.budget import Budget
+from ..cost.budget import Budget
 from ..fake.clock import Clock
 from ..fake.core import Fake
 from ..fake.run import Run
-from ..fake.settings import find_settings
-from ..fake.views import Request, ToolResult
+from ..protocol.views import Request, ToolResult
 from ..rules.finding import Finding, Level
-from ..rules.policy import IGNORE
+from ..rules.rulebook import IGNORE
+from ..settings import find_settings
 from ..transport import sdk
 from ..transport.server import Server
 from .scripting import Scripting
@@ -26,8 +26,9 @@ from .verdict import FindingsError, verdict_of
 
 if TYPE_CHECKING:
     import anthropic
+    from typing_extensions import Self
 
-    from ..fake.doubles import ToolDoubles
+    from ..tools.doubles import ToolDoubles
 
 _PREFIX_RULES = ("cache-invalidated", "cache-history-rewritten", "cache-missed")
 
@@ -101,7 +102,7 @@ class MessagesAPI(Scripting):
     @cached_property
     def tools(self) -> ToolDoubles:
         """Tool handlers that give the cassette's results, and checks on how the loop runs them."""
-        from ..fake.doubles import ToolDoubles
+        from ..tools.doubles import ToolDoubles
 
         return ToolDoubles(self._run, self._run.cassette if isinstance(self._run, Fake) else Cassette())
 

@@ -6,19 +6,22 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ..cassette import schema
 from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..fake.examples import example_input
 from ..fake.run import Run
-from ..fake.script import Block, call, content_of, results_of, server_call
-from ..fake.views import Request
 from ..protocol.values import without_nulls
+from ..protocol.views import Request
+from ..responders.example_input import example_input
+from ..responders.script import Block, call, content_of, results_of, server_call
 from .json_values import as_json
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Scripting:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..protocol.blocks import CALL_TYPES, container_id, is_server_result, of_type, script_of
+from ..protocol.blocks import CALL_TYPES, calling_code_id, container_id, is_server_result, of_type
 from ..protocol.params import Params
 from ..protocol.values import Json, as_text
 from .documents import Place
@@ -55,7 +55,7 @@ def _blocks(turn: Turn, fields: Json, seen: set[str]) -> Iterator[Problem]:
             yield f"this `{block['type']}` answers no open server call", place
         if block.get("type") != "tool_use":
             continue
-        if script_of(block) and not container_id(message.get("container")):
+        if calling_code_id(block) and not container_id(message.get("container")):
             yield f"a script calls `{block.get('name')}`, but the response has no `container`", place
         schema = (params.tool_named(block.get("name")) or {}).get("input_schema")
         if turn.scripted and turn.is_waiting and schema and (problem := input_problem(block.get("input"), schema)):

@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from ..errors import FileError
-from ..protocol.secrets import mask
 from ..protocol.values import MAX_DEPTH
+from ..secrets.patterns import mask
 from .compression import Decompressor, LimitError
 from .lines import LineIndex, events_of, first_line
 

@@ -16,7 +16,7 @@ import orjson
 
 from ..errors import FileError, did_you_mean
 from ..protocol.traffic import ABSENT, Interaction, parse_body
-from ..protocol.values import as_dict, as_list, as_text
+from ..protocol.values import as_dict, as_list, as_text, to_json
 from .build import cassette_from_interactions
 from .bundled import bundled_cassettes
 from .compression import GZIP_START
@@ -100,7 +100,7 @@ def _recognise(document: Document, data: Any, *, named: bool) -> Recording | Non
     if not _is_request(data, named=named):
         return None
     try:
-        return Recording(document, data, found=[Interaction(parse_body(orjson.dumps(data)))])
+        return Recording(document, data, found=[Interaction(parse_body(to_json(data)))])
     except orjson.JSONEncodeError as error:
         raise document.error(f"it holds a value that a request cannot: {error}") from None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
@@ -14,8 +13,9 @@ from ..errors import FileError
 from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
+from ..protocol.times import seconds_of
 from ..protocol.traffic import ABSENT, Answer, Envelope, Interaction, Unreadable, parse_body, route_of
-from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow
+from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, from_json, require_shallow, to_json
 from .documents import Document, Place
 
 # On each response of a scripted cassette that was converted for vcrpy, which has no other place to say so.
@@ -96,8 +96,7 @@ def _status(response: Json) -> int | None:
 def _time(*stamps: object) -> float | None:
     for stamp in filter(None, map(as_text, stamps)):
         try:
-            moment = datetime.fromisoformat(stamp) if stamp[0].isdigit() else parsedate_to_datetime(stamp)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            return seconds_of(stamp if stamp[0].isdigit() else parsedate_to_datetime(stamp).isoformat())
         except (ValueError, OverflowError):
             continue
     return None
@@ -153,7 +152,7 @@ def _is_messages_traffic(record: HttpRecord, body: Any) -> bool:
 
 def _encoded(body: Any, side: Side, document: Document) -> bytes:
     try:
-        return body if isinstance(body, bytes) else orjson.dumps(body)
+        return body if isinstance(body, bytes) else to_json(body)
     except orjson.JSONEncodeError as error:
         raise document.error(f"a body is not JSON: {error}", side.place) from None
 
@@ -196,7 +195,7 @@ def bare_responses(document: Document) -> list[Answer] | None:
     events = []
     for number, line in enumerate(document.source.splitlines(), 1):
         try:
-            events.append(as_dict(orjson.loads(line.strip() or b"{}")))
+            events.append(as_dict(from_json(line.strip() or b"{}")))
         except orjson.JSONDecodeError as error:
             raise FileError(document.file, f"not valid JSON: {error.msg}", number) from None
     try:

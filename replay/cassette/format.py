@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any
 
 from ..errors import ReplayError
+from ..protocol.times import seconds_of
 from ..protocol.traffic import COUNT_TOKENS, MESSAGES, Answer, Envelope
 from ..protocol.values import Json, as_dict, compact, without_nulls
 from . import schema
@@ -76,8 +77,7 @@ def read_cassette(data: Any, document: Document) -> Cassette:
     cassette.envelope = _envelope(data, Envelope())
     if "recorded_at" in data:
         try:
-            moment = datetime.fromisoformat(data["recorded_at"])
-            cassette.recorded_at = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            cassette.recorded_at = seconds_of(data["recorded_at"])
         except ValueError:
             raise document.error("`recorded_at` must look like 2026-06-01T12:00:00Z", ["recorded_at"]) from None
     for turn in data["turns"]:
@@ -134,7 +134,7 @@ def _turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
 
 
 def cassette_data(cassette: Cassette) -> Json:
-    moment = None if cassette.recorded_at is None else datetime.fromtimestamp(cassette.recorded_at, UTC)
+    moment = None if cassette.recorded_at is None else datetime.fromtimestamp(cassette.recorded_at, timezone.utc)
     befores = [None, *cassette.turns]
     header = {
         "version": schema.VERSION,

@@ -12,13 +12,13 @@ from typing import Any
 import orjson
 
 from ..protocol.assemble import parse_events
-from ..protocol.secrets import Certainty, Secret, is_credential_name, keys_in, named_secret
 from ..protocol.traffic import Answer, Interaction, Unreadable
-from ..protocol.values import Json, as_dict, as_list
+from ..protocol.values import Json, as_dict, as_list, from_json
+from ..secrets.patterns import Certainty, Secret, is_credential_name, keys_in, named_secret
+from ..secrets.scanner import Hit, Scanner, Steps, Zone
 from .documents import Place
 from .files import Recording
 from .foreign import HttpRecord, Side
-from .scanning import Hit, Scanner, Steps, Zone
 
 # Cloudflare and load balancers set these on every visitor, and they sign nobody in.
 _ROUTING_COOKIES = ("__cf", "_cf", "cf_", "awsalb", "awselb", "arraffinity", "gclb")
@@ -94,7 +94,7 @@ def _in_any_body(body: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
     """For a body whose protocol we don't know."""
     if isinstance(body, bytes):
         with suppress(orjson.JSONDecodeError):
-            body = orjson.loads(body)
+            body = from_json(body)
     if isinstance(body, bytes):
         text = body.decode(errors="replace")
         if "\ndata:" in text:

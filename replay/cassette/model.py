@@ -137,6 +137,7 @@ class Cassette:
                 time,
                 turn.answer,
                 place,
+                turn.scripted,
             )
 
 

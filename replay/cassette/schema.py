@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from ..errors import did_you_mean
-from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow
+from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, from_json, require_shallow, to_json
 from .bundled import SCHEMAS
 from .documents import Document, Place
 
@@ -45,7 +45,7 @@ _OTHER_VENDORS_WORDS = {
 def schemas() -> dict[str, Json]:
     """By name, each with an absolute id, so that references resolve here and nothing is fetched."""
     names = ("cassette", "request", "response")
-    loaded = {name: orjson.loads((SCHEMAS / f"{name}.schema.json").read_bytes()) for name in names}
+    loaded = {name: from_json((SCHEMAS / f"{name}.schema.json").read_bytes()) for name in names}
     return {name: schema | {"$id": f"file:///schemas/{schema['$id']}"} for name, schema in loaded.items()}
 
 
@@ -168,7 +168,7 @@ def problem_with(data: Any) -> tuple[str, Place] | None:
             ["version"],
         )
     try:
-        orjson.dumps(data)
+        to_json(data)
     except orjson.JSONEncodeError as error:
         return f"it holds a value that JSON cannot: {error}", []
     if not _is_valid()(data):

@@ -9,7 +9,7 @@ import base64
 import hashlib
 from typing import Any
 
-from ..protocol.blocks import is_server_result, of_type, open_server_calls, script_of, type_of
+from ..protocol.blocks import calling_code_id, is_server_result, of_type, open_server_calls, type_of
 from ..protocol.values import Json, as_dict, as_list
 
 CODE_EXECUTION = "code_execution_20260120"
@@ -82,7 +82,7 @@ def _content(draft: Any, seed: str, earlier_calls: list[Json]) -> list[Json]:
             block = {"type": block["type"], "tool_use_id": waiting[0]["id"] if waiting else ""} | block
         content.append(block)
     # A server call that an earlier response left open is answered first, unless it is a script that goes on.
-    running = {script_of(block) for block in content}
+    running = {calling_code_id(block) for block in content}
     unanswered = open_server_calls(earlier_calls + [block for block in content if is_server_result(block)])
     return [_server_result(call) for call in unanswered if call.get("id") not in running] + content
 
@@ -96,8 +96,8 @@ def complete(draft: Any, seed: str, earlier_calls: list[Json], earlier_container
     stop_reason = given.get("stop_reason") or ("tool_use" if of_type(content, "tool_use") else pauses)
     container = given.pop("container", None)
     # Whoever writes `caller` by hand writes the container too, and `check` says when it is missing.
-    by_hand = any(script_of(as_dict(item)) for item in as_list(items))
-    runs_code = any(script_of(block) or block.get("name") == "code_execution" for block in content)
+    by_hand = any(calling_code_id(as_dict(item)) for item in as_list(items))
+    runs_code = any(calling_code_id(block) or block.get("name") == "code_execution" for block in content)
     goes_on = bool(earlier_container) and stop_reason in ("tool_use", "pause_turn")
     if container is True or (container is None and (runs_code or goes_on) and not by_hand):
         container = {"id": earlier_container or scripted_id("container_011", seed, 21)}

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..protocol.secrets import Certainty, Secret, looks_generated, without
 from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import as_dict, as_list
+from ..secrets.patterns import Certainty, Secret, looks_generated, without
+from ..secrets.scanner import Hit, Scanner, Zone
 from .model import Cassette, Turn
-from .scanning import Hit, Scanner, Zone
 
 
 def _hits(cassette: Cassette, scanner: Scanner) -> Iterator[Hit]:

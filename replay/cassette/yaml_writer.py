@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
 import yaml
 
+from ..protocol.values import to_json
 from .documents import plain_scalar
 
 # Below this size an alias saves too little to be worth looking up.
@@ -24,7 +24,7 @@ _YAML_1_1 = yaml.resolver.Resolver()
 
 def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
     if not isinstance(value, str):
-        text = orjson.dumps(value).decode()
+        text = to_json(value).decode()
         # YAML 1.1 readers take `1e-7` for text.
         text = re.sub(r"^(-?\d+)e", r"\1.0e", text)
         return yaml.ScalarEvent(anchor, None, (True, False), re.sub(r"e(\d)", r"e+\1", text))
@@ -33,7 +33,7 @@ def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
         style = '"'
     elif "\n" in value:
         literal_size = len(value) + value.count("\n") * 2 * depth
-        affordable = literal_size < max(_ALWAYS_LITERAL_BELOW, len(orjson.dumps(value)) * _MOST_LITERAL_GROWTH)
+        affordable = literal_size < max(_ALWAYS_LITERAL_BELOW, len(to_json(value)) * _MOST_LITERAL_GROWTH)
         style = "|" if affordable else '"'
     tag = _YAML_1_1.resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
     reads_as_text = isinstance(plain_scalar(value), str) and tag.endswith(":str")
@@ -57,7 +57,7 @@ class _Writer:
 
     def count(self, value: Any, depth: int) -> None:
         if depth >= self.shared_from_depth:
-            encoded = orjson.dumps(value)
+            encoded = to_json(value)
             if len(encoded) < _LEAST_SHARED_BYTES:
                 return
             self.uses[encoded] += 1
@@ -67,7 +67,7 @@ class _Writer:
             self.count(child, depth + 1)
 
     def events(self, value: Any, name: str, depth: int, indent: int) -> Iterator[yaml.Event]:
-        encoded = orjson.dumps(value) if depth >= self.shared_from_depth else b""
+        encoded = to_json(value) if depth >= self.shared_from_depth else b""
         if encoded in self.anchors:
             yield yaml.AliasEvent(self.anchors[encoded])
             return

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ..errors import ReplayError
 
-_COMMANDS = ("run", "serve", "check", "record", "convert", "drill", "cost", "report", "rules", "list")
+_COMMANDS = [file.stem.removesuffix("_command") for file in sorted(Path(__file__).parent.glob("*_command.py"))]
 
 
 class _Commands(click.Group):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from ..checking.baseline import drop_known, write_baseline
+from ..checking.files import check_each, combined, files_under
 from ..errors import ReplayError
-from ..report.audit import audit_each, combined, files_under
-from ..report.baseline import drop_known, write_baseline
 from ..report.formats import FORMATS, as_text
 from .options import OUTPUT_FILE, rule_options, settings_from
 from .output import print_error
@@ -44,21 +44,21 @@ def command(
     # A name that is no file is a bundled cassette or a mistake, and never unrelated.
     found = files_under(paths)
     files = list((found | dict.fromkeys(filter(isfile, found) if skip_unrelated else (), False)).items())
-    audits = audit_each(files, settings)
+    results = check_each(files, settings)
     if sys.stderr.isatty() and len(files) > 1:
-        with click.progressbar(audits, len(files), show_pos=True, file=sys.stderr) as shown:
-            audit = combined(shown)
+        with click.progressbar(results, len(files), show_pos=True, file=sys.stderr) as shown:
+            result = combined(shown)
     else:
-        audit = combined(audits)
-    checked_nothing = not (audit.files or audit.findings or audit.errors or skip_unrelated)
+        result = combined(results)
+    checked_nothing = not (result.files or result.findings or result.errors or skip_unrelated)
     # A baseline from a run that missed files would forget what it knows of them.
-    if baseline is not None and update_baseline and not (audit.errors or checked_nothing):
-        write_baseline(audit, baseline)
+    if baseline is not None and update_baseline and not (result.errors or checked_nothing):
+        write_baseline(result, baseline)
     if baseline is not None and (baseline.exists() or not update_baseline):
-        drop_known(audit, baseline)
-    click.echo(as_text(audit, all_advice=advice) if output == "text" else FORMATS[output](audit))
-    for error in audit.errors:
+        drop_known(result, baseline)
+    click.echo(as_text(result, all_advice=advice) if output == "text" else FORMATS[output](result))
+    for error in result.errors:
         print_error(error)
     if checked_nothing:
         raise ReplayError(f"nothing was checked: there is no Messages API traffic in {', '.join(paths)}")
-    sys.exit(2 if audit.errors else 1 if audit.failures else 0)
+    sys.exit(2 if result.errors else 1 if result.failures else 0)

@@ -13,10 +13,10 @@ from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
 from ..cassette.yaml_writer import to_yaml
 from ..errors import FileError
-from ..fake.settings import find_settings
 from ..protocol.values import Json
-from ..report.text import counted, printable
-from ..report.vcrpy_export import vcrpy_data
+from ..recording.vcrpy_export import vcrpy_data
+from ..settings import find_settings
+from ..words import counted, printable
 from .options import OUTPUT_FILE
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 import click
 
 from ..cassette.files import read_recording
+from ..checking.files import judge_recording
+from ..cost.prices import PRICE_KEYS
+from ..cost.summary import CostSummary, comparison_json, comparison_text, cost_text
 from ..errors import FileError
-from ..fake.settings import Settings, find_settings
-from ..protocol.prices import PRICE_KEYS
-from ..protocol.secrets import mask
-from ..report.audit import judge_recording
-from ..report.cost_summary import CostSummary, comparison_json, comparison_text, cost_text
+from ..secrets.patterns import mask
+from ..settings import Settings, find_settings
 
 _PRICE_FORM = "MODEL=INPUT,OUTPUT[,READ[,WRITE_5M[,WRITE_1H]]]"
 

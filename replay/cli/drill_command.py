@@ -11,15 +11,16 @@ from typing import Any
 import click
 import orjson
 
+from ..checking.files import CheckResult
 from ..drill import card
-from ..drill.casting import Cast, declared_tools
+from ..drill.choices import AllowedTools, declared_tools
 from ..drill.outcome import Grade, Outcome
-from ..drill.run import Drill
+from ..drill.responder import Drill
 from ..drill.scenarios import SCENARIOS, Scenario, scenarios_named
 from ..drill.series import NoRequest, Series
 from ..errors import FileError, ReplayError
-from ..fake.settings import Settings
-from ..report.audit import Audit
+from ..protocol.values import from_json
+from ..settings import Settings
 from .options import OUTPUT_FILE, command_argument, rule_options, settings_from
 from .output import print_error, write_findings
 from .program import start
@@ -35,7 +36,7 @@ def _parse_inputs(flags: tuple[str, ...]) -> dict[str, list[Any]]:
             raise ReplayError(f"an input is given as NAME=JSON or NAME=@FILE, and not as `{flag}`")
         file = text[1:] if text.startswith("@") else None
         try:
-            value = orjson.loads(text if file is None else Path(file).read_bytes())
+            value = from_json(text if file is None else Path(file).read_bytes())
         except OSError as error:
             raise FileError(file, error.strerror or str(error)) from None
         except orjson.JSONDecodeError as error:
@@ -59,7 +60,7 @@ def _interruptible() -> Iterator[None]:
 
 def _require_tools(look: Drill, *, scenarios_chosen: bool) -> None:
     hint = f"; {look.dead_end}, and if that tool is safe to call, name it with `--answer-tool`" if look.dead_end else ""
-    if not look.cast.tools and not scenarios_chosen:
+    if not look.allowed.tools and not scenarios_chosen:
         if not (tools := declared_tools(look.requests)):
             raise ReplayError("the command declares no client tool; `--scenario pause` and the other pauses need none")
         click.echo(card.tool_listing(tools))
@@ -67,7 +68,7 @@ def _require_tools(look: Drill, *, scenarios_chosen: bool) -> None:
             f"nothing was drilled: tools really run, so name those that are safe with `--tool NAME`{hint}"
         )
     try:
-        look.cast.check_against(look.requests)
+        look.allowed.check_against(look.requests)
     except ReplayError as error:
         raise ReplayError(f"{error}{hint}") from None
 
@@ -85,7 +86,7 @@ def _outcomes(series: Series, scenarios: list[Scenario], *, scenarios_chosen: bo
 def _write_files(outcomes: list[Outcome], findings: Path | None, report: Path | None, settings: Settings) -> None:
     names = [outcome.scenario for outcome in outcomes if outcome.exchanges]
     requests = sum(len(outcome.exchanges) for outcome in outcomes)
-    write_findings(Audit(names, requests, [each for outcome in outcomes for each in outcome.findings]), findings)
+    write_findings(CheckResult(names, requests, [each for outcome in outcomes for each in outcome.findings]), findings)
     if report is not None:
         card.write_page(report, outcomes, settings)
 
@@ -127,8 +128,8 @@ def command(
     COMMAND runs once for each scenario, and finds the fake through ANTHROPIC_BASE_URL. Its tools really run,
     so only those named with --tool are called. With none named, its tools are listed.
     """
-    cast = Cast(tuple(dict.fromkeys(tools)), _parse_inputs(inputs), answer, answer_tools)
-    series = Series(partial(start, program), cast, settings_from(**options), timeout)
+    allowed = AllowedTools(tuple(dict.fromkeys(tools)), _parse_inputs(inputs), answer, answer_tools)
+    series = Series(partial(start, program), allowed, settings_from(**options), timeout)
     outcomes = []
     try:
         with _interruptible():

@@ -4,7 +4,7 @@ import click
 
 from ..cassette.bundled import SCHEMAS, bundled_cassettes
 from ..cassette.files import load_cassette
-from ..report.text import counted
+from ..words import counted
 
 
 @click.command("list")

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from ..fake.budget import Budget
-from ..fake.settings import Settings, find_settings, parse_levels
+from ..cost.budget import Budget
+from ..settings import Settings, find_settings, parse_levels
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

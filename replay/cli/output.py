@@ -9,12 +9,13 @@ import click
 
 from ..cassette.bundled import bundled_cassettes
 from ..cassette.files import write_atomically
+from ..checking.files import CheckResult
 from ..errors import ReplayError
 from ..fake.run import Run
-from ..protocol.secrets import mask
-from ..report.audit import Audit
 from ..report.formats import as_json
-from ..report.text import advice_summary, counted, describe_all, printable
+from ..report.text import advice_summary, describe_all
+from ..secrets.patterns import mask
+from ..words import counted, printable
 
 
 def print_error(error: ReplayError) -> None:
@@ -29,15 +30,15 @@ def refuse_to_overwrite(source: str, *outputs: Path | None) -> None:
                 raise ReplayError(f"the output would overwrite its own input, {source}; give it another file name")
 
 
-def write_findings(audit: Audit, file: Path | None) -> None:
+def write_findings(result: CheckResult, file: Path | None) -> None:
     if file is not None:
-        write_atomically(file, as_json(audit) + "\n")
+        write_atomically(file, as_json(result) + "\n")
 
 
 def give_verdict(run: Run, findings_file: Path | None, command_status: int = 0) -> bool:
     """Print the verdict on a finished run, on stderr since stdout is the command's. Says whether it passed."""
     findings, failures = run.judge.findings, run.judge.failures
-    write_findings(Audit([run.name], len(run.exchanges), findings), findings_file)
+    write_findings(CheckResult([run.name], len(run.exchanges), findings), findings_file)
     facts = [counted(len(run.exchanges), "request"), counted(len(failures), "failing finding")]
     facts += [f"the command exited with {command_status}"] if command_status else []
     passed = not failures and not command_status

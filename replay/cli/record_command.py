@@ -10,8 +10,8 @@ import click
 
 from ..cassette.bundled import bundled_cassettes
 from ..errors import FileError, ReplayError
-from ..report.text import printable
-from ..transport.take import Take
+from ..recording.attempt import RecordingAttempt
+from ..words import printable
 from .options import command_argument, rule_options, settings_from, verdict_options
 from .output import give_verdict, refuse_to_overwrite
 from .program import run_program
@@ -19,7 +19,7 @@ from .program import run_program
 _INTERRUPTED = 130
 
 
-def _take_for(cassette: str, scrub: tuple[str, ...], expect: tuple[str, ...], **options: Any) -> Take:
+def _take_for(cassette: str, scrub: tuple[str, ...], expect: tuple[str, ...], **options: Any) -> RecordingAttempt:
     for number, pattern in enumerate(scrub, 1):
         try:
             re.compile(pattern)
@@ -30,10 +30,10 @@ def _take_for(cassette: str, scrub: tuple[str, ...], expect: tuple[str, ...], **
     if cassette in bundled_cassettes() and not file.exists():
         raise FileError(cassette, f"it names a bundled cassette; record to a file, such as `{cassette}.yaml`")
     settings = settings_from(**options)
-    return Take(file, cassette, settings.with_overrides(scrub=(*settings.scrub, *scrub)), expect)
+    return RecordingAttempt(file, cassette, settings.with_overrides(scrub=(*settings.scrub, *scrub)), expect)
 
 
-def _failure(take: Take, status: int) -> str | None:
+def _failure(take: RecordingAttempt, status: int) -> str | None:
     if status == _INTERRUPTED:
         return "the run was interrupted"
     if take.recorder.judge.failures:

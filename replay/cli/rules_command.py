@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 from ..report import reference
-from ..rules.policy import rule_named
+from ..rules.rulebook import rule_named
 
 
 @click.command("rules")

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..fake.settings import Settings
-from ..protocol.secrets import mask
 from ..protocol.values import Json, as_text
-from ..report.text import advice_summary, describe_all, printable
+from ..report.text import advice_summary, describe_all
+from ..secrets.patterns import mask
+from ..settings import Settings
+from ..words import printable
 from .outcome import Grade, Outcome
 from .scenarios import SCENARIOS
 

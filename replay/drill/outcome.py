@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from ..protocol.exchange import Exchange
 from ..rules.finding import Finding, Level
-from .run import Drill
+from ..words import TextEnum
+from .responder import Drill
 
 
-class Grade(StrEnum):
+class Grade(TextEnum):
     PASSED = "passed"
     FAILED = "failed"
     NOT_APPLICABLE = "not applicable"

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ..cassette.model import Fault
 from ..errors import ReplayError, did_you_mean
-from ..fake import faults
 from ..protocol.values import Json
-from .casting import NotApplicable, Stage
+from ..responders import faults
+from .choices import Choices, NotApplicable
 
 Content = list[str | Json]
 # A step gives a dict where its response needs more than content.
-Step = Callable[[Stage], Content | Json | Fault]
+Step = Callable[[Choices], Content | Json | Fault]
 
 _PARALLEL_CALLS = 3
 
@@ -24,65 +24,65 @@ class Scenario(NamedTuple):
     steps: tuple[Step, ...] = ()
 
 
-def _call(stage: Stage) -> Content:
-    return [stage.call()]
+def _call(choices: Choices) -> Content:
+    return [choices.call()]
 
 
-def _call_after_text(stage: Stage) -> Content:
-    return [*stage.remark("I'll look that up."), stage.call()]
+def _call_after_text(choices: Choices) -> Content:
+    return [*choices.remark("I'll look that up."), choices.call()]
 
 
-def _parallel_calls(stage: Stage) -> Content:
-    stage.require_parallel()
-    count = max(_PARALLEL_CALLS, len(stage.named_tools()))
-    return [*stage.remark("I'll look these up together."), *(stage.call() for _ in range(count))]
+def _parallel_calls(choices: Choices) -> Content:
+    choices.require_parallel()
+    count = max(_PARALLEL_CALLS, len(choices.named_tools()))
+    return [*choices.remark("I'll look these up together."), *(choices.call() for _ in range(count))]
 
 
-def _thinking(stage: Stage) -> Content:
-    return [stage.thinking(), stage.call()]
+def _thinking(choices: Choices) -> Content:
+    return [choices.thinking(), choices.call()]
 
 
-def _unknown_tool(stage: Stage) -> Fault:
-    stage.named_tools()
+def _unknown_tool(choices: Choices) -> Fault:
+    choices.named_tools()
     name = "no_such_tool"
-    while stage.params.tool_named(name):
+    while choices.params.tool_named(name):
         name += "_either"
-    stage.require_choice(name)
+    choices.require_choice(name)
     return faults.unknown_tool(name)
 
 
-def _pause(stage: Stage) -> Content:
-    return [*stage.remark("I'm still working on it."), stage.server_call()]
+def _pause(choices: Choices) -> Content:
+    return [*choices.remark("I'm still working on it."), choices.server_call()]
 
 
-def _pause_after_result(stage: Stage) -> Json:
+def _pause_after_result(choices: Choices) -> Json:
     """The result of the open call is filled in."""
-    return {"content": stage.remark("That gave me a lead."), "stop_reason": "pause_turn"}
+    return {"content": choices.remark("That gave me a lead."), "stop_reason": "pause_turn"}
 
 
-def _mixed_turn(stage: Stage) -> Content:
-    stage.require_parallel()
-    return [stage.server_call(), stage.call()]
+def _mixed_turn(choices: Choices) -> Content:
+    choices.require_parallel()
+    return [choices.server_call(), choices.call()]
 
 
-def _script_call(stage: Stage) -> Content:
-    return [stage.script_call()]
+def _programmatic_call(choices: Choices) -> Content:
+    return [choices.programmatic_call()]
 
 
-def _script_calls(stage: Stage) -> Content:
-    return [stage.script_call(), stage.script_call()]
+def _programmatic_calls(choices: Choices) -> Content:
+    return [choices.programmatic_call(), choices.programmatic_call()]
 
 
-def _in_a_call(fault: Callable[[str, Json], Fault], stage: Stage) -> Fault:
+def _in_a_call(fault: Callable[[str, Json], Fault], choices: Choices) -> Fault:
     """Left to itself, a fault would take the first declared tool, which may not be a named one."""
-    call = stage.call()
+    call = choices.call()
     return fault(call["name"], call["input"])
 
 
-def _cut_stream(stage: Stage) -> Fault:
-    if not stage.params.stream:
+def _cut_stream(choices: Choices) -> Fault:
+    if not choices.params.stream:
         raise NotApplicable("the request does not stream")
-    return _in_a_call(faults.cut_stream, stage)
+    return _in_a_call(faults.cut_stream, choices)
 
 
 SCENARIOS = {
@@ -97,13 +97,13 @@ SCENARIOS = {
         Scenario("pause-twice", "The resumed turn pauses again", (_pause, _pause)),
         Scenario("pause-after-result", "A pause leaves no server call open", (_pause, _pause_after_result)),
         Scenario("mixed-turn", "A server call is left open beside a client call", (_mixed_turn,)),
-        Scenario("programmatic", "A script makes one call, then two", (_script_call, _script_calls)),
+        Scenario("programmatic", "A script makes one call, then two", (_programmatic_call, _programmatic_calls)),
         Scenario(
             "truncated-call",
             "`max_tokens` strikes inside a call",
-            (lambda stage: _in_a_call(faults.max_tokens_mid_call, stage),),
+            (lambda choices: _in_a_call(faults.max_tokens_mid_call, choices),),
         ),
-        Scenario("refusal", "A refusal follows a call", (lambda stage: _in_a_call(faults.refusal, stage),)),
+        Scenario("refusal", "A refusal follows a call", (lambda choices: _in_a_call(faults.refusal, choices),)),
         Scenario("overloaded", "A call's result is answered with a 529", (_call, lambda _: faults.overloaded())),
         Scenario("cut-stream", "The stream ends inside a call", (_cut_stream,)),
     )

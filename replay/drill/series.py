@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..errors import ReplayError
-from ..fake.settings import Settings
 from ..protocol.params import Params
 from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import loop_crashed, loop_timed_out
+from ..settings import Settings
 from ..transport.server import Server
-from .casting import Cast, NotApplicable, Stage
+from .choices import AllowedTools, Choices, NotApplicable
 from .outcome import Grade, Outcome, error_is_fair, outcome_of
 from .process import Ending, supervise
-from .run import Drill
+from .responder import Drill
 from .scenarios import FIRST_LOOK, Scenario
 
 
@@ -40,12 +40,12 @@ def _how_it_ended(ending: Ending, timeout: float) -> str:
 class Series:
     # Takes the run, its server and `Popen`'s options.
     start: Callable[..., subprocess.Popen[bytes]]
-    cast: Cast
+    allowed: AllowedTools
     settings: Settings
     timeout: float
 
     def _run(self, scenario: Scenario) -> tuple[Drill, Ending]:
-        drill = Drill(scenario, self.cast, self.settings)
+        drill = Drill(scenario, self.allowed, self.settings)
         with closing(Server(drill.handle)) as server:
             ending = supervise(partial(self.start, drill, server), self.timeout)
             drill.finish(cut_short=ending.status != 0)
@@ -85,11 +85,11 @@ class Series:
             return ""
         reasons = []
         for params in dict.fromkeys(seen):
-            stage = Stage(params, self.cast, Counter())
+            choices = Choices(params, self.allowed, Counter())
             try:
-                scenario.steps[0](stage)
+                scenario.steps[0](choices)
             except NotApplicable as reason:
-                reasons.append((stage.is_the_loop, str(reason)))
+                reasons.append((choices.is_the_loop, str(reason)))
             else:
                 return ""
         return max(reasons, default=(False, ""))[1]

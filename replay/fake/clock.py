@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 
 class Clock:
@@ -14,7 +14,7 @@ class Clock:
     def now(self) -> float:
         """Seconds since the epoch."""
         # Not `time.time`, which freezegun leaves running for callers near the top of a thread.
-        return datetime.now(UTC).timestamp() + self._ahead
+        return datetime.now(timezone.utc).timestamp() + self._ahead
 
     def advance(self, seconds: float | timedelta = 0, *, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
         """Age threads, containers and cache entries, without waiting."""

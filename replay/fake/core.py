@@ -12,17 +12,17 @@ from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import MESSAGES, Answer, Envelope, route_of
 from ..protocol.usage import meter
+from ..responders import faults
+from ..responders.expectations import Expectations
+from ..responders.matching import Matcher
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import no_matching_turn, request_cap, request_drift, turns_unplayed
-from . import faults
-from .expectations import Expectations
-from .matching import Matcher
+from ..settings import Settings
+from .codecs import reply_of
 from .models_endpoint import answer_models
 from .run import Run
 from .serving import as_served
-from .settings import Settings
-from .wire import reply_of
 
 _SPARE_REQUESTS = 100
 
@@ -123,8 +123,7 @@ class Fake(Run):
 
     def _refuse(self, rule: Rule, violation: Violation, exchange: Exchange) -> Answer:
         self.judge.report(rule, violation, exchange)
-        if exchange.echoed is not None:
-            exchange.echoed.followed = True
+        self.judge.transcript.add_ending(exchange)
         return own_error(violation.message)
 
     def _miss(self, exchange: Exchange) -> Answer:

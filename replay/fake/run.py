@@ -6,16 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from threading import RLock
 
-from ..cassette.scanning import Scanner
+from ..cost.budget import Budget
 from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import Envelope, Interaction, Route, parse_body
 from ..rules.judge import Judge
 from ..rules.replaying import budget_exceeded
-from .budget import Budget
+from ..secrets.scanner import Scanner
+from ..settings import Settings
 from .clock import Clock
-from .settings import Settings
 
 
 class Run(ABC):

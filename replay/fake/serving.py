@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from ..cassette.scripted import scripted_id
 from ..protocol.exchange import Exchange
 from ..protocol.models import dated_id
+from ..protocol.times import seconds_of, timestamp
 from ..protocol.traffic import Answer
 from ..protocol.usage import diagnose, served_usage, simulated_usage
 from ..protocol.values import Json, as_dict, as_text
-from .wire import timestamp
 
 _CONTAINER_SECONDS = 3600
 # A response that was recorded this recently is served exactly as it was.
@@ -21,8 +20,7 @@ _FRESH_SECONDS = 120
 def _container(container: Json, now: float, recorded_at: float | None) -> Json:
     """A container has as long to live as it had when it was recorded, so a cassette does not age."""
     try:
-        moment = datetime.fromisoformat(as_text(container.get("expires_at")))
-        lifetime = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - (recorded_at or 0.0)
+        lifetime = seconds_of(as_text(container.get("expires_at"))) - (recorded_at or 0.0)
     except ValueError:
         lifetime = 0.0
     if recorded_at is not None and abs(now - recorded_at) < _FRESH_SECONDS < lifetime:
@@ -40,6 +38,6 @@ def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, 
     if container := as_dict(message.get("container")):
         message["container"] = _container(container, exchange.time or 0.0, recorded_at)
     # A thread is continued by this id, so it must name one response.
-    if exchange.thread and as_text(message.get("id")) in exchange.ledger.by_message_id:
+    if exchange.thread and as_text(message.get("id")) in exchange.issued.by_message_id:
         message["id"] = scripted_id("msg_01", f"again/{exchange.number}")
     return replace(answer, body=message)

@@ -15,10 +15,10 @@ from ..cassette.model import Cassette
 from ..errors import ReplayError, did_you_mean
 from ..fake.core import Fake
 from ..fake.run import Run
-from ..fake.settings import Settings, find_settings, parse_levels
-from ..report.text import printable
+from ..settings import Settings, find_settings, parse_levels
 from ..transport.environment import patched_environment, variables_for
 from ..transport.redirect import redirected
+from ..words import printable
 from .freezing import frozen_at, moment_for
 from .locating import cassette_path, shown_path
 from .recording import RECORDING_SESSION

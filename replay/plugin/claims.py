@@ -26,7 +26,7 @@ class Claim:
         try:
             self._lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            if "locked" not in str(error):
                 raise
             return False
         return True

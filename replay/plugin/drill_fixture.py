@@ -9,13 +9,13 @@ from typing import Any
 import pytest
 
 from ..api import FindingsError, MessagesAPI
-from ..drill.casting import Cast, declared_tools
+from ..drill.choices import AllowedTools, declared_tools
 from ..drill.outcome import Grade, error_is_fair, outcome_of
-from ..drill.run import Drill
+from ..drill.responder import Drill
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
 from ..errors import ReplayError
-from ..fake.settings import names
-from ..report.text import printable
+from ..settings import names
+from ..words import printable
 from .activation import activated, settings_for
 
 
@@ -55,7 +55,7 @@ class MessagesDrill:
             if not all(isinstance(name, str) for name in tools):
                 raise ReplayError('`messages_drill` takes the names of tools, as in `messages_drill("a", "b")`')
             lists = {name: each if isinstance(each, Sequence) else [each] for name, each in (inputs or {}).items()}
-            self._drill.cast = Cast(tools, lists, answer, names(answer_tools))
+            self._drill.allowed = AllowedTools(tools, lists, answer, names(answer_tools))
             self._drill.scenario = self._scenario
         try:
             yield self._api
@@ -88,9 +88,9 @@ class MessagesDrill:
             raise ReplayError("no request reached the fake")
         if drill.bad_input:
             raise drill.bad_input
-        if not drill.cast.tools and (declared := declared_tools(drill.requests)):
+        if not drill.allowed.tools and (declared := declared_tools(drill.requests)):
             raise ReplayError(f"tools really run, so name those that are safe to call: {', '.join(declared)}")
-        drill.cast.check_against(drill.requests)
+        drill.allowed.check_against(drill.requests)
 
     def _require_used(self) -> None:
         if not self._used:
@@ -109,7 +109,7 @@ def drilled(request: pytest.FixtureRequest) -> Iterator[MessagesDrill]:
             )
         (scenario,) = scenarios_named([request.param])
         # Active from the start, so that a request before the block gets a plain answer and never leaves the machine.
-        drill = Drill(scenario, Cast(), settings_for(request.node, {}))
+        drill = Drill(scenario, AllowedTools(), settings_for(request.node, {}))
         drill.scenario = FIRST_LOOK
     with activated(request.node, drill) as api:
         yield MessagesDrill(scenario, drill, api)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 from ..errors import ReplayError
 from ..fake.core import Fake
@@ -13,10 +13,10 @@ from ..fake.run import Run
 def moment_for(run: Run) -> datetime:
     if not isinstance(run, Fake):
         # The cassette keeps whole seconds, and the prompt may show all that there is.
-        return datetime.now(UTC).replace(microsecond=0)
+        return datetime.now(timezone.utc).replace(microsecond=0)
     if run.cassette.recorded_at is None:
         raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {run.name} has none")
-    return datetime.fromtimestamp(run.cassette.recorded_at, UTC)
+    return datetime.fromtimestamp(run.cassette.recorded_at, timezone.utc)
 
 
 def frozen_at(moment: datetime) -> AbstractContextManager[object]:

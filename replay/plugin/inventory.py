@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from ..cassette.adoption import UNADOPTED, begins_as_cassette
 from ..cassette.bundled import bundled_cassettes
 from ..errors import ReplayError
-from ..fake.settings import Settings, find_settings
-from ..report.text import printable
+from ..recording.saving import UNADOPTED, begins_as_cassette
+from ..settings import Settings, find_settings
+from ..words import printable
 from .activation import marker_options
 from .locating import cassette_path, own_cassette_path, shown_path
 from .replaying import MARKER

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ..cassette.bundled import bundled_cassettes
-from ..fake.settings import Settings
+from ..settings import Settings
 
 _LONGEST_STEM = 100
 # Windows reserves these whatever follows the dot.

@@ -21,6 +21,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("messages_record") != NEVER:
-        from .takes import RecordingSession
+        from .recording_session import RecordingSession
 
         config.pluginmanager.register(RecordingSession(config), RECORDING_SESSION)

@@ -57,8 +57,8 @@ class _Renderer:
         run = item.stash.get(RUN, None)
         uses_fake = run is not None or "messages_api" in getattr(item, "fixturenames", ())
         if uses_fake and (report.when == "call" or (report.when == "setup" and report.failed)):
-            from ..fake.settings import Settings
             from ..report.page import Section, render_section
+            from ..settings import Settings
 
             outcome, detail = _outcome_of(report), _failure_of(report)
             if run is None:
@@ -92,7 +92,7 @@ class _Writer:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         from ..errors import ReplayError
         from ..report.page import write_fragments
-        from ..report.text import printable
+        from ..words import printable
 
         if session.config.getoption("collectonly"):
             return

@@ -16,7 +16,7 @@ from ..errors import FileError, ReplayError
 from ..fake.run import Run
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import Envelope, Interaction, route_of
-from ..report.text import printable
+from ..words import printable
 from .activation import settings_for
 from .replaying import RUN
 
@@ -61,8 +61,8 @@ class WatchedRun(Run):
             if interaction is not None and not self.finished:
                 exchange = self.judge.observe(interaction)
                 # A pause that was sent back is not abandoned, even where vcrpy had no answer.
-                if interaction.answer is None and exchange.echoed is not None:
-                    exchange.echoed.followed = True
+                if interaction.answer is None:
+                    self.judge.transcript.add_ending(exchange)
 
 
 @contextmanager

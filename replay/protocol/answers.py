@@ -6,11 +6,9 @@ import base64
 import re
 from collections.abc import Iterator, Mapping
 
-import orjson
-
 from .assemble import assemble, parse_events
 from .traffic import Answer
-from .values import Json, as_dict, require_shallow
+from .values import Json, as_dict, from_json, require_shallow
 
 # The headers that change what a client does. No other is ever stored.
 KEPT_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
@@ -21,7 +19,7 @@ _BEDROCK_PAYLOAD = re.compile(rb'\{"bytes":"([A-Za-z0-9+/=]+)"')
 
 
 def _bedrock_events(body: bytes) -> Iterator[Json]:
-    return (as_dict(orjson.loads(base64.b64decode(payload))) for payload in _BEDROCK_PAYLOAD.findall(body))
+    return (as_dict(from_json(base64.b64decode(payload))) for payload in _BEDROCK_PAYLOAD.findall(body))
 
 
 def _parse(status: int, body: bytes) -> Answer:
@@ -29,7 +27,7 @@ def _parse(status: int, body: bytes) -> Answer:
         return assemble(parse_events(body))
     if status == 200 and b":event-type" in body[:200]:
         return assemble(_bedrock_events(body))
-    return Answer(orjson.loads(body), status)
+    return Answer(from_json(body), status)
 
 
 def read_answer(status: int, headers: Mapping[str, str], body: bytes) -> Answer | None:

@@ -15,7 +15,7 @@ import orjson
 from .blocks import type_of
 from .events import DELTA_KEYS, USAGE_DELTA_KEYS
 from .traffic import Answer
-from .values import Json, as_dict, as_list, as_text, without_nulls
+from .values import Json, as_dict, as_list, as_text, from_json, without_nulls
 
 _APPENDED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
@@ -26,7 +26,7 @@ def parse_events(body: bytes) -> Iterator[Json]:
 
     for event in SSEClient(chunk for chunk in [body]).events():
         try:
-            yield as_dict(orjson.loads(event.data))
+            yield as_dict(from_json(event.data))
         except orjson.JSONDecodeError:
             continue
 
@@ -110,7 +110,7 @@ class _Assembly:
                 block[key] = as_text(block.get(key)) + text
             elif text:
                 try:
-                    block["input"] = orjson.loads(text)
+                    block["input"] = from_json(text)
                 except orjson.JSONDecodeError:
                     block["input"] = parse_partial(text)
                     self.notes.setdefault("partial_json", {})[str(positions.get(index))] = text

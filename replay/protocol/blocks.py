@@ -36,7 +36,7 @@ def is_server_result(block: Json) -> bool:
     return type_of(block).endswith("_tool_result")
 
 
-def script_of(block: Json) -> str:
+def calling_code_id(block: Json) -> str:
     """The id of the code execution that made this call, or "" for a direct call."""
     if "caller" not in block:
         return ""
@@ -44,9 +44,9 @@ def script_of(block: Json) -> str:
     return as_text(caller.get("tool_id")) if type_of(caller).startswith("code_execution") else ""
 
 
-def is_script_round(content: list[Json]) -> bool:
+def is_programmatic_round(content: list[Json]) -> bool:
     """A later round of programmatic calling: the script spoke, and the model did not."""
-    return bool(content) and all(type_of(block) == "tool_use" and script_of(block) for block in content)
+    return bool(content) and all(type_of(block) == "tool_use" and calling_code_id(block) for block in content)
 
 
 def signature_of(block: Json) -> str:

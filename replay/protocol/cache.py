@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
 from .blocks import type_of
+from .cache_use import CacheUse, Pass
+from .exchange import Exchange
 from .markers import LIFETIMES, Marker
 from .models import alias_of
 from .params import is_web_tool
 from .tokens import PER_REQUEST
-from .values import Json, as_count, as_dict, compact, without_nulls
-
-if TYPE_CHECKING:
-    from .exchange import Exchange
+from .values import Json, as_count, as_dict, compact, to_json, without_nulls
 
 LOOKBACK = 20
 # For a model whose minimum is not known.
@@ -31,53 +29,6 @@ def total_input(usage: Json) -> int:
 
 def cached_input(usage: Json) -> int:
     return total_input(usage | {"input_tokens": 0})
-
-
-class Pass(NamedTuple):
-    """One reading of the prompt. After each server tool's result the model reads all of it again."""
-
-    tokens: int
-    weight: float
-    # The server tool's result at which this pass ends, and which the API marks if the request has any marker.
-    result: Marker | None = None
-    # What the API cached of this very prompt when it was recorded.
-    known_cached: int = 0
-
-
-@dataclass
-class CacheUse:
-    """One request's input, split as `usage` splits it."""
-
-    # Empty for a round in which only a script ran.
-    passes: Sequence[Pass] = ()
-    markers: list[Marker] = field(default_factory=list)
-    # The tokens up to each marker.
-    marked_tokens: list[int] = field(default_factory=list)
-    read: int = 0
-    written_5m: int = 0
-    written_1h: int = 0
-    # An entry that this request could have read lies further back than the API looks.
-    beyond_lookback: bool = False
-
-    @property
-    def total(self) -> int:
-        return sum(each.tokens for each in self.passes)
-
-    @property
-    def cached(self) -> int:
-        return self.read + self.written_5m + self.written_1h
-
-    def usage(self, output_tokens: int) -> Json:
-        return {
-            "input_tokens": self.total - self.cached,
-            "cache_creation_input_tokens": self.written_5m + self.written_1h,
-            "cache_read_input_tokens": self.read,
-            "cache_creation": {
-                "ephemeral_5m_input_tokens": self.written_5m,
-                "ephemeral_1h_input_tokens": self.written_1h,
-            },
-            "output_tokens": output_tokens,
-        }
 
 
 class _Position(NamedTuple):
@@ -105,7 +56,7 @@ def message_settings(exchange: Exchange) -> Json:
 
 
 def _canonical(settings: Json) -> bytes:
-    return orjson.dumps(settings, option=orjson.OPT_SORT_KEYS)
+    return to_json(settings, option=orjson.OPT_SORT_KEYS)
 
 
 class _Prompt:

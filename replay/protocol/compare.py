@@ -8,9 +8,9 @@ from itertools import zip_longest
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from ..secrets.patterns import SCRUBBED, Mask, mask
 from .blocks import blocks_of, of_type, reports_failure, type_of
 from .history import Prefix
-from .secrets import SCRUBBED, Mask, mask
 from .values import Json, as_dict, as_list, as_text, compact
 
 _ABSENT: Any = object()

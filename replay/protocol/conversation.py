@@ -11,7 +11,7 @@ from .values import Json, as_text
 
 
 class Block:
-    __slots__ = ("data", "id", "index", "message_index", "position", "prefix", "role", "turn_index", "type")
+    __slots__ = ("data", "id", "index", "merged_index", "message_index", "position", "prefix", "role", "type")
 
     def __init__(self, data: Json, prefix: Prefix, index: int, position: int) -> None:
         self.data = data
@@ -20,7 +20,7 @@ class Block:
         self.role = prefix.message.role
         self.message_index = prefix.length - 1
         self.index = index
-        self.turn_index = prefix.turn_index
+        self.merged_index = prefix.merged_index
         self.position = position
         # A call's own id, or the id that a result answers.
         self.id = as_text(data.get("tool_use_id" if self.type.endswith("tool_result") else "id"))
@@ -36,16 +36,16 @@ class Block:
     @property
     def wire_path(self) -> str:
         """The API's own errors count merged turns."""
-        return f"messages.{self.turn_index}.content.{self.position}"
+        return f"messages.{self.merged_index}.content.{self.position}"
 
 
-class Turn:
+class MergedMessage:
     """Consecutive messages of one role."""
 
     def __init__(self, prefixes: list[Prefix]) -> None:
         self.prefixes = prefixes
         self.role = prefixes[0].message.role
-        self.index = prefixes[0].turn_index
+        self.index = prefixes[0].merged_index
         self.start = prefixes[0].length - 1
         self.blocks: list[Block] = []
         for prefix in prefixes:
@@ -66,8 +66,8 @@ class Turn:
         return f"messages.{self.index}"
 
 
-def _merge(prefixes: list[Prefix]) -> list[Turn]:
-    return [Turn(list(group)) for _, group in groupby(prefixes, lambda prefix: prefix.turn_index)]
+def _merge(prefixes: list[Prefix]) -> list[MergedMessage]:
+    return [MergedMessage(list(group)) for _, group in groupby(prefixes, lambda prefix: prefix.merged_index)]
 
 
 class Conversation:
@@ -77,36 +77,36 @@ class Conversation:
         self.prefix = prefix
         self.fresh_start = fresh_start
         # The last judged turn can still grow, and its results pair with the turn before it.
-        judged_turn = prefix.truncated(fresh_start).turn_start
-        self.recent_turns = _merge(prefix.tail(prefix.truncated(judged_turn).turn_start))
-        self.fresh_turns = [turn for turn in self.recent_turns if turn.prefixes[-1].length > fresh_start]
+        judged = prefix.truncated(fresh_start).merged_start
+        self.recent_merged = _merge(prefix.tail(prefix.truncated(judged).merged_start))
+        self.fresh_merged = [turn for turn in self.recent_merged if turn.prefixes[-1].length > fresh_start]
         self.fresh_messages = prefix.tail(fresh_start)
         self.fresh_blocks = [
-            block for turn in self.fresh_turns for block in turn.blocks if block.message_index >= fresh_start
+            block for turn in self.fresh_merged for block in turn.blocks if block.message_index >= fresh_start
         ]
         self.fresh_results = [block for block in self.fresh_blocks if block.type == "tool_result"]
         self.fresh_calls = [block for block in self.fresh_blocks if block.type == "tool_use"]
 
     @cached_property
-    def turns(self) -> list[Turn]:
+    def merged(self) -> list[MergedMessage]:
         return _merge(self.prefix.tail())
 
     @cached_property
-    def fresh_rounds(self) -> list[tuple[Turn | None, Turn]]:
+    def fresh_rounds(self) -> list[tuple[MergedMessage | None, MergedMessage]]:
         """Each fresh turn, with the one before it."""
-        first = self.fresh_turns[0].index if self.fresh_turns else self.prefix.turn_index + 1
-        pairs = pairwise([None, *self.recent_turns])
+        first = self.fresh_merged[0].index if self.fresh_merged else self.prefix.merged_index + 1
+        pairs = pairwise([None, *self.recent_merged])
         return [(before, turn) for before, turn in pairs if turn is not None and turn.index >= first]
 
     @cached_property
-    def last_round(self) -> tuple[Turn | None, Turn | None]:
+    def last_round(self) -> tuple[MergedMessage | None, MergedMessage | None]:
         """The latest assistant turn, and the user turn that answers it."""
         assistant = next((p for p in self.prefix.backwards() if p.message.role == "assistant"), None)
         if assistant is None:
             return None, None
-        turns = [turn for turn in self.recent_turns if turn.index >= assistant.turn_index]
-        if turns[0].index != assistant.turn_index:
-            turns = _merge(self.prefix.tail(assistant.turn_start))
+        turns = [turn for turn in self.recent_merged if turn.index >= assistant.merged_index]
+        if turns[0].index != assistant.merged_index:
+            turns = _merge(self.prefix.tail(assistant.merged_start))
         return turns[0], next((turn for turn in turns if turn.role == "user"), None)
 
     @cached_property
@@ -116,7 +116,7 @@ class Conversation:
             return []
         return [
             block
-            for turn in self.turns
+            for turn in self.merged
             if turn.role == "assistant"
             for block in turn.blocks
             if block.type in SERVER_CALL_TYPES or is_server_result(block.data)
@@ -132,7 +132,7 @@ class Conversation:
         """The paths of results for a call that an earlier result left `running`."""
         late: set[str] = set()
         running: set[str] = set()
-        for turn in self.turns if "running" in self.prefix.features else ():
+        for turn in self.merged if "running" in self.prefix.features else ():
             for result in turn.results:
                 if result.id in running:
                     late.add(result.path)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 
-import orjson
-
-from .blocks import CALL_TYPES, is_script_round, script_of, type_of
+from .blocks import CALL_TYPES, calling_code_id, is_programmatic_round, type_of
 from .traffic import Answer
-from .values import Json, as_dict, as_list, as_text
+from .values import Json, as_dict, as_list, as_text, to_json
 
 DELTA_KEYS = ("stop_reason", "stop_sequence", "stop_details", "container")
 USAGE_DELTA_KEYS = (
@@ -43,7 +41,7 @@ def _split(block: Json, partial_json: str | None) -> tuple[Json, list[Json]]:
         if signature := block.get("signature"):
             deltas.append({"type": "signature_delta", "signature": signature})
         return {**block, "thinking": "", "signature": ""}, deltas
-    if kind in CALL_TYPES and not script_of(block):
+    if kind in CALL_TYPES and not calling_code_id(block):
         if partial_json is None:
             partial_json = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
         # Seven characters at a time splits keys, strings and escapes, as the API does.
@@ -77,7 +75,7 @@ def _closing(message: Json, closing: Json) -> Json:
 def events_of(answer: Answer) -> Iterator[Json]:
     message, notes = answer.message, answer.stream
     end = notes.get("end")
-    if is_script_round(answer.content) and not notes:
+    if is_programmatic_round(answer.content) and not notes:
         yield {"type": "message_start", "message": message}
         yield {"type": "message_stop"}
         return
@@ -119,5 +117,5 @@ def events_of(answer: Answer) -> Iterator[Json]:
 
 def encode(events: Iterable[Json]) -> bytes:
     return b"".join(
-        b"event: %b\ndata: %b\n\n" % ("".join(type_of(event).split()).encode(), orjson.dumps(event)) for event in events
+        b"event: %b\ndata: %b\n\n" % ("".join(type_of(event).split()).encode(), to_json(event)) for event in events
     )

@@ -3,33 +3,45 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from . import tokens
-from .blocks import script_of
+from .blocks import calling_code_id
+from .cache_use import CacheUse
 from .conversation import Block, Conversation
 from .history import Prefix
+from .issued import IssuedResponses
 from .markers import Marker, markers_of
 from .params import Params
-from .parts import Part, fresh_parts
 from .traffic import Answer, Envelope, Unreadable
 from .values import Json, as_text
 
-if TYPE_CHECKING:
-    from .cache import CacheUse
-    from .ledger import Ledger
+
+class Recorded(NamedTuple):
+    """What the real API answered, to this very request or to the recorded one that it matches."""
+
+    answer: Answer
+    # Of the request that got the answer.
+    model_id: str
+    weight: float
 
 
 class Exchange:
     def __init__(
-        self, number: int, endpoint: str, envelope: Envelope, params: Params, prefix: Prefix, ledger: Ledger
+        self,
+        number: int,
+        endpoint: str,
+        envelope: Envelope,
+        params: Params,
+        prefix: Prefix,
+        issued: IssuedResponses[Exchange],
     ) -> None:
         self.number = number
         self.endpoint = endpoint
         self.envelope = envelope
         self.params = params
         self.prefix = prefix
-        self.ledger = ledger
+        self.issued = issued
         self.time: float | None = None
         self.unreadable: Unreadable | None = None
         # The top-level keys as sent; `params` and `prefix` have a thread's stored parts put back.
@@ -39,13 +51,13 @@ class Exchange:
         # The exchange whose response this request sends back.
         self.echoed: Exchange | None = None
         # The exchange that was answered last before this one, in any conversation.
-        self.previous = ledger.latest
+        self.previous = issued.latest
         # The number of the request that opened the conversation.
         self.opener = number
+        # Known before the rules run, since what the API accepted is never called invalid.
+        self.recorded: Recorded | None = None
         self.answer: Answer | None = None
         self.cache_use: CacheUse | None = None
-        # Set once a later request echoes the answer, or asks for it again.
-        self.followed = False
         self.thread_continued = False
         # The part that no earlier request has cleared; see `Judge`.
         self.fresh_start = 0
@@ -54,10 +66,6 @@ class Exchange:
     @cached_property
     def conversation(self) -> Conversation:
         return Conversation(self.prefix, self.fresh_start)
-
-    @cached_property
-    def fresh_parts(self) -> list[Part]:
-        return list(fresh_parts(self))
 
     @cached_property
     def markers(self) -> list[Marker]:
@@ -69,15 +77,20 @@ class Exchange:
         beside_history = {
             "thread": self.thread,
             "unreadable": self.unreadable,
-            "code": self.ledger.containers,
+            "code": self.issued.containers,
             "assistant_last": self.prefix.message.role == "assistant",
         }
         return self.prefix.features.union(name for name, present in beside_history.items() if present)
 
     def forget_views(self) -> None:
         """The views can be as large as the history, and an exchange is kept for the whole run."""
-        for view in ("conversation", "features", "fresh_parts", "pending_script_calls"):
+        for view in ("conversation", "features", "pending_programmatic_calls"):
             vars(self).pop(view, None)
+
+    @property
+    def followed(self) -> bool:
+        """A later request sent the answer back, or asked for it again."""
+        return self in self.issued.followed
 
     @property
     def body(self) -> Json:
@@ -124,15 +137,15 @@ class Exchange:
     def estimated_tokens(self) -> int:
         return round(self.weight * self.params.token_scale)
 
-    def script_of(self, call: Block) -> str:
+    def calling_code_id(self, call: Block) -> str:
         """Many clients drop `caller` from their echo, so what was issued comes first."""
-        return script_of(self.ledger.issued_block(call.id, self) or call.data)
+        return calling_code_id(self.issued.issued_block(call.id, self) or call.data)
 
     @cached_property
-    def pending_script_calls(self) -> list[Block]:
+    def pending_programmatic_calls(self) -> list[Block]:
         """The calls of the last round for which a script is waiting."""
         assistant, _ = self.conversation.last_round
-        return [call for call in assistant.calls if self.script_of(call)] if assistant else []
+        return [call for call in assistant.calls if self.calling_code_id(call)] if assistant else []
 
 
 def prompt_weight(params: Params, prefix: Prefix) -> float:

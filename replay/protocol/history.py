@@ -10,12 +10,10 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import orjson
-
 from . import tokens
-from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, is_server_result, script_of, type_of
+from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, type_of
 from .traffic import parse_body
-from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, require_shallow
+from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, require_shallow, to_json
 
 _NOT_IN_PROMPT = ("cache_control", "caller")
 _MESSAGES_OPENING = b'"messages":['
@@ -33,7 +31,7 @@ def _as_prompted(block: Json) -> Json:
 
 def block_digest(block: Json) -> int:
     """Equal for blocks that the model sees alike. Key order counts inside `input` and schemas."""
-    return hash(orjson.dumps(_as_prompted(block)))
+    return hash(to_json(_as_prompted(block)))
 
 
 def with_inner_blocks(block: Json) -> Iterator[Json]:
@@ -46,7 +44,7 @@ def _features(block: Json) -> Iterator[str]:
     kind = type_of(block)
     if kind in SERVER_CALL_TYPES or is_server_result(block):
         yield from ("server_tools", "code")
-    elif script_of(block):
+    elif calling_code_id(block):
         yield "code"
     elif kind in THINKING_TYPES:
         yield "thinking"
@@ -91,8 +89,8 @@ class Prefix:
         self.message = _NO_MESSAGE
         self.length = 0
         # The API merges consecutive messages of one role; this is the index of the merged turn.
-        self.turn_index = -1
-        self.turn_start = 0
+        self.merged_index = -1
+        self.merged_start = 0
         self.features: frozenset[str] = frozenset()
         self.images = 0
         self.digest = 0
@@ -103,12 +101,12 @@ class Prefix:
         self.children: dict[Message, Prefix] = {}
         self.latest_child: Prefix | None = None
 
-    def extended(self, message: Message, script_call_ids: set[str]) -> Prefix:
+    def extended(self, message: Message, programmatic_call_ids: set[str]) -> Prefix:
         child = Prefix()
         child.parent, child.message, child.length = self, message, self.length + 1
         merges = self.length > 0 and message.role == self.message.role
-        child.turn_index = self.turn_index if merges else self.turn_index + 1
-        child.turn_start = self.turn_start if merges else self.length
+        child.merged_index = self.merged_index if merges else self.merged_index + 1
+        child.merged_start = self.merged_start if merges else self.length
         child.features = self.features | message.features if message.features else self.features
         child.images = self.images + message.images
         digest = self.digest if merges else hash((self.digest, message.role))
@@ -116,10 +114,10 @@ class Prefix:
         overhead = tokens.PER_MESSAGE
         for block, own_digest, own_weight in zip(message.blocks, message.digests, message.weights, strict=True):
             digest = hash((digest, own_digest))
-            if script_of(block):
-                script_call_ids.add(as_text(block.get("id")))
+            if calling_code_id(block):
+                programmatic_call_ids.add(as_text(block.get("id")))
             # What passes between a script and its tools never enters the model's context.
-            if as_text(block.get("id") or block.get("tool_use_id")) not in script_call_ids:
+            if as_text(block.get("id") or block.get("tool_use_id")) not in programmatic_call_ids:
                 weight += own_weight + overhead
                 overhead = 0.0
                 child.result_weight += own_weight if type_of(block) == "tool_result" else 0.0
@@ -162,7 +160,7 @@ class Histories:
 
     def __init__(self) -> None:
         self.empty = Prefix()
-        self.script_call_ids: set[str] = set()
+        self.programmatic_call_ids: set[str] = set()
         self._messages: dict[bytes, Message] = {}
 
     def extend(self, prefix: Prefix, messages: Iterable[Any]) -> Prefix:
@@ -170,7 +168,7 @@ class Histories:
             child = prefix.latest_child
             # `parse` hands back the very objects that the tree holds.
             if child is None or child.message.data is not data:
-                encoded = orjson.dumps(data)
+                encoded = to_json(data)
                 if child is None or child.message.encoded != encoded:
                     child = prefix.latest_child = self._child(prefix, data, encoded)
             prefix = child
@@ -200,5 +198,5 @@ class Histories:
         if message is None:
             message = self._messages[encoded] = Message(data, encoded)
         if message not in prefix.children:
-            prefix.children[message] = prefix.extended(message, self.script_call_ids)
+            prefix.children[message] = prefix.extended(message, self.programmatic_call_ids)
         return prefix.children[message]

@@ -22,7 +22,7 @@ def is_web_tool(tool: Json) -> bool:
     return type_of(tool).startswith(_WEB_TOOLS)
 
 
-def is_script_callable(tool: Json) -> bool:
+def is_callable_from_code(tool: Json) -> bool:
     callers = tool.get("allowed_callers")
     if callers is None:
         return is_web_tool(tool) and type_of(tool).rpartition("_")[2] >= _FIRST_PROGRAMMATIC_WEB_TOOLS
@@ -55,8 +55,8 @@ class Params:
         return [(index, tool) for index, tool in enumerate(self.tools) if is_custom(tool)]
 
     @cached_property
-    def script_callable_tools(self) -> list[tuple[int, Json]]:
-        return [(index, tool) for index, tool in enumerate(self.tools) if is_script_callable(tool)]
+    def tools_callable_from_code(self) -> list[tuple[int, Json]]:
+        return [(index, tool) for index, tool in enumerate(self.tools) if is_callable_from_code(tool)]
 
     @cached_property
     def tool_ends(self) -> list[tuple[int, float]]:

@@ -7,11 +7,9 @@ from __future__ import annotations
 
 import string
 
-import orjson
-
 from .blocks import CALL_TYPES, blocks_of, is_server_result, type_of
 from .models import alias_of, has_dense_tokenizer
-from .values import Json, as_dict, as_list, as_text
+from .values import Json, as_dict, as_list, as_text, to_json
 
 PER_REQUEST = 3.0
 PER_MESSAGE = 4.0
@@ -126,12 +124,12 @@ def text_weight(text: object) -> float:
 
 
 def _schema_weight(schema: object) -> float:
-    encoded = orjson.dumps(schema)
+    encoded = to_json(schema)
     return _weigh(encoded) + encoded.count(b'":') * FITTED["schema_key"]
 
 
 def _value_weight(value: object) -> float:
-    return text_weight(value) if isinstance(value, str) else _weigh(orjson.dumps(value))
+    return text_weight(value) if isinstance(value, str) else _weigh(to_json(value))
 
 
 def tool_prompt_weight(model_id: str) -> float:

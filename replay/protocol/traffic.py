@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import orjson
 
 from .blocks import WAITING_STOP_REASONS, blocks_of
-from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text
+from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, from_json
 
 MESSAGES = "messages"
 COUNT_TOKENS = "count_tokens"
@@ -93,7 +93,7 @@ def parse_body(body: bytes | str, size: int | None = None) -> Any:
     if (size or len(body)) > MAX_BODY_BYTES:
         return Unreadable("size")
     try:
-        return orjson.loads(body)
+        return from_json(body)
     except orjson.JSONDecodeError as error:
         return Unreadable("syntax", str(error))
 
@@ -154,6 +154,8 @@ class Interaction:
     answer: Answer | None = None
     # Where the request stands in its file, as keys and indexes.
     place: tuple[str | int, ...] = ()
+    # The answer was written by someone, and did not come from the API.
+    is_scripted: bool = False
 
     def fields(self) -> Json:
         """The body in its plain form, with what the clouds move about put back."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import orjson
 
-from .blocks import container_id, script_of
+from .blocks import calling_code_id, container_id
 from .cache import PromptCache
-from .exchange import Exchange
+from .exchange import Exchange, Recorded
 from .history import Histories
-from .ledger import Ledger
+from .issued import IssuedResponses
 from .params import Params
 from .traffic import Answer, Interaction, Unreadable
-from .values import Json, TooDeep, as_dict, as_list, as_text
+from .values import Json, TooDeep, as_dict, as_list, as_text, to_json
 
 _STORED_ON_THREAD = ("system", "tools")
 
@@ -20,12 +20,12 @@ class Transcript:
     def __init__(self, *, complete: bool = False) -> None:
         self.exchanges: list[Exchange] = []
         self.histories = Histories()
-        self.ledger = Ledger(complete=complete)
+        self.issued = IssuedResponses[Exchange](complete=complete)
         self.cache = PromptCache()
         self._params: dict[bytes, Params] = {}
 
     def params_for(self, fields: Json) -> Params:
-        encoded = orjson.dumps(fields)
+        encoded = to_json(fields)
         if encoded not in self._params:
             self._params[encoded] = Params(fields)
         return self._params[encoded]
@@ -37,7 +37,7 @@ class Transcript:
             interaction.full_envelope(),
             self.params_for({}),
             self.histories.empty,
-            self.ledger,
+            self.issued,
         )
         exchange.time = interaction.time
         self.exchanges.append(exchange)
@@ -50,6 +50,8 @@ class Transcript:
                 self._read(exchange, interaction.fields())
             except (TooDeep, orjson.JSONEncodeError):
                 exchange.unreadable = Unreadable("depth")
+        if interaction.answer is not None and not interaction.is_scripted:
+            exchange.recorded = Recorded(interaction.answer, exchange.params.model_id, exchange.weight)
         return exchange
 
     def _read(self, exchange: Exchange, fields: Json) -> None:
@@ -67,25 +69,33 @@ class Transcript:
             exchange.prefix = self.histories.extend(self.histories.empty, messages)
         exchange.params = self.params_for(fields)
         exchange.thread_parent = parent
-        exchange.echoed = parent or self.ledger.echoed_by(exchange.prefix)
+        exchange.echoed = parent or self.issued.echoed_by(exchange.prefix)
         if exchange.echoed is not None:
             exchange.opener = exchange.echoed.opener
 
     def _thread_parent(self, exchange: Exchange) -> Exchange | None:
         if not exchange.continues_thread:
             return None
-        parent = self.ledger.by_message_id.get(as_text(exchange.thread.get("previous_message_id")))
+        parent = self.issued.by_message_id.get(as_text(exchange.thread.get("previous_message_id")))
         return parent if parent is not None and parent.thread else None
+
+    def add_ending(self, exchange: Exchange) -> None:
+        """The request is answered or refused for good. After any other outcome it may come again, as a retry."""
+        if exchange.echoed is not None:
+            self.issued.followed.add(exchange.echoed)
+
+    def add_repeat(self, earlier: Exchange) -> None:
+        """The client asked again, and so will never send this answer back."""
+        self.issued.followed.add(earlier)
 
     def add_answer(self, exchange: Exchange, answer: Answer) -> None:
         exchange.answer = answer
         if not answer.message:
             return
-        if exchange.echoed is not None:
-            exchange.echoed.followed = True
+        self.add_ending(exchange)
         if exchange.thread_parent is not None:
             exchange.thread_parent.thread_continued = True
-        self.ledger.add(exchange)
-        self.histories.script_call_ids.update(as_text(b.get("id")) for b in answer.content if script_of(b))
+        self.issued.add(exchange)
+        self.histories.programmatic_call_ids.update(as_text(b.get("id")) for b in answer.content if calling_code_id(b))
         if container := container_id(answer.message.get("container")):
-            self.ledger.containers[container] = exchange.time
+            self.issued.containers[container] = exchange.time

@@ -5,8 +5,9 @@ from __future__ import annotations
 from itertools import pairwise
 
 from . import tokens
-from .blocks import is_script_round, is_server_result, script_of
-from .cache import CacheUse, Pass, PromptCache, cached_input, message_settings, total_input
+from .blocks import calling_code_id, is_programmatic_round, is_server_result
+from .cache import PromptCache, cached_input, message_settings, total_input
+from .cache_use import CacheUse, Pass
 from .exchange import Exchange
 from .history import Message
 from .markers import Marker
@@ -30,7 +31,7 @@ def _passes(exchange: Exchange, content: list[Json]) -> list[tuple[float, Marker
     start = exchange.weight - exchange.prefix.weight
     passes: list[tuple[float, Marker | None]] = []
     # What a script calls, and gets back, does not bring the model in.
-    seen = [(index, block) for index, block in enumerate(content) if not script_of(block)]
+    seen = [(index, block) for index, block in enumerate(content) if not calling_code_id(block)]
     for (index, before), (_, block) in pairwise([(-1, {}), *seen]):
         if is_server_result(block):
             continue
@@ -57,7 +58,7 @@ def meter(cache: PromptCache, exchange: Exchange, answer: Answer, recorded_weigh
     is not the present one. Only the difference between the two is estimated.
     """
     content, recorded, scale = answer.content, total_input(recorded_usage(answer)), exchange.params.token_scale
-    if is_script_round(content) and not recorded:
+    if is_programmatic_round(content) and not recorded:
         exchange.cache_use = CacheUse()
         return
     passes = _passes(exchange, content)
@@ -81,7 +82,7 @@ def simulated_usage(exchange: Exchange, answer: Answer, use: CacheUse | None = N
     if not use.passes:
         return {"input_tokens": 0, "output_tokens": 0}
     recorded = recorded_usage(answer)
-    written = [block for block in answer.content if not script_of(block)]
+    written = [block for block in answer.content if not calling_code_id(block)]
     output = as_count(recorded.get("output_tokens")) or tokens.output_tokens(written, exchange.params.model_id)
     usage = use.usage(output) | {key: recorded[key] for key in _BILLING_KEYS if recorded.get(key)}
     searches = sum(block.get("type") == "web_search_tool_result" for block in answer.content)
@@ -107,7 +108,7 @@ def diagnose(exchange: Exchange) -> Json | None:
     previous_id = as_text(as_dict(exchange.params.data.get("diagnostics")).get("previous_message_id"))
     if not previous_id:
         return None
-    previous = exchange.ledger.by_message_id.get(previous_id)
+    previous = exchange.issued.by_message_id.get(previous_id)
     if previous is None:
         return {"cache_miss_reason": {"type": "previous_message_not_found"}}
     now, then = exchange.params, previous.params

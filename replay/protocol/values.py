@@ -37,8 +37,18 @@ def without_nulls(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
+def to_json(value: object, **options: Any) -> bytes:
+    """Takes orjson's options, and raises its `JSONEncodeError`."""
+    return orjson.dumps(value, **options)
+
+
+def from_json(text: bytes | str) -> Any:
+    """Raises orjson's `JSONDecodeError`."""
+    return orjson.loads(text)
+
+
 def compact(value: object) -> str:
-    return orjson.dumps(value).decode()
+    return to_json(value).decode()
 
 
 def require_shallow(value: object) -> None:

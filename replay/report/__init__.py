@@ -1,1 +1,1 @@
-"""Findings, costs and conversations for people and for CI."""
+"""Findings and conversations as text, JSON, CI output and HTML."""

@@ -1,4 +1,4 @@
-"""An audit as text, JSON, GitHub annotations or JUnit XML."""
+"""The result of a check as text, JSON, GitHub annotations or JUnit XML."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
+from ..checking.files import CheckResult
 from ..rules.finding import Finding, Level
-from .audit import Audit
-from .text import by_rule, counted, describe, describe_all, place_of, printable
+from ..words import counted, printable
+from .text import by_rule, describe, describe_all, place_of
 
 
 def _by_file(findings: Iterable[Finding]) -> dict[str | None, list[Finding]]:
@@ -18,35 +19,35 @@ def _by_file(findings: Iterable[Finding]) -> dict[str | None, list[Finding]]:
     return files
 
 
-def summary(audit: Audit) -> str:
-    levels = Counter(finding.level for finding in audit.findings)
+def summary(result: CheckResult) -> str:
+    levels = Counter(finding.level for finding in result.findings)
     found = [f"{levels[level]:,} {level}" for level in Level if levels[level]] or ["no findings"]
-    found += [f"{audit.known:,} in the baseline"] if audit.known else []
-    found += [f"{counted(len(audit.errors), 'file')} unreadable"] if audit.errors else []
-    skipped = [counted(audit.skipped_files, "unrelated file")] if audit.skipped_files else []
-    skipped += [counted(audit.skipped_requests, "request") + " to other APIs"] if audit.skipped_requests else []
-    line = f"checked {counted(audit.requests, 'request')} in {counted(len(audit.files), 'file')}: {', '.join(found)}"
+    found += [f"{result.known:,} in the baseline"] if result.known else []
+    found += [f"{counted(len(result.errors), 'file')} unreadable"] if result.errors else []
+    skipped = [counted(result.skipped_files, "unrelated file")] if result.skipped_files else []
+    skipped += [counted(result.skipped_requests, "request") + " to other APIs"] if result.skipped_requests else []
+    line = f"checked {counted(result.requests, 'request')} in {counted(len(result.files), 'file')}: {', '.join(found)}"
     return f"{line}; skipped {' and '.join(skipped)}" if skipped else line
 
 
-def as_text(audit: Audit, *, all_advice: bool = False) -> str:
-    shown = audit.findings if all_advice or len(audit.files) == 1 else audit.failures
+def as_text(result: CheckResult, *, all_advice: bool = False) -> str:
+    shown = result.findings if all_advice or len(result.files) == 1 else result.failures
     sections = [describe_all(findings) for findings in _by_file(shown).values()]
-    if shown is not audit.findings and (advice := by_rule(f for f in audit.findings if not f.failing)):
+    if shown is not result.findings and (advice := by_rule(f for f in result.findings if not f.failing)):
         lines = [
             f"advice[{g[0].rule}]: {counted(len(g), 'place')}, first at {printable(place_of(g[0]))}" for g in advice
         ]
         sections.append("\n".join([*lines, "(`--advice` shows each of these)"]))
-    return "\n\n".join([*sections, summary(audit)])
+    return "\n\n".join([*sections, summary(result)])
 
 
-def as_json(audit: Audit) -> str:
+def as_json(result: CheckResult) -> str:
     return json.dumps(
         {
-            "checked": {"files": len(audit.files), "requests": audit.requests},
-            "skipped": {"files": audit.skipped_files, "requests": audit.skipped_requests},
-            "findings": [finding.as_json() for finding in audit.findings],
-            "errors": [{"file": error.file, "line": error.line, "message": error.problem} for error in audit.errors],
+            "checked": {"files": len(result.files), "requests": result.requests},
+            "skipped": {"files": result.skipped_files, "requests": result.skipped_requests},
+            "findings": [finding.as_json() for finding in result.findings],
+            "errors": [{"file": error.file, "line": error.line, "message": error.problem} for error in result.errors],
         },
         indent=2,
     )
@@ -63,29 +64,29 @@ def _annotation(kind: str, file: str, line: int | None, title: str, lines: list[
     return f"::{kind} file={value(file)},line={line or 1},title={value(title)}::{'%0A'.join(map(escaped, lines))}"
 
 
-def as_github(audit: Audit) -> str:
-    lines = [_annotation("error", e.file, e.line, "unreadable", [e.problem]) for e in audit.errors]
-    for f in audit.findings:
+def as_github(result: CheckResult) -> str:
+    lines = [_annotation("error", e.file, e.line, "unreadable", [e.problem]) for e in result.errors]
+    for f in result.findings:
         text = [f.message, place_of(f), *f.notes, f"help: {f.help}"]
         lines.append(
             _annotation("error" if f.failing else "notice", f.file or "", f.line, f"{f.level}[{f.rule}]", text)
         )
-    return "\n".join([*lines, summary(audit)])
+    return "\n".join([*lines, summary(result)])
 
 
-def as_junit(audit: Audit) -> str:
+def as_junit(result: CheckResult) -> str:
     """One test case for each file."""
     from xml.etree import ElementTree
 
     def text(value: str) -> str:
         return value.replace("\ufffe", "").replace("\uffff", "")
 
-    findings = _by_file(audit.findings)
-    files = list(dict.fromkeys([*audit.files, *filter(None, findings)]))
+    findings = _by_file(result.findings)
+    files = list(dict.fromkeys([*result.files, *filter(None, findings)]))
     counts = {
-        "tests": len(files) + len(audit.errors),
-        "failures": len(_by_file(audit.failures)),
-        "errors": len(audit.errors),
+        "tests": len(files) + len(result.errors),
+        "failures": len(_by_file(result.failures)),
+        "errors": len(result.errors),
     }
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(
@@ -102,11 +103,16 @@ def as_junit(audit: Audit) -> str:
             ElementTree.SubElement(element, "failure", message=rules).text = text(describe_all(failures))
         if advice := [describe(finding) for finding in findings[file] if not finding.failing]:
             ElementTree.SubElement(element, "system-out").text = text("\n".join(advice))
-    for error in audit.errors:
+    for error in result.errors:
         ElementTree.SubElement(case(error.file), "error", message=text(printable(str(error))))
     ElementTree.indent(root)
     xml: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
     return xml.decode()
 
 
-FORMATS: dict[str, Callable[[Audit], str]] = {"text": as_text, "json": as_json, "github": as_github, "junit": as_junit}
+FORMATS: dict[str, Callable[[CheckResult], str]] = {
+    "text": as_text,
+    "json": as_json,
+    "github": as_github,
+    "junit": as_junit,
+}

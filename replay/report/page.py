@@ -17,17 +17,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..cassette.files import Recording, write_atomically
 from ..cassette.model import RECORDED
+from ..checking.files import judge_recording
+from ..cost.prices import Prices
 from ..fake.core import Fake
 from ..fake.run import Run
-from ..fake.settings import Settings
 from ..protocol.exchange import Exchange
-from ..protocol.prices import Prices
 from ..rules.finding import Finding, Level
-from .audit import judge_recording
+from ..settings import Settings
+from ..words import counted
 from .page_text import Redactor
 from .page_timeline import Timeline
 from .page_tokens import Totals, charts, dollars, tokens_by_request
-from .text import counted, place_of
+from .text import place_of
 
 _NO_PRICES: Prices = {}
 

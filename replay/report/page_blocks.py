@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..protocol.blocks import CALL_TYPES, is_server_result, reports_failure, script_of, type_of
-from ..protocol.params import is_custom, is_script_callable
+from ..protocol.blocks import CALL_TYPES, calling_code_id, is_server_result, reports_failure, type_of
+from ..protocol.params import is_callable_from_code, is_custom
 from ..protocol.values import Json, as_dict, as_list, as_text
 from ..rules.finding import Finding
+from ..words import counted
 from .page_text import Passage, Redactor
-from .text import counted
 
 # SVG is left out, because it is a document and can hold text and links.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -148,7 +148,7 @@ def block_card(block: object, redactor: Redactor) -> Card:
         return Card("other", "not a block", passages=[redactor.json(block)])
     card = _card(block, redactor)
     card.tags += marker_tags(block)
-    card.kind += " scripted" if script_of(block) else ""
+    card.kind += " scripted" if calling_code_id(block) else ""
     return card
 
 
@@ -156,5 +156,5 @@ def tool_card(tool: object, redactor: Redactor) -> Card:
     fields = as_dict(tool)
     card = Card("other", "tool" if is_custom(fields) else "built-in tool", redactor.label(fields.get("name", "")))
     card.passages = [redactor.json(tool)]
-    card.tags = [Tag("callable from code", "script")] * is_script_callable(fields) + marker_tags(fields)
+    card.tags = [Tag("callable from code", "script")] * is_callable_from_code(fields) + marker_tags(fields)
     return card

@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..cassette.scanning import Scanner
 from ..protocol.values import MAX_DEPTH
-from .text import printable
+from ..secrets.scanner import Scanner
+from ..words import printable
 
 _HEAD_CHARACTERS = 600
 _HEAD_LINES = 8

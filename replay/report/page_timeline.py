@@ -9,15 +9,15 @@ from functools import cache
 from itertools import count
 from typing import Any
 
-from ..protocol.blocks import CALL_TYPES, container_id, is_server_result, script_of, text_of, type_of
+from ..protocol.blocks import CALL_TYPES, calling_code_id, container_id, is_server_result, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.history import Message, Prefix, block_digest
 from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json, as_dict, as_text, compact
 from ..rules.finding import Finding, Level
+from ..words import counted
 from .page_blocks import Card, Spot, Tag, block_card, tool_card
 from .page_text import Redactor
-from .text import counted
 
 _STOP_TONES = {"end_turn": "good", "tool_use": "", "stop_sequence": "", "pause_turn": "warn", "compaction": "warn"}
 _UNREADABLE = {
@@ -320,8 +320,8 @@ class Timeline:
         card.pair = next(self._pair_numbers)
         conversation.calls[call_id] = self._calls[call_id] = card
         self._unanswered[card] = issuer
-        if script_id := script_of(call):
-            script = conversation.calls.get(script_id)
+        if code_id := calling_code_id(call):
+            script = conversation.calls.get(code_id)
             card.tags.append(
                 Tag(f"from script {script.pair}", "script", script.anchor) if script else Tag("from a script", "script")
             )

@@ -7,11 +7,11 @@ from itertools import accumulate, count
 from math import ceil, floor, log10
 from typing import NamedTuple
 
+from ..cost.prices import Prices
+from ..cost.requests import PARTS, request_costs
 from ..protocol.exchange import Exchange
-from ..protocol.prices import Prices
 from ..protocol.usage import recorded_usage
 from ..protocol.values import as_count
-from .cost import PARTS, request_costs
 
 USAGE_SERIES = {
     "cache_read_input_tokens": "cache read",

@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ..rules.finding import Finding, Level
+from ..words import counted, printable
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_NOTES = 8
 _MOST_PLACES = 5
 _LONGEST_LINE = 600
-
-
-def printable(text: str) -> str:
-    """Users' text stays text: it cannot move the cursor, start a line of its own or reorder one."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _clipped(text: str) -> str:

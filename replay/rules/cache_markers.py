@@ -10,7 +10,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.markers import Marker
 from ..protocol.values import as_dict
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .registry import Phase, Violation, rule
 
 _PAGE = "B: the prompt caching page"
 _MOST_MARKERS = 4
@@ -111,7 +111,7 @@ def cache_ttl_order(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "cache-prewarm-conflict",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="warm the cache with a plain request",
     evidence=f"{_PAGE}; wording unknown",
 )

@@ -19,7 +19,7 @@ from ..protocol.models import alias_of
 from ..protocol.usage import prompt_tokens, recorded_usage
 from ..protocol.values import Json, as_count, compact
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .registry import Phase, Violation, rule
 
 _PAGE = "B: the prompt caching page"
 _NEARLY_ALL = 0.9
@@ -27,7 +27,7 @@ _NEARLY_ALL = 0.9
 
 def _observed_usage(exchange: Exchange) -> Json:
     """What the API said of this very request. The usage that the fake replays belongs to an older one."""
-    return {} if exchange.ledger.complete else recorded_usage(exchange.answer)
+    return {} if exchange.issued.complete else recorded_usage(exchange.answer)
 
 
 def _digest(ends: list[tuple[int, float]], index: int | None) -> int | None:
@@ -112,7 +112,7 @@ def _is_small(change: Difference) -> bool:
 @rule(
     "cache-missed",
     Level.ADVICE,
-    Stage.ANSWERED,
+    Phase.ANSWERED,
     help="keep what stands before a marker the same; in a long turn, add a marker at least every 20 blocks",
     evidence=_PAGE,
 )
@@ -148,7 +148,7 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "cache-prefix-too-short",
     Level.ADVICE,
-    Stage.ANSWERED,
+    Phase.ANSWERED,
     once=True,
     help="put the marker behind more of the prompt; if the whole prompt is shorter, the marker is idle but free",
     evidence=_PAGE,
@@ -181,7 +181,7 @@ def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:
 @rule(
     "cache-not-used",
     Level.ADVICE,
-    Stage.ANSWERED,
+    Phase.ANSWERED,
     once=True,
     help='add `cache_control={"type": "ephemeral"}` to the request, or to the last tool or system block',
     evidence=_PAGE,

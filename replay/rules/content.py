@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..protocol.blocks import SERVER_CALL_TYPES, THINKING_TYPES, is_server_result, text_of, type_of
-from ..protocol.conversation import Turn
+from ..protocol.conversation import MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
 from .finding import Level
@@ -29,7 +29,7 @@ def messages_empty(exchange: Exchange) -> Iterator[Violation]:
 )
 def user_content_empty(exchange: Exchange) -> Iterator[Violation]:
     """A user turn has no content. A loop that collects results after a response without calls sends this."""
-    for turn in exchange.conversation.fresh_turns:
+    for turn in exchange.conversation.fresh_merged:
         if turn.role == "user" and not turn.blocks:
             yield Violation(f"{turn.wire_path}: user messages must have non-empty content", turn.path)
 
@@ -61,7 +61,7 @@ def text_whitespace(exchange: Exchange) -> Iterator[Violation]:
     problem = "text content blocks must contain non-whitespace text"
     if exchange.fresh_params and _is_blank(exchange.params.system):
         yield Violation(f"system: {problem}", "system")
-    for turn in exchange.conversation.fresh_turns:
+    for turn in exchange.conversation.fresh_merged:
         if _is_blank([block.data for block in turn.blocks]):
             yield Violation(f"messages: {problem}", turn.path)
 
@@ -75,7 +75,7 @@ def text_whitespace(exchange: Exchange) -> Iterator[Violation]:
 def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
     """A result is in an assistant message, or a call or thinking is in a user message."""
     for block in exchange.conversation.fresh_blocks:
-        place = f"messages.{block.turn_index}"
+        place = f"messages.{block.merged_index}"
         if block.role == "assistant" and block.type == "tool_result":
             yield Violation(f"{place}: `tool_result` blocks can only be in `user` messages", block.path)
         elif block.role == "user" and block.type == "tool_use":
@@ -93,12 +93,12 @@ def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
 )
 def system_message_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """A message has the role `system` on a model that does not take it."""
-    for turn in () if exchange.params.model.system_role else exchange.conversation.fresh_turns:
+    for turn in () if exchange.params.model.system_role else exchange.conversation.fresh_merged:
         if turn.role == "system" and turn.index > 0:
             yield Violation("role 'system' is not supported on this model", turn.path)
 
 
-def _gives_instructions(turn: Turn | None) -> bool:
+def _gives_instructions(turn: MergedMessage | None) -> bool:
     """A system message that only carries settings may stand anywhere."""
     return turn is not None and turn.role == "system" and bool(turn.blocks)
 
@@ -127,9 +127,9 @@ def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{turn.wire_path}: {problem}", turn.path)
 
 
-def _prefill(exchange: Exchange) -> Turn | None:
+def _prefill(exchange: Exchange) -> MergedMessage | None:
     """The last turn, which is the assistant's, if it is text that the model is to go on from."""
-    turn = exchange.conversation.recent_turns[-1]
+    turn = exchange.conversation.recent_merged[-1]
     resumes = exchange.echoed is not None and exchange.echoed.stop_reason in ("pause_turn", "compaction")
     # Without knowing what was issued, any turn with server blocks may be a paused one.
     may_resume = any(b.type in (*SERVER_CALL_TYPES, "compaction") or is_server_result(b.data) for b in turn.blocks)

@@ -8,7 +8,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import API_VERSIONS
 from ..protocol.values import MAX_DEPTH
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .registry import Phase, Violation, rule
 
 _MAX_MESSAGES = 100_000
 
@@ -16,7 +16,7 @@ _MAX_MESSAGES = 100_000
 @rule(
     "api-key-missing",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     status=401,
     help="send a key in `x-api-key` or `Authorization: Bearer`; the fake takes any value",
     evidence="C: logs of live calls",
@@ -30,7 +30,7 @@ def api_key_missing(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "api-version-invalid",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     help=f"send `anthropic-version` with one of {', '.join(API_VERSIONS)}",
     evidence="B: the versioning page; wording C",
 )
@@ -39,7 +39,7 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     version = exchange.envelope.version
     if version == "":
         yield Violation("anthropic-version: header is required")
-    elif exchange.ledger.complete and version is not None and version not in API_VERSIONS:
+    elif exchange.issued.complete and version is not None and version not in API_VERSIONS:
         from_the_future = version > max(API_VERSIONS) and version.replace("-", "").isdecimal()
         if not from_the_future:
             yield Violation(f'anthropic-version: "{version}" is not a valid version')
@@ -48,7 +48,7 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "request-too-large",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     needs="unreadable",
     status=413,
     help="trim the history, or upload large files and refer to them by id",
@@ -63,7 +63,7 @@ def request_too_large(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "body-not-json",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     needs="unreadable",
     help="send one JSON object in UTF-8, without NaN or half of a surrogate pair",
     evidence="C: logs of live calls",
@@ -77,7 +77,7 @@ def body_not_json(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "request-too-deep",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     needs="unreadable",
     help="flatten the value, or send it as text",
     evidence="a limit of messages-replay; the API's own is not known",
@@ -91,7 +91,7 @@ def request_too_deep(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "too-many-messages",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     help="trim or summarise the history",
     evidence="A: the SDK's request type; wording unknown",
 )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
+from ..words import TextEnum
 
-class Level(StrEnum):
+
+class Level(TextEnum):
     REJECTED = "rejected"
     HARMFUL = "harmful"
     ADVICE = "advice"

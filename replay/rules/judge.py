@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import cache
 
 from ..protocol.exchange import Exchange
-from ..protocol.secrets import Mask, mask
 from ..protocol.traffic import MESSAGES, Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..protocol.usage import meter
+from ..secrets.patterns import Mask, mask
 from . import RULES
 from .finding import Finding, Level
-from .policy import Policy
-from .registry import Rule, Stage, Violation
+from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
+from .rulebook import Policy
 from .threads import RECOVERABLE
 
 _SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
@@ -24,8 +24,8 @@ _MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
 
 
 @cache
-def _rules_for(stage: Stage, features: frozenset[str]) -> list[Rule]:
-    return [rule for rule in RULES.values() if rule.stage is stage and rule.needs in (None, *features)]
+def _rules_for(phase: Phase, features: frozenset[str]) -> list[Rule]:
+    return [rule for rule in RULES.values() if rule.phase is phase and rule.needs in (None, *features)]
 
 
 def _shape_order(violation: Violation) -> list[int]:
@@ -58,6 +58,7 @@ class Judge:
         # What passed before passes again, which is why a request costs little more than its new messages.
         self._cleared: set[tuple[object, ...]] = set()
         self._said: set[tuple[object, ...]] = set()
+        self._let_wrong_shape_pass = False
         self._awaiting_recovery: list[tuple[Exchange, int]] = []
 
     def receive(self, interaction: Interaction) -> tuple[Exchange, Answer | None]:
@@ -79,8 +80,8 @@ class Judge:
         if refusal is None and exchange.endpoint == MESSAGES and not exchange.is_partial:
             self._cleared.add(params_key)
             self._cleared.update((prefix, context) for prefix in exchange.prefix.tail(exchange.fresh_start))
-        if refusal is not None and exchange.echoed is not None:
-            exchange.echoed.followed = True
+        if refusal is not None:
+            self.transcript.add_ending(exchange)
         exchange.forget_views()
         return exchange, refusal
 
@@ -89,7 +90,7 @@ class Judge:
             meter(self.transcript.cache, exchange, answer)
         self.transcript.add_answer(exchange, answer)
         if answer.message:
-            for rule, violation in self._violations(Stage.ANSWERED, exchange):
+            for rule, violation in self._violations(Phase.ANSWERED, exchange):
                 self.report(rule, violation, exchange)
         exchange.forget_views()
 
@@ -102,7 +103,7 @@ class Judge:
 
     def finish(self) -> None:
         for exchange in self.transcript.exchanges:
-            for rule, violation in self._violations(Stage.END, exchange):
+            for rule, violation in self._violations(Phase.END, exchange):
                 self.report(rule, violation, exchange)
 
     def require_expected(self) -> None:
@@ -116,7 +117,7 @@ class Judge:
         return [f for f in self.findings if f.failing and f.rule not in self.policy.expected]
 
     def report(self, rule: Rule, violation: Violation, exchange: Exchange | None = None) -> Finding | None:
-        level = self.policy.level_of(rule)
+        level = self.policy.level_of(rule, violation.level)
         if level is None:
             return None
         if exchange is not None:
@@ -133,27 +134,35 @@ class Judge:
         self.findings.append(Finding(rule.name, level, message, rule.help, path, number, (*notes, *diff), self.file))
         return self.findings[-1]
 
-    def _violations(self, stage: Stage, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
-        rules = _rules_for(stage, exchange.features)
-        return ((rule, violation) for rule in rules for violation in rule.check(exchange))
+    def _violations(self, phase: Phase, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
+        for rule in _rules_for(phase, exchange.features):
+            try:
+                for violation in rule.check(exchange):
+                    yield rule, violation
+            except (AttributeError, LookupError, TypeError, ValueError):
+                # A rule may take shapes for granted. It has nothing to say of what it cannot read.
+                if not self._let_wrong_shape_pass:
+                    raise
 
     def _all_violations(self, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
-        yield from self._violations(Stage.ENVELOPE, exchange)
+        yield from self._violations(Phase.ENVELOPE, exchange)
         if exchange.unreadable is not None:
             return
-        misshapen = sorted(self._violations(Stage.SHAPE, exchange), key=lambda pair: _shape_order(pair[1]))
+        misshapen = sorted(self._violations(Phase.SHAPE, exchange), key=lambda pair: _shape_order(pair[1]))
         yield from misshapen
+        # A request only gets this far with a wrong shape if the user has turned that rule off or lowered it.
+        self._let_wrong_shape_pass |= any((found.level or rule.level) is Level.REJECTED for rule, found in misshapen)
         # Nothing shows that counting tokens checks more than shapes.
-        if misshapen or exchange.endpoint != MESSAGES:
+        if exchange.endpoint != MESSAGES:
             return
         if exchange.fresh_params:
-            yield from self._violations(Stage.PARAMS, exchange)
-        yield from self._violations(Stage.HISTORY, exchange)
+            yield from self._violations(Phase.PARAMS, exchange)
+        yield from self._violations(Phase.HISTORY, exchange)
 
     def _review(self, exchange: Exchange) -> Answer | None:
         lesser = []
         for rule, violation in self._all_violations(exchange):
-            if self.policy.level_of(rule) is not Level.REJECTED:
+            if self.policy.level_of(rule, violation.level) is not Level.REJECTED:
                 lesser.append((rule, violation))
                 continue
             # Whatever else tripped may only be a consequence.

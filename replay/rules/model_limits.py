@@ -8,7 +8,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import NEW_VERSION
 from ..protocol.values import as_dict
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .registry import Phase, Violation, rule
 
 _LEAST_THINKING_BUDGET = 1024
 # Only an estimate this far past the window is sure to be past it.
@@ -22,7 +22,7 @@ def _is_default_sampling(key: str, value: float) -> bool:
 @rule(
     "sampling-param",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="leave out `temperature`, `top_p` and `top_k`",
     evidence="B: the migration guide for 2026-10-21; wording C",
 )
@@ -57,7 +57,7 @@ def version_2026_content(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "max-tokens-too-high",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="lower `max_tokens`",
     evidence="B: the thinking page; wording C",
 )
@@ -106,7 +106,7 @@ def too_many_images(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-choice-forced-unsupported",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="use `auto`, and ask for the tool in the prompt",
     evidence="B: the errors page",
 )
@@ -119,7 +119,7 @@ def tool_choice_forced_unsupported(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "thinking-type-unsupported",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="use `adaptive` on 4.6 and later models, and `enabled` with a budget on earlier ones",
     evidence="B: the errors page",
 )
@@ -135,7 +135,7 @@ def thinking_type_unsupported(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "thinking-budget",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="choose a budget of at least 1024 that is below `max_tokens`",
     evidence="A: the SDK's thinking type; wording C",
 )
@@ -157,7 +157,7 @@ def thinking_budget(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "effort-unsupported",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="choose one of the levels that the model has",
     evidence="A: a recorded 400",
 )

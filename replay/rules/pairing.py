@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ..protocol.blocks import reports_failure, type_of
-from ..protocol.conversation import Block, Turn
+from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from .finding import Level
 from .registry import Violation, rule
@@ -16,16 +16,16 @@ _VALID_ID = re.compile(_ID_PATTERN)
 _DISCARDING_STOP_REASONS = ("schema_enforcement_failed", "refusal", "model_context_window_exceeded")
 
 
-def _answered_rounds(exchange: Exchange) -> Iterator[tuple[Turn, Turn]]:
+def _answered_rounds(exchange: Exchange) -> Iterator[tuple[MergedMessage, MergedMessage]]:
     return ((before, turn) for before, turn in exchange.conversation.fresh_rounds if before and before.calls)
 
 
-def _results_for(calls: Turn, reply: Turn) -> list[Block]:
+def _results_for(calls: MergedMessage, reply: MergedMessage) -> list[Block]:
     ids = {call.id for call in calls.calls}
     return [result for result in reply.results if result.id in ids]
 
 
-def _without_results(place: Turn, calls: list[Block]) -> str:
+def _without_results(place: MergedMessage, calls: list[Block]) -> str:
     return (
         f"{place.wire_path}: `tool_use` ids were found without `tool_result` blocks immediately after: "
         f"{', '.join(call.id for call in calls)}. Each `tool_use` block must have a corresponding "
@@ -43,7 +43,7 @@ def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
     """A call's id is empty, or has a character other than letters, digits, `_` and `-`."""
     for call in exchange.conversation.fresh_calls:
         # A recorder may have put a placeholder where the API's id was.
-        if not _VALID_ID.fullmatch(call.id) and not exchange.ledger.has_issued(call.id):
+        if not _VALID_ID.fullmatch(call.id) and not exchange.issued.has_issued(call.id):
             yield Violation(f"{call.wire_path}.tool_use.id: String should match pattern '{_ID_PATTERN}'", call.path)
 
 
@@ -55,7 +55,7 @@ def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
 )
 def tool_use_id_duplicate(exchange: Exchange) -> Iterator[Violation]:
     """One id comes twice in one assistant turn."""
-    for turn in exchange.conversation.fresh_turns:
+    for turn in exchange.conversation.fresh_merged:
         seen = set()
         for call in turn.calls:
             if call.id in seen:
@@ -64,10 +64,10 @@ def tool_use_id_duplicate(exchange: Exchange) -> Iterator[Violation]:
             seen.add(call.id)
 
 
-def _why_orphaned(result: Block, before: Turn | None, exchange: Exchange) -> str:
+def _why_orphaned(result: Block, before: MergedMessage | None, exchange: Exchange) -> str:
     if any(block.id == result.id for block in exchange.conversation.server_blocks):
         return "this is the id of a server tool call, which the API answers itself"
-    if any(call.id == result.id for turn in exchange.conversation.turns for call in turn.calls):
+    if any(call.id == result.id for turn in exchange.conversation.merged for call in turn.calls):
         return "the call is in the history, but not in the turn just before"
     if before is not None and before.calls:
         return "the turn before has " + ", ".join(f"`{call.id}` ({call.name})" for call in before.calls)
@@ -104,7 +104,7 @@ def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
 )
 def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
     """One call has two results, and the first was not `running`."""
-    for turn in exchange.conversation.fresh_turns:
+    for turn in exchange.conversation.fresh_merged:
         seen = set()
         for result in turn.results:
             if result.id in seen and result.path not in exchange.conversation.late_results:
@@ -128,7 +128,7 @@ def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
     """
     rounds = list(_answered_rounds(exchange))
     if exchange.prefix.message.role == "assistant":
-        last = exchange.conversation.recent_turns[-1]
+        last = exchange.conversation.recent_merged[-1]
         rounds.append((last, last))
     for calls, reply in rounds:
         answered = {result.id for result in reply.results}
@@ -148,7 +148,7 @@ def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
     for calls, reply in _answered_rounds(exchange):
         intruder = next((block for block in reply.blocks if block.type != "tool_result"), None)
         # The reply to a script may hold nothing else at all, which has its own rule.
-        if intruder is None or (reply is exchange.conversation.last_round[1] and exchange.pending_script_calls):
+        if intruder is None or (reply is exchange.conversation.last_round[1] and exchange.pending_programmatic_calls):
             continue
         in_time = {result.id for result in reply.results if result.position < intruder.position}
         late = {result.id for result in reply.results} - in_time
@@ -201,9 +201,9 @@ def tool_use_id_reused(exchange: Exchange) -> Iterator[Violation]:
 )
 def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
     """The client rebuilt an assistant turn so that text follows its calls."""
-    for turn in exchange.conversation.fresh_turns:
+    for turn in exchange.conversation.fresh_merged:
         if turn.calls and turn.blocks[-1].type == "text":
-            source = exchange.ledger.source_of(turn.prefixes[-1], certain=True)
+            source = exchange.issued.source_of(turn.prefixes[-1], certain=True)
             if source is None or not source.content or type_of(source.content[-1]) != "text":
                 yield Violation("text follows the calls of an assistant turn", turn.blocks[-1].path)
 
@@ -217,7 +217,7 @@ def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
 def tool_use_input_lost(exchange: Exchange) -> Iterator[Violation]:
     """A call that was issued with input came back with `{}`."""
     for call in exchange.conversation.fresh_calls:
-        if not call.data["input"] and (exchange.ledger.issued_block(call.id, exchange) or {}).get("input"):
+        if not call.data["input"] and (exchange.issued.issued_block(call.id, exchange) or {}).get("input"):
             yield Violation(f"`{call.id}` ({call.name}) came back without its input", f"{call.path}.input")
 
 

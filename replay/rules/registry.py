@@ -12,7 +12,7 @@ from ..protocol.exchange import Exchange
 from .finding import Level
 
 
-class Stage(Enum):
+class Phase(Enum):
     """When a check runs, and what it may take for granted."""
 
     # Headers, threads and the body as a whole. Nothing about the body is certain.
@@ -37,6 +37,8 @@ class Violation(NamedTuple):
     notes: Sequence[str] = ()
     # Shown as a diff, after the notes.
     change: Difference | None = None
+    # For a case that is more or less grave than the rule's usual one. A level that the user set comes first.
+    level: Level | None = None
 
 
 Check = Callable[[Exchange], Iterable[Violation]]
@@ -48,7 +50,7 @@ class Rule(NamedTuple):
     explanation: str
     help: str
     evidence: str
-    stage: Stage
+    phase: Phase
     check: Check
     family: str
     status: int = 400
@@ -65,7 +67,7 @@ registered: list[Rule] = []
 def rule(
     name: str,
     level: Level,
-    stage: Stage = Stage.HISTORY,
+    phase: Phase = Phase.HISTORY,
     *,
     help: str,
     evidence: str,
@@ -78,7 +80,7 @@ def rule(
 
     def register(check: Check) -> Rule:
         explanation = " ".join(cleandoc(check.__doc__ or "").splitlines())
-        declared = (name, level, explanation, help, evidence, stage, check, check.__module__)
+        declared = (name, level, explanation, help, evidence, phase, check, check.__module__)
         registered.append(Rule(*declared, status, error_code, once, needs))
         return registered[-1]
 
@@ -89,5 +91,5 @@ def raised_rule(name: str, level: Level, explanation: str, *, help: str, once: b
     """Register a rule of our own, whose findings the fake or a command raises."""
     family = f"{__package__}.replaying"
     evidence = "a rule of messages-replay, not of the API"
-    registered.append(Rule(name, level, explanation, help, evidence, Stage.RAISED, lambda _: (), family, once=once))
+    registered.append(Rule(name, level, explanation, help, evidence, Phase.RAISED, lambda _: (), family, once=once))
     return registered[-1]

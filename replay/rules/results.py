@@ -82,7 +82,7 @@ def error_not_flagged(exchange: Exchange) -> Iterator[Violation]:
         if (
             not flagged
             and _READS_AS_FAILURE.match(text_of(result.data.get("content")))
-            and not exchange.script_of(call)
+            and not exchange.calling_code_id(call)
         ):
             yield Violation(f"the result of `{call.name}` reads like a failure, but has no `is_error`", result.path)
 
@@ -114,7 +114,7 @@ def status_with_is_error(exchange: Exchange) -> Iterator[Violation]:
 def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
     """The history has a `running` result, and `tools` lacks the wait tool."""
     if not (exchange.params.declares("wait_") or exchange.is_partial):
-        for result in (result for turn in exchange.conversation.turns for result in turn.results):
+        for result in (result for turn in exchange.conversation.merged for result in turn.results):
             if result.data.get("status") == "running":
                 yield Violation(
                     f"{result.wire_path}.tool_result: a `running` result requires the `wait` tool",
@@ -134,7 +134,7 @@ def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
     for call, result in _paired(exchange):
         tool = exchange.params.tool_named(call.name)
         is_own_tool = exchange.is_partial or (tool is not None and is_custom(tool))
-        if result.data.get("status") == "running" and (exchange.script_of(call) or not is_own_tool):
+        if result.data.get("status") == "running" and (exchange.calling_code_id(call) or not is_own_tool):
             problem = "`running` is only allowed for a direct call to a custom tool that the request defines"
             yield Violation(f"{result.wire_path}.tool_result: {problem}", result.path)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..protocol.blocks import is_server_result, script_of
+from ..protocol.blocks import calling_code_id, is_server_result
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.values import Json, as_dict, as_list
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .registry import Phase, Violation, rule
 
 _PAGE = "B: the server tools page"
 
@@ -48,12 +48,12 @@ def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
     pause, or text after the results of a turn that also called a server tool.
     """
     for call in exchange.conversation.open_server_calls:
-        later = (turn for turn in exchange.conversation.turns[call.turn_index :] if turn.role == "user")
+        later = (turn for turn in exchange.conversation.merged[call.merged_index :] if turn.role == "user")
         if intruder := next((b for turn in later for b in turn.blocks if b.type != "tool_result"), None):
             name = "mcp" if call.type == "mcp_tool_use" else call.name
             result = "tool_search" if name.startswith("tool_search") else name
             yield Violation(
-                f"messages.{call.turn_index}: `{name}` tool use with id `{call.id}` was found without a "
+                f"messages.{call.merged_index}: `{name}` tool use with id `{call.id}` was found without a "
                 f"corresponding `{result}_tool_result` block",
                 intruder.path,
                 [f"the call at {call.path} is still open, and this `{intruder.type}` block ends its turn"],
@@ -63,7 +63,7 @@ def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
 def _provides(params: Params, name: str) -> bool:
     # The code execution tool brings `bash_code_execution` and `text_editor_code_execution` with it.
     return params.tool_named(name) is not None or (
-        name.endswith("code_execution") and (params.declares("code_execution") or bool(params.script_callable_tools))
+        name.endswith("code_execution") and (params.declares("code_execution") or bool(params.tools_callable_from_code))
     )
 
 
@@ -77,7 +77,7 @@ def _provides(params: Params, name: str) -> bool:
 def server_tool_undeclared(exchange: Exchange) -> Iterator[Violation]:
     """A server call is still open, and its tool has left `tools`."""
     for call in () if exchange.is_partial else exchange.conversation.open_server_calls:
-        if call.type != "server_tool_use" or call.name == "code_execution" or script_of(call.data):
+        if call.type != "server_tool_use" or call.name == "code_execution" or calling_code_id(call.data):
             continue
         # A cassette can call a tool that this client never declared. That is not the client's doing.
         was_declared = exchange.echoed is None or _provides(exchange.echoed.params, call.name)
@@ -100,7 +100,7 @@ def _encrypted(result: Json) -> list[object]:
 def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
     """The `encrypted_content` of a search result differs from what was issued."""
     for block in exchange.conversation.fresh_blocks:
-        original = exchange.ledger.original_of(block.data, exchange) if is_server_result(block.data) else None
+        original = exchange.issued.original_of(block.data, exchange) if is_server_result(block.data) else None
         if original is not None and any(value not in _encrypted(original) for value in _encrypted(block.data)):
             yield Violation(f"{block.wire_path}: Invalid `encrypted_content` in `search_result` block", block.path)
 
@@ -108,7 +108,7 @@ def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "pause-turn-abandoned",
     Level.HARMFUL,
-    Stage.END,
+    Phase.END,
     help="on `pause_turn`, append the response's content as an assistant message and send the request again",
     evidence="B: the page on stop reasons",
 )

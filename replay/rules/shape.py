@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
-from ..protocol.parts import Part
 from ..protocol.traffic import COUNT_TOKENS
 from ..protocol.values import as_dict
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .parts import Part, fresh_parts
+from .registry import Phase, Violation, rule
 from .shapes import BETA_KEYS, NOT_FOR_COUNTING, REQUIRED_BY_VARIANT, SHAPES, Shape
 
 _LOGS = "C: logs of live calls"
@@ -18,7 +18,7 @@ _WRONG_SHAPE = "Input does not match the expected shape."
 
 
 def _shaped_parts(exchange: Exchange) -> Iterator[tuple[Part, Shape]]:
-    return ((p, SHAPES[p.kind]) for p in exchange.fresh_parts if p.kind in SHAPES and isinstance(p.data, dict))
+    return ((p, SHAPES[p.kind]) for p in fresh_parts(exchange) if p.kind in SHAPES and isinstance(p.data, dict))
 
 
 def _unknown_tag(kind: str) -> str:
@@ -33,7 +33,7 @@ def violation_at(part: Part, key: str, problem: str, *notes: str) -> Violation:
 @rule(
     "role-unknown",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help="send results as `tool_result` blocks in a `user` message, and instructions in `system`",
     evidence=_LOGS,
 )
@@ -55,13 +55,13 @@ _OTHER_VENDORS_TYPES = {
 @rule(
     "type-unknown",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help="translate it to the Messages API's own form",
     evidence="C: bug reports",
 )
 def type_unknown(exchange: Exchange) -> Iterator[Violation]:
     """A tool, `tool_choice` or block has a `type` from another vendor's API. Other unfamiliar types pass."""
-    for part in exchange.fresh_parts:
+    for part in fresh_parts(exchange):
         if (
             part.kind in _OTHER_VENDORS_TYPES
             and (kind := type_of(as_dict(part.data))) in _OTHER_VENDORS_TYPES[part.kind]
@@ -70,7 +70,7 @@ def type_unknown(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(message, f"{part.path}.type", [_OTHER_VENDORS_TYPES[part.kind][kind]])
 
 
-@rule("field-required", Level.REJECTED, Stage.SHAPE, help="add the missing key", evidence=_LOGS)
+@rule("field-required", Level.REJECTED, Phase.SHAPE, help="add the missing key", evidence=_LOGS)
 def field_required(exchange: Exchange) -> Iterator[Violation]:
     """A required key is absent."""
     for part, shape in _shaped_parts(exchange):
@@ -87,13 +87,13 @@ def field_required(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "field-type",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help="send the type that the field takes; leave a key out where it has no value",
     evidence=f"{_LOGS}; A: recorded 400s",
 )
 def field_type(exchange: Exchange) -> Iterator[Violation]:
     """A value has the wrong JSON type. The API does not coerce, so `"16"` and `16.0` are not integers."""
-    for part in exchange.fresh_parts:
+    for part in fresh_parts(exchange):
         if not isinstance(part.data, dict):
             problem = _WRONG_SHAPE if part.kind == "message" else "Input should be an object"
             yield Violation(f"{part.wire_path}: {problem}", part.path)
@@ -109,7 +109,7 @@ def field_type(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "extra-field",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help="remove the key, or move it to where it belongs",
     evidence=_LOGS,
 )
@@ -132,7 +132,7 @@ def extra_field(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "field-range",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help="send a value from 0 to 1, or leave the key out",
     evidence="A: a recorded 400",
 )
@@ -146,13 +146,13 @@ def field_range(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-use-input-not-object",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help="parse streamed input with a JSON parser before sending it back, and send `{}` for no arguments",
     evidence="C: logs of live calls and bug reports",
 )
 def tool_use_input_not_object(exchange: Exchange) -> Iterator[Violation]:
     """A call's `input` is a string, null, list or number."""
-    for part in exchange.fresh_parts:
+    for part in fresh_parts(exchange):
         if part.kind == "tool_use block" and not isinstance(part.data.get("input", {}), dict):
             yield violation_at(part, "input", "Input should be an object")
 
@@ -163,13 +163,13 @@ _JSON_NAMES = {dict: "an object", bool: "a boolean", int: "a number", float: "a 
 @rule(
     "tool-result-content-type",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help="turn the tool's return value into text, with `json.dumps` or `str`",
     evidence=_LOGS,
 )
 def tool_result_content_type(exchange: Exchange) -> Iterator[Violation]:
     """A result's `content` is a dict, number or boolean. The SDK sends it as it is."""
-    for part in exchange.fresh_parts:
+    for part in fresh_parts(exchange):
         if part.kind == "tool_result block" and (found := _JSON_NAMES.get(type(part.data.get("content")))):
             problem = f"Found {found}, but `tool_result` content must either be a string or a list of content blocks."
             yield violation_at(part, "content", problem)
@@ -186,13 +186,13 @@ _NEVER_RESULT_ITEMS = (
 @rule(
     "tool-result-content-item",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help='send the list as one JSON string, or wrap each item as `{"type": "text", "text": ...}`',
     evidence=_LOGS,
 )
 def tool_result_content_item(exchange: Exchange) -> Iterator[Violation]:
     """A result's `content` is a list of something other than content blocks, such as rows of data."""
-    for part in exchange.fresh_parts:
+    for part in fresh_parts(exchange):
         content = part.data.get("content") if part.kind == "tool_result block" else None
         for index, item in enumerate(content if isinstance(content, list) else ()):
             if not isinstance(item, dict):
@@ -208,13 +208,13 @@ def tool_result_content_item(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "cache-control-invalid",
     Level.REJECTED,
-    Stage.SHAPE,
+    Phase.SHAPE,
     help='use `{"type": "ephemeral"}`, with an optional `ttl` of `5m` or `1h`',
     evidence=_LOGS,
 )
 def cache_control_invalid(exchange: Exchange) -> Iterator[Violation]:
     """`cache_control` is not an object, or has another `type` or `ttl`."""
-    for part in exchange.fresh_parts:
+    for part in fresh_parts(exchange):
         marker = as_dict(part.data).get("cache_control")
         if marker is None:
             continue

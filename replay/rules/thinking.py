@@ -26,9 +26,9 @@ def _signatures_in(history: Prefix) -> list[str]:
 
 def _was_forged(block: Block, exchange: Exchange) -> bool:
     """A signature from elsewhere passes. One in the echo of a known response has to be that response's."""
-    if signature_of(block.data) in exchange.ledger.by_signature:
+    if signature_of(block.data) in exchange.issued.by_signature:
         return False
-    source = exchange.ledger.source_of(block.prefix, certain=True)
+    source = exchange.issued.source_of(block.prefix, certain=True)
     return source is not None and signature_of(block.data) not in _signatures_in(source.prefix)
 
 
@@ -59,10 +59,10 @@ def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     assistant, _ = exchange.conversation.last_round
     if exchange.echoed is None or assistant is None:
         return
-    blocks = [b for b in assistant.of_type(*THINKING_TYPES) if signature_of(b.data) in exchange.ledger.by_signature]
+    blocks = [b for b in assistant.of_type(*THINKING_TYPES) if signature_of(b.data) in exchange.issued.by_signature]
     sent = [signature_of(block.data) for block in blocks]
     # A client may keep consecutive responses as consecutive messages, which the API merges.
-    sources = dict.fromkeys(exchange.ledger.source_of(prefix, certain=True) for prefix in assistant.prefixes)
+    sources = dict.fromkeys(exchange.issued.source_of(prefix, certain=True) for prefix in assistant.prefixes)
     one_by_one = [signature for source in sources if source for signature in signatures_of(source.content)]
     if not sent or not any(sources):
         return
@@ -88,7 +88,7 @@ def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterat
     yield from content_differences(then.system, now.system, "system")
     if before.digest == source.prefix.digest or source.prefix.message.role == "assistant":
         return
-    before = block.prefix.truncated(block.prefix.turn_start)
+    before = block.prefix.truncated(block.prefix.merged_start)
     yield from history_differences(source.prefix.tail(), before.tail(), THINKING_TYPES)
     kept, issued_with = _signatures_in(before), _signatures_in(source.prefix)
     if kept and kept != issued_with[-len(kept) :]:
@@ -113,9 +113,9 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     if params.thinking.get("block_binding") or "compaction" in exchange.prefix.features:
         return
     # The latest block is bound to everything before it.
-    blocks = (b for turn in reversed(exchange.conversation.turns) for b in reversed(turn.of_type(*THINKING_TYPES)))
+    blocks = (b for turn in reversed(exchange.conversation.merged) for b in reversed(turn.of_type(*THINKING_TYPES)))
     block = next(blocks, None)
-    source = exchange.ledger.by_signature.get(signature_of(block.data)) if block else None
+    source = exchange.issued.by_signature.get(signature_of(block.data)) if block else None
     if block is None or source is None or source.params.model_id != params.model_id or source.is_partial:
         return
     for change in _prefix_change(exchange, source, block):
@@ -135,7 +135,7 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
 def thinking_text_edited(exchange: Exchange) -> Iterator[Violation]:
     """A thinking block's text was changed and its signature kept."""
     for block in _fresh_thinking(exchange):
-        source = exchange.ledger.by_signature.get(signature_of(block.data))
+        source = exchange.issued.by_signature.get(signature_of(block.data))
         issued = [b.get("thinking") for b in of_type(source.content, "thinking")] if source else []
         # Text may be put into a block that was issued empty.
         if block.type == "thinking" and issued and all(issued) and block.data["thinking"] not in issued:
@@ -147,13 +147,13 @@ def thinking_dropped(exchange: Exchange) -> Iterator[Violation]:
     """A response of the tool turn in progress came back without its thinking. The API answers, but the
     reasoning is lost, and manual thinking silently turns off.
     """
-    if not exchange.ledger.by_signature or exchange.echoed is None or not exchange.echoed.is_waiting:
+    if not exchange.issued.by_signature or exchange.echoed is None or not exchange.echoed.is_waiting:
         return
-    for turn in reversed(exchange.conversation.fresh_turns):
+    for turn in reversed(exchange.conversation.fresh_merged):
         if turn.of_type(*THINKING_TYPES) or (turn.role == "user" and not turn.results):
             return
         for prefix in turn.prefixes if turn.role == "assistant" else ():
-            source = exchange.ledger.source_of(prefix, certain=True)
+            source = exchange.issued.source_of(prefix, certain=True)
             # Thinking is of no use to another model.
             if source and signatures_of(source.content) and source.params.model_id == exchange.params.model_id:
                 message = f"the response to request {source.number} came back without its thinking"

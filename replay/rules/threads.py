@@ -9,7 +9,7 @@ from ..protocol.compare import differences
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .registry import Phase, Violation, rule
 
 _EVIDENCE = "B: the message threads page; wording unknown"
 _IDLE_SECONDS = 300
@@ -27,7 +27,7 @@ _FIXED_FIELDS = (
 @rule(
     "thread-create-only-field",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     needs="thread",
     help="leave the key out of a `continue` request; to change it, start a new thread with the whole history",
     evidence=_EVIDENCE,
@@ -55,7 +55,7 @@ def _why_gone(exchange: Exchange) -> str | None:
 @rule(
     "thread-not-found",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     needs="thread",
     status=404,
     error_code="thread_not_found",
@@ -66,7 +66,7 @@ def thread_not_found(exchange: Exchange) -> Iterator[Violation]:
     """The thread is unknown, was idle for 5 minutes, or ends in a response that was cut off.
     The finding becomes advice if the client then sends the whole history, as the SDK's runner does.
     """
-    if exchange.continues_thread and exchange.ledger.complete and (reason := _why_gone(exchange)):
+    if exchange.continues_thread and exchange.issued.complete and (reason := _why_gone(exchange)):
         message = f"No thread was found for message {exchange.thread.get('previous_message_id')}"
         yield Violation(message, "thread.previous_message_id", [reason])
 
@@ -74,7 +74,7 @@ def thread_not_found(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "thread-already-continued",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     needs="thread",
     error_code="thread_already_continued",
     help="continue from the latest response, or branch by creating a new thread with the whole history",
@@ -99,7 +99,7 @@ def _fingerprint(exchange: Exchange) -> Json:
 @rule(
     "thread-field-changed",
     Level.REJECTED,
-    Stage.ENVELOPE,
+    Phase.ENVELOPE,
     needs="thread",
     error_code="thread_fingerprint_mismatch",
     help="send the same value on every request of a thread, or create a new thread",

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .finding import Level
-from .registry import Stage, Violation, rule
+from .registry import Phase, Violation, rule
 from .schema_facts import is_valid_schema, reference_cycle, subschemas
 
 _NAME_PATTERN = "^[a-zA-Z0-9_-]{1,128}$"
@@ -19,7 +19,7 @@ _MOST_STRICT_TOOLS, _MOST_OPTIONAL, _MOST_UNIONS = 20, 24, 16
 @rule(
     "tool-name-pattern",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="use 1 to 128 letters, digits, `_` and `-`",
     evidence="B: the tool definition page; wording D",
 )
@@ -34,7 +34,7 @@ def tool_name_pattern(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-name-duplicate",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="rename one of the tools, or declare it once",
     evidence="C: logs of live calls",
 )
@@ -50,7 +50,7 @@ def tool_name_duplicate(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "input-schema-invalid",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help='give the root of the schema `"type": "object"`',
     evidence="A: recorded 400s",
 )
@@ -65,7 +65,7 @@ def input_schema_invalid(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "input-schema-unsupported",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="write draft 2020-12, and move a union from the root into a property",
     evidence="C: bug reports",
 )
@@ -97,7 +97,7 @@ def _strict_schema_problems(schema: Json) -> Iterator[str]:
 @rule(
     "strict-limits",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="simplify the schemas, or take `strict` off the tools that need it least",
     evidence="A: recorded 400s; `additionalProperties` C",
 )
@@ -142,7 +142,7 @@ def strict_limits(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "all-tools-deferred",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="keep the tool search tool, at least, out of `defer_loading`",
     evidence="B: the tool troubleshooting page; wording C",
 )
@@ -170,7 +170,7 @@ def tool_choice_unknown_tool(exchange: Exchange) -> Iterator[Violation]:
     choice = exchange.params.tool_choice
     if choice.get("type") != "tool" or exchange.params.tool_named(choice["name"]) is not None:
         return
-    added_later = any(block.type == "tool_addition" for turn in exchange.conversation.turns for block in turn.blocks)
+    added_later = any(block.type == "tool_addition" for turn in exchange.conversation.merged for block in turn.blocks)
     if _tools_are_all_known(exchange) and not added_later:
         yield Violation(f"Tool '{choice['name']}' not found in provided tools", "tool_choice.name")
 
@@ -178,7 +178,7 @@ def tool_choice_unknown_tool(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-choice-without-tools",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="leave `tool_choice` out when there are no tools",
     evidence="C: quoted errors",
 )
@@ -192,7 +192,7 @@ def tool_choice_without_tools(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-choice-forced-with-thinking",
     Level.REJECTED,
-    Stage.PARAMS,
+    Phase.PARAMS,
     help="use `tool_choice` `auto`, or turn manual thinking off",
     evidence="B: the thinking page; wording C",
 )

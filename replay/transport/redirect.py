@@ -16,8 +16,8 @@ from ..fake.run import Run
 from ..protocol.traffic import Envelope
 from .environment import DUMMY_KEY
 from .in_process import IN_PROCESS_HOST, InProcessTransport
+from .leftover_threads import is_left_over, watching_threads
 from .server import live_origins
-from .stragglers import is_straggler, watching_threads
 
 # A request with this extension is the recorder's own, on its way upstream.
 GOES_UPSTREAM = "messages_replay_upstream"
@@ -56,7 +56,7 @@ def _patches(httpx: ModuleType, run: Run) -> Iterator[tuple[type, str, object]]:
             request.headers["x-api-key"] = DUMMY_KEY
         # The client's own hooks, auth and timeout still apply.
         options = {"event_hooks": client.event_hooks, "auth": client.auth, "timeout": client.timeout}
-        transport = InProcessTransport(httpx, too_late if is_straggler() else run.handle, blocks=run.forwards)
+        transport = InProcessTransport(httpx, too_late if is_left_over() else run.handle, blocks=run.forwards)
         return client_class(transport=transport, trust_env=False, **options)
 
     @wraps(sync_send)

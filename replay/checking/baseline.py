@@ -1,0 +1,52 @@
+"""A list of known findings, so that a large repository can fail on new ones only."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+from ..cassette.documents import Document
+from ..cassette.files import write_atomically
+from ..protocol.values import as_dict
+from ..rules.finding import Finding
+from .files import CheckResult
+
+_KEYS = ("file", "rule", "path")
+
+
+def _key(finding: Finding, baseline: Path) -> tuple[str, ...]:
+    """No line, request number or id, since recording again changes those. The file is relative to the baseline."""
+    file = Path(os.path.relpath(finding.file or "", baseline.absolute().parent)).as_posix()
+    return file, finding.rule, finding.path
+
+
+def _read(baseline: Path) -> Counter[tuple[str, ...]]:
+    document = Document.open(baseline)
+    entries = as_dict(document.parse()).get("known_findings")
+    if not isinstance(entries, list):
+        raise document.error("it is not a baseline; write one with `--update-baseline` and a new name")
+    for index, entry in enumerate(entries):
+        if not all(isinstance(as_dict(entry).get(key), str) for key in _KEYS):
+            raise document.error("each entry needs `file`, `rule` and `path`, as text", ["known_findings", index])
+    return Counter((entry["file"].replace("\\", "/"), entry["rule"], entry["path"]) for entry in entries)
+
+
+def write_baseline(result: CheckResult, baseline: Path) -> None:
+    # With its arguments mixed up, this would overwrite a recording.
+    if baseline.is_file() and baseline.stat().st_size and b"known_findings" not in Document.open(baseline).source:
+        _read(baseline)
+    entries = [dict(zip(_KEYS, key, strict=True)) for key in sorted(_key(f, baseline) for f in result.failures)]
+    write_atomically(baseline, json.dumps({"known_findings": entries}, indent=2) + "\n")
+
+
+def drop_known(result: CheckResult, baseline: Path) -> None:
+    known = _read(baseline)
+    new = []
+    for finding in result.findings:
+        if known[key := _key(finding, baseline)] > 0:
+            known[key] -= 1
+        else:
+            new.append(finding)
+    result.known, result.findings = len(result.findings) - len(new), new

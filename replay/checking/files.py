@@ -1,0 +1,210 @@
+"""Judges files: cassettes, other tools' recordings and bare requests, named or found in folders."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from ..cassette.consistency import inconsistencies
+from ..cassette.documents import Place
+from ..cassette.files import Recording, read_if_recording, read_recording
+from ..cassette.leaks import Leak, leaks_in
+from ..errors import FileError
+from ..protocol.traffic import ABSENT
+from ..rules.finding import Finding
+from ..rules.judge import Judge
+from ..rules.registry import Rule, Violation
+from ..rules.replaying import cassette_inconsistent, secret_in_recording
+from ..secrets.scanner import Scanner
+from ..settings import Settings
+from ..words import counted
+
+_NEVER_SEARCHED = {"node_modules", "__pycache__", "site-packages"}
+_FILES_WORTH_A_PROCESS = 150
+_MOST_PROCESSES = 8
+
+
+@dataclass
+class CheckResult:
+    """The outcome of `check`, or of one run."""
+
+    files: list[str] = field(default_factory=list)
+    requests: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    errors: list[FileError] = field(default_factory=list)
+    skipped_files: int = 0
+    skipped_requests: int = 0
+    # Findings that a baseline file lists, and that are therefore left out.
+    known: int = 0
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.failing]
+
+
+def _dotted(place: Place) -> str:
+    return ".".join(map(str, place))
+
+
+class _FileJudge:
+    """Gives each finding its line."""
+
+    def __init__(self, recording: Recording, name: str, settings: Settings, leaks: Sequence[Leak] = ()) -> None:
+        self.recording = recording
+        mask = Scanner(settings.scrub, (leak.value for leak in leaks)).mask
+        self.judge = Judge(settings.policy(), file=name, mask=mask)
+        self.requests = 0
+        self.request_places: dict[int | None, Place] = {}
+        # The line and the request of each finding that is about the file, by its index.
+        self.own_places: dict[int, tuple[int, int | None]] = {}
+
+    def report_at(self, rule: Rule, violation: Violation, line: int, request: int | None = None) -> None:
+        """For a finding about the file, and not about a request in it."""
+        if self.judge.report(rule, violation):
+            self.own_places[len(self.judge.findings) - 1] = line, request
+
+    def report_inconsistencies(self) -> None:
+        for turn, problem, place in inconsistencies(self.recording.cassette) if self.recording.cassette else ():
+            line = self.recording.document.line_of(place)
+            self.report_at(cassette_inconsistent, Violation(problem, _dotted(place)), line, turn.number)
+
+    def report_leaks(self, leaks: list[Leak]) -> None:
+        """A key is in every request's headers, and is still one secret."""
+        by_value: dict[str, list[Leak]] = defaultdict(list)
+        for leak in leaks:
+            by_value[leak.value].append(leak)
+        for first, *others in by_value.values():
+            repeats = len({leak.place for leak in others} - {first.place})
+            notes = [f"it comes again in {counted(repeats, 'more place')}"] if repeats else []
+            # A line may break, and a chunk may end, anywhere in a secret.
+            line = self.recording.document.line_of_text(first.place, *(first.value[:n] for n in (24, 12, 6)))
+            violation = Violation(f"{first.where} holds {first.kind}", _dotted(first.place), notes)
+            self.report_at(secret_in_recording, violation, line, first.request)
+
+    def judge_traffic(self, *, fill_in: bool) -> None:
+        for interaction in self.recording.interactions(fill_in=fill_in):
+            exchange = self.judge.observe(interaction)
+            self.request_places[exchange.number] = interaction.place
+            self.requests += interaction.body is not ABSENT
+        # Without its requests, a file cannot show whether a pause was sent back.
+        if self.requests == len(self.request_places):
+            self.judge.finish()
+
+    def _line(self, finding: Finding) -> int:
+        place = self.request_places.get(finding.request, ())
+        steps: list[str | int] = [int(step) if step.isdecimal() else step for step in finding.path.split(".")]
+        cassette = self.recording.cassette
+        if steps[0] == "response":
+            place = place[:-1]
+        elif cassette is not None and finding.request and steps[0] == "messages" and isinstance([*steps, ""][1], int):
+            # A turn spells out only the end of its history.
+            written = len(cassette.turns[finding.request - 1].messages or ())
+            steps[1] = int(steps[1]) - self.judge.transcript.exchanges[finding.request - 1].prefix.length + written
+        document = self.recording.document
+        candidates = ([*place, *steps], [*place, "parsed_body", *steps], [*place, "body"], [*place, "postData", "text"])
+        return document.line_of(max(candidates, key=document.known_depth))
+
+    def findings(self) -> Iterator[Finding]:
+        for index, finding in enumerate(self.judge.findings):
+            if index in self.own_places:
+                line, request = self.own_places[index]
+                yield replace(finding, line=line, request=request)
+            else:
+                yield replace(finding, line=self._line(finding))
+
+
+def judge_recording(recording: Recording, name: str, settings: Settings) -> Judge:
+    """For showing a file's conversations: placeholders stand where a script does not say what was sent."""
+    judged = _FileJudge(recording, name, settings)
+    judged.judge_traffic(fill_in=True)
+    return judged.judge
+
+
+def _without_diffs(finding: Finding) -> Finding:
+    """For a file with leaks. A diff shows one block, and a secret that is split over blocks matches nothing there."""
+    return replace(finding, notes=tuple(note for note in finding.notes if not note.startswith(("- ", "+ "))))
+
+
+def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
+    name, named = file
+    try:
+        recording = read_recording(name) if named else read_if_recording(Path(name))
+    except FileError as error:
+        return CheckResult(errors=[FileError(error.file, Scanner(settings.scrub).mask(error.problem), error.line)])
+    if recording is None:
+        return CheckResult(skipped_files=1)
+    leaks = list(leaks_in(recording, settings.scrub))
+    judged = _FileJudge(recording, name, settings, leaks)
+    judged.report_leaks(leaks)
+    judged.report_inconsistencies()
+    judged.judge_traffic(fill_in=False)
+    return CheckResult(
+        files=[name] if judged.request_places else [],
+        requests=judged.requests,
+        findings=[_without_diffs(finding) if leaks else finding for finding in judged.findings()],
+        skipped_files=0 if judged.request_places else 1,
+        skipped_requests=recording.other_traffic,
+    )
+
+
+def _walk(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise FileError(error.filename, error.strerror or str(error))
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if name not in _NEVER_SEARCHED and not name.startswith("."))
+        paths = (Path(parent, name) for name in sorted(files))
+        yield from (str(path) for path in paths if path.is_file())
+
+
+def files_under(paths: Iterable[str]) -> dict[str, bool]:
+    """Each file once, and whether it was named, as opposed to found in a folder."""
+    files: dict[str, bool] = {}
+    for path in paths:
+        if os.path.isdir(path):  # noqa: PTH112 - `Path.is_dir` raises for a name that is too long
+            files = dict.fromkeys(_walk(path), False) | files
+        else:
+            files[str(Path(path))] = True
+    return dict(sorted(files.items()))
+
+
+def _start_worker() -> None:
+    # Ctrl-C is for the parent to report.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Collecting would go through all that was imported again and again, and copy its pages.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def check_each(files: Sequence[tuple[str, bool]], settings: Settings) -> Iterator[CheckResult]:
+    """One result for each file, in order. Many files are shared among processes."""
+    result = partial(_check_file, settings=settings)
+    workers = min(os.cpu_count() or 1, len(files) // _FILES_WORTH_A_PROCESS, _MOST_PROCESSES)
+    if workers < 2:
+        yield from map(result, files)
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker)
+    try:
+        yield from pool.map(result, files, chunksize=16)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def combined(results: Iterable[CheckResult]) -> CheckResult:
+    total = CheckResult()
+    for result in results:
+        total.files += result.files
+        total.requests += result.requests
+        total.findings += result.findings
+        total.errors += result.errors
+        total.skipped_files += result.skipped_files
+        total.skipped_requests += result.skipped_requests
+    return total

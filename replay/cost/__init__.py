@@ -1,0 +1,1 @@
+"""Tokens and dollars: prices, budgets, and what would cost less."""

@@ -1,0 +1,75 @@
+"""Caps on what a run may use. They apply to the requests sent today, whatever the cassette says of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..errors import ReplayError
+from ..protocol.cache_use import CacheUse
+from ..protocol.exchange import Exchange
+from ..protocol.traffic import MESSAGES
+from ..protocol.usage import simulated_usage
+from ..rules.registry import Violation
+from .prices import Prices, usd
+
+
+def _why_nothing_is_read(uses: list[CacheUse]) -> str:
+    if not any(use.markers for use in uses):
+        return "no request has a cache marker"
+    if not any(use.cached for use in uses):
+        return "no marker covers as many tokens as the model needs to cache anything"
+    return "a run begins with an empty cache, and no request repeats a marked prefix before it expires"
+
+
+@dataclass(frozen=True)
+class Budget:
+    requests: int | None = None
+    input_tokens: int | None = None
+    usd: float | None = None
+    # The least share of all input tokens that must be read from the cache; `True` asks for any at all.
+    cache_reads: bool | float = False
+
+    def __post_init__(self) -> None:
+        for name in ("requests", "input_tokens", "usd"):
+            cap = getattr(self, name)
+            # Written so that NaN, which no run would ever exceed, is refused too.
+            if cap is not None and not (type(cap) in (int, float) and cap >= 0):
+                raise ReplayError(f"the budget's `{name}` must be a number from 0 up, and not {cap!r}")
+        if not (isinstance(self.cache_reads, int | float) and 0 <= self.cache_reads <= 1):
+            raise ReplayError(f"`cache_reads` must be true or a share from 0 to 1, and not {self.cache_reads!r}")
+
+    def violations(self, exchanges: list[Exchange], prices: Prices) -> Iterator[Violation]:
+        sent = sum(exchange.endpoint == MESSAGES for exchange in exchanges)
+        uses = [exchange.cache_use for exchange in exchanges if exchange.cache_use]
+        total, read = sum(use.total for use in uses), sum(use.read for use in uses)
+        if self.requests is not None and sent > self.requests:
+            yield Violation(f"{sent} requests were sent, and the budget is {self.requests}")
+        if self.input_tokens is not None and total > self.input_tokens:
+            yield Violation(f"an estimated {total:,} input tokens were sent, and the budget is {self.input_tokens:,}")
+        if self.usd is not None:
+            yield from self._dollars(exchanges, prices, self.usd)
+        if self.cache_reads and not read:
+            yield Violation("no request would read from the cache", notes=[_why_nothing_is_read(uses)])
+        elif self.cache_reads is not True and read < total * self.cache_reads:
+            share = f"an estimated {read / total:.0%} of the input would be read from the cache"
+            yield Violation(f"{share}, and the budget asks for {self.cache_reads:.0%}")
+
+    @staticmethod
+    def _dollars(exchanges: list[Exchange], prices: Prices, limit: float) -> Iterator[Violation]:
+        spent = 0.0
+        for exchange in exchanges:
+            if exchange.cache_use is None or exchange.answer is None:
+                continue
+            cost = usd(simulated_usage(exchange, exchange.answer), exchange.params.model_id, prices)
+            if cost is None:
+                note = "give its prices under [tool.messages-replay.prices]"
+                yield Violation(
+                    f"`{exchange.params.model_id}` has no known price, so the budget cannot hold",
+                    "model",
+                    [note],
+                )
+                return
+            spent += cost
+        if spent > limit:
+            yield Violation(f"the run would cost an estimated ${spent:.4f}, and the budget is ${limit:.4f}")

@@ -1,0 +1,139 @@
+"""What programmatic tool calling would save, where many independent results make up most of the input."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..protocol import tokens
+from ..protocol.blocks import blocks_of, calling_code_id, of_type, text_of, type_of
+from ..protocol.cache import PromptCache
+from ..protocol.cache_use import CacheUse
+from ..protocol.exchange import Exchange
+from ..protocol.history import Prefix
+from ..protocol.models import MODELS, alias_of
+from ..protocol.params import Params, is_callable_from_code, is_custom
+from ..protocol.values import Json, as_dict, as_list, as_text
+from ..rules.schema_facts import reference_cycle
+from .saving import Bill, Saving
+
+_CODE_EXECUTION = "code_execution_20260120"
+_MANY_CALLS = 5
+_MOST = 0.5
+# Shorter values, such as small numbers, occur in any result by chance.
+_TELLING_LENGTH = 4
+# What is assumed of a script that nobody has written yet.
+_SCRIPT_TOKENS = 300
+_PRINTED_SHARE = 0.05
+
+
+def _allows_calls_from_code(params: Params, name: str) -> bool:
+    tool = params.tool_named(name)
+    if tool is None or not is_custom(tool) or is_callable_from_code(tool) or tool.get("strict"):
+        return False
+    if params.forces_tool or params.tool_choice.get("disable_parallel_tool_use"):
+        return False
+    is_known = alias_of(params.model_id) in MODELS
+    return is_known and params.model.programmatic_calls and not reference_cycle(as_dict(tool.get("input_schema")))
+
+
+def _values(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in (*as_dict(value).values(), *as_list(value)):
+            yield from _values(item)
+    elif isinstance(value, str | int) and not isinstance(value, bool) and len(str(value)) >= _TELLING_LENGTH:
+        yield str(value)
+
+
+def _independent_calls(last: Exchange) -> dict[str, list[str]]:
+    """For each tool, the ids of the calls whose input did not come out of an earlier result of that same tool."""
+    calls: dict[str, Json] = {}
+    found: dict[str, list[str]] = defaultdict(list)
+    # Each piece of text so far, with the tool whose result it is.
+    texts = [("", text_of(last.params.system))]
+    depends: set[str] = set()
+    for block in (block for prefix in last.prefix.tail() for block in prefix.message.blocks):
+        if type_of(block) == "text":
+            texts.append(("", as_text(block.get("text"))))
+        elif type_of(block) == "tool_use" and not calling_code_id(block):
+            calls[as_text(block.get("id"))] = block
+            values = list(_values(block.get("input")))
+            origins = {next((tool for tool, text in texts if value in text), "") for value in values}
+            depends.update([as_text(block.get("id"))] if block.get("name") in origins else [])
+            texts.append(("", " ".join(values)))
+        elif type_of(block) == "tool_result" and (call := calls.get(as_text(block.get("tool_use_id")))):
+            content, name = blocks_of(block.get("content")), as_text(call.get("name"))
+            texts.append((name, text_of(content)))
+            # A script can be given nothing but text.
+            if as_text(call.get("id")) not in depends and content == of_type(content, "text"):
+                found[name].append(as_text(call.get("id")))
+    return {name: each for name, each in found.items() if len(each) >= _MANY_CALLS}
+
+
+class _Scripted:
+    """The blocks of the given types that would pass through a script, and how much of each history they are."""
+
+    def __init__(self, call_ids: list[str], *types: str) -> None:
+        self._ids, self._types = set(call_ids), types
+        self._weights: dict[Prefix, float] = {}
+
+    def weight_in(self, history: Prefix) -> float:
+        unknown = []
+        while history.parent is not None and history not in self._weights:
+            unknown.append(history)
+            history = history.parent
+        weight = self._weights.get(history, 0.0)
+        for prefix in reversed(unknown):
+            blocks = zip(prefix.message.blocks, prefix.message.weights, strict=True)
+            weight += sum(own for block, own in blocks if self.holds(block))
+            self._weights[prefix] = weight
+        return weight
+
+    def holds(self, block: Json) -> bool:
+        return type_of(block) in self._types and as_text(block.get("id") or block.get("tool_use_id")) in self._ids
+
+    def is_round_of_code(self, exchange: Exchange) -> bool:
+        """Once the script has begun, a response that only makes more of its calls needs no model."""
+        calls = of_type(exchange.content, "tool_use")
+        return bool(calls) and all(map(self.holds, calls)) and self.weight_in(exchange.prefix) > 0
+
+
+def _with_code(exchange: Exchange, use: CacheUse, scripted: _Scripted, cache: PromptCache) -> CacheUse:
+    if not use.passes or scripted.is_round_of_code(exchange):
+        return CacheUse()
+    scale, removed = exchange.params.token_scale, scripted.weight_in(exchange.prefix)
+    has_tool = exchange.params.declares("code_execution")
+    added = (0 if has_tool else tokens.tool_weight({"type": _CODE_EXECUTION})) * scale + _SCRIPT_TOKENS * bool(removed)
+    kept = 1 - removed * (1 - _PRINTED_SHARE) / exchange.weight
+    prompt = use.passes[0].tokens
+    change = round(prompt * kept + added) - prompt
+    return cache.use(exchange, [each._replace(tokens=each.tokens + change, known_cached=0) for each in use.passes])
+
+
+def programmatic_calling(bill: Bill) -> Saving | None:
+    by_tool: dict[str, list[str]] = defaultdict(list)
+    last_requests = {exchange.opener: exchange for exchange in bill.exchanges}
+    scripts = 0
+    for last in last_requests.values():
+        fit = {
+            name: calls
+            for name, calls in _independent_calls(last).items()
+            if _allows_calls_from_code(last.params, name)
+        }
+        scripts += bool(fit)
+        for name, calls in fit.items():
+            by_tool[name] += calls
+    calls = [call for each in by_tool.values() for call in each]
+    scripted, results = _Scripted(calls, "tool_use", "tool_result"), _Scripted(calls, "tool_result")
+    share = sum(results.weight_in(e.prefix) for e in bill.exchanges) / sum(e.weight for e in bill.exchanges)
+    if share < _MOST:
+        return None
+    cache = PromptCache()
+    uses = [(exchange, _with_code(exchange, use, scripted, cache)) for exchange, use in bill.uses]
+    names = ", ".join(f"`{name}`" for name in by_tool)
+    message = (
+        f"Use programmatic tool calling: the results of {len(calls)} independent calls to {names}"
+        f" are {share:.0%} of the input. Declare the tool `{_CODE_EXECUTION}` and name it in"
+        " `allowed_callers`, so that a script gets the results and the model only what the script prints."
+    )
+    return bill.saving("programmatic-calling", message, bill.amount_for(uses, scripts * _SCRIPT_TOKENS))

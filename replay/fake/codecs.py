@@ -1,0 +1,62 @@
+"""An answer as an HTTP reply, with the API's headers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from functools import lru_cache
+
+from ..protocol.events import encode, events_of
+from ..protocol.http import BrokenStream, HttpReply
+from ..protocol.times import timestamp
+from ..protocol.traffic import Answer
+from ..protocol.values import as_dict, to_json
+
+_RATE_LIMITS = {"requests": 4000, "tokens": 2_400_000, "input-tokens": 2_000_000, "output-tokens": 400_000}
+_ALWAYS = {
+    "content-type": "application/json",
+    "anthropic-organization-id": "00000000-0000-0000-0000-000000000000",
+    "anthropic-workspace-id": "wrkspc_messages_replay",
+}
+_RETRIED = (408, 409, 429)
+
+
+@lru_cache(maxsize=1)
+def _rate_limit_headers(now: int) -> dict[str, str]:
+    reset = timestamp(now)
+    return {
+        f"anthropic-ratelimit-{name}-{part}": str(value)
+        for name, limit in _RATE_LIMITS.items()
+        for part, value in (("limit", limit), ("remaining", limit - 1), ("reset", reset))
+    }
+
+
+def _then_broken(body: bytes) -> Generator[bytes, None, None]:
+    yield body
+    raise BrokenStream("peer closed connection without sending complete message body")
+
+
+def reply_of(answer: Answer, *, stream: bool = False, number: int = 0, now: float = 0.0) -> HttpReply:
+    request_id = f"req_011Replay{number:015d}"
+    headers = _ALWAYS | {"request-id": request_id}
+    if answer.status == 200:
+        headers |= _rate_limit_headers(int(now)) if answer.message else {}
+        if stream and answer.message:
+            headers |= {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
+            events = encode(events_of(answer))
+            return HttpReply(200, headers, _then_broken(events) if answer.stream.get("connection_lost") else events)
+        if answer.was_interrupted:
+            # Without a stream to break, the client gets the error alone, or nothing.
+            end = answer.stream["end"]
+            return reply_of(Answer(end, 529 if isinstance(end, dict) else 0), number=number)
+        return HttpReply(200, headers, to_json(answer.body))
+    retried = answer.status in _RETRIED or answer.status >= 500
+    headers["x-should-retry"] = "true" if retried else "false"
+    headers |= {name: re.sub("[^ -~]", "", value).strip() for name, value in answer.headers.items()}
+    if retried:
+        # Clients ignore a zero, and prefer this header to `retry-after`.
+        headers["retry-after-ms"] = "1"
+    if isinstance(answer.body, str):
+        return HttpReply(answer.status, headers | {"content-type": "text/plain; charset=utf-8"}, answer.body.encode())
+    body = {"request_id": request_id} | answer.body if "error" in as_dict(answer.body) else answer.body
+    return HttpReply(answer.status, headers, to_json(body))

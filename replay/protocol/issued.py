@@ -1,0 +1,133 @@
+"""What has been issued so far, and which response a message sends back."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Generic, Protocol, TypeVar
+
+from .blocks import CALL_TYPES, is_server_result, of_type, signatures_of, text_of, type_of
+from .history import Prefix
+from .values import Json, as_text
+
+
+class _Answered(Protocol):
+    """What is read of an `Exchange`, which in turn holds the index."""
+
+    opener: int
+    prefix: Prefix
+
+    @property
+    def echoed(self) -> object: ...
+    @property
+    def response(self) -> Json: ...
+    @property
+    def content(self) -> list[Json]: ...
+    @property
+    def stop_reason(self) -> str: ...
+
+
+Exchange = TypeVar("Exchange", bound=_Answered)
+
+
+def _mark(block: Json) -> str:
+    """What tells this block from all others, if anything does."""
+    if is_server_result(block):
+        return f"result of {block.get('tool_use_id')}"
+    return as_text(block.get("id")) if type_of(block) in CALL_TYPES else ""
+
+
+def _words(blocks: list[Json]) -> str:
+    """Clients merge, split, move and trim text blocks."""
+    return "".join(text_of(blocks).split())
+
+
+def _call_names(blocks: list[Json]) -> list[object]:
+    return [call.get("name") for call in of_type(blocks, "tool_use")]
+
+
+class IssuedResponses(Generic[Exchange]):
+    def __init__(self, *, complete: bool) -> None:
+        # Only the fake knows all that was ever issued. A recording can continue what began elsewhere.
+        self.complete = complete
+        # Those that a later request sent back, or asked for again. Only the transcript adds to it.
+        self.followed: set[Exchange] = set()
+        self.latest: Exchange | None = None
+        self.by_message_id: dict[str, Exchange] = {}
+        self.by_signature: dict[str, Exchange] = {}
+        # When each container was last used.
+        self.containers: dict[str, float | None] = {}
+        # Ids repeat when a recorder replaced them by placeholders, and texts such as "ok" repeat anyway.
+        self._by_mark: dict[str, list[Exchange]] = defaultdict(list)
+        self._blocks: dict[tuple[str, int], Json] = {}
+        self._by_words: dict[str, list[Exchange]] = defaultdict(list)
+        self._by_history: dict[int, list[Exchange]] = defaultdict(list)
+
+    def add(self, exchange: Exchange) -> None:
+        content = exchange.content
+        self.latest = exchange
+        self.by_message_id[as_text(exchange.response.get("id"))] = exchange
+        self.by_signature.update(dict.fromkeys(signatures_of(content), exchange))
+        for mark, block in {_mark(block): block for block in reversed(content)}.items():
+            if mark:
+                self._by_mark[mark].append(exchange)
+                self._blocks[mark, exchange.opener] = block
+        self._by_words[_words(content)].append(exchange)
+        self._by_history[exchange.prefix.digest].append(exchange)
+
+    def has_issued(self, call_id: str) -> bool:
+        return call_id in self._by_mark
+
+    def issued_block(self, mark: str, exchange: Exchange) -> Json | None:
+        """A block as it was issued in the conversation of `exchange`. A call's mark is its id."""
+        return self._blocks.get((mark, exchange.opener))
+
+    def original_of(self, block: Json, exchange: Exchange) -> Json | None:
+        return self.issued_block(_mark(block), exchange)
+
+    def source_of(self, echo: Prefix, *, certain: bool = False) -> Exchange | None:
+        """The exchange whose response the last message of `echo` repeats.
+
+        Equal text after another history is a fair guess for matching, but is not `certain`.
+        """
+        blocks = echo.message.blocks
+        before = echo.truncated(echo.length - 1).digest
+        by_id = next(filter(None, (self._by_mark.get(_mark(block)) for block in reversed(blocks))), None)
+        candidates = by_id or self._by_words.get(_words(blocks), [])
+        if not by_id and not _words(blocks) and blocks:
+            # Foreign calls with no text resemble every response that has none.
+            candidates = []
+        in_place = [source for source in candidates if source.prefix.digest == before]
+        candidates = in_place or (candidates if by_id or not certain else [])
+        if not candidates:
+            return None
+        # Of equal answers the client saw the latest that was not already sent back.
+        return next((source for source in reversed(candidates) if source not in self.followed), candidates[-1])
+
+    def echoed_by(self, prefix: Prefix) -> Exchange | None:
+        """The exchange whose response is the last assistant message of this history."""
+        echo = next((p for p in prefix.backwards() if p.message.role == "assistant"), None)
+        if echo is None:
+            return None
+        # A client may spread one response over several messages.
+        sources = (self.source_of(part) for part in reversed(echo.tail(echo.merged_start)))
+        source = next(filter(None, sources), None) or self._renamed(echo)
+        if source is not None and source in self.followed and source.stop_reason == "pause_turn":
+            return self._resumption(source, _words(echo.message.blocks)) or source
+        return source
+
+    def _renamed(self, echo: Prefix) -> Exchange | None:
+        """A client may give calls ids of its own. The same calls after the same history are still an echo."""
+        names = _call_names(echo.message.blocks)
+        sources = self._by_history.get(echo.truncated(echo.length - 1).digest, []) if names else []
+        return next((s for s in sources if s not in self.followed and _call_names(s.content) == names), None)
+
+    def _resumption(self, paused: Exchange, words: str) -> Exchange | None:
+        """A client may join a paused response and its text-only ending in one message."""
+        return next(
+            (
+                source
+                for source in self.by_message_id.values()
+                if source.echoed is paused and (ending := _words(source.content)) and words.endswith(ending)
+            ),
+            None,
+        )

@@ -1,0 +1,101 @@
+"""What a test sees of the requests that were sent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .blocks import of_type, reports_failure, text_of
+from .exchange import Exchange
+from .usage import simulated_usage
+from .values import Json, as_dict, as_text
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    tool_use_id: str
+    # Of the call that it answers.
+    name: str
+    input: Json
+    # As it was sent: a string, a list of blocks, or `None`.
+    content: Any
+    text: str
+    # Also true for `status: "failed"`.
+    is_error: bool
+
+
+class Request:
+    """One request. A thread's stored history, system and tools are put back, so that all clients look alike."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    def __repr__(self) -> str:
+        return f"<Request {self.number}: {self._exchange.prefix.length} messages, status {self.status}>"
+
+    @property
+    def number(self) -> int:
+        """Counts from 1, as `Finding.request` does."""
+        return self._exchange.number
+
+    @property
+    def endpoint(self) -> str:
+        """`messages` or `count_tokens`."""
+        return self._exchange.endpoint
+
+    @property
+    def body(self) -> Json:
+        return self._exchange.body
+
+    @property
+    def messages(self) -> list[Json]:
+        return self._exchange.prefix.messages()
+
+    @property
+    def tools(self) -> list[Json]:
+        return list(self._exchange.params.tools)
+
+    @property
+    def container(self) -> str | None:
+        return self._exchange.params.container_id or None
+
+    @property
+    def text(self) -> str:
+        """The text of the last turn."""
+        prefix = self._exchange.prefix
+        return "\n".join(text_of(part.message.blocks) for part in prefix.tail(prefix.merged_start))
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        """The results that follow the latest assistant turn, in the order sent."""
+        prefix = self._exchange.prefix
+        assistant = next((p for p in prefix.backwards() if p.message.role == "assistant"), None)
+        blocks = [block for p in prefix.tail(assistant.merged_start if assistant else 0) for block in p.message.blocks]
+        calls = {as_text(call.get("id")): call for call in of_type(blocks, "tool_use")}
+        return [
+            ToolResult(
+                call_id := as_text(result.get("tool_use_id")),
+                as_text(calls.get(call_id, {}).get("name")),
+                as_dict(calls.get(call_id, {}).get("input")),
+                result.get("content"),
+                text_of(result.get("content")),
+                reports_failure(result),
+            )
+            for result in of_type(blocks, "tool_result")
+        ]
+
+    @property
+    def status(self) -> int | None:
+        """0 for a dropped connection."""
+        return self._exchange.answer.status if self._exchange.answer else None
+
+    @property
+    def response(self) -> Json | None:
+        """The message or the error that answered it."""
+        return as_dict(self._exchange.answer.body) if self._exchange.answer else None
+
+    @property
+    def simulated_usage(self) -> Json | None:
+        """An estimate of what this request would use today, from the cache model."""
+        exchange = self._exchange
+        return simulated_usage(exchange, exchange.answer) if exchange.cache_use and exchange.answer else None

@@ -1,0 +1,89 @@
+"""One attempt to record one cassette, from the checks before it to the file after it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ..cassette.model import RECORDED, Cassette
+from ..errors import ReplayError
+from ..responders.upstream import Recorder
+from ..settings import Settings
+from . import saving as adoption
+from .autosave import Autosave
+from .changes import changes
+
+
+class Outcome(NamedTuple):
+    adopted: bool
+    # A headline and its details. They quote users' text.
+    lines: list[str]
+
+
+def _turns(cassette: Cassette) -> str:
+    return f"{len(cassette.turns)} turn{'' if len(cassette.turns) == 1 else 's'}"
+
+
+class RecordingAttempt:
+    def __init__(self, file: Path, name: str, settings: Settings, expect: str | Iterable[str] = ()) -> None:
+        self._old = adoption.replaceable_cassette(file)
+        adoption.require_writable(file)
+        # A test may change the working directory.
+        self._file = file.absolute()
+        self.recorder = Recorder(name, settings, expect)
+        self._autosave = Autosave(self.recorder, self._file)
+
+    @property
+    def replaces(self) -> bool:
+        return self._old is not None
+
+    @cached_property
+    def _new(self) -> Cassette:
+        self._autosave.stop()
+        self.recorder.finish(cut_short=True)
+        # What a script says of itself is not true of a recording.
+        description = self._old.description if self._old and self._old.origin == RECORDED else ""
+        return replace(self.recorder.cassette(), description=description)
+
+    def obstacle(self) -> str | None:
+        """Why the traffic is no cassette, however well the client behaved. Ends the run."""
+        emptiness = adoption.emptiness(self._new, self._old)
+        return "; ".join(self.recorder.problems) or emptiness
+
+    def settle(self, failure: str | None) -> Outcome:
+        """Adopt the recording or keep it aside. `failure` says how the test or command went wrong, if it did."""
+        obstacle = self.obstacle()
+        reason = obstacle if self.recorder.problems else failure or obstacle
+        if reason is None:
+            try:
+                # The file may have come into being since the start.
+                adoption.replaceable_cassette(self._file)
+                adoption.adopt(self._new, self._file)
+                self._autosave.discard_for(self._file)
+                return Outcome(True, self._adopted_lines())
+            except ReplayError as error:
+                reason = str(error)
+        state = "is unchanged" if self._file.exists() else "was not written"
+        return Outcome(False, [f"{self.recorder.name} {state}: {reason}", *self._keep_aside()])
+
+    def _adopted_lines(self) -> list[str]:
+        lines = [f"recorded {self.recorder.name}: {_turns(self._new)}"]
+        if self._old is not None:
+            lines[0] += f", in place of {len(self._old.turns)}{'' if self._old.origin == RECORDED else ' scripted'}"
+            lines += changes(self.recorder.without_secrets(self._old), self._new)
+        if others := sorted(set(self.recorder.unrecorded)):
+            lines.append(f"passed on but not recorded: {', '.join(others[:5])}{', …' * (len(others) > 5)}")
+        return lines
+
+    def _keep_aside(self) -> list[str]:
+        if not adoption.has_responses(self._new):
+            return []
+        try:
+            aside = adoption.keep_aside(self._new, self._file)
+        except ReplayError as error:
+            return [f"the traffic could not be kept: {error}"]
+        self._autosave.discard_for(aside)
+        return [f"the traffic ({_turns(self._new)}) is kept in {Path(self.recorder.name).with_name(aside.name)}"]

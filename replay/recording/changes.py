@@ -1,0 +1,99 @@
+"""What a new recording changed, leaving out what differs every time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from ..cassette.model import Cassette, Turn
+from ..protocol.compare import Difference, differences
+from ..protocol.values import compact
+
+_MOST_SHOWN = 8
+_ISSUED_ANEW = {
+    *("id", "tool_use_id", "tool_id", "container", "file_id", "usage", "diagnostics", "stream"),
+    *("signature", "encrypted_content", "encrypted_index", "encrypted_stdout"),
+}
+# Below these keys every name is the user's own.
+_USERS_OWN = ("input", "input_schema")
+
+
+def _lasting(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_lasting(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    anew = _ISSUED_ANEW | {"data"} if value.get("type") == "redacted_thinking" else _ISSUED_ANEW
+    return {key: item if key in _USERS_OWN else _lasting(item) for key, item in value.items() if key not in anew}
+
+
+def _conversations(cassette: Cassette) -> list[list[Turn]]:
+    """Without the errors that a client would retry, which come and go."""
+    conversations: dict[Turn | None, list[Turn]] = {}
+    for turn in cassette.turns:
+        conversations[turn] = conversations.get(turn.parent, [])
+        if turn.answer is not None and (turn.answer.status == 200 or 400 <= turn.answer.status < 429):
+            conversations[turn].append(turn)
+    return [turns for turn, turns in conversations.items() if turns and turn is not None and turn.parent is None]
+
+
+def _paired(old: Cassette, new: Cassette) -> Iterator[tuple[list[Turn], list[Turn]]]:
+    """Concurrent conversations come in any order, so equal prompts pair up first."""
+    by_prompt: dict[str, list[list[Turn]]] = {}
+    for turns in _conversations(old):
+        by_prompt.setdefault(compact(turns[0].messages), []).append(turns)
+    unpaired = []
+    for turns in _conversations(new):
+        if same := by_prompt.get(compact(turns[0].messages)):
+            yield same.pop(0), turns
+        else:
+            unpaired.append(turns)
+    no_turns: list[Turn] = []
+    yield from zip_longest((turns for rest in by_prompt.values() for turns in rest), unpaired, fillvalue=no_turns)
+
+
+def _outcome(turn: Turn) -> str:
+    assert turn.answer is not None
+    return turn.answer.stop_reason or f"status {turn.answer.status}"
+
+
+def _turn_differences(old: Turn, new: Turn) -> Iterator[Difference]:
+    assert old.answer is not None and new.answer is not None
+    if old.fields is not None:
+        yield from differences(_lasting(old.fields), _lasting(new.fields), "request")
+        yield from differences(_lasting(old.messages), _lasting(new.messages), "request.messages")
+    if _outcome(old) != _outcome(new):
+        yield Difference("response.stop_reason", _outcome(old), _outcome(new))
+    elif old.answer.status == 200:
+        # A script leaves the model open.
+        keys = old.answer.body.keys() & {"model", "content", "input_tokens"}
+        before, after = ({k: v for k, v in turn.items() if k in keys} for turn in (old.answer.body, new.answer.body))
+        yield from differences(_lasting(before), _lasting(after), "response")
+
+
+def _changes(old: Cassette, new: Cassette) -> Iterator[list[str]]:
+    if faulty := [str(turn.number) for turn in old.turns if turn.faults]:
+        yield [f"the scripted faults of turn {', '.join(faulty)} are gone"]
+    said = set()
+    for conversation in _paired(old, new):
+        for before, after in zip_longest(*conversation):
+            if after is None:
+                yield [f"the old turn {before.number} ({_outcome(before)}) is gone"]
+            elif before is None:
+                yield [f"turn {after.number} ({_outcome(after)}) is new"]
+            else:
+                for difference in _turn_differences(before, after):
+                    # A changed system prompt or tool is in every turn.
+                    if (key := (difference.path, *difference.as_notes())) not in said:
+                        said.add(key)
+                        yield [f"turn {after.number}, {difference.path}", *(f"  {note}" for note in key[1:])]
+
+
+def changes(old: Cassette, new: Cassette) -> list[str]:
+    """Lines for a terminal. Both cassettes must have been scrubbed."""
+    found = list(_changes(old, new))
+    lines = [line for change in found[:_MOST_SHOWN] for line in change]
+    if len(found) > _MOST_SHOWN:
+        lines.append(f"and {len(found) - _MOST_SHOWN} more")
+    return lines or ["nothing changed but ids, times and usage"]

@@ -1,0 +1,117 @@
+"""How a recording takes the place of a cassette, or is kept beside it. Nothing here scrubs."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+import orjson
+
+from ..cassette.bundled import bundled_cassettes
+from ..cassette.documents import Document
+from ..cassette.files import read_recording, write_atomically
+from ..cassette.format import cassette_data, cassette_text, read_cassette
+from ..cassette.model import Cassette
+from ..errors import FileError, ReplayError
+from ..protocol.traffic import Answer
+from ..protocol.values import as_dict, as_text, to_json
+
+UNADOPTED = ".unadopted-"
+
+_OUR_HEADER = re.compile(rb'^origin: (?:recorded|scripted)|"origin"\s*:\s*"(?:recorded|scripted)"', re.MULTILINE)
+_HEAD_BYTES = 4096
+# Errors that say something about the request, and not about the moment or the account.
+_LASTING_ERRORS = (400, 404, 413)
+
+
+def begins_as_cassette(file: Path) -> bool:
+    try:
+        with file.open("rb") as opened:
+            return _OUR_HEADER.search(opened.read(_HEAD_BYTES)) is not None
+    except OSError:
+        return False
+
+
+def replaceable_cassette(file: Path) -> Cassette | None:
+    """What a recording would replace; `None` if that is nothing, or a damaged cassette. Raises if it must stay."""
+    if os.path.realpath(file) in map(os.path.realpath, bundled_cassettes().values()):
+        raise FileError(file, "it is a bundled cassette, which is never recorded over")
+    if not os.path.exists(file):  # noqa: PTH110 - `Path.exists` raises for a name that is too long
+        return None
+    if not file.is_file():
+        raise FileError(file, "it is not a file")
+    try:
+        cassette = read_recording(file).cassette
+    except FileError:
+        # A merge conflict is a good reason to record again.
+        if begins_as_cassette(file) or not file.stat().st_size:
+            return None
+        raise FileError(file, "it is not a cassette, and is not recorded over; choose another name") from None
+    if cassette is None:
+        raise FileError(file, "it is another tool's file, and is not recorded over; convert it, or choose another name")
+    return cassette
+
+
+def require_writable(file: Path) -> None:
+    """Asked before the first request is paid for."""
+    try:
+        folder = next(parent for parent in file.resolve().parents if parent.exists())
+        file.exists()
+    except (OSError, RuntimeError) as error:
+        raise FileError(file, f"cannot be written: {getattr(error, 'strerror', error)}") from None
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise FileError(file, f"cannot be written: {folder} is not a folder that may be written to")
+
+
+def has_responses(cassette: Cassette) -> bool:
+    return any(turn.answer is not None and turn.answer.status == 200 for turn in cassette.turns)
+
+
+def _error_text(answer: Answer) -> str:
+    return as_text(as_dict(as_dict(answer.body).get("error")).get("message"))
+
+
+def emptiness(new: Cassette, old: Cassette | None) -> str | None:
+    """Why a recording holds too little to be adopted, if it does."""
+    if has_responses(new):
+        return None
+    last = new.turns[-1].answer if new.turns else None
+    if last is None:
+        return "no Messages request was answered"
+    # A test of a refusal is fair. But an empty account is a 400 too, and must not cost a good cassette.
+    if last.status in _LASTING_ERRORS and _error_text(last) and not (old and has_responses(old)):
+        return None
+    what = f"status {last.status} {_error_text(last)[:200]}".strip() if last.status else "a closed connection"
+    return f"the upstream gave only errors, the last being {what}"
+
+
+def _as_json(cassette: Cassette) -> str:
+    return to_json(cassette_data(cassette), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
+
+
+def _checked_text(cassette: Cassette, file: Path) -> str:
+    text = _as_json(cassette) if Document(file, b"").is_json else cassette_text(cassette)
+    document = Document(file, text.encode())
+    data = document.parse()
+    read_cassette(data, document)
+    if data != cassette_data(cassette):
+        raise FileError(file, "the new cassette does not read back as it was written")
+    return text
+
+
+def adopt(cassette: Cassette, file: Path) -> None:
+    write_atomically(file, _checked_text(cassette, file))
+
+
+def keep_aside(cassette: Cassette, file: Path) -> Path:
+    """Named by its content, so that no attempt overwrites another."""
+    try:
+        text, suffix = _checked_text(cassette, file.with_suffix(".yaml")), ".yaml"
+    except ReplayError:
+        # What is no valid cassette was paid for all the same.
+        text, suffix = _as_json(cassette), ".json"
+    aside = file.with_name(f"{file.stem[:200]}{UNADOPTED}{hashlib.sha256(text.encode()).hexdigest()[:8]}{suffix}")
+    write_atomically(aside, text)
+    return aside

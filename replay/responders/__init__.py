@@ -1,0 +1,1 @@
+"""Where a fake's replies come from."""

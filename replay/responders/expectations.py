@@ -1,0 +1,126 @@
+"""What each turn's request looked like, and how a live request differs from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..cassette.model import Turn
+from ..protocol.blocks import blocks_of, text_of, type_of
+from ..protocol.compare import (
+    Difference,
+    content_differences,
+    differences,
+    history_differences,
+    path_matcher,
+    tool_differences,
+)
+from ..protocol.exchange import Exchange, prompt_weight
+from ..protocol.history import Prefix
+from ..protocol.models import alias_of
+from ..protocol.params import Params
+from ..protocol.transcript import Transcript
+from ..protocol.values import Json
+
+# Beside the model, system and tools, these change what the model answers.
+_STEERING_FIELDS = ("tool_choice", "thinking", "output_config", "output_format", "stop_sequences")
+
+
+def prompt_words(prefix: Prefix) -> tuple[str, ...]:
+    """The words of the last turn, which is what tells one request of a cassette from its neighbours."""
+    blocks = [block for part in prefix.tail(prefix.merged_start) for block in part.message.blocks]
+    results = [
+        inner for block in blocks if type_of(block) == "tool_result" for inner in blocks_of(block.get("content"))
+    ]
+    return tuple(word for block in results + blocks for word in text_of([block]).split())
+
+
+def _field_differences(recorded: Json, sent: Json, only_given: bool) -> Iterator[Difference]:
+    def counts(key: str) -> bool:
+        return key in recorded or not only_given
+
+    if counts("model") and alias_of(str(recorded.get("model"))) != alias_of(str(sent.get("model"))):
+        yield Difference("model", recorded.get("model"), sent.get("model"))
+    if counts("system"):
+        yield from content_differences(recorded.get("system"), sent.get("system"), "system")
+    if counts("tools"):
+        yield from tool_differences(recorded.get("tools"), sent.get("tools"))
+    left, right = (
+        {key: side.get(key) or None for key in _STEERING_FIELDS if counts(key) and side.get(key) != {"type": "auto"}}
+        for side in (recorded, sent)
+    )
+    yield from differences(left, right)
+
+
+class Expectations:
+    def __init__(self, transcript: Transcript, ignored_paths: tuple[str, ...]) -> None:
+        self._transcript = transcript
+        self._is_ignored = path_matcher(ignored_paths)
+        self._histories: dict[Turn, Prefix | None] = {}
+        self._words: dict[Turn, tuple[str, ...]] = {}
+        self._params: dict[int, Params] = {}
+        self._field_drift: dict[tuple[int, Params], list[Difference]] = {}
+
+    def history(self, turn: Turn) -> Prefix | None:
+        """`None` where the cassette does not say."""
+        unknown = []
+        step: Turn | None = turn
+        while step is not None and step not in self._histories:
+            unknown.append(step)
+            step = step.parent
+        for step in reversed(unknown):
+            self._histories[step] = self._build(step)
+        return self._histories[turn]
+
+    def _build(self, turn: Turn) -> Prefix | None:
+        histories = self._transcript.histories
+        if turn.parent is None:
+            return None if turn.messages is None else histories.extend(histories.empty, turn.messages)
+        earlier = self._histories[turn.parent]
+        if earlier is None or turn.fields is None:
+            return None
+        if turn.keep is not None and turn.keep <= earlier.length:
+            return histories.extend(earlier.truncated(turn.keep), turn.messages or [])
+        echo, sent = turn.parent.echo, earlier.latest_child
+        # The SDK reorders keys. Taking the client's own echo keeps both histories on one branch of the tree.
+        if sent is not None and sent.message.data == echo:
+            return histories.extend(sent, turn.messages or [])
+        return histories.extend(earlier, [echo, *(turn.messages or [])])
+
+    def words(self, turn: Turn) -> tuple[str, ...] | None:
+        if turn not in self._words and (history := self.history(turn)) is not None:
+            self._words[turn] = prompt_words(history)
+        return self._words.get(turn)
+
+    def weight(self, turn: Turn) -> float | None:
+        history = self.history(turn)
+        if history is None or turn.fields is None:
+            return None
+        if id(turn.fields) not in self._params:
+            self._params[id(turn.fields)] = self._transcript.params_for(turn.fields)
+        return prompt_weight(self._params[id(turn.fields)], history)
+
+    def field_drift(self, turn: Turn, exchange: Exchange) -> list[Difference]:
+        if turn.fields is None:
+            return []
+        key = (id(turn.fields), exchange.params)
+        if key not in self._field_drift:
+            found = _field_differences(turn.fields, exchange.params.data, only_given=turn.scripted)
+            self._field_drift[key] = [difference for difference in found if not self._is_ignored(difference.path)]
+        return self._field_drift[key]
+
+    def message_drift(self, turn: Turn, exchange: Exchange, *, parent_compared: bool) -> Difference | None:
+        """With `parent_compared`, the request echoes the parent turn, and what came before has been looked at."""
+        recorded = self.history(turn)
+        if recorded is None or recorded.digest == exchange.prefix.digest:
+            return None
+        recorded_start = sent_start = 0
+        earlier = self.history(turn.parent) if turn.parent and parent_compared else None
+        if (
+            earlier
+            and exchange.echoed
+            and recorded.extends(earlier)
+            and exchange.prefix.extends(exchange.echoed.prefix)
+        ):
+            recorded_start, sent_start = earlier.length, exchange.echoed.prefix.length
+        found = history_differences(recorded.tail(recorded_start), exchange.prefix.tail(sent_start))
+        return next((difference for difference in found if not self._is_ignored(difference.path)), None)

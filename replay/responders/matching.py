@@ -1,0 +1,163 @@
+"""Which turn answers a request. Matching only chooses; whether the request is right is for the rules."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import islice
+
+from ..cassette.model import Cassette, Turn
+from ..protocol.exchange import Exchange
+from ..protocol.traffic import MESSAGES
+from .expectations import Expectations, prompt_words
+
+# Enough to tell apart requests with one prompt and other settings, without comparing thousands of equal ones.
+_MOST_WITH_ONE_PROMPT = 64
+# A turn that does not say what it answers fits less well than an equal request, and better than any other.
+_ANY_REQUEST = (0.0, 0, 0.5)
+
+Distance = tuple[float, int, float]
+
+
+def _identity(exchange: Exchange) -> tuple[object, ...]:
+    params = exchange.params
+    return (
+        exchange.endpoint,
+        exchange.prefix.digest,
+        params.model_id,
+        params.tools_end[0],
+        params.system_end[0],
+    )
+
+
+class Matcher:
+    def __init__(self, cassette: Cassette, expectations: Expectations) -> None:
+        self.cassette = cassette
+        self.expectations = expectations
+        self._indexed = 0
+        # Unplayed turns, in order. Dicts stand for ordered sets.
+        self._children: dict[Turn, dict[Turn, None]] = defaultdict(dict)
+        self._openers: dict[tuple[str, tuple[str, ...] | None], dict[Turn, None]] = defaultdict(dict)
+        self.served: dict[Exchange, Turn] = {}
+        self.plays: Counter[Turn] = Counter()
+        # Exchanges that got one of a turn's faults in place of its response.
+        self.faulted: dict[Exchange, Turn] = {}
+        self.delayed: set[Exchange] = set()
+        # Conversations, by their opening request, that met a fault. A client may fairly start those again.
+        self.troubled: set[int] = set()
+        self._second_tries: set[int] = set()
+        self._last_played_after: dict[Turn | None, Turn] = {}
+        self._by_identity: dict[tuple[object, ...], Exchange] = {}
+        # Served exchanges that wait for a reply, by the exchange that they continued.
+        self._waiting: dict[Exchange | None, Exchange] = {}
+
+    def _index_new_turns(self) -> None:
+        """A script grows while it is played."""
+        for turn in self.cassette.turns[self._indexed :]:
+            self._shelf(turn)[turn] = None
+        self._indexed = len(self.cassette.turns)
+
+    def _shelf(self, turn: Turn) -> dict[Turn, None]:
+        if turn.parent is not None and turn.endpoint == MESSAGES:
+            return self._children[turn.parent]
+        return self._openers[turn.endpoint, self.expectations.words(turn)]
+
+    def unplayed(self) -> list[Turn]:
+        return [turn for turn in self.cassette.turns if not self.plays[turn] and turn.endpoint == MESSAGES]
+
+    def play(self, turn: Turn, exchange: Exchange) -> None:
+        earlier = self._repeated(exchange)
+        if earlier is not None and self.served[earlier] is turn:
+            self.expectations._transcript.add_repeat(earlier)
+            if earlier.opener in self.troubled:
+                self._second_tries.add(exchange.opener)
+        self._last_played_after[turn.parent] = turn
+        if not turn.repeats:
+            self._shelf(turn).pop(turn, None)
+        self.plays[turn] += 1
+        self.served[exchange] = turn
+        self._by_identity[_identity(exchange)] = exchange
+        if turn.is_waiting:
+            self._waiting[exchange.echoed] = exchange
+
+    def distance(self, turn: Turn, exchange: Exchange) -> Distance:
+        recorded, sent = self.expectations.words(turn), prompt_words(exchange.prefix)
+        changed_fields = len(self.expectations.field_drift(turn, exchange))
+        if recorded is None:
+            return (0.0, changed_fields, 0.5) if changed_fields else _ANY_REQUEST
+        shared = len(set(recorded) & set(sent)) / (len({*recorded, *sent}) + 1)
+        other_history = self.expectations.message_drift(turn, exchange, parent_compared=False) is not None
+        return 0.0 if recorded == sent else 1 - shared, changed_fields, float(other_history)
+
+    def choose(self, exchange: Exchange) -> Turn | None:
+        self._index_new_turns()
+        if exchange.endpoint != MESSAGES:
+            return self._recorded_count(exchange)
+        interrupted = self.faulted.get(exchange.echoed) if exchange.echoed else None
+        if interrupted is not None and not self.plays[interrupted]:
+            return interrupted
+        repeated = self._repeated(exchange)
+        if repeated in self.delayed and repeated is not None and exchange.envelope.is_retry:
+            return self.served[repeated]
+        position = self.served.get(exchange.echoed) if exchange.echoed else None
+        again = [self.served[repeated]] if repeated is not None and not self._keeps_dropping_pause(repeated) else []
+        if position is not None and self._children.get(position):
+            return self._closest([*self._children[position], *again], exchange)
+        if position is not None and position in self._last_played_after and exchange.opener in self._second_tries:
+            return self._last_played_after[position]
+        continues_work = position is not None and position.is_waiting
+        fitting = [*islice(self._openers.get((MESSAGES, prompt_words(exchange.prefix)), ()), _MOST_WITH_ONE_PROMPT)]
+        # In a script, a sub-agent's replies may stand between a call and the reply to its result.
+        if not continues_work or (position and position.fields is None and position not in self._last_played_after):
+            fitting += islice(self._openers.get((MESSAGES, None), ()), 1)
+        if fitting:
+            return self._closest([*fitting, *again], exchange)
+        if not again and (abandoned := self._abandoned(exchange)):
+            return abandoned
+        others = [] if continues_work else self._loosely_fitting(exchange)
+        return self._closest([*others, *again], exchange) or (None if continues_work else self._left_behind())
+
+    def _closest(self, turns: list[Turn], exchange: Exchange) -> Turn | None:
+        if len(turns) < 2:
+            return turns[0] if turns else None
+        # `min` takes the first of equals: recorded order, and an unplayed turn before a repeat.
+        return min(turns, key=lambda turn: self.distance(turn, exchange))
+
+    def _recorded_count(self, exchange: Exchange) -> Turn | None:
+        earlier = self._by_identity.get(_identity(exchange))
+        shelves = (self._openers.get((exchange.endpoint, words), {}) for words in (prompt_words(exchange.prefix), None))
+        turns = [*(turn for shelf in shelves for turn in shelf), *([self.served[earlier]] if earlier else [])]
+        return next((turn for turn in turns if self.distance(turn, exchange) <= _ANY_REQUEST), None)
+
+    def _repeated(self, exchange: Exchange) -> Exchange | None:
+        """The equal request that this one retries: its answer was never used, or its conversation met a fault."""
+        earlier = self._by_identity.get(_identity(exchange))
+        if earlier is None or not earlier.followed:
+            return earlier
+        return earlier if exchange.echoed is None and earlier.opener in self.troubled else None
+
+    def _keeps_dropping_pause(self, earlier: Exchange) -> bool:
+        return earlier.stop_reason == "pause_turn" and self.plays[self.served[earlier]] > 1
+
+    def _abandoned(self, exchange: Exchange) -> Turn | None:
+        """The client dropped a response that was waiting, as after a cancellation, and goes on from before it."""
+        dropped = self._waiting.get(exchange.echoed)
+        if dropped is None or dropped.followed or not (exchange.echoed or exchange.prefix.extends(dropped.prefix)):
+            return None
+        turn = self.served[dropped]
+        # Pausing again would trap a loop that drops pauses, and hide the cause behind the request cap.
+        return next(iter(self._children.get(turn, ())), None) if dropped.stop_reason == "pause_turn" else turn
+
+    def _follow_ups(self) -> Iterable[Turn]:
+        return (turn for parent, shelf in self._children.items() if self.plays[parent] for turn in shelf)
+
+    def _loosely_fitting(self, exchange: Exchange) -> list[Turn]:
+        """Any opening turn; or a later question of a chat, for a client that no longer sends the earlier ones."""
+        openers = [turn for (endpoint, _), shelf in self._openers.items() if endpoint == MESSAGES for turn in shelf]
+        questions = [turn for turn in self._follow_ups() if turn.parent and not turn.parent.is_waiting]
+        similar = [turn for turn in questions if self.distance(turn, exchange)[0] < 0.5]
+        return sorted(openers, key=lambda turn: turn.number) + similar
+
+    def _left_behind(self) -> Turn | None:
+        """A script goes on for a client that trimmed away all that would show where it stands."""
+        return next((turn for turn in self._follow_ups() if turn.fields is None and turn.scripted), None)

@@ -1,0 +1,192 @@
+"""A pass-through proxy that judges what it carries. Rules never block a request: the upstream decides."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from threading import Condition
+
+import httpx2
+
+from ..cassette.build import cassette_from
+from ..cassette.model import Cassette
+from ..cassette.scrubbing import scrubbed
+from ..fake.codecs import reply_of
+from ..fake.core import own_error, too_late
+from ..fake.run import Run
+from ..protocol.answers import read_answer
+from ..protocol.exchange import Exchange
+from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.traffic import Answer, route_of
+from ..secrets.headers import credentials_in
+from ..settings import Settings
+from .stream_relay import StreamRelay, passed_through
+from .upstream_client import Upstream, reply_headers
+
+# How long an answer that is still coming may hold up the end of the run, or the request that follows it.
+GRACE_SECONDS = 5.0
+
+_UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_DROPPED = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
+_KEY_REFUSED = (401, 402, 403)
+
+
+class Recorder(Run):
+    forwards = True
+
+    def __init__(self, name: str, settings: Settings, expect: str | Iterable[str] = ()) -> None:
+        super().__init__(name, settings, expect)
+        self.upstream = Upstream(settings.upstream)
+        # What went wrong between here and the upstream, and makes the recording unfit to replay.
+        self.problems: list[str] = []
+        # Requests to other endpoints, which no cassette holds.
+        self.unrecorded: list[str] = []
+        self._in_flight: dict[Exchange, StreamRelay | None] = {}
+        self._landed = Condition(self.lock)
+        # Equal requests that have not been retried, and those whose answer the client did not wait for.
+        self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
+        self._unseen: set[Exchange] = set()
+
+    def handle(self, request: HttpRequest) -> HttpReply:
+        route = route_of(request.target) if request.method == "POST" else None
+        interaction = route and self.interaction_of(request, route)
+        with self.lock:
+            self._landed.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
+            if self.finished:
+                return too_late(request)
+            self.secrets.update(credentials_in(request.headers.items()))
+            if not request.target.startswith("/"):
+                return self._fail(None, "a request named a host; the recorder is a base URL, not an HTTP proxy", 400)
+            exchange = None
+            if interaction is None:
+                self.unrecorded.append(self.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
+            else:
+                exchange, _ = self.judge.receive(interaction)
+                self._in_flight[exchange] = None
+                self._note_attempt(exchange)
+        if request.oversize:
+            return self._fail(exchange, "a request of more than 32 MB cannot be passed on", 413)
+        try:
+            return self._forward(request, exchange)
+        except _UNREACHABLE as error:
+            return self._fail(exchange, f"cannot reach the upstream {self.upstream.url}: {error}")
+        except _DROPPED:
+            self._deliver(exchange, Answer(None, 0))
+            return HttpReply(0, {})
+        except (httpx2.RequestError, httpx2.InvalidURL, UnicodeError) as error:
+            return self._fail(exchange, f"a request to the upstream {self.upstream.url} failed: {error!r}")
+
+    def _no_stream_is_ending(self) -> bool:
+        return not any(relay and relay.is_ending for relay in self._in_flight.values())
+
+    def _note_attempt(self, exchange: Exchange) -> None:
+        """A retry of a request that did not fail means a timeout. On replay the first answer is in time."""
+        attempts = self._attempts[exchange.endpoint, exchange.prefix, exchange.params]
+        if exchange.envelope.is_retry and attempts:
+            failed = [attempt for attempt in attempts if attempt.answer and attempt.answer.status != 200]
+            retried = (failed or [attempt for attempt in attempts if attempt in self._in_flight] or attempts[-1:])[0]
+            attempts.remove(retried)
+            if not failed and not retried.followed:
+                self.judge.transcript.add_repeat(retried)
+                self._unseen.add(retried)
+                self._in_flight.pop(retried, None)
+        attempts.append(exchange)
+
+    def _forward(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply:
+        response = self.upstream.send(request)
+        status, headers = response.status_code, reply_headers(response)
+        with self.lock:
+            self.secrets.update(credentials_in(response.headers.multi_items()))
+        if response.is_redirect and "location" in response.headers:
+            response.close()
+            place = response.headers["location"].partition("?")[0][:200]
+            return self._fail(exchange, f"the upstream redirects to {place}, and credentials follow no redirect")
+        if exchange is None and status == 200 and request.method != "HEAD":
+            return HttpReply(status, headers, passed_through(response))
+        if exchange is not None and status == 200 and "text/event-stream" in headers.get("content-type", ""):
+            relay = StreamRelay(response, partial(self._deliver, exchange))
+            with self.lock:
+                if exchange in self._in_flight:
+                    self._in_flight[exchange] = relay
+            relay.start()
+            return HttpReply(status, headers, relay.chunks())
+        with closing(response):
+            body = response.read()
+        self._deliver(exchange, read_answer(status, headers, body))
+        return HttpReply(status, headers, body)
+
+    def _deliver(self, exchange: Exchange | None, answer: Answer | None) -> None:
+        """Put an answer on the ledger. `None` is one that could not be read."""
+        with self.lock:
+            if exchange is None:
+                return
+            if exchange not in self._in_flight:
+                # Events may follow `message_stop`.
+                if exchange.answer is not None and answer is not None and not self.finished:
+                    exchange.answer.stream = answer.stream
+                return
+            del self._in_flight[exchange]
+            self._landed.notify_all()
+            if answer is None:
+                self._note_problem(f"the upstream's answer to request {exchange.number} is not the Messages API's")
+                return
+            if answer.status in _KEY_REFUSED:
+                self._note_problem(f"the upstream refused the client's key or account, with status {answer.status}")
+            elif answer.status == 200 and exchange.unreadable:
+                self._note_problem(f"the upstream answered request {exchange.number}, whose body cannot be stored")
+            self.judge.answered(exchange, answer)
+
+    def _note_problem(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+    def _fail(self, exchange: Exchange | None, problem: str, status: int = 502) -> HttpReply:
+        with self.lock:
+            problem = self.mask(problem)
+            if exchange is None or exchange in self._in_flight:
+                self._note_problem(problem)
+            if exchange is not None:
+                self._in_flight.pop(exchange, None)
+                self._landed.notify_all()
+                # The client did send the answer back; that it got no further is not its fault.
+                self.judge.transcript.add_ending(exchange)
+        return reply_of(replace(own_error(problem, status), headers={"x-should-retry": "false"}))
+
+    def finish(self, *, cut_short: bool = False) -> None:
+        with self.lock:
+            if self.finished:
+                return
+            if not cut_short:
+                self._landed.wait_for(lambda: not self._in_flight, GRACE_SECONDS)
+            for exchange, relay in list(self._in_flight.items()):
+                if relay is not None:
+                    self._deliver(exchange, relay.answer_so_far())
+            self._in_flight.clear()
+            super().finish(cut_short=cut_short)
+            # A finding may quote a credential that only a later request gave away.
+            self.judge.findings[:] = [
+                replace(
+                    finding,
+                    message=self.mask(finding.message),
+                    path=self.mask(finding.path),
+                    notes=tuple(map(self.mask, finding.notes)),
+                )
+                for finding in self.judge.findings
+            ]
+        self.upstream.close()
+
+    def cassette(self) -> Cassette:
+        """The traffic so far, without its secrets."""
+        with self.lock:
+            seen = (exchange for exchange in self.exchanges if exchange not in self._unseen)
+            cassette = cassette_from(seen, self.name)
+            if cassette.recorded_at is not None:
+                cassette.recorded_at //= 1
+            return self.without_secrets(cassette)
+
+    def without_secrets(self, cassette: Cassette) -> Cassette:
+        with self.lock:
+            return scrubbed(cassette, self.settings.scrub, self.secrets)

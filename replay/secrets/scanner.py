@@ -1,0 +1,234 @@
+"""Where the secrets are in requests, responses and streams. Scrubbing removes them, and `check` reports them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from .patterns import (
+    SCRUBBED,
+    Certainty,
+    Secret,
+    is_credential_name,
+    keys_in,
+    may_hold_secret,
+    named_secret,
+    secrets_in,
+    without,
+)
+
+Steps = tuple[str | int, ...]
+
+# A shorter one would turn up in ordinary text.
+_SHORTEST_KNOWN_SECRET = 8
+_SHORTEST_KEY = 20
+_SHORTEST_BLOB = 200
+_OPAQUE_KEYS = frozenset(("signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "usage"))
+# Under these stand the protocol's own words and ids, which replay needs as they are.
+_WORD_KEYS = frozenset(
+    """
+    type role model name id tool_use_id tool_id file_id tool_name server_name mcp_server_name container caller
+    allowed_callers cache_control media_type stop_reason error_code effort previous_message_id request_id
+    service_tier display status tool_choice thread headers
+    """.split()  # noqa: SIM905
+)
+_SCHEMA_KEYS = frozenset(("input_schema", "schema"))
+_SCHEMA_PROSE = frozenset(("description", "title", "default", "examples", "const", "enum"))
+
+
+class Zone(Enum):
+    # Keys mean what the API says they mean.
+    PROTOCOL = auto()
+    # Keys are the user's: a tool's input, or another service's body.
+    DATA = auto()
+    # In these two, only what is shaped like an issuer's key is a secret.
+    WORDS = auto()
+    SCHEMA = auto()
+    # What a schema says in words or by example, where `password` names a parameter.
+    SCHEMA_PROSE = auto()
+
+
+class Hit(NamedTuple):
+    """The secrets in `holder[place[-1]]`, or with `in_key`, in that key itself."""
+
+    holder: Any
+    place: Steps
+    text: str
+    secrets: list[Secret]
+    in_key: bool = False
+    # For a piece of a longer text: that text, and those of its secrets that begin in this piece.
+    whole: tuple[str, list[Secret]] | None = None
+
+
+def _is_opaque(key: object, holder: Any) -> bool:
+    return key in _OPAQUE_KEYS or (key == "data" and holder.get("type") in ("base64", "redacted_thinking"))
+
+
+def _zone_of(key: str, holder: Any, zone: Zone) -> Zone | None:
+    """`None` for what is never touched."""
+    if zone is Zone.SCHEMA:
+        is_parameter = isinstance(holder[key], dict) and "type" in holder[key]
+        return Zone.SCHEMA_PROSE if key in _SCHEMA_PROSE and not is_parameter else zone
+    if zone is not Zone.PROTOCOL:
+        return zone
+    if _is_opaque(key, holder):
+        return None
+    if key in _WORD_KEYS:
+        return Zone.WORDS
+    return Zone.SCHEMA if key in _SCHEMA_KEYS else Zone.DATA if key in ("input", "input_examples") else zone
+
+
+def _leaves(event: Any) -> Iterator[tuple[Any, Steps]]:
+    waiting: list[tuple[Any, Steps]] = [(event, ())]
+    while waiting:
+        value, place = waiting.pop()
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(child, dict | list):
+                waiting.append((child, (*place, key)))
+            elif isinstance(child, str) and key not in _OPAQUE_KEYS and key not in _WORD_KEYS:
+                yield value, (*place, key)
+
+
+@lru_cache(maxsize=4096)
+def _is_telling_key(key: object) -> bool:
+    return isinstance(key, str) and (key == "user_id" or is_credential_name(key) or any(secrets_in(key)))
+
+
+def _may_hold_secret(value: Any, met: dict[int, object]) -> bool:
+    """A glance with no regard for places, many times faster than the search that it saves."""
+    texts, others, keys = [], set(), set()
+    waiting = [value]
+    # Breadth first, so that the text blocks of a list stay in order and together.
+    for holder in waiting:
+        # The search remembers what is shared, and so stays linear.
+        if id(holder) in met:
+            return True
+        met[id(holder)] = holder
+        for key, child in holder.items() if type(holder) is dict else enumerate(holder):
+            keys.add(key)
+            if type(child) is not str:
+                if type(child) is dict or type(child) is list:
+                    waiting.append(child)
+            elif key == "text":
+                texts.append(child)
+            elif len(child) < _SHORTEST_BLOB or not _is_opaque(key, holder):
+                others.add(child)
+    return any(map(_is_telling_key, keys)) or may_hold_secret("".join(texts) + "\n".join(others))
+
+
+class Scanner:
+    """`patterns` are the user's regular expressions; `known` are secrets that were seen elsewhere, as in a header."""
+
+    def __init__(self, patterns: Sequence[str] = (), known: Iterable[str] = ()) -> None:
+        literals = sorted({secret for secret in known if len(secret) >= _SHORTEST_KNOWN_SECRET})
+        self._patterns = [(f"a match of `scrub` pattern {n}", re.compile(p)) for n, p in enumerate(patterns, 1)]
+        self._patterns += [("a credential", re.compile(re.escape(secret))) for secret in literals]
+        self.has_patterns = bool(self._patterns)
+        self._found: dict[str, list[Secret]] = {}
+        # Holding on to an object keeps its id from being used again.
+        self._visited: dict[tuple[int, Zone, bool], object] = {}
+        self._met: dict[int, object] = {}
+
+    def secrets_in(self, text: str) -> list[Secret]:
+        if text not in self._found:
+            found, offset = list(secrets_in(text)), 0
+            # A pattern must not match a placeholder, or scrubbing twice would differ from scrubbing once.
+            for piece in text.split(SCRUBBED) if self._patterns else ():
+                for kind, pattern in self._patterns:
+                    spans = (match.span() for match in pattern.finditer(piece) if match[0])
+                    found += (Secret(offset + a, offset + b, kind, Certainty.CREDENTIAL) for a, b in spans)
+                offset += len(piece) + len(SCRUBBED)
+            self._found[text] = found
+        return self._found[text]
+
+    def mask(self, text: str) -> str:
+        return without(self.secrets_in(text), text)
+
+    def hits(self, value: Any, place: Steps = (), zone: Zone = Zone.PROTOCOL, *, served: bool = False) -> Iterator[Hit]:
+        """An object that comes again is not looked at again.
+
+        What is `served` is the model's work, on which the client acts. A name alone is no reason to alter that.
+        """
+        if not isinstance(value, dict | list) or not (self.has_patterns or _may_hold_secret(value, self._met)):
+            return
+        waiting: list[tuple[Any, Steps, Zone, bool]] = [(value, place, zone, served)]
+        while waiting:
+            value, place, zone, served = waiting.pop()
+            if (id(value), zone, served) in self._visited:
+                continue
+            self._visited[id(value), zone, served] = value
+            is_object = isinstance(value, dict)
+            served = served or (is_object and zone is Zone.PROTOCOL and value.get("role") == "assistant")
+            least = Certainty.PRIVATE if served else Certainty.NAMED
+            inside = []
+            items: Iterable[tuple[Any, Any]] = value.items() if is_object else enumerate(value)
+            for key, child in items:
+                if is_object and zone is Zone.DATA and (secrets := _at_least(least, self.secrets_in(key))):
+                    yield Hit(value, (*place, key), key, secrets, in_key=True)
+                if not isinstance(child, str | dict | list):
+                    continue
+                if (inner := _zone_of(key, value, zone) if is_object else zone) is None:
+                    continue
+                if not isinstance(child, str):
+                    inside.append((child, (*place, key), inner, served))
+                elif secrets := self._secrets_at(child, place, key, inner, least):
+                    yield Hit(value, (*place, key), child, secrets)
+            waiting += reversed(inside)
+            if not is_object and zone is Zone.PROTOCOL and len(value) > 1:
+                blocks = [(n, b) for n, b in enumerate(value) if isinstance(b, dict) and isinstance(b.get("text"), str)]
+                yield from self._across([(block, (*place, n, "text")) for n, block in blocks], least)
+
+    def _secrets_at(self, text: str, place: Steps, key: str | int, zone: Zone, least: Certainty) -> list[Secret]:
+        if zone is Zone.WORDS or zone is Zone.SCHEMA:
+            return list(keys_in(text)) if len(text) >= _SHORTEST_KEY and may_hold_secret(text) else []
+        if zone is Zone.SCHEMA_PROSE:
+            return _at_least(Certainty.PRIVATE, self.secrets_in(text))
+        return _at_least(least, [*self.secrets_in(text), *_by_field(text, place, key)])
+
+    def hits_across_events(self, events: list[Any], place: Steps = ()) -> Iterator[Hit]:
+        """For deltas that nothing assembled: the strings at one path of one block are pieces of one text."""
+        runs: dict[tuple[object, ...], list[tuple[Any, Steps]]] = defaultdict(list)
+        for number, event in enumerate(events):
+            for holder, path in _leaves(event if isinstance(event, dict) else {}):
+                runs[(str(event.get("index")), *path)].append((holder, (*place, number, *path)))
+        for pieces in runs.values():
+            yield from self._across(pieces, Certainty.PRIVATE)
+
+    def _across(self, pieces: list[tuple[Any, Steps]], least: Certainty) -> Iterator[Hit]:
+        """Each piece's share of the secrets in the whole."""
+        if len(pieces) < 2:
+            return
+        texts = [holder[place[-1]] for holder, place in pieces]
+        whole = "".join(texts)
+        waiting = sorted(_at_least(least, self.secrets_in(whole)), key=lambda secret: secret.start)[::-1]
+        current: list[Secret] = []
+        start = 0
+        for (holder, place), text in zip(pieces, texts, strict=True):
+            end = start + len(text)
+            while waiting and waiting[-1].start < end:
+                current.append(waiting.pop())
+            current = [secret for secret in current if secret.end > start]
+            if current and text:
+                shares = [s._replace(start=max(s.start, start) - start, end=min(s.end, end) - start) for s in current]
+                yield Hit(holder, place, text, shares, whole=(whole, [s for s in current if s.start >= start]))
+            start = end
+
+
+def _at_least(certainty: Certainty, secrets: list[Secret]) -> list[Secret]:
+    return [secret for secret in secrets if secret.certainty >= certainty]
+
+
+def _by_field(value: str, place: Steps, name: str | int) -> Iterator[Secret]:
+    if not value or value == SCRUBBED or not isinstance(name, str):
+        return
+    if name == "user_id" and place[-1:] == ("metadata",):
+        yield Secret(0, len(value), "a user id", Certainty.PRIVATE)
+    elif name == "authorization_token":
+        yield Secret(0, len(value), "an MCP token", Certainty.PRIVATE)
+        yield from named_secret(value, "an MCP token")
+    elif is_credential_name(name):
+        yield from named_secret(value, "a credential")

@@ -1,0 +1,1 @@
+"""Tool doubles, and checks on how a loop runs its tools."""

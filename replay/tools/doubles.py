@@ -1,0 +1,190 @@
+"""Tool handlers for tests: they give the cassette's results or wrap the real ones, and log each run."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+from ..cassette.model import Cassette
+from ..errors import ReplayError
+from ..fake.run import Run
+from ..protocol.blocks import blocks_of, of_type, reports_failure, text_of
+from ..protocol.values import Json, as_dict, as_text
+from ..rules.registry import Violation
+from ..rules.replaying import tool_error_unreported, tool_results_swapped, tools_not_concurrent, tools_not_in_sequence
+from .checks import Concurrency, Sequence, swapped_results, unreported_failure
+from .log import ToolLog, ToolRun
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class ToolFailure(Exception):
+    """What a double raises for a result that is an error, or when a test makes it fail."""
+
+
+def _recorded_results(cassette: Cassette) -> Iterator[tuple[Json, Json]]:
+    """Each call of the cassette with its result, which is `{}` where the cassette does not say."""
+    for turn in cassette.turns:
+        replies = (message for child in cassette.turns if child.parent is turn for message in child.messages or ())
+        blocks = [block for message in replies for block in blocks_of(as_dict(message).get("content"))]
+        results = of_type(blocks, "tool_result") + [b for b in turn.result_blocks("") or () if b["content"]]
+        by_id = {as_text(result.get("tool_use_id")): result for result in results}
+        yield from ((call, by_id.get(as_text(call.get("id")), {})) for call in of_type(turn.content, "tool_use"))
+
+
+def _arguments(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: Json) -> Json:
+    """Loops pass a call's input as keywords, as one dict, or by position."""
+    if len(args) == 1 and isinstance(args[0], Mapping) and not kwargs:
+        return dict(args[0])
+    return dict(zip(inspect.signature(handler).parameters, args, strict=False)) | kwargs if args else kwargs
+
+
+class ToolDoubles:
+    def __init__(self, run: Run, cassette: Cassette) -> None:
+        self._run, self._cassette = run, cassette
+        self._log = ToolLog(run.exchanges)
+        self._failures: dict[str, BaseException] = {}
+        self._planned_errors: list[ToolRun] = []
+        self._orderings: list[Concurrency | Sequence] = []
+        self._results: tuple[int, list[tuple[Json, Json]]] = (0, [])
+        run.end_checks.append(self._judge)
+
+    @property
+    def calls(self) -> list[ToolRun]:
+        """Every run of a handler, in the order of their starts."""
+        return list(self._log.runs)
+
+    def _names(self) -> list[str]:
+        return list(dict.fromkeys(as_text(call.get("name")) for call, _ in self._recorded()))
+
+    @property
+    def handlers(self) -> dict[str, Callable[..., Any]]:
+        """A sync handler for each tool that the cassette or the script, as it is so far, calls."""
+        return {name: self.handler(name) for name in self._names()}
+
+    @property
+    def async_handlers(self) -> dict[str, Callable[..., Awaitable[Any]]]:
+        return {name: self.async_handler(name) for name in self._names()}
+
+    def handler(self, name: str) -> Callable[..., Any]:
+        return self._sync(name, None)
+
+    def async_handler(self, name: str) -> Callable[..., Awaitable[Any]]:
+        return self._async(name, None)
+
+    def wrap(self, handlers: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+        """The real handlers, sync or async, with the log and the checks around them."""
+        return {
+            name: wraps(real)((self._async if inspect.iscoroutinefunction(real) else self._sync)(name, real))
+            for name, real in handlers.items()
+        }
+
+    def fail(self, name: str, error: BaseException | None = None) -> Self:
+        """`name` raises. The loop must then send `is_error: true` with a useful message, and keep other results."""
+        self._failures[name] = error or ToolFailure(f"{name} is unavailable")
+        return self
+
+    def expect_concurrent(self, *names: str, at_least: int | None = None, timeout: float = 5.0) -> Self:
+        """The calls of one response, all or `at_least` so many, must be inside their handlers at once.
+
+        They wait for each other there. Only a loop that fails this sits out the `timeout`.
+        """
+        self._orderings.append(Concurrency(names, at_least, timeout))
+        return self
+
+    def expect_sequential(self, *names: str, hold: float = 0.2) -> Self:
+        """The calls of one response must run in its order, each after the one before has ended."""
+        self._orderings.append(Sequence(names, hold))
+        return self
+
+    def assert_ran_once(self, name: str, /, **arguments: Any) -> None:
+        """With `arguments`, only the runs that had those count."""
+        runs = [run for run in self._log.runs if run.name == name and arguments.items() <= run.input.items()]
+        if len(runs) != 1:
+            inputs = "".join(f"\n  {run.input!r}" for run in runs)
+            raise AssertionError(f"`{name}` ran {len(runs)} times, not once{inputs}")
+
+    def _recorded(self) -> list[tuple[Json, Json]]:
+        if self._run.forwards:
+            raise ReplayError("a test that is being recorded has no recorded results; use `tools.wrap`")
+        if self._results[0] != len(self._cassette.turns):
+            self._results = len(self._cassette.turns), list(_recorded_results(self._cassette))
+        return self._results[1]
+
+    def _result(self, run: ToolRun) -> Any:
+        same_tool = [pair for pair in self._recorded() if pair[0].get("name") == run.name]
+        fitting = [pair for pair in same_tool if pair[0].get("input") == run.input]
+        _, result = next(
+            iter([p for p in fitting + same_tool if p[0].get("id") == run.tool_use_id] or fitting), ({}, {})
+        )
+        if reports_failure(result):
+            self._planned_errors.append(run)
+            raise ToolFailure(text_of(result.get("content")))
+        return result.get("content", f"{run.name} ran")
+
+    @contextmanager
+    def _running(self, name: str, arguments: Json) -> Iterator[tuple[ToolRun, list[Callable[[ToolRun], None]]]]:
+        with self._run.lock:
+            run = self._log.start(name, arguments)
+            waits: list[Callable[[ToolRun], None]] = [
+                ordering.wait for ordering in self._orderings if ordering.arrive(run)
+            ]
+        error = None
+        try:
+            yield run, waits
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self._log.end(run, error)
+
+    def _fail_if_planned(self, run: ToolRun) -> None:
+        if run.name in self._failures:
+            self._planned_errors.append(run)
+            raise self._failures[run.name]
+
+    def _sync(self, name: str, real: Callable[..., Any] | None) -> Callable[..., Any]:
+        def handler(*args: Any, **kwargs: Any) -> Any:
+            with self._running(name, _arguments(real or handler, args, kwargs)) as (run, waits):
+                for wait in waits:
+                    wait(run)
+                self._fail_if_planned(run)
+                run._output = real(*args, **kwargs) if real else self._result(run)
+                return run._output
+
+        handler.__name__ = name
+        return handler
+
+    def _async(self, name: str, real: Callable[..., Any] | None) -> Callable[..., Any]:
+        async def handler(*args: Any, **kwargs: Any) -> Any:
+            with self._running(name, _arguments(real or handler, args, kwargs)) as (run, waits):
+                for wait in waits:
+                    await asyncio.to_thread(wait, run)
+                self._fail_if_planned(run)
+                run._output = await real(*args, **kwargs) if real else self._result(run)
+                return run._output
+
+        handler.__name__ = name
+        return handler
+
+    def _judge(self, cut_short: bool) -> None:
+        judge = self._run.judge
+        # After another failure, what the tools did or never got to do is only a consequence.
+        if cut_short or any(finding.failing for finding in judge.findings):
+            return
+        for violation, exchange in swapped_results(self._log):
+            judge.report(tool_results_swapped, violation, exchange)
+        for run in self._planned_errors:
+            for violation, exchange in unreported_failure(run, self._log):
+                judge.report(tool_error_unreported, violation, exchange)
+        for name in self._failures.keys() - {run.name for run in self._log.runs}:
+            judge.report(tool_error_unreported, Violation(f"`{name}` was to fail, but no double of that name ran"))
+        for ordering in self._orderings:
+            rule = tools_not_concurrent if isinstance(ordering, Concurrency) else tools_not_in_sequence
+            for violation, exchange in ordering.violations(self._log):
+                judge.report(rule, violation, exchange)

@@ -1,0 +1,212 @@
+"""`check-vcr`, in nested pytest runs with pytest-recording and the real SDK."""
+
+import io
+import json
+
+import pytest
+from recordings import ORPHAN, URL, cassette, entry, message, packed, vcrpy, write
+from support import body, cli
+from vcr.request import Request
+
+import replay
+from replay.plugin.vcr_watch import WatchedRun
+from replay.settings import Settings
+
+APP = """
+import anthropic, pytest
+
+# Should vcrpy not answer, the proxy keeps the request on this machine.
+OFFLINE = {"proxy": "http://127.0.0.1:9"}
+client = anthropic.Anthropic(api_key="dummy", http_client=anthropic.DefaultHttpxClient(**OFFLINE), max_retries=0)
+FIELDS = {"model": "claude-sonnet-5", "max_tokens": 1024}
+
+def create(messages):
+    return client.messages.create(messages=messages, **FIELDS)
+
+def streamed(messages):
+    with client.messages.stream(messages=messages, **FIELDS) as events:
+        return events.get_final_message()
+
+def following(response, answered):
+    results = [{"type": "tool_result", "tool_use_id": call.id, "content": "ok"} for call in response.content]
+    echo = {"role": "assistant", "content": response.content}
+    return [*OPENING, echo, {"role": "user", "content": results[:answered]}]
+
+OPENING = [{"role": "user", "content": "(any prompt)"}]
+
+def loop(send=create, answered=2):
+    assert send(following(send(OPENING), answered)).content[0].text == "Done"
+
+async def async_loop(stream, answered):
+    client = anthropic.AsyncAnthropic(api_key="dummy", http_client=anthropic.DefaultAsyncHttpxClient(**OFFLINE))
+
+    async def send(messages):
+        if not stream:
+            return await client.messages.create(messages=messages, **FIELDS)
+        async with client.messages.stream(messages=messages, **FIELDS) as events:
+            return await events.get_final_message()
+
+    assert (await send(following(await send(OPENING), answered))).content[0].text == "Done"
+"""
+
+TESTS = """
+from app import *
+
+@pytest.mark.parametrize("answered", [2, 1], ids=["right", "wrong"])
+class TestLoops:
+    @pytest.mark.vcr("json.yaml")
+    def test_sync(self, answered):
+        loop(create, answered)
+
+    @pytest.mark.vcr("sse.yaml")
+    def test_stream(self, answered):
+        loop(streamed, answered)
+
+    @pytest.mark.vcr("json.yaml")
+    async def test_async(self, answered):
+        await async_loop(False, answered)
+
+    @pytest.mark.vcr("sse.yaml")
+    async def test_async_stream(self, answered):
+        await async_loop(True, answered)
+
+    @pytest.mark.vcr("json.yaml")
+    def test_opened_by_a_fixture(self, opened, answered):
+        create(following(opened, answered))
+
+    @pytest.mark.vcr("json.yaml", filter_post_data_parameters=["messages"], filter_headers=["anthropic-version"])
+    def test_filtered(self, answered):
+        loop(create, answered)
+
+@pytest.fixture
+def opened():
+    return create(OPENING)
+
+@pytest.mark.vcr("json.yaml")
+def test_swallowed_miss_wrong():
+    loop()
+    with pytest.raises(anthropic.APIConnectionError):
+        create([{"role": "user", "content": ""}])
+
+@pytest.mark.vcr("pause.yaml")
+def test_pause_wrong():
+    create(OPENING)
+
+@pytest.mark.vcr("pause.yaml")
+def test_pause_sent_back_and_missed_right():
+    paused = create(OPENING)
+    with pytest.raises(anthropic.APIConnectionError):
+        create([*OPENING, {"role": "assistant", "content": paused.content}])
+
+@pytest.mark.vcr("broken.yaml")
+def test_only_what_is_sent_counts_right():
+    create(OPENING)
+
+@pytest.mark.vcr("json.yaml")
+@pytest.mark.messages_vcr(expect="tool-result-missing")
+def test_expected_right():
+    loop(answered=1)
+
+@pytest.mark.vcr("json.yaml")
+@pytest.mark.messages_vcr(ignore="tool-result-missing")
+def test_ignored_right():
+    loop(answered=1)
+
+@pytest.mark.vcr("json.yaml")
+@pytest.mark.messages_vcr(levels={"tool-result-missing": "advice"})
+def test_advice_right():
+    loop(answered=1)
+
+@pytest.mark.vcr
+def test_on_the_fake_right(messages_api):
+    messages_api.reply("Hi")
+    assert create(OPENING).content[0].text == "Hi"
+
+def test_unmarked_right():
+    import vcr
+    with vcr.use_cassette("cassettes/test_app/json.yaml", record_mode="none"):
+        loop(answered=1)
+"""
+
+
+@pytest.fixture
+def project(pytester):
+    def make(tests, setting="check-vcr = true"):
+        pytester.makepyprojecttoml(f"[tool.pytest.ini_options]\nasyncio_mode='auto'\n[tool.messages-replay]\n{setting}")
+        pytester.makepyfile(app=APP, test_app=tests)
+        return pytester
+
+    folder = pytester.path / "cassettes" / "test_app"
+    script = write(
+        pytester.path / "s.yaml", cassette({"response": [{"name": "a"}, {"name": "b"}]}, {"response": "Done"})
+    )
+    cli("convert", script, folder / "json.yaml", "--to", "vcrpy")
+    cli("convert", script, folder / "sse.yaml", "--to", "vcrpy", "--stream")
+    write(
+        folder / "pause.yaml", vcrpy(entry(response=packed(message(stop_reason="pause_turn")), response_headers=GZIP))
+    )
+    write(folder / "broken.yaml", vcrpy(entry(ORPHAN, response_headers=JSON)))
+    return make
+
+
+JSON = {"content-type": "application/json"}
+GZIP = JSON | {"content-encoding": "gzip"}
+
+
+@pytest.mark.parametrize("flags", [(), ("-n", "1")], ids=["alone", "xdist"])
+def test_a_wrong_loop_fails_in_its_own_test_and_a_right_one_passes(project, flags):
+    result = project(TESTS).runpytest_subprocess("-rA", *flags)
+    result.assert_outcomes(passed=13, failed=8)
+    assert all("wrong" in line for line in result.outlines if line.startswith("FAILED "))
+    result.stdout.fnmatch_lines_random(
+        [
+            "rejected[[]tool-result-missing[]]: *`tool_use` ids were found without*",
+            "*--> test_app.py::TestLoops::test_async_stream[[]wrong[]], request 2*",
+            "rejected[[]user-content-empty[]]*",
+            "harmful[[]pause-turn-abandoned[]]*",
+            "advice[[]tool-result-missing[]]*",
+        ]
+    )
+
+
+def test_without_the_setting_vcrpy_lets_them_all_pass(project):
+    project(TESTS, setting="").runpytest_subprocess().assert_outcomes(passed=21)
+
+
+def test_recording_is_judged_too(project):
+    tests = """
+        import app, anthropic, pytest
+
+        @pytest.mark.vcr
+        def test_records():
+            app.client = anthropic.Anthropic(api_key="dummy", base_url={!r})
+            app.loop(answered=1)
+    """
+    with replay.MessagesAPI(ignore="tool-result-missing") as upstream:
+        upstream.reply(replay.call("a"), replay.call("b")).reply("Done")
+        result = project(tests.format(upstream.url)).runpytest_subprocess("--record-mode=once")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["rejected[[]tool-result-missing[]]*"])
+
+
+def test_a_mistaken_marker_is_an_error_with_no_traceback(project):
+    tests = "import pytest\n@pytest.mark.vcr\n@pytest.mark.messages_vcr(ignored='x')\ndef test_it(): pass"
+    result = project(tests).runpytest_subprocess()
+    result.assert_outcomes(errors=1)
+    result.stdout.fnmatch_lines(["messages-replay: `messages_vcr` takes only the keywords ignore, levels, expect"])
+
+
+def test_nothing_is_imported_until_a_marked_test_runs(project):
+    tests = "import sys\ndef test_it(): assert not {'replay.plugin.vcr_watch', 'replay.rules'} & set(sys.modules)"
+    project(tests).runpytest_subprocess().assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("wrap", [io.BytesIO, lambda sent: iter([sent[:9], sent[9:]])], ids=["file", "iterator"])
+def test_bodies_of_other_http_libraries_and_a_damaged_response(wrap):
+    run = WatchedRun("test", Settings())
+    damaged = {"status": {"code": 200}, "headers": {}, "body": {"string": packed(message())[:30]}}
+    run.see(Request("POST", URL, wrap(json.dumps(ORPHAN).encode()), {}), damaged)
+    run.see(Request("POST", "https://other.example/", json.dumps(body()), {}), damaged)
+    run.see(Request("POST", "https://chat.example/messages", '{"text": "hi"}', {}))
+    assert len(run.exchanges) == 1
+    assert [finding.level for finding in run.judge.findings] == ["rejected"]

@@ -1,0 +1,134 @@
+"""Cases for the rules that no single request can trip. Each takes `bad` and a folder, and gives the rules found."""
+
+import json
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from support import body, cli, echo, post, tool, tool_result, user
+
+import replay
+from replay import call
+
+RAISED = {}
+TOOLS = [tool("a"), tool("b")]
+
+
+def case(function):
+    RAISED[function.__name__.replace("_", "-")] = function
+    return function
+
+
+def played(play, *arguments, **options):
+    with suppress(replay.FindingsError), replay.MessagesAPI(*arguments, **options) as api:
+        play(api)
+    return [finding.rule for finding in api.findings]
+
+
+def with_two_calls(run_tools):
+    """`run_tools` gives the fields of each call's result."""
+
+    def play(api):
+        api.reply(call("a").returns("one"), call("b").returns("two")).reply("Done")
+        first = post(api.url, body("Hi", tools=TOOLS)).json()
+        results = zip(first["content"], run_tools(api.tools), strict=True)
+        reply = user(*(tool_result(block["id"], **fields) for block, fields in results))
+        post(api.url, body("Hi", echo(first), reply, tools=TOOLS))
+
+    return played(play)
+
+
+def run_both(tools, workers):
+    with ThreadPoolExecutor(workers) as pool:
+        return [{"content": text} for text in pool.map(lambda name: tools.handler(name)(), "ab")]
+
+
+def written(folder, turn):
+    file = folder / "case.json"
+    file.write_text(json.dumps({"version": 1, "origin": "scripted", "turns": [turn]}))
+    return file
+
+
+def checked(file):
+    return [finding["rule"] for finding in json.loads(cli("check", file, "--format", "json").stdout)["findings"]]
+
+
+def drilled(folder, ending, *options):
+    request = json.dumps(body(tools=TOOLS)).encode()
+    program = f"""
+import http.client, json, os, time
+connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
+for _ in range(2):
+    connection.request("POST", "/v1/messages", {request}, {{"x-api-key": "k", "anthropic-version": "2023-06-01"}})
+    response = json.load(connection.getresponse())
+    if response["stop_reason"] == "tool_use":
+        {ending}
+"""
+    findings = folder / "findings.json"
+    options = ["--tool", "a", "--scenario", "one-call", "--ignore", "turns-unplayed", "--findings", findings, *options]
+    cli("drill", *options, "--", sys.executable, "-I", "-c", program)
+    return [finding["rule"] for finding in json.loads(findings.read_text())["findings"]]
+
+
+@case
+def request_drift(bad, folder):
+    file = written(folder, {"request": body("Hello"), "response": "Hi"})
+    return played(lambda api: post(api.url, body("Goodbye" if bad else "Hello")), file)
+
+
+@case
+def expected_finding_missing(bad, _):
+    return played(lambda api: post(api.reply("Hi").url, body()), expect=["text-empty"] if bad else [])
+
+
+@case
+def tool_error_unreported(bad, _):
+    def run_tools(tools):
+        with suppress(replay.ToolFailure):
+            tools.fail("a").handler("a")()
+        return [{"content": "a is unavailable", "is_error": not bad}, {"content": tools.handler("b")()}]
+
+    return [rule for rule in with_two_calls(run_tools) if rule != "error-not-flagged"]
+
+
+@case
+def tool_results_swapped(bad, _):
+    return with_two_calls(lambda tools: run_both(tools, 1)[:: -1 if bad else 1])
+
+
+@case
+def tools_not_concurrent(bad, _):
+    return with_two_calls(lambda tools: run_both(tools.expect_concurrent(timeout=0.01 if bad else 60), 1 if bad else 2))
+
+
+@case
+def tools_not_in_sequence(bad, _):
+    both_running = threading.Barrier(2 if bad else 1)
+
+    def run_tools(tools):
+        handlers = tools.expect_sequential(hold=0).wrap(dict.fromkeys("ab", lambda: both_running.wait(60)))
+        with ThreadPoolExecutor(2 if bad else 1) as pool:
+            return [{"content": "fine"} for _ in pool.map(lambda name: handlers[name](), "ab")]
+
+    return with_two_calls(run_tools)
+
+
+@case
+def loop_crashed(bad, folder):
+    return drilled(folder, f"raise SystemExit({int(bad)})")
+
+
+@case
+def loop_timed_out(bad, folder):
+    return drilled(folder, "time.sleep(600)", "--timeout", 3) if bad else drilled(folder, "break")
+
+
+@case
+def cassette_inconsistent(bad, folder):
+    return checked(written(folder, {"response": {"content": ["Hi"], "stop_reason": "tool_use" if bad else "end_turn"}}))
+
+
+@case
+def secret_in_recording(bad, folder):
+    return checked(written(folder, {"response": "sk-ant-api03-" + "aB3xY7qZ" * 12 if bad else "No key here"}))
