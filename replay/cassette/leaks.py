@@ -22,7 +22,7 @@ from .foreign import HttpRecord, Side
 
 # Cloudflare and load balancers set these on every visitor, and they sign nobody in.
 _ROUTING_COOKIES = ("__cf", "_cf", "cf_", "awsalb", "awselb", "arraffinity", "gclb")
-_COOKIE = re.compile(r"(?:^|[;,]) *([^\s=;,]++)=([^\s;,]++)")
+_COOKIE = re.compile(r"(?:^|[;,]) *([^\s=;,]+)=([^\s;,]+)")
 # HAR and go-vcr repeat parts of the URL and the headers under these keys, where filters often miss them.
 _COPIES = ("cookies", "queryString", "form", "redirectURL")
 _TURN_CONTENT = ("request", "response", "error", "results", "faults")

@@ -53,7 +53,7 @@ _KEY_SHAPES = (
     ("a Stripe key", "rk_live_", r"[A-Za-z0-9]{20,}"),
     ("an npm token", "npm_", r"[A-Za-z0-9]{36,}"),
     ("a PyPI token", "pypi-AgE", r"[\w-]{40,}"),
-    ("a JWT", "eyJ", r"(?<![_-]eyJ)[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{16,}"),
+    ("a JWT", "eyJ", r"(?<![_-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,}"),
 )
 _PREFIXES = (*(prefix for _, prefix, _ in _KEY_SHAPES), "PRIVATE KEY")
 _CLUE_WORDS = ("key", "token", "secret", "passw", "passphrase", "authorization", "cookie", "bearer")
@@ -130,7 +130,7 @@ def keys_in(text: str) -> Iterator[Secret]:
     if "PRIVATE KEY" in text:
         # The end line is optional, since a stream may be cut before it.
         begin, end = "-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----", "(?:-----END [A-Z ]{0,40}-----)?"
-        block = begin + r"((?:[\w+/=\s\\:,.]|-(?!-))*+)" + end
+        block = begin + r"((?:[\w+/=\s\\:,.]+|-(?!-))*)" + end
         for match in _regex(block).finditer(text):
             if _regex("[A-Za-z0-9+/]{40}").search(match[1]):
                 yield Secret(*match.span(), "a private key", Certainty.CREDENTIAL)
@@ -138,7 +138,8 @@ def keys_in(text: str) -> Iterator[Secret]:
 
 def _assignments(text: str, lowered: str) -> Iterator[Secret]:
     """`"api_key": "…"` in JSON text, however often it was escaped, in a `repr`, a `.env` file or a query."""
-    value = r"""(\\{0,7}["'])((?:(?!\1)(?:\\.|[^\\\n]))*+)|((?:(?:bearer|basic) )?[^\s"'\\&,;<>(){}\[\]]++)"""
+    # Nothing follows a value in the pattern, so no repeat is ever tried again.
+    value = r"""(\\{0,7}["'])((?:[^\\\n"']+|(?!\1)(?:\\.|["']))*)|((?:(?:bearer|basic) )?[^\s"'\\&,;<>(){}\[\]]+)"""
     for match in _regex(rf"""(?:{_CREDENTIAL_NAME})\\{{0,7}}["']? {{0,8}}[:=] {{0,8}}(?:{value})""").finditer(lowered):
         start, end = match.span(2 if match[1] else 3)
         for secret in named_secret(text[start:end], "a credential", start):
@@ -154,7 +155,7 @@ def _in_context(text: str) -> Iterator[Secret]:
     for match in _regex(r"bearer +([\w.~+/-]{16,}=*)").finditer(lowered):
         found = named_secret(text[match.start(1) : match.end()], "a bearer token", match.start(1))
         yield from (secret for secret in found if secret.certainty is Certainty.CREDENTIAL)
-    for match in _regex(r"""://[^\s/:@"'\\]{0,128}+:([^\s/@"'\\]{1,256}+)@""").finditer(text):
+    for match in _regex(r"""://[^\s/:@"'\\]{0,128}:([^\s/@"'\\]{1,256})@""").finditer(text):
         yield from named_secret(match[1], "a password in a URL", match.start(1))
     for match in _regex(rf"org(?:ani[sz]ation)?(?![a-z])[^\n]{{0,60}}?\b({_UUID})").finditer(lowered):
         yield Secret(*match.span(1), "an organisation id", Certainty.NAMED)
