@@ -1,40 +1,32 @@
 """The rulebook. Each family is one module, and importing it registers its rules."""
 
-from . import (
-    cache_markers,
-    cache_use,
-    content,
-    envelope,
-    model_limits,
-    pairing,
-    programmatic,
-    replaying,
-    results,
-    server_tools,
-    shape,
-    thinking,
-    threads,
-    tools,
-)
+from importlib import import_module
+from importlib.util import find_spec
+
 from .registry import Rule, registered
 
 # The API reports one error for a request. Where several rules trip, the earlier family speaks.
-FAMILIES = (
-    envelope,
-    threads,
-    shape,
-    tools,
-    model_limits,
-    content,
-    pairing,
-    results,
-    programmatic,
-    server_tools,
-    thinking,
-    cache_markers,
-    cache_use,
-    replaying,
+_ORDER = (
+    "envelope",
+    "threads",
+    "shape",
+    "betas",
+    "tools",
+    "schemas",
+    "builtin_tools",
+    "model_limits",
+    "content",
+    "media",
+    "pairing",
+    "results",
+    "programmatic",
+    "server_tools",
+    "thinking",
+    "cache_markers",
+    "cache_use",
+    "replaying",
 )
+FAMILIES = tuple(import_module(f".{name}", __name__) for name in _ORDER if find_spec(f".{name}", __name__))
 
 RULES: dict[str, Rule] = {
     rule.name: rule for family in FAMILIES for rule in registered if rule.family == family.__name__

@@ -1,4 +1,4 @@
-"""How a rule is declared: name, level, explanation, remedy, evidence and check, all in one place."""
+"""How a rule is declared: name, level, explanation, remedy, evidence, example and check, all in one place."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 from ..protocol.compare import Difference
 from ..protocol.exchange import Exchange
+from .examples import Example
 from .finding import Level
+
+DOCS = "https://platform.claude.com/docs/en"
 
 
 class Phase(Enum):
@@ -59,6 +62,9 @@ class Rule(NamedTuple):
     once: bool = False
     # One of `Exchange.features`. Without it the check is skipped, so that a plain loop does not pay for it.
     needs: str | None = None
+    # A public page that shows the evidence.
+    link: str | None = None
+    example: Example | None = None
 
 
 registered: list[Rule] = []
@@ -75,13 +81,15 @@ def rule(
     error_code: str | None = None,
     once: bool = False,
     needs: str | None = None,
+    link: str | None = None,
+    example: Example | None = None,
 ) -> Callable[[Check], Rule]:
     """Register a check. Its docstring is the rule's explanation."""
 
     def register(check: Check) -> Rule:
         explanation = " ".join(cleandoc(check.__doc__ or "").splitlines())
         declared = (name, level, explanation, help, evidence, phase, check, check.__module__)
-        registered.append(Rule(*declared, status, error_code, once, needs))
+        registered.append(Rule(*declared, status, error_code, once, needs, link, example))
         return registered[-1]
 
     return register

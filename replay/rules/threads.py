@@ -8,6 +8,7 @@ from ..protocol.blocks import type_of
 from ..protocol.compare import differences
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict
+from .examples import Step, body, pick, sent
 from .finding import Level
 from .registry import Phase, Violation, rule
 
@@ -24,6 +25,19 @@ _FIXED_FIELDS = (
 )
 
 
+def _continued(*changes: Json, wait: float = 0) -> list[Step]:
+    """A thread is created, and its first response is continued once for each of `changes`."""
+
+    def continuation(change: Json) -> Step:
+        def request(response: Json) -> Json:
+            return body("Go on", thread={"type": "continue", "previous_message_id": response["id"]}) | change
+
+        return Step(request, opening.headers, wait=wait)
+
+    opening = sent(body(thread={"type": "create"}), "message-threads-2026-08-12")
+    return [opening, *map(continuation, changes)]
+
+
 @rule(
     "thread-create-only-field",
     Level.REJECTED,
@@ -31,6 +45,7 @@ _FIXED_FIELDS = (
     needs="thread",
     help="leave the key out of a `continue` request; to change it, start a new thread with the whole history",
     evidence=_EVIDENCE,
+    example=lambda bad: _continued(pick(bad, {"system": None}, {})),
 )
 def thread_create_only_field(exchange: Exchange) -> Iterator[Violation]:
     """A request that continues a thread has `system` or `tools`, even as null."""
@@ -61,6 +76,7 @@ def _why_gone(exchange: Exchange) -> str | None:
     error_code="thread_not_found",
     help='on this error, send the whole history again with `thread: {"type": "create"}`',
     evidence=_EVIDENCE,
+    example=lambda bad: _continued({}, wait=pick(bad, 301, 290)),
 )
 def thread_not_found(exchange: Exchange) -> Iterator[Violation]:
     """The thread is unknown, was idle for 5 minutes, or ends in a response that was cut off.
@@ -79,6 +95,7 @@ def thread_not_found(exchange: Exchange) -> Iterator[Violation]:
     error_code="thread_already_continued",
     help="continue from the latest response, or branch by creating a new thread with the whole history",
     evidence=_EVIDENCE,
+    example=lambda bad: _continued(*[{}] * (1 + bad)),
 )
 def thread_already_continued(exchange: Exchange) -> Iterator[Violation]:
     """One response is continued twice. The finding becomes advice if the client then sends the whole history."""
@@ -104,6 +121,7 @@ def _fingerprint(exchange: Exchange) -> Json:
     error_code="thread_fingerprint_mismatch",
     help="send the same value on every request of a thread, or create a new thread",
     evidence=_EVIDENCE,
+    example=lambda bad: _continued(pick(bad, {"model": "claude-opus-5"}, {"max_tokens": 32})),
 )
 def thread_field_changed(exchange: Exchange) -> Iterator[Violation]:
     """A field that is fixed for the life of a thread differs: the model, `tool_choice`, `thinking`,

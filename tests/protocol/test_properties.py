@@ -111,7 +111,8 @@ def places(value):
         yield from places(child)
 
 
-SEEDS = [case for make in CASES.values() for bad in (False, True) if isinstance(case := make(bad), dict)]
+MAKERS = [make for rule in RULES.values() if (make := rule.example or CASES.get(rule.name))]
+SEEDS = [case for make in MAKERS for bad in (False, True) if isinstance(case := make(bad), dict)]
 SEEDS = [seed for seed in SEEDS if len(json.dumps(seed)) < 3000 and "metadata" not in seed]
 KEYS = [
     "type",

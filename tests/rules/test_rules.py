@@ -43,11 +43,15 @@ def play(case, name=None):
     return api.findings, api.requests[-1].status
 
 
+EXAMPLES = [name for name, rule in RULES.items() if rule.example]
+OLD_CASES = [name for name in CASES if name not in EXAMPLES]
+
+
 def test_every_rule_has_cases():
-    assert sorted([*CASES, *RAISED]) == sorted(RULES)
+    assert {*EXAMPLES, *OLD_CASES, *RAISED} == set(RULES)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", OLD_CASES)
 def test_the_case_trips_its_rule_alone(name):
     findings, status = play(CASES[name](True), name)
     assert [(finding.rule, finding.level) for finding in findings] == [(name, RULES[name].level)]
@@ -55,7 +59,7 @@ def test_the_case_trips_its_rule_alone(name):
         assert status == (RULES[name].status if findings[0].level == "rejected" else 200)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", OLD_CASES)
 def test_its_neighbour_is_clean(name):
     assert play(CASES[name](False), name)[0] == []
 

@@ -1,0 +1,127 @@
+"""What a rule's example is written with.
+
+An example is a function of `bad`. Given true, it makes the smallest request that trips the rule; given false, a
+near-identical one that trips none. It gives a body, a `Step` if headers matter, or the steps of a conversation.
+`messages-replay verify` sends examples to the real API, so a neighbour must be one that the API accepts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..protocol.blocks import of_type
+from ..protocol.values import Json
+
+_T = TypeVar("_T")
+
+CODE = {"type": "code_execution_20260120", "name": "code_execution"}
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+WAIT = {"type": "wait_20261101", "name": "wait"}
+MARK = {"cache_control": {"type": "ephemeral"}}
+HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+# One transparent pixel.
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
+
+
+class Step(NamedTuple):
+    """One request of an example."""
+
+    # A function is given the first response of the conversation.
+    body: Json | bytes | Callable[[Json], Json]
+    # Beside a key and the usual version. `None` leaves a header out.
+    headers: Mapping[str, str | None] = {}
+    # The response that the example depends on, as in a scripted cassette. `None` if any will do.
+    reply: Json | None = None
+    # Seconds that pass before it is sent.
+    wait: float = 0
+
+
+Example = Callable[[bool], Json | Step | Sequence[Step]]
+
+
+def steps_of(example: Example, *, bad: bool) -> list[Step]:
+    made = example(bad)
+    if isinstance(made, dict):
+        return [Step(made)]
+    return [made] if isinstance(made, Step) else list(made)
+
+
+def pick(bad: bool, wrong: _T, right: _T) -> _T:
+    return wrong if bad else right
+
+
+def body(*messages: str | Json, **fields: Any) -> Json:
+    """A string is a user message."""
+    history = [{"role": "user", "content": m} if isinstance(m, str) else m for m in messages or ["Hello"]]
+    return {"model": "claude-sonnet-5", "max_tokens": 64, "messages": history, **fields}
+
+
+def sent(request: Json | bytes, *betas: str, **headers: str | None) -> Step:
+    """A request with betas or other headers, whose names have `_` for `-`."""
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return Step(request, {"anthropic-beta": ",".join(betas), **named} if betas else named)
+
+
+def text(words: str, **fields: Any) -> Json:
+    return {"type": "text", "text": words, **fields}
+
+
+def user(*content: str | Json) -> Json:
+    return {"role": "user", "content": [text(block) if isinstance(block, str) else block for block in content]}
+
+
+def assistant(*content: str | Json) -> Json:
+    return user(*content) | {"role": "assistant"}
+
+
+def tool(name: str = "lookup", **fields: Any) -> Json:
+    return {"name": name, "input_schema": {"type": "object"}, **fields}
+
+
+def tool_use(id: str = "toolu_1", name: str = "lookup", **fields: Any) -> Json:
+    return {"type": "tool_use", "id": id, "name": name, "input": {}, **fields}
+
+
+def tool_result(id: str = "toolu_1", content: Any = "fine", **fields: Any) -> Json:
+    return {"type": "tool_result", "tool_use_id": id, "content": content, **fields}
+
+
+def answered(*reply: str | Json, calls: Sequence[str | Json] = (), **fields: Any) -> Json:
+    """A prompt, an assistant turn of `calls`, and the user's `reply` to it."""
+    return body("Hi", assistant(*(calls or [tool_use()])), user(*reply), **fields)
+
+
+def results_for(response: Json, **fields: Any) -> Json:
+    return user(*(tool_result(call["id"], **fields) for call in of_type(response["content"], "tool_use")))
+
+
+def round_trip(
+    *blocks: str | Json,
+    change: Callable[[list[Json]], list[Json]] = list,
+    first: Json | None = None,
+    second: Json | None = None,
+    betas: Sequence[str] = (),
+    wait: float = 0,
+    **reply: Any,
+) -> list[Step]:
+    """The model answers with `blocks`, and the client sends them back, after `change`, with any results.
+
+    Both requests have the fields of `first`, and the second has those of `second` too.
+    """
+    fields = {"tools": [tool()], **(first or {})}
+
+    def continuation(response: Json) -> Json:
+        container = {"container": response["container"]["id"]} if response.get("container") else {}
+        results = results_for(response)
+        history = [assistant(*change(response["content"])), *([results] if results["content"] else [])]
+        return body("Hi", *history, **container | fields | (second or {}))
+
+    opening = sent(body("Hi", **fields), *betas)._replace(reply={"content": list(blocks), **reply})
+    return [opening, Step(continuation, opening.headers, wait=wait)]
+
+
+def edit(index: int, **fields: Any) -> Callable[[list[Json]], list[Json]]:
+    """A `change` that sets fields of one block."""
+    return lambda content: [block | fields if n == index else block for n, block in enumerate(content)]
