@@ -1,0 +1,1 @@
+"""Running the code that the model writes in programmatic tool calling."""
