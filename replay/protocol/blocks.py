@@ -36,6 +36,11 @@ def is_server_result(block: Json) -> bool:
     return type_of(block).endswith("_tool_result")
 
 
+def is_summary(block: Json) -> bool:
+    """A compaction block, which takes the place of all before it. One without content failed, and is ignored."""
+    return block.get("type") == "compaction" and bool(block.get("content"))
+
+
 def calling_code_id(block: Json) -> str:
     """The id of the code execution that made this call, or "" for a direct call."""
     if "caller" not in block:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import tokens
-from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, type_of
+from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, is_summary, type_of
 from .traffic import parse_body
 from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, require_shallow, to_json
 
@@ -42,13 +42,19 @@ def with_inner_blocks(block: Json) -> Iterator[Json]:
 
 def _features(block: Json) -> Iterator[str]:
     kind = type_of(block)
+    if kind in ("image", "document", "search_result"):
+        yield "media"
+    elif kind == "text" and block.get("citations"):
+        yield "cited"
+    elif kind == "tool_search_tool_result":
+        yield "tool_reference"
     if kind in SERVER_CALL_TYPES or is_server_result(block):
         yield from ("server_tools", "code")
     elif calling_code_id(block):
         yield "code"
     elif kind in THINKING_TYPES:
         yield "thinking"
-    elif kind in ("image", "compaction"):
+    elif kind in ("image", "compaction", "tool_reference", "browser_state"):
         yield kind
     elif kind == "document" and as_dict(block.get("citations")).get("enabled"):
         yield "citations"
@@ -92,11 +98,15 @@ class Prefix:
         self.merged_index = -1
         self.merged_start = 0
         self.features: frozenset[str] = frozenset()
-        self.images = 0
         self.digest = 0
+        # The rest describes what the model reads, which begins at the latest compaction block: at this message
+        # and block, counted from 0.
+        self.prompt_start = (0, 0)
+        self.prompt_digest = 0
+        self.images = 0
         self.weight = 0.0
         self.result_weight = 0.0
-        # The digest and weight of the history at the end of each block of the last message.
+        # The digest and weight of the prompt at the end of each block of the last message.
         self.block_ends: list[tuple[int, float]] = []
         self.children: dict[Message, Prefix] = {}
         self.latest_child: Prefix | None = None
@@ -109,11 +119,16 @@ class Prefix:
         child.merged_start = self.merged_start if merges else self.length
         child.features = self.features | message.features if message.features else self.features
         child.images = self.images + message.images
-        digest = self.digest if merges else hash((self.digest, message.role))
+        child.digest = self.digest if merges else hash((self.digest, message.role))
+        child.prompt_start = self.prompt_start
+        digest = self.prompt_digest if merges else hash((self.prompt_digest, message.role))
         weight, child.result_weight = self.weight, self.result_weight
         overhead = tokens.PER_MESSAGE
         for block, own_digest, own_weight in zip(message.blocks, message.digests, message.weights, strict=True):
-            digest = hash((digest, own_digest))
+            if "compaction" in message.features and is_summary(block):
+                child.prompt_start, child.images = (self.length, len(child.block_ends)), 0
+                digest, weight, child.result_weight, overhead = 0, 0.0, 0.0, tokens.PER_MESSAGE
+            child.digest, digest = hash((child.digest, own_digest)), hash((digest, own_digest))
             if calling_code_id(block):
                 programmatic_call_ids.add(as_text(block.get("id")))
             # What passes between a script and its tools never enters the model's context.
@@ -122,7 +137,7 @@ class Prefix:
                 overhead = 0.0
                 child.result_weight += own_weight if type_of(block) == "tool_result" else 0.0
             child.block_ends.append((digest, weight))
-        child.digest, child.weight = digest, weight
+        child.prompt_digest, child.weight = digest, weight
         return child
 
     def backwards(self) -> Iterator[Prefix]:
