@@ -1,0 +1,1 @@
+from messages_replay import *  # noqa: F403
