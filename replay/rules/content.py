@@ -8,13 +8,31 @@ from ..protocol.blocks import SERVER_CALL_TYPES, THINKING_TYPES, is_server_resul
 from ..protocol.conversation import MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
+from .examples import IMAGE, answered, assistant, body, pick, text, tool_result, tool_use, user
 from .finding import Level
-from .registry import Violation, rule
+from .registry import DOCS, Violation, rule
+from .schemas import formatted_as, output_format
 
 _LOGS = "C: logs of live calls"
+_SYSTEM_MESSAGES = f"{DOCS}/build-with-claude/mid-conversation-system-messages"
+_BE_BRIEF = {"role": "system", "content": "Be brief."}
+_WRONG_ROLE = {
+    ("assistant", "tool_result"): ": `tool_result` blocks can only be in `user` messages",
+    ("assistant", "search_result"): ": `search_result` blocks can only be in `user` messages",
+    ("assistant", "image"): ".content: 'image' blocks are not permitted within assistant turns.",
+    ("user", "tool_use"): ": `tool_use` blocks can only be in `assistant` messages",
+    **{("user", kind): ".content: thinking blocks may only be in `assistant` messages" for kind in THINKING_TYPES},
+}
 
 
-@rule("messages-empty", Level.REJECTED, help="send at least one user message", evidence=_LOGS)
+@rule(
+    "messages-empty",
+    Level.REJECTED,
+    help="send at least one user message",
+    evidence=_LOGS,
+    link=f"{DOCS}/api/messages/create",
+    example=lambda bad: body() | pick(bad, {"messages": []}, {}),
+)
 def messages_empty(exchange: Exchange) -> Iterator[Violation]:
     """`messages` is empty, and the request does not continue a thread."""
     if exchange.prefix.length == 0 and not exchange.continues_thread:
@@ -26,6 +44,7 @@ def messages_empty(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="append a user message only when there are results or text; after `pause_turn`, append none",
     evidence=f"{_LOGS}; A: a recorded 400 with older wording",
+    example=lambda bad: body("Hi", assistant("Hello"), user(*pick(bad, [], ["Go on"]))),
 )
 def user_content_empty(exchange: Exchange) -> Iterator[Violation]:
     """A user turn has no content. A loop that collects results after a response without calls sends this."""
@@ -39,6 +58,7 @@ def user_content_empty(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="leave out text blocks that have no text",
     evidence="C: bug reports",
+    example=lambda bad: answered(tool_result(), calls=[text(pick(bad, "", "Looking")), tool_use()]),
 )
 def text_empty(exchange: Exchange) -> Iterator[Violation]:
     """A message has a text block with `""`, even beside other blocks; or `system` has one."""
@@ -47,7 +67,7 @@ def text_empty(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("system: text content blocks must be non-empty", f"system.{index}")
     for block in exchange.conversation.fresh_blocks:
         # With a marker, the API gives the error of `cache-on-ineligible-block`.
-        if block.type == "text" and not block.data["text"] and not block.data.get("cache_control"):
+        if block.type == "text" and block.data.get("text") == "" and not block.data.get("cache_control"):
             yield Violation("messages: text content blocks must be non-empty", block.path)
 
 
@@ -55,7 +75,13 @@ def _is_blank(blocks: list[Json]) -> bool:
     return all(type_of(block) == "text" for block in blocks) and text_of(blocks).isspace()
 
 
-@rule("text-whitespace", Level.REJECTED, help="send real text, or leave the message out", evidence=_LOGS)
+@rule(
+    "text-whitespace",
+    Level.REJECTED,
+    help="send real text, or leave the message out",
+    evidence=_LOGS,
+    example=lambda bad: body(pick(bad, " ", "Hi")),
+)
 def text_whitespace(exchange: Exchange) -> Iterator[Violation]:
     """A turn, or `system`, holds nothing but whitespace."""
     problem = "text content blocks must contain non-whitespace text"
@@ -69,19 +95,15 @@ def text_whitespace(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "block-wrong-role",
     Level.REJECTED,
-    help="send the response's content as an `assistant` message, then the results as a `user` message",
+    help="send the response's content as an `assistant` message, and results and images in a `user` message",
     evidence="C: logs of live calls and quoted errors",
+    example=lambda bad: body("Hi", assistant("Look", *pick(bad, [IMAGE], [])), "Go on"),
 )
 def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
-    """A result is in an assistant message, or a call or thinking is in a user message."""
+    """A result, an image or a search result is in an assistant message, or a call or thinking is in a user message."""
     for block in exchange.conversation.fresh_blocks:
-        place = f"messages.{block.merged_index}"
-        if block.role == "assistant" and block.type == "tool_result":
-            yield Violation(f"{place}: `tool_result` blocks can only be in `user` messages", block.path)
-        elif block.role == "user" and block.type == "tool_use":
-            yield Violation(f"{place}: `tool_use` blocks can only be in `assistant` messages", block.path)
-        elif block.role == "user" and block.type in THINKING_TYPES:
-            yield Violation(f"{place}.content: thinking blocks may only be in `assistant` messages", block.path)
+        if problem := _WRONG_ROLE.get((block.role, block.type)):
+            yield Violation(f"messages.{block.merged_index}{problem}", block.path)
 
 
 @rule(
@@ -90,6 +112,8 @@ def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
     needs="system_role",
     help="put the instruction in the top-level `system`, or in a user message",
     evidence=_LOGS,
+    link=_SYSTEM_MESSAGES,
+    example=lambda bad: body("Hi", _BE_BRIEF, model=pick(bad, "claude-opus-4-7", "claude-opus-4-8")),
 )
 def system_message_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """A message has the role `system` on a model that does not take it."""
@@ -109,6 +133,8 @@ def _gives_instructions(turn: MergedMessage | None) -> bool:
     needs="system_role",
     help="put a `system` message right after a user turn; the opening prompt goes in the top-level `system`",
     evidence="B: the page on mid-conversation system messages; wording C",
+    link=_SYSTEM_MESSAGES,
+    example=lambda bad: body("Hi", _BE_BRIEF, *pick(bad, [], [assistant("Hello")]), "Go on", model="claude-opus-5"),
 )
 def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
     """A `system` message must follow a user turn, or an assistant turn that ends in a server result. It must
@@ -144,6 +170,8 @@ def _prefill(exchange: Exchange) -> MergedMessage | None:
     needs="assistant_last",
     help="end with a user message; for a fixed format, use `output_config.format`",
     evidence="A: a recorded 400",
+    link=f"{DOCS}/api/errors",
+    example=lambda bad: body("Hi", assistant("{"), model=pick(bad, "claude-sonnet-5", "claude-haiku-4-5")),
 )
 def prefill_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The last message is assistant text, on a model from 4.6 on. A paused turn is exempt."""
@@ -160,8 +188,30 @@ def prefill_unsupported(exchange: Exchange) -> Iterator[Violation]:
     needs="assistant_last",
     help="strip the end of the prefill",
     evidence=_LOGS,
+    example=lambda bad: body("Hi", assistant(pick(bad, "It is ", "It is")), model="claude-haiku-4-5"),
 )
 def prefill_trailing_whitespace(exchange: Exchange) -> Iterator[Violation]:
     """A prefill ends in whitespace."""
     if (turn := _prefill(exchange)) and text_of([turn.blocks[-1].data])[-1:].isspace():
         yield Violation("messages: final assistant content cannot end with trailing whitespace", turn.blocks[-1].path)
+
+
+@rule(
+    "prefill-with-output-format",
+    Level.REJECTED,
+    needs="assistant_last",
+    help="end with a user message; the output format already fixes how the answer starts",
+    evidence="B: the structured outputs page; wording C",
+    link=f"{DOCS}/build-with-claude/structured-outputs#feature-compatibility",
+    example=lambda bad: body(
+        "Hi", *pick(bad, [assistant("{")], []), model="claude-haiku-4-5", **formatted_as(answer={"type": "string"})
+    ),
+)
+def prefill_with_output_format(exchange: Exchange) -> Iterator[Violation]:
+    """The last message is assistant text, and the request has an output format. A paused turn is exempt."""
+    if output_format(exchange.params)[1] and (turn := _prefill(exchange)):
+        yield Violation(
+            "Your API request included an `assistant` message in the final position, which would pre-fill the "
+            "`assistant` response. When using output format, pre-filling the `assistant` response is not supported.",
+            turn.path,
+        )

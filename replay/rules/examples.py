@@ -15,14 +15,14 @@ from ..protocol.values import Json
 
 _T = TypeVar("_T")
 
-CODE = {"type": "code_execution_20260120", "name": "code_execution"}
-SEARCH = {"type": "web_search_20250305", "name": "web_search"}
-WAIT = {"type": "wait_20261101", "name": "wait"}
+CODE: Json = {"type": "code_execution_20260120", "name": "code_execution"}
+SEARCH: Json = {"type": "web_search_20250305", "name": "web_search"}
+WAIT: Json = {"type": "wait_20261101", "name": "wait"}
 MARK = {"cache_control": {"type": "ephemeral"}}
 HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 # One transparent pixel.
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
+IMAGE: Json = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
 
 
 class Step(NamedTuple):

@@ -8,10 +8,28 @@ from collections.abc import Iterator
 from ..protocol.blocks import reports_failure, type_of
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
+from ..protocol.values import Json
+from .examples import (
+    Step,
+    answered,
+    assistant,
+    body,
+    edit,
+    pick,
+    results_for,
+    round_trip,
+    tool,
+    tool_result,
+    tool_use,
+    user,
+)
 from .finding import Level
-from .registry import Violation, rule
+from .registry import DOCS, Violation, rule
 
+_HANDLING_CALLS = f"{DOCS}/agents-and-tools/tool-use/handle-tool-calls"
+_STOP_REASONS = f"{DOCS}/build-with-claude/handling-stop-reasons"
 _ID_PATTERN = "^[a-zA-Z0-9_-]+$"
+_SERVER_ID_PATTERN = "^srvtoolu_[a-zA-Z0-9_]+$"
 _VALID_ID = re.compile(_ID_PATTERN)
 _DISCARDING_STOP_REASONS = ("schema_enforcement_failed", "refusal", "model_context_window_exceeded")
 
@@ -33,18 +51,39 @@ def _without_results(place: MergedMessage, calls: list[Block]) -> str:
     )
 
 
+def _two_calls(*replies: Json) -> Json:
+    return body("Hi", assistant(tool_use("a"), tool_use("b")), *replies)
+
+
+def _call_stopped_on(stop_reason: str, *, ran: bool) -> list[Step]:
+    def continuation(response: Json) -> Json:
+        results = results_for(response, content=pick(ran, "fine", "It was not run."), is_error=not ran)
+        return body("Hi", assistant(*response["content"]), results, tools=[tool()])
+
+    return [round_trip({"name": "lookup"}, stop_reason=stop_reason)[0], Step(continuation)]
+
+
 @rule(
     "tool-use-id-pattern",
     Level.REJECTED,
     help="keep the ids that the API issued; in ids from elsewhere, replace other characters by `_`",
     evidence="C: logs of live calls",
+    link=f"{DOCS}/api/messages/create",
+    example=lambda bad: answered(tool_result(pick(bad, "a.1", "a_1")), calls=[tool_use(pick(bad, "a.1", "a_1"))]),
 )
 def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
-    """A call's id is empty, or has a character other than letters, digits, `_` and `-`."""
+    """A call's id is empty, or has a character other than letters, digits, `_` and `-`. Or the id of a
+    server call does not start with `srvtoolu_`.
+    """
     for call in exchange.conversation.fresh_calls:
         # A recorder may have put a placeholder where the API's id was.
         if not _VALID_ID.fullmatch(call.id) and not exchange.issued.has_issued(call.id):
             yield Violation(f"{call.wire_path}.tool_use.id: String should match pattern '{_ID_PATTERN}'", call.path)
+    for call in exchange.conversation.fresh_blocks if "server_tools" in exchange.prefix.features else ():
+        is_foreign = call.type == "server_tool_use" and not exchange.issued.has_issued(call.id)
+        if is_foreign and not re.fullmatch(_SERVER_ID_PATTERN, call.id):
+            message = f"{call.wire_path}.server_tool_use.id: String should match pattern '{_SERVER_ID_PATTERN}'"
+            yield Violation(message, call.path)
 
 
 @rule(
@@ -52,6 +91,7 @@ def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="append each response to the history once",
     evidence="C: bug reports",
+    example=lambda bad: answered(tool_result(), calls=[tool_use()] * pick(bad, 2, 1)),
 )
 def tool_use_id_duplicate(exchange: Exchange) -> Iterator[Violation]:
     """One id comes twice in one assistant turn."""
@@ -79,6 +119,8 @@ def _why_orphaned(result: Block, before: MergedMessage | None, exchange: Exchang
     Level.REJECTED,
     help="append the response before its results, copy each id from its call, and trim calls and results together",
     evidence="A: a recorded 400",
+    link=_HANDLING_CALLS,
+    example=lambda bad: answered(tool_result(), *pick(bad, [tool_result("toolu_2")], [])),
 )
 def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
     """A result's id is not among the calls of the assistant turn before it."""
@@ -101,6 +143,7 @@ def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="send one result for each call; when a tool is retried, replace its result",
     evidence="C: logs of live calls",
+    example=lambda bad: answered(*[tool_result()] * pick(bad, 2, 1)),
 )
 def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
     """One call has two results, and the first was not `running`."""
@@ -121,6 +164,8 @@ def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="send one `tool_result` for every `tool_use` block, with `is_error: true` if it failed or was skipped",
     evidence="B: the tool use pages; logs of live calls",
+    link=_HANDLING_CALLS,
+    example=lambda bad: _two_calls(user(*map(tool_result, pick(bad, "a", "ab")))),
 )
 def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
     """A call has no result in the next user turn. Usually the loop reads only the first call of a response,
@@ -131,8 +176,8 @@ def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
         last = exchange.conversation.recent_merged[-1]
         rounds.append((last, last))
     for calls, reply in rounds:
-        answered = {result.id for result in reply.results}
-        if missing := [call for call in calls.calls if call.id not in answered]:
+        result_ids = {result.id for result in reply.results}
+        if missing := [call for call in calls.calls if call.id not in result_ids]:
             notes = [f"`{call.id}` ({call.name}) is unanswered" for call in missing]
             yield Violation(_without_results(reply, missing), reply.path, notes)
 
@@ -142,6 +187,8 @@ def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="put all the results first, and any text or images after them",
     evidence="B: the page on handling tool calls",
+    link=_HANDLING_CALLS,
+    example=lambda bad: answered("Here", tool_result()) if bad else answered(tool_result(), "Here"),
 )
 def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
     """Text or an image comes before or between the results. The API words this as missing results."""
@@ -162,6 +209,8 @@ def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
     Level.HARMFUL,
     help="collect the results of one response, and append them as one user message",
     evidence="B: the parallel tool use page; the 200 is C",
+    link=f"{DOCS}/agents-and-tools/tool-use/parallel-tool-use",
+    example=lambda bad: _two_calls(*(user(*map(tool_result, ids)) for ids in pick(bad, ["a", "b"], ["ab"]))),
 )
 def tool_results_split(exchange: Exchange) -> Iterator[Violation]:
     """One turn's results are spread over several user messages. The API merges them and answers, but the model
@@ -179,6 +228,11 @@ def tool_results_split(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     help="give each call an id of its own",
     evidence="C: a recording has a 200, while reports blame it for a 400",
+    example=lambda bad: body(
+        *answered(tool_result("a"), calls=[tool_use("a")])["messages"],
+        assistant(tool_use(pick(bad, "a", "b"))),
+        user(tool_result(pick(bad, "a", "b"))),
+    ),
 )
 def tool_use_id_reused(exchange: Exchange) -> Iterator[Violation]:
     """The id of a call from an earlier turn comes again."""
@@ -198,6 +252,7 @@ def tool_use_id_reused(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     help="append `response.content` as it is",
     evidence="C: a 200 on one model, and a misleading prefill 400 with thinking on another",
+    example=lambda bad: answered(tool_result(), calls=[tool_use(), "Wait"] if bad else ["Wait", tool_use()]),
 )
 def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
     """The client rebuilt an assistant turn so that text follows its calls."""
@@ -213,20 +268,22 @@ def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     help="when assembling a stream, parse the joined `partial_json` and put it in the block's `input`",
     evidence="D: the API takes any object there, and the model then reads a call that it never made",
+    link=f"{DOCS}/build-with-claude/streaming#input-json-delta",
+    example=lambda bad: round_trip({"name": "lookup", "input": {"day": 1}}, change=edit(0, input={}) if bad else list),
 )
 def tool_use_input_lost(exchange: Exchange) -> Iterator[Violation]:
     """A call that was issued with input came back with `{}`."""
     for call in exchange.conversation.fresh_calls:
-        if not call.data["input"] and (exchange.issued.issued_block(call.id, exchange) or {}).get("input"):
+        if call.data.get("input") == {} and (exchange.issued.issued_block(call.id, exchange) or {}).get("input"):
             yield Violation(f"`{call.id}` ({call.name}) came back without its input", f"{call.path}.input")
 
 
 def _results_that_ran(exchange: Exchange) -> list[Block]:
     """An error result is how a loop declines a call, so only the others show that a tool ran."""
-    assistant, reply = exchange.conversation.last_round
-    if assistant is None or reply is None or reply.start < exchange.fresh_start:
+    calls, reply = exchange.conversation.last_round
+    if calls is None or reply is None or reply.start < exchange.fresh_start:
         return []
-    return [result for result in _results_for(assistant, reply) if not reports_failure(result.data)]
+    return [result for result in _results_for(calls, reply) if not reports_failure(result.data)]
 
 
 @rule(
@@ -234,6 +291,8 @@ def _results_that_ran(exchange: Exchange) -> list[Block]:
     Level.HARMFUL,
     help="run tools only when `stop_reason` is `tool_use`; otherwise ask again with a higher `max_tokens`",
     evidence="B: the page on stop reasons",
+    link=_STOP_REASONS,
+    example=lambda bad: _call_stopped_on("max_tokens", ran=bad),
 )
 def truncated_tool_use(exchange: Exchange) -> Iterator[Violation]:
     """The client ran a call from a response that stopped on `max_tokens` or broke off. Its input may be
@@ -252,6 +311,8 @@ def truncated_tool_use(exchange: Exchange) -> Iterator[Violation]:
     Level.HARMFUL,
     help="run tools only when `stop_reason` is `tool_use`",
     evidence="A: the SDK's tool runner",
+    link=_STOP_REASONS,
+    example=lambda bad: _call_stopped_on("refusal", ran=bad),
 )
 def discarded_turn_executed(exchange: Exchange) -> Iterator[Violation]:
     """The client ran calls from a response that ended in `refusal`, `schema_enforcement_failed` or

@@ -10,9 +10,11 @@ from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.params import is_custom
 from ..protocol.values import compact
+from .examples import IMAGE, WAIT, answered, pick, text, tool, tool_result, tool_use
 from .finding import Level
-from .registry import Violation, rule
+from .registry import DOCS, Violation, rule
 
+_HANDLING_CALLS = f"{DOCS}/agents-and-tools/tool-use/handle-tool-calls"
 _RESULT_TYPE = "A: the SDK's result type; wording unknown"
 _READS_AS_FAILURE = re.compile(r"Traceback \(most recent call last\)|[A-Za-z]{0,40}(?:Error|Exception)[:(]")
 
@@ -29,6 +31,7 @@ def _paired(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
     needs="is_error",
     help="say what went wrong; `str(error)` is empty for many exceptions, and `repr(error)` never is",
     evidence="C: bug reports",
+    example=lambda bad: answered(tool_result(content=pick(bad, "", "It failed."), is_error=True)),
 )
 def is_error_empty_content(exchange: Exchange) -> Iterator[Violation]:
     """A result has `is_error: true` and no content."""
@@ -44,6 +47,7 @@ def is_error_empty_content(exchange: Exchange) -> Iterator[Violation]:
     needs="is_error",
     help="describe the failure in text, and send any image after the results",
     evidence="C: a quoted error with its request id",
+    example=lambda bad: answered(tool_result(content=[text("Look"), IMAGE], is_error=bad)),
 )
 def is_error_non_text(exchange: Exchange) -> Iterator[Violation]:
     """A result has `is_error: true` and an image or another block that is not text."""
@@ -60,6 +64,8 @@ def is_error_non_text(exchange: Exchange) -> Iterator[Violation]:
     needs="is_error",
     help="send `true` or `false`, or leave the key out",
     evidence="D: the field is a non-nullable boolean, and the API refuses such values in other fields",
+    link=f"{DOCS}/api/messages/create",
+    example=lambda bad: answered(tool_result(is_error="true" if bad else True)),
 )
 def is_error_not_boolean(exchange: Exchange) -> Iterator[Violation]:
     """`is_error` is a string, a number or null. A 400 is very likely, but nobody has shown one."""
@@ -74,6 +80,8 @@ def is_error_not_boolean(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     help="set `is_error: true` on a result that reports a failure",
     evidence="B: the page on handling tool calls",
+    link=_HANDLING_CALLS,
+    example=lambda bad: answered(tool_result(content="KeyError: 'site'", is_error=not bad)),
 )
 def error_not_flagged(exchange: Exchange) -> Iterator[Violation]:
     """A result starts like an exception and has no `is_error`. This is a guess from its text."""
@@ -93,6 +101,7 @@ def error_not_flagged(exchange: Exchange) -> Iterator[Violation]:
     needs="is_error",
     help='send one of them; `status: "failed"` means `is_error: true`',
     evidence=_RESULT_TYPE,
+    example=lambda bad: answered(tool_result(status="failed") | pick(bad, {"is_error": True}, {})),
 )
 def status_with_is_error(exchange: Exchange) -> Iterator[Violation]:
     """A result has both `status` and `is_error`."""
@@ -110,6 +119,7 @@ def status_with_is_error(exchange: Exchange) -> Iterator[Violation]:
     needs="running",
     help='declare `{"type": "wait_20261101", "name": "wait"}` for as long as the history has a `running` result',
     evidence="A: the SDK's wait tool type; wording unknown",
+    example=lambda bad: answered(tool_result(status="running"), tools=[tool(), *pick(bad, [], [WAIT])]),
 )
 def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
     """The history has a `running` result, and `tools` lacks the wait tool."""
@@ -128,12 +138,13 @@ def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
     needs="running",
     help="wait for this tool, and send its final result",
     evidence=_RESULT_TYPE,
+    example=lambda bad: answered(tool_result(status="running"), tools=[WAIT, tool(pick(bad, "other", "lookup"))]),
 )
 def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
     """`running` answers a call from a script, or a call to anything but a declared custom tool."""
     for call, result in _paired(exchange):
-        tool = exchange.params.tool_named(call.name)
-        is_own_tool = exchange.is_partial or (tool is not None and is_custom(tool))
+        declared = exchange.params.tool_named(call.name)
+        is_own_tool = exchange.is_partial or (declared is not None and is_custom(declared))
         if result.data.get("status") == "running" and (exchange.calling_code_id(call) or not is_own_tool):
             problem = "`running` is only allowed for a direct call to a custom tool that the request defines"
             yield Violation(f"{result.wire_path}.tool_result: {problem}", result.path)
@@ -145,6 +156,12 @@ def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
     needs="toolset_name",
     help="copy `toolset_name` from the call to its result",
     evidence="B: the page on handling tool calls; wording unknown",
+    link=_HANDLING_CALLS,
+    example=lambda bad: answered(
+        tool_result(**pick(bad, {}, {"toolset_name": "computer"})),
+        calls=[tool_use(name="wait", input={"duration": 1}, toolset_name="computer")],
+        tools=[{"type": "computer_toolset_20260801"}],
+    ),
 )
 def toolset_name_missing(exchange: Exchange) -> Iterator[Violation]:
     """A call to a computer or browser tool has `toolset_name`, and its result does not repeat it."""

@@ -1,16 +1,19 @@
-"""What the rules about tools need to know of a JSON Schema."""
+"""What the rules need to know of a JSON Schema."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from typing import Any, NoReturn
+from urllib.parse import unquote
 
 from ..protocol.values import Json, as_dict, as_list, as_text
 
 _MAPS = ("properties", "patternProperties")
 _LISTS = ("anyOf", "allOf", "oneOf", "prefixItems")
 _SINGLES = ("items", "additionalProperties", "not")
+_DEFINITIONS = ("$defs", "definitions")
 
 
 @cache
@@ -25,38 +28,80 @@ def is_valid_schema(schema: Json) -> bool:
     return _metaschema()(schema)
 
 
-def _inline(schema: Json) -> Iterator[Json]:
-    yield schema
-    children = [child for key in _MAPS for child in as_dict(schema.get(key)).values()]
-    children += [child for key in _LISTS for child in as_list(schema.get(key))]
-    for child in [*children, *(schema.get(key) for key in _SINGLES)]:
-        if isinstance(child, dict):
-            yield from _inline(child)
+def _fetch_nothing(uri: str) -> NoReturn:
+    raise LookupError(uri)
 
 
-def _reachable(root: Json) -> dict[str, list[Json]]:
+def why_value_is_refused(schema: Json, value: Any) -> str | None:
+    """`None` if the value fits, and also if the schema is invalid or refers to another document."""
+    import jsonschema_rs
+
+    try:
+        validator = jsonschema_rs.Draft202012Validator(schema, retriever=_fetch_nothing)
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return None
+    return next((error.message for error in validator.iter_errors(value)), None)
+
+
+def types_of(schema: Json) -> list[str]:
+    declared = schema.get("type")
+    return [kind for kind in as_list(declared) or [declared] if isinstance(kind, str)]
+
+
+def _inline(schema: Any, where: str) -> Iterator[tuple[str, Json]]:
+    if not isinstance(schema, dict):
+        return
+    yield where, schema
+    for key, value in schema.items():
+        if key in _SINGLES:
+            yield from _inline(value, f"{where}/{key}")
+        elif key in _MAPS or key in _LISTS:
+            for step, child in as_dict(value).items() if key in _MAPS else enumerate(as_list(value)):
+                yield from _inline(child, f"{where}/{key}/{step}")
+
+
+def _target(schema: Json) -> str:
+    """Where `$ref` points, without the escapes of a URI and of a JSON pointer."""
+    return unquote(as_text(schema.get("$ref"))).replace("~1", "/").replace("~0", "~")
+
+
+def _definitions(root: Json) -> Json:
+    named = {f"#/{key}/{name}": schema for key in _DEFINITIONS for name, schema in as_dict(root.get(key)).items()}
+    return {"#": root, **named}
+
+
+def _reachable(root: Json) -> dict[str, dict[str, Json]]:
     """The subschemas under the root and under each local `$ref` that it leads to."""
-    definitions = {"#": root} | {
-        f"#/{key}/{name}": as_dict(schema)
-        for key in ("$defs", "definitions")
-        for name, schema in as_dict(root.get(key)).items()
-    }
-    found: dict[str, list[Json]] = {}
+    definitions = _definitions(root)
+    found: dict[str, dict[str, Json]] = {}
     pending = ["#"]
     while pending:
         if (ref := pending.pop()) in definitions and ref not in found:
-            found[ref] = list(_inline(definitions[ref]))
-            pending += [as_text(schema.get("$ref")) for schema in found[ref]]
+            found[ref] = dict(_inline(definitions[ref], ref))
+            pending += [_target(schema) for schema in found[ref].values() if "$ref" in schema]
     return found
 
 
-def subschemas(root: Json) -> list[Json]:
-    return [schema for schemas in _reachable(root).values() for schema in schemas]
+def subschemas(root: Json) -> dict[str, Json]:
+    """By place, such as `#/properties/city`."""
+    return {where: schema for schemas in _reachable(root).values() for where, schema in schemas.items()}
+
+
+def broken_references(root: Json) -> list[tuple[str, str]]:
+    """The place and the target of each `$ref` to another document, or to a definition that the root lacks."""
+    definitions = _definitions(root)
+    elsewhere = ("http://", "https://", *(f"#/{key}/" for key in _DEFINITIONS))
+    targets = ((where, _target(schema)) for where, schema in subschemas(root).items())
+    return [
+        (where, target)
+        for where, target in targets
+        if target not in definitions and (target.startswith(elsewhere) or ".json" in target)
+    ]
 
 
 def reference_cycle(root: Json) -> str | None:
     """A cycle in the API's notation, such as `Node -> Node`."""
-    graph = {ref: [as_text(s.get("$ref")) for s in schemas] for ref, schemas in _reachable(root).items()}
+    graph = {ref: list(map(_target, schemas.values())) for ref, schemas in _reachable(root).items()}
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:

@@ -1,1 +1,341 @@
-"""Schemas"""
+"""Schemas of tools and of the output format"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..protocol.exchange import Exchange
+from ..protocol.params import Params
+from ..protocol.values import Json, as_dict, as_list, as_text, compact
+from .examples import body, pick, tool
+from .finding import Level
+from .registry import DOCS, Phase, Violation, rule
+from .schema_facts import (
+    broken_references,
+    is_valid_schema,
+    reference_cycle,
+    subschemas,
+    types_of,
+    why_value_is_refused,
+)
+
+_LIMITATIONS = f"{DOCS}/build-with-claude/structured-outputs#json-schema-limitations"
+_DEFINE_TOOLS = f"{DOCS}/agents-and-tools/tool-use/define-tools"
+
+_PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
+_MOST_STRICT_TOOLS, _MOST_OPTIONAL, _MOST_UNIONS = 20, 24, 16
+
+_NUMBER_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_UNSUPPORTED_KEYWORDS = {
+    "integer": _NUMBER_BOUNDS,
+    "number": _NUMBER_BOUNDS,
+    "array": {"maxItems", "uniqueItems", "prefixItems", "contains", "minContains", "maxContains"},
+    "object": {
+        *("minProperties", "maxProperties", "patternProperties", "propertyNames", "unevaluatedProperties"),
+        *("dependentRequired", "dependentSchemas", "if"),
+    },
+}
+_UNSUPPORTED_BESIDE_ANY_OF = {"$defs", "additionalProperties", "discriminator", "properties", "required", "type"}
+_STRING_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+_ANNOTATIONS = {"title", "description", "default"}
+
+# Escapes and character classes are matched whole, so that nothing inside one is taken for a feature.
+_PATTERN_PIECE = re.compile(
+    r"(?P<backreference>\\[1-9]|\\k<|\(\?P=)|(?P<word_boundary>\\[bB])|(?P<lookaround>\(\?<?[=!])"
+    r"|\\.|\[(?:\\.|[^\]\\])*\]?"
+)
+
+
+class _Strict(NamedTuple):
+    """A schema that the API compiles into a grammar."""
+
+    schema: Json
+    path: str
+    # The place as the API's errors name it.
+    wire_path: str
+    # A deferred tool does not count towards the limits.
+    is_loaded: bool = True
+
+    def violation(self, problem: str, where: str = "#", level: Level | None = None) -> Violation:
+        notes = [f"it is at `{where}` in the schema"] if where != "#" else []
+        return Violation(f"{self.wire_path}: {problem}", self.path, notes, level=level)
+
+
+def output_format(params: Params) -> tuple[str, Json]:
+    """The path and the value of the output format, which is `{}` if there is none."""
+    if older := as_dict(params.data.get("output_format")):
+        return "output_format", older
+    return "output_config.format", as_dict(as_dict(params.data.get("output_config")).get("format"))
+
+
+def _input_schemas(exchange: Exchange) -> Iterator[tuple[int, Json, Json]]:
+    for index, declared in exchange.params.custom_tools:
+        if isinstance(schema := declared.get("input_schema"), dict):
+            yield index, declared, schema
+
+
+def _strict_schemas(exchange: Exchange) -> Iterator[_Strict]:
+    for index, declared, schema in _input_schemas(exchange):
+        if declared.get("strict") is True:
+            is_loaded = not declared.get("defer_loading")
+            yield _Strict(schema, f"tools.{index}.input_schema", f"tools.{index}.custom", is_loaded)
+    path, value = output_format(exchange.params)
+    if value.get("type") == "json_schema" and isinstance(value.get("schema"), dict):
+        yield _Strict(value["schema"], f"{path}.schema", f"{path}.schema")
+
+
+def _closed(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def formatted_as(**properties: Json) -> Json:
+    """For examples: the field that asks for an object with these properties."""
+    return {"output_config": {"format": {"type": "json_schema", "schema": _closed(**properties)}}}
+
+
+@rule(
+    "input-schema-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help='give the root of the schema `"type": "object"`',
+    evidence="A: recorded 400s",
+    link=_DEFINE_TOOLS,
+    example=lambda bad: body(tools=[tool(input_schema=pick(bad, {}, {"type": "object"}))]),
+)
+def input_schema_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """The root of an `input_schema` has no `type`, or is not an object."""
+    for index, _, schema in _input_schemas(exchange):
+        if schema.get("type") != "object":
+            problem = "Input should be 'object'" if "type" in schema else "Field required"
+            yield Violation(f"tools.{index}.custom.input_schema.type: {problem}", f"tools.{index}.input_schema.type")
+
+
+@rule(
+    "input-schema-unsupported",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="write draft 2020-12, and move a union from the root into a property",
+    evidence="C: bug reports",
+    link="https://github.com/anthropics/claude-code/issues/86664",
+    example=lambda bad: body(tools=[tool(input_schema=_closed(city={"type": pick(bad, "str", "string")}))]),
+)
+def input_schema_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """An `input_schema` has `oneOf`, `allOf` or `anyOf` at its root, or is not valid JSON Schema."""
+    for index, _, schema in _input_schemas(exchange):
+        if schema.keys() & {"oneOf", "allOf", "anyOf"}:
+            problem = "input_schema does not support oneOf, allOf, or anyOf at the top level"
+        elif not is_valid_schema(schema):
+            problem = "JSON schema is invalid. It must match JSON Schema draft 2020-12"
+        else:
+            continue
+        yield Violation(f"tools.{index}.custom.input_schema: {problem}", f"tools.{index}.input_schema")
+
+
+@rule(
+    "property-key-pattern",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="name each parameter with 1 to 64 ASCII letters, digits, `_`, `.` and `-`",
+    evidence="C: bug reports",
+    link="https://github.com/beautyfree/appstore-connect-mcp/issues/2",
+    example=lambda bad: body(tools=[tool(input_schema=_closed(**{pick(bad, "tags[]", "tags"): {"type": "string"}}))]),
+)
+def property_key_pattern(exchange: Exchange) -> Iterator[Violation]:
+    """A parameter of a tool has a bracket, a space, a `$` or another character outside the pattern in its name,
+    or the name is too long. Only the top level of the schema counts.
+    """
+    for index, _, schema in _input_schemas(exchange):
+        if keys := [key for key in as_dict(schema.get("properties")) if not re.fullmatch(_PROPERTY_KEY, key)]:
+            yield Violation(
+                f"tools.{index}.custom.input_schema.properties: Property keys should match pattern '{_PROPERTY_KEY}'",
+                f"tools.{index}.input_schema.properties",
+                [f"the key is {compact(keys[0][:100])}"],
+            )
+
+
+@rule(
+    "input-example-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="correct the example, or the schema",
+    evidence="B: the tool definition page; wording unknown",
+    link=f"{_DEFINE_TOOLS}#providing-tool-use-examples",
+    example=lambda bad: body(
+        tools=[tool(input_schema=_closed(day={"type": "integer"}), input_examples=[{"day": "1" if bad else 1}])]
+    ),
+)
+def input_example_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """One of a tool's `input_examples` does not fit its `input_schema`."""
+    for index, declared, schema in _input_schemas(exchange):
+        for number, example in enumerate(as_list(declared.get("input_examples"))):
+            if problem := why_value_is_refused(schema, example):
+                message = f"tools.{index}.custom: Example at index {number} is invalid: {problem}"
+                yield Violation(message, f"tools.{index}.input_examples.{number}")
+
+
+def _structure_problems(strict: _Strict) -> Iterator[Violation]:
+    if cycle := reference_cycle(strict.schema):
+        yield strict.violation(
+            f"Invalid schema: Circular reference detected in schema definitions: {cycle}. "
+            "Self-referencing or mutually-referencing definitions are not supported."
+        )
+    for where, part in subschemas(strict.schema).items():
+        if any(isinstance(child, bool) for child in as_dict(part.get("properties")).values()):
+            yield strict.violation("For 'object' type, property 'properties' is not supported", where)
+        if "object" in types_of(part) and part.get("additionalProperties") is not False:
+            yield strict.violation("For 'object' type, 'additionalProperties' must be explicitly set to false", where)
+
+
+@rule(
+    "strict-limits",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="close every object with `additionalProperties: false`, and unroll recursion; past a limit, simplify the "
+    "schemas or take `strict` off some tools",
+    evidence="A: recorded 400s; `additionalProperties` B",
+    link=f"{DOCS}/build-with-claude/structured-outputs#schema-complexity-limits",
+    example=lambda bad: body(tools=[tool(strict=True, input_schema=_closed() | {"additionalProperties": bad})]),
+)
+def strict_limits(exchange: Exchange) -> Iterator[Violation]:
+    """The schema of a strict tool or of the output format leaves an object open, is recursive, or has a boolean
+    for a property. Or together they go past a limit: 20 tools, 24 optional parameters or 16 unions.
+    """
+    schemas = list(_strict_schemas(exchange))
+    for strict in schemas:
+        yield from _structure_problems(strict)
+    loaded = [strict for strict in schemas if strict.is_loaded]
+    parameters = [
+        (name in as_list(part.get("required")), as_dict(parameter))
+        for strict in loaded
+        for part in subschemas(strict.schema).values()
+        for name, parameter in as_dict(part.get("properties")).items()
+    ]
+    tools = sum(strict.path.startswith("tools.") for strict in loaded)
+    optional = sum(not required for required, _ in parameters)
+    unions = sum("anyOf" in schema or isinstance(schema.get("type"), list) for _, schema in parameters)
+    path = "tools" if tools else output_format(exchange.params)[0]
+    if tools > _MOST_STRICT_TOOLS:
+        yield Violation(
+            f"Too many strict tools ({tools}). The maximum number of strict tools supported is "
+            f"{_MOST_STRICT_TOOLS}. Try reducing the number of tools marked as strict.",
+            path,
+        )
+    if optional > _MOST_OPTIONAL:
+        yield Violation(
+            f"Schemas contains too many optional parameters ({optional}), which would make grammar compilation "
+            f"inefficient. Reduce the number of optional parameters in your tool schemas (limit: {_MOST_OPTIONAL}).",
+            path,
+        )
+    if unions > _MOST_UNIONS:
+        yield Violation(
+            f"Schemas contains too many parameters with union types ({unions} parameters with type arrays or "
+            "anyOf). This causes exponential compilation cost. Reduce the number of nullable or union-typed "
+            f"parameters (limit: {_MOST_UNIONS} parameters with unions).",
+            path,
+        )
+
+
+def _not_supported(kind: str, keywords: set[str]) -> str:
+    names = ", ".join(sorted(keywords))
+    subject = f"properties {names} are" if len(keywords) > 1 else f"property '{names}' is"
+    return f"For '{kind}' type, {subject} not supported"
+
+
+def _constraint_problems(part: Json) -> Iterator[str]:
+    types = types_of(part)
+    for kind in types:
+        if keywords := part.keys() & _UNSUPPORTED_KEYWORDS.get(kind, set()):
+            yield _not_supported(kind, keywords)
+    if "array" in types and part.get("minItems", 0) not in (0, 1):
+        yield "For 'array' type, 'minItems' values other than 0 or 1 are not supported"
+    if "string" in types and "format" in part and part["format"] not in _STRING_FORMATS:
+        yield f"For 'string' type, format '{part['format']}' is not supported"
+
+
+@rule(
+    "strict-constraint-unsupported",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="state the constraint in the `description` and check it yourself; the SDK's `transform_schema` moves it there",
+    evidence="B: the structured outputs page; wording C",
+    link=_LIMITATIONS,
+    example=lambda bad: body(**formatted_as(age={"type": "integer", **pick(bad, {"minimum": 0}, {})})),
+)
+def strict_constraint_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """The schema of a strict tool or of the output format bounds a number, an array or an object, or has a string
+    format outside the ten that are supported. `minLength` and `maxLength` get advice: the documentation lists them
+    as unsupported, but the API is reported to accept them.
+    """
+    for strict in _strict_schemas(exchange):
+        for where, part in subschemas(strict.schema).items():
+            yield from (strict.violation(problem, where) for problem in _constraint_problems(part))
+            if "string" in types_of(part) and (lengths := part.keys() & {"minLength", "maxLength"}):
+                yield strict.violation(_not_supported("string", lengths), where, Level.ADVICE)
+
+
+def _construct_problems(part: Json) -> Iterator[str]:
+    if part.keys() <= _ANNOTATIONS:
+        yield "Empty schema ({}) that accepts any JSON value is not supported. Please specify a concrete type."
+    if "oneOf" in part:
+        yield "Schema type 'oneOf' is not supported"
+    if "not" in part:
+        yield "Schema keyword 'not' is not supported"
+    if "anyOf" in part and (siblings := part.keys() & _UNSUPPORTED_BESIDE_ANY_OF):
+        yield f"For 'anyOf', '{', '.join(sorted(siblings))}' is not supported"
+    if any("$ref" in as_dict(branch) for branch in as_list(part.get("allOf"))):
+        yield "Invalid schema: 'allOf' with '$ref' is not supported"
+    if isinstance(part.get("items"), list):
+        yield "Invalid schema: Array types must be specified with a single object schema for 'items'."
+    values = as_list(part.get("enum"))
+    if any(isinstance(value, dict | list) for value in values):
+        yield "Invalid schema: Enum values must be strings, numbers, booleans or null"
+    elif values and len(types_of(part)) > 1:
+        yield f"Invalid schema: Enum value {values[0]!r} does not match declared type '{part['type']}'"
+
+
+@rule(
+    "strict-construct-unsupported",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="give each value a type, write unions and nullable enums as a bare `anyOf`, and refer only to entries of "
+    "`$defs`",
+    evidence="B: the structured outputs page; C: bug reports",
+    link=_LIMITATIONS,
+    example=lambda bad: body(
+        **formatted_as(age={pick(bad, "oneOf", "anyOf"): [{"type": "integer"}, {"type": "null"}]})
+    ),
+)
+def strict_construct_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """The schema of a strict tool or of the output format has something that cannot be compiled: a value of any
+    type, `oneOf`, `not`, `anyOf` beside `type` or `$defs`, `allOf` with `$ref`, a tuple, an `enum` of objects or
+    with a list of types, or a `$ref` that is external or leads nowhere.
+    """
+    for strict in _strict_schemas(exchange):
+        for where, part in subschemas(strict.schema).items():
+            yield from (strict.violation(problem, where) for problem in _construct_problems(part))
+        for where, target in broken_references(strict.schema):
+            problem = "Reference to non-existent definition" if target.startswith("#") else "External $ref"
+            yield strict.violation(f"Invalid schema: {problem}: {target}", where)
+
+
+@rule(
+    "strict-pattern-unsupported",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="write the pattern with anchors, classes, groups and quantifiers alone, and check the rest yourself",
+    evidence="B: the structured outputs and tool troubleshooting pages",
+    link=_LIMITATIONS,
+    example=lambda bad: body(**formatted_as(code={"type": "string", "pattern": pick(bad, r"^(?!0)\d+$", r"^\d+$")})),
+)
+def strict_pattern_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """A `pattern` in the schema of a strict tool or of the output format has a backreference, a lookaround or a
+    word boundary.
+    """
+    for strict in _strict_schemas(exchange):
+        for where, part in subschemas(strict.schema).items():
+            pieces = _PATTERN_PIECE.finditer(as_text(part.get("pattern")))
+            if feature := next((piece.lastgroup for piece in pieces if piece.lastgroup), None):
+                problem = f"Unsupported regex feature in pattern field: {feature.replace('_', ' ')}"
+                yield strict.violation(problem, where)

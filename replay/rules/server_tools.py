@@ -8,10 +8,19 @@ from ..protocol.blocks import calling_code_id, is_server_result
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.values import Json, as_dict, as_list
+from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import DOCS, Phase, Violation, rule
 
 _PAGE = "B: the server tools page"
+_LINK = f"{DOCS}/agents-and-tools/tool-use/server-tools"
+_SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
+_NOTHING_FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+
+
+def _pages(encrypted_content: str) -> list[Json]:
+    page = {"type": "web_search_result", "url": "https://example.com/", "title": "Tides"}
+    return [page | {"encrypted_content": encrypted_content}]
 
 
 @rule(
@@ -20,6 +29,10 @@ _PAGE = "B: the server tools page"
     needs="server_tools",
     help="keep a `server_tool_use` and its result together; after a pause, append the response and replace nothing",
     evidence="C: quoted errors",
+    link=_LINK,
+    example=lambda bad: body(
+        "Hi", assistant(*pick(bad, [], [_SEARCHING]), _NOTHING_FOUND, "Nothing."), "More", tools=[SEARCH]
+    ),
 )
 def server_result_orphan(exchange: Exchange) -> Iterator[Violation]:
     """The result of a server tool has no `server_tool_use` before it."""
@@ -42,6 +55,8 @@ def server_result_orphan(exchange: Exchange) -> Iterator[Violation]:
     needs="server_tools",
     help="after `pause_turn`, send the assistant turn back with no user message; in a mixed turn, send results alone",
     evidence=_PAGE,
+    link=_LINK,
+    example=lambda bad: body("Hi", assistant(_SEARCHING), *pick(bad, ["Continue"], []), tools=[SEARCH]),
 )
 def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
     """User content other than results follows a server call that has no result yet: a "continue" after a
@@ -73,6 +88,8 @@ def _provides(params: Params, name: str) -> bool:
     needs="server_tools",
     help="send the same `tools` until the turn has ended",
     evidence=_PAGE,
+    link=_LINK,
+    example=lambda bad: body("Hi", assistant(_SEARCHING), tools=pick(bad, [], [SEARCH])),
 )
 def server_tool_undeclared(exchange: Exchange) -> Iterator[Violation]:
     """A server call is still open, and its tool has left `tools`."""
@@ -96,6 +113,14 @@ def _encrypted(result: Json) -> list[object]:
     needs="server_tools",
     help="send search results back unchanged; to save tokens, drop a call and its result together",
     evidence="C: logs of live calls",
+    link=f"{DOCS}/agents-and-tools/tool-use/web-search-tool",
+    example=lambda bad: round_trip(
+        _SEARCHING,
+        _NOTHING_FOUND | {"content": _pages("abc")},
+        {"name": "lookup"},
+        change=edit(1, content=_pages(pick(bad, "ab", "abc"))),
+        first={"tools": [SEARCH, tool()]},
+    ),
 )
 def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
     """The `encrypted_content` of a search result differs from what was issued."""
@@ -111,6 +136,8 @@ def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
     Phase.END,
     help="on `pause_turn`, append the response's content as an assistant message and send the request again",
     evidence="B: the page on stop reasons",
+    link=f"{DOCS}/build-with-claude/handling-stop-reasons",
+    example=lambda bad: round_trip(_SEARCHING, first={"tools": [SEARCH]}, stop_reason="pause_turn")[: pick(bad, 1, 2)],
 )
 def pause_turn_abandoned(exchange: Exchange) -> Iterator[Violation]:
     """A response stopped on `pause_turn`, and no request sent it back. The API raises no error, but the answer
