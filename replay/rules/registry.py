@@ -42,6 +42,8 @@ class Violation(NamedTuple):
     change: Difference | None = None
     # For a case that is more or less grave than the rule's usual one. A level that the user set comes first.
     level: Level | None = None
+    # A remedy that is more exact than the rule's own.
+    help: str | None = None
 
 
 Check = Callable[[Exchange], Iterable[Violation]]
