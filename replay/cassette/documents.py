@@ -1,10 +1,12 @@
-"""A YAML or JSON file as plain data, within stated limits."""
+"""A YAML, JSON or JSON Lines file as plain data, within stated limits."""
 
 from __future__ import annotations
 
 import base64
 import json
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +18,15 @@ from ..errors import FileError
 from ..protocol.values import MAX_DEPTH
 from ..secrets.patterns import mask
 from .compression import Decompressor, LimitError
-from .lines import LineIndex, events_of, first_line
+from .lines import LineIndex, events_of, filled_lines, first_line
 
 MAX_FILE_BYTES = 1024**3
 # Beyond what the file itself holds, counting a value or 100 characters of text as one.
 MAX_ALIAS_EXPANSION = 10_000_000
 # A file wraps each request in a few levels of its own.
 MAX_FILE_DEPTH = MAX_DEPTH + 16
+
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 
 Place = Sequence[str | int]
 
@@ -32,15 +36,32 @@ _CONSTANTS: dict[str, object] = {
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
 # YAML 1.2, under which `NO`, `on`, `2026-06-01` and `1:30` are text. So is `007`, which is rarely a number.
-_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})")
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|(?:0|[1-9][0-9]*)(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,3})?")
 _MAY_BE_NO_TEXT = frozenset(["", *"~nNtTfF0123456789+-."])
 _FENCE = (rb"^```", "remove the Markdown fence")
 _YAML_SLIPS = (_FENCE, (rb"^ *\t", "indent with spaces, not tabs"), (rb"[:-]\xc2\xa0", "replace the no-break space"))
 _JSON_SLIPS = (_FENCE, (rb"^[ \t]*(?://|#|/\*)", "JSON has no comments"), (rb",\s*[\]}]", "remove the last comma"))
+_LFS_POINTER = (b"version https://git-lfs.", b"version https://hawser.")
+_CONFLICT = re.compile(rb"^<{7}(?: .*)?\r?$", re.MULTILINE)
+_FIRST_LINE = re.compile(rb"\s*(\{.*\})[ \t\r]*\n\s*\S")
 _COLLECTIONS = (dict, list)
 _NO_KEY: Any = object()
 _MERGE_KEY: Any = object()
+
+
+class _UnclearValue(ValueError):
+    """Readers differ on what it means."""
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise _UnclearValue(f"JSON has no number `{text[:60]}`; write `null`, or put it in quotes")
+    return number
+
+
+def _repeated(key: str) -> ValueError:
+    return _UnclearValue(f"the key `{mask(key)[:60]}` comes twice")
 
 
 def plain_scalar(text: str) -> object:
@@ -50,7 +71,7 @@ def plain_scalar(text: str) -> object:
         if _INTEGER.fullmatch(text):
             return int(text)
         if _FLOAT.fullmatch(text):
-            return int(text) if text.lstrip("+-").isdecimal() and -(2**63) <= float(text) < 2**63 else float(text)
+            return _finite(text)
     return text
 
 
@@ -80,7 +101,7 @@ class _Open:
             # aiohttp's header names are saved as a Python tag on a list of one string.
             self.key = item if type(item) is str else str(item[0] if type(item) is list and item else item)
             if self.key in self.value:
-                raise ValueError(f"the key `{mask(self.key)[:60]}` comes twice")
+                raise _repeated(self.key)
         elif self.key is _MERGE_KEY:
             # Of several mappings that are merged, the first wins.
             for part in item if type(item) is list else [item]:
@@ -145,8 +166,26 @@ def _compose(events: Iterator[yaml.Event], file: object) -> Any:
     return documents[0] if documents else None
 
 
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise _repeated(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return fields
+
+
+def _line_of_unclear_value(source: bytes) -> int | None:
+    """Python's parser tells its hooks no position, and jiter's error has one."""
+    import jiter
+
+    try:
+        jiter.from_json(source, allow_inf_nan=False, catch_duplicate_keys=True)
+    except ValueError as error:
+        if place := re.search(r"line (\d+) column \d+$", str(error)):
+            return int(place[1])
+    return None
+
+
 def _load_json(source: bytes) -> Any:
-    data = json.loads(source)
+    data = json.loads(source, object_pairs_hook=_object, parse_constant=_finite, parse_float=_finite)
     if source.count(b"{") + source.count(b"[") < MAX_FILE_DEPTH:
         return data
     level = [data] if type(data) is dict or type(data) is list else []
@@ -157,11 +196,22 @@ def _load_json(source: bytes) -> Any:
     raise RecursionError
 
 
+def as_utf8(content: bytes, errors: str = "strict") -> bytes:
+    encoding = json.detect_encoding(content)
+    return content if encoding == "utf-8" else content.decode(encoding, errors).encode()
+
+
+def why_no_content(source: bytes) -> str | None:
+    if source.startswith(_LFS_POINTER):
+        return "it is a Git LFS pointer, and not the file itself; run `git lfs pull`, or check out with LFS in CI"
+    return "it is empty; restore it from version control, or delete it" if not source or source.isspace() else None
+
+
 class Document:
     def __init__(self, file: Path, content: bytes) -> None:
         self.file = file
         self.decompressor = Decompressor()
-        self.source = self.decompressor.decompress(content)
+        self.source = as_utf8(self.decompressor.decompress(content))
 
     @classmethod
     def open(cls, file: Path) -> Document:
@@ -171,19 +221,54 @@ class Document:
             return cls(file, file.read_bytes())
         except OSError as error:
             raise FileError(file, error.strerror or str(error)) from None
+        except UnicodeError as error:
+            raise FileError(file, f"not UTF-8 text: {error}") from None
         except ValueError as error:
             raise FileError(file, str(error)) from None
 
+    @cached_property
+    def _suffixes(self) -> set[str]:
+        return {suffix.lower() for suffix in self.file.suffixes}
+
     @property
     def is_json(self) -> bool:
-        suffixes = {suffix.lower() for suffix in self.file.suffixes}
-        return not suffixes & {".yaml", ".yml"} and (bool(suffixes & {".json", ".har"}) or self.source[:1] == b"{")
+        looks_so = bool(self._suffixes & {".json", ".har", *JSON_LINES_SUFFIXES}) or self.source[:1] == b"{"
+        return looks_so and not self._suffixes & {".yaml", ".yml"}
+
+    @cached_property
+    def is_json_lines(self) -> bool:
+        """Its first line is a whole object, and more follows. Such a file is parsed as the list of its values."""
+        first = _FIRST_LINE.match(self.source) if self.is_json else None
+        try:
+            return first is not None and isinstance(json.loads(first[1]), dict)
+        except (ValueError, RecursionError):
+            return False
+
+    @cached_property
+    def conflict_line(self) -> int | None:
+        start = _CONFLICT.search(self.source) if b"\n>>>>>>>" in self.source else None
+        return start and self.source.count(b"\n", 0, start.start()) + 1
+
+    def _json(self, source: bytes, first: int = 1) -> Any:
+        """`source` begins at line `first` of the file."""
+        try:
+            return _load_json(source)
+        except json.JSONDecodeError as error:
+            problem = f"not valid JSON: {error.msg} (column {error.colno})"
+            raise self._syntax_error(problem, first + error.lineno - 1) from None
+        except _UnclearValue as error:
+            raise FileError(self.file, str(error), first + (_line_of_unclear_value(source) or 1) - 1) from None
 
     def parse(self) -> Any:
+        if problem := why_no_content(self.source):
+            raise FileError(self.file, problem)
+        if self.conflict_line:
+            problem = "it has the markers of a merge conflict; keep one side, as with `git checkout --ours`"
+            raise FileError(self.file, problem, self.conflict_line)
         try:
-            return _load_json(self.source) if self.is_json else _compose(events_of(self.source), self.file)
-        except json.JSONDecodeError as error:
-            raise self._syntax_error(f"not valid JSON: {error.msg} (column {error.colno})", error.lineno) from None
+            if self.is_json_lines:
+                return [self._json(line, number) for number, line in filled_lines(self.source)]
+            return self._json(self.source) if self.is_json else _compose(events_of(self.source), self.file)
         except RecursionError:
             raise FileError(self.file, f"it nests more than {MAX_FILE_DEPTH} levels deep") from None
         except yaml.MarkedYAMLError as error:
@@ -195,8 +280,6 @@ class Document:
 
     def _syntax_error(self, problem: str, line: int | None) -> FileError:
         """Parsers say what they expected, which rarely names the cause."""
-        if not self.source.strip():
-            return FileError(self.file, "it is empty")
         nearby = b"\n".join(self.source.splitlines()[max(0, (line or 1) - 2) : line or 1])
         causes = _JSON_SLIPS if self.is_json else _YAML_SLIPS
         cause = next((f"; {cause}" for pattern, cause in causes if re.search(pattern, nearby, re.MULTILINE)), "")
@@ -204,7 +287,7 @@ class Document:
 
     @cached_property
     def _index(self) -> LineIndex:
-        return LineIndex(self.source)
+        return LineIndex(self.source, json_lines=self.is_json_lines)
 
     def known_depth(self, place: Place) -> int:
         """How many steps of `place` the file spells out."""

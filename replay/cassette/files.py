@@ -8,37 +8,44 @@ import re
 import shutil
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from ..errors import FileError, did_you_mean
-from ..protocol.traffic import ABSENT, Interaction, parse_body
-from ..protocol.values import as_dict, as_list, as_text, to_json
+from ..protocol.traffic import ABSENT, Interaction
+from ..protocol.values import as_dict, as_list
 from .build import cassette_from_interactions
 from .bundled import bundled_cassettes
 from .compression import GZIP_START
-from .documents import Document
-from .foreign import ORIGIN_HEADER, HttpRecord, bare_responses, http_records, interaction_of
+from .documents import JSON_LINES_SUFFIXES, Document, as_utf8, why_no_content
+from .foreign import ORIGIN_HEADER, HttpRecord, bare_requests, bare_responses, http_records, interaction_of
 from .format import cassette_data, cassette_text, read_cassette
 from .model import RECORDED, SCRIPTED, Cassette
 
 _DATA_SUFFIXES = {".yaml", ".yml", ".json", ".har"}
 # How the formats that we read begin. A file that has one of these and cannot be parsed is damaged, not unrelated.
 _SIGNATURE = re.compile(
-    rb'^(?:\xef\xbb\xbf)?(?:interactions|http_interactions|requests):\s|^origin: (?:recorded|scripted)|"message_start"'
+    rb'^(?:interactions|http_interactions|requests):\s|^origin: (?:recorded|scripted)|"message_start"'
     rb'|"(?:http_)?interactions"\s*:\s*\[|"log"\s*:\s*\{\s*"(?:_|version|creator|entries)'
     rb'|"origin"\s*:\s*"(?:recorded|scripted)"',
     re.MULTILINE,
 )
+_BEGINNING = re.compile(rb"interactions:|---\r?\nhttp_interaction")
+# A request has all of these, in JSON or YAML.
+_REQUEST_SIGNATURE = [
+    re.compile(key) for key in (rb'messages"? *:', rb'max_tokens"? *:', rb"""model"? *: *["']?[\w./-]{0,40}claude""")
+]
+_RECORDINGS_FOLDER = re.compile("cassette|recordings|vcr", re.IGNORECASE)
 _HEAD_BYTES = 4096
+_MOST_NEIGHBOURS = 100
 
 
 @dataclass
 class Recording:
-    """Whatever a file holds of Messages traffic: one of our cassettes, another tool's, or a bare request."""
+    """Whatever a file holds of Messages traffic: one of our cassettes, another tool's, or bare requests."""
 
     document: Document
     data: Any = None
@@ -77,32 +84,14 @@ def _is_cassette(data: Any, *, named: bool) -> bool:
     return named and bool(fields.keys() & {"turns", "origin"})
 
 
-def _is_request(data: Any, *, named: bool) -> bool:
-    fields = as_dict(data)
-    # A folder may hold other vendors' requests, which look much the same.
-    in_folder = "messages" in fields and "claude" in as_text(fields.get("model"))
-    return in_folder or (named and bool(fields.keys() & {"messages", "model", "max_tokens"}))
-
-
-def _parse(document: Document) -> Any:
-    answers = bare_responses(document)
-    return document.parse() if answers is None else [Interaction(ABSENT, answer=answer) for answer in answers]
-
-
 def _recognise(document: Document, data: Any, *, named: bool) -> Recording | None:
-    if as_list(data) and isinstance(data[0], Interaction):
-        return Recording(document, found=data)
     if (records := http_records(data, document)) is not None:
         found = [interaction for record in records if (interaction := interaction_of(record, document))]
         return Recording(document, data, records=records, found=found)
     if _is_cassette(data, named=named):
         return Recording(document, data, read_cassette(data, document))
-    if not _is_request(data, named=named):
-        return None
-    try:
-        return Recording(document, data, found=[Interaction(parse_body(to_json(data)))])
-    except orjson.JSONEncodeError as error:
-        raise document.error(f"it holds a value that a request cannot: {error}") from None
+    bare = bare_responses(data, document) or bare_requests(data, document, named=named)
+    return Recording(document, data, found=bare) if bare else None
 
 
 def resolve(name: str | os.PathLike[str]) -> Path:
@@ -119,7 +108,7 @@ def resolve(name: str | os.PathLike[str]) -> Path:
 def read_recording(name: str | os.PathLike[str]) -> Recording:
     """For a file that the user named, which therefore has to be readable."""
     document = Document.open(resolve(name))
-    recording = _recognise(document, _parse(document), named=True)
+    recording = _recognise(document, document.parse(), named=True)
     if recording is None:
         raise FileError(name, "it is not a cassette (`version`, `origin`, `turns`), a recording or a request body")
     return recording
@@ -128,28 +117,53 @@ def read_recording(name: str | os.PathLike[str]) -> Recording:
 def _head(file: Path) -> bytes:
     with file.open("rb") as opened:
         is_gzip = opened.peek(2).startswith(GZIP_START)
-        return (gzip.GzipFile(fileobj=opened) if is_gzip else opened).read(_HEAD_BYTES)
+        return as_utf8((gzip.GzipFile(fileobj=opened) if is_gzip else opened).read(_HEAD_BYTES), "ignore")
+
+
+def _is_for_recordings(folder: Path) -> bool:
+    """A file with no content can only be told by its place: an empty `values.yaml` among other things is no loss."""
+    if _RECORDINGS_FOLDER.search(f"{folder} {folder.absolute().name}"):
+        return True
+    heads = []
+    for file in islice(folder.glob("[!.]*"), _MOST_NEIGHBOURS):
+        with suppress(OSError, EOFError, zlib.error):
+            heads += [_head(file)] if file.is_file() else []
+    heads = [head for head in heads if not why_no_content(head)]
+    return not heads or any(_SIGNATURE.search(head) or _has_request(head) for head in heads)
+
+
+def _has_request(source: bytes) -> bool:
+    return all(key.search(source) for key in _REQUEST_SIGNATURE)
 
 
 def read_if_recording(file: Path) -> Recording | None:
     """For a file that was found in a folder. `None` when it is unrelated."""
-    is_data = bool({suffix.lower() for suffix in file.suffixes} & _DATA_SUFFIXES)
+    suffixes = {suffix.lower() for suffix in file.suffixes}
+    is_data = bool(suffixes & _DATA_SUFFIXES)
     try:
         head = _head(file)
     except (OSError, EOFError, zlib.error) as error:
         if not is_data:
             return None
         raise FileError(file, getattr(error, "strerror", None) or f"damaged gzip: {error}") from None
+    is_lines = not suffixes.isdisjoint(JSON_LINES_SUFFIXES)
+    if len(head) < _HEAD_BYTES and (problem := why_no_content(head)):
+        if (is_data or is_lines) and _is_for_recordings(file.parent):
+            raise FileError(file, problem)
+        return None
     has_signature = _SIGNATURE.search(head) is not None
     # vcrpy names a cassette as its user says, so an ending proves nothing.
-    begins_as_one = head.startswith((b"interactions:", b"---\nhttp_interaction"))
-    if not (is_data or begins_as_one or (has_signature and file.suffix in ("", ".txt", ".jsonl", ".gz"))):
+    begins_as_one = _BEGINNING.match(head) is not None
+    is_data = is_data or (is_lines and any(key.search(head) for key in _REQUEST_SIGNATURE))
+    if not (is_data or begins_as_one or (has_signature and (is_lines or file.suffix in ("", ".txt", ".gz")))):
         return None
+    document = None
     try:
         document = Document.open(file)
-        data = _parse(document)
+        data = document.parse()
     except FileError:
-        if begins_as_one or (is_data and (has_signature or b"\nturns:" in head)):
+        is_ours = document is not None and (document.conflict_line or _has_request(document.source))
+        if begins_as_one or is_ours or (is_data and (has_signature or b"\nturns:" in head)):
             raise
         return None
     return _recognise(document, data, named=False)
@@ -185,7 +199,10 @@ def write_atomically(file: Path, text: str) -> None:
 
 def require_replaceable(file: Path) -> None:
     """A slip in a name must not cost an unrelated file."""
-    if os.path.isfile(file) and file.stat().st_size and read_if_recording(file) is None:  # noqa: PTH113
+    if not os.path.isfile(file) or not file.stat().st_size:  # noqa: PTH113
+        return
+    held = read_if_recording(file)
+    if held is None or (held.found and not held.records and held.found[0].answer is None):
         raise FileError(file, "it is not a recording, so it is not replaced; delete it, or choose another name")
 
 

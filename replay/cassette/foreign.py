@@ -1,4 +1,4 @@
-"""Other tools' recordings: vcrpy in its dialects, Ruby and R VCR, go-vcr, HAR, and bare streams."""
+"""Other tools' recordings: vcrpy in its dialects, Ruby and R VCR, go-vcr, HAR, and bare streams and requests."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ..errors import FileError
 from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
 from ..protocol.times import seconds_of
-from ..protocol.traffic import ABSENT, Answer, Envelope, Interaction, Unreadable, parse_body, route_of
-from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, from_json, require_shallow, to_json
+from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body, route_of
+from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
+from ..secrets.scanner import Steps
 from .documents import Document, Place
 
 # On each response of a scripted cassette that was converted for vcrpy, which has no other place to say so.
 ORIGIN_HEADER = "x-messages-replay-origin"
+_REQUEST_KEYS = {"messages", "model", "max_tokens"}
 
 
 class Side(NamedTuple):
@@ -150,11 +151,11 @@ def _is_messages_traffic(record: HttpRecord, body: Any) -> bool:
     return says_so and "prompt" not in as_dict(body) and "/invoke" not in record.url
 
 
-def _encoded(body: Any, side: Side, document: Document) -> bytes:
+def _encoded(body: Any, place: Place, document: Document, problem: str = "a body is not JSON") -> bytes:
     try:
         return body if isinstance(body, bytes) else to_json(body)
     except orjson.JSONEncodeError as error:
-        raise document.error(f"a body is not JSON: {error}", side.place) from None
+        raise document.error(f"{problem}: {error}", place) from None
 
 
 def interaction_of(record: HttpRecord, document: Document) -> Interaction | None:
@@ -162,14 +163,14 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
     route = route_of(record.url)
     if route is None or record.method != "POST":
         return None
-    sent = _encoded(record.request.body, record.request, document)
+    sent = _encoded(record.request.body, record.request.place, document)
     # Some recorders are told to leave out request bodies.
     body = parse_body(sent) if sent not in (b"", b"null") else ABSENT
     if not _is_messages_traffic(record, body):
         return None
     answer = None
     if record.status is not None:
-        received = _encoded(record.response.body, record.response, document)
+        received = _encoded(record.response.body, record.response.place, document)
         answer = read_answer(record.status, record.response.headers, received)
         encoding = record.response.headers.get("content-encoding")
         if answer is None and encoding in ("br", "zstd") and "\ufffd" in received.decode(errors="replace"):
@@ -188,18 +189,43 @@ def _split_streams(events: list[Json]) -> Iterator[list[Json]]:
     return (events[start:end] for start, end in zip(starts, [*starts[1:], None], strict=False))
 
 
-def bare_responses(document: Document) -> list[Answer] | None:
+def bare_responses(data: object, document: Document) -> list[Interaction] | None:
     """A file of stream events, one JSON object to a line, with no requests."""
-    if not document.source.startswith(b'{"type":"message_start"'):
+    events = [as_dict(event) for event in as_list(data)] if document.is_json_lines else [as_dict(data)]
+    if type_of(events[0]) != "message_start":
         return None
-    events = []
-    for number, line in enumerate(document.source.splitlines(), 1):
-        try:
-            events.append(as_dict(from_json(line.strip() or b"{}")))
-        except orjson.JSONDecodeError as error:
-            raise FileError(document.file, f"not valid JSON: {error.msg}", number) from None
     try:
         require_shallow(events)
     except TooDeep:
-        raise FileError(document.file, f"it nests more than {MAX_DEPTH} levels deep") from None
-    return [assemble(stream) for stream in _split_streams(events)]
+        raise document.error(f"it nests more than {MAX_DEPTH} levels deep") from None
+    _encoded(events, (), document)
+    return [Interaction(ABSENT, answer=assemble(stream)) for stream in _split_streams(events)]
+
+
+def _listed_bodies(data: object) -> Iterator[tuple[Json, Steps]]:
+    """The items of a list, of JSON Lines or of a batch's `requests`. Of a batch entry, only its `params`."""
+    start = () if isinstance(data, list) else ("requests",)
+    for index, item in enumerate(as_list(as_dict(data).get("requests", data))):
+        yield _body_of(as_dict(item), (*start, index))
+
+
+def _body_of(item: Json, place: Steps) -> tuple[Json, Steps]:
+    return (as_dict(item["params"]), (*place, "params")) if item.keys() >= {"custom_id", "params"} else (item, place)
+
+
+def bare_requests(data: object, document: Document, *, named: bool) -> list[Interaction] | None:
+    """Request bodies or batch entries, alone or in a list, with no responses."""
+    single = _body_of(as_dict(data), ())
+    bodies = [single] if single[0].keys() & _REQUEST_KEYS else list(_listed_bodies(data))
+    if not named:
+        # A folder may hold other vendors' requests, and data sets of conversations, which look much the same.
+        bodies = [(b, place) for b, place in bodies if "messages" in b and "claude" in as_text(b.get("model"))]
+        if not any(place[-1:] in ((), ("params",)) or "max_tokens" in body for body, place in bodies):
+            return None
+    strays = [place for body, place in bodies if not body.keys() & _REQUEST_KEYS]
+    if len(strays) == len(bodies):
+        return None
+    if strays:
+        raise document.error("this is neither a request body nor a batch entry (`custom_id`, `params`)", strays[0])
+    problem = "it holds a value that a request cannot"
+    return [Interaction(parse_body(_encoded(b, place, document, problem)), place=place) for b, place in bodies]

@@ -164,5 +164,5 @@ def leaks_in(recording: Recording, patterns: Sequence[str] = ()) -> Iterator[Lea
         number = numbers.get(tuple(record.request.place))
         yield from _numbered(_in_record(record, recording.found[number - 1] if number else None, scanner), number)
     for number, bare in enumerate(() if recording.records else recording.found, 1):
-        hits = scanner.hits(bare.body) if bare.answer is None else _in_answer(bare.answer, scanner, ())
+        hits = scanner.hits(bare.body, bare.place) if bare.answer is None else _in_answer(bare.answer, scanner, ())
         yield from _numbered(_from_hits(hits, "the response" if bare.answer else "the request"), number)

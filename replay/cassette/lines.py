@@ -20,6 +20,10 @@ def events_of(source: bytes) -> Iterator[yaml.Event]:
     return iter(_LOADER(source).get_event, None)
 
 
+def filled_lines(source: bytes) -> Iterator[tuple[int, bytes]]:
+    return ((number, line) for number, line in enumerate(source.splitlines(), 1) if line.strip())
+
+
 def first_line(event: yaml.Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 1
 
@@ -58,10 +62,16 @@ class Node:
 class LineIndex:
     """Reads the file only as far as it is asked about."""
 
-    def __init__(self, source: bytes) -> None:
+    def __init__(self, source: bytes, *, json_lines: bool = False) -> None:
         self._source = source
         self._root = Node(1)
-        self._reading = self._read()
+        self._reading = self._read_json_lines() if json_lines else self._read()
+
+    def _read_json_lines(self) -> Iterator[bool]:
+        for index, (number, _) in enumerate(filled_lines(self._source)):
+            node = self._root.children[index] = Node(number)
+            node.last = number
+            yield True
 
     def _events(self) -> Iterator[yaml.Event]:
         source = self._source.replace(b"\t", b" ").replace(b"\x7f", b" ")
@@ -103,5 +113,5 @@ class LineIndex:
     def text(self, node: Node) -> list[bytes]:
         while node.last is None and next(self._reading, False):
             pass
-        # The root ends early in a file of one JSON value to a line.
+        # Comments may follow the root's last value.
         return self._lines[node.first - 1 : None if node is self._root else node.last]

@@ -10,7 +10,6 @@ from typing import Any
 import yaml
 
 from ..protocol.values import to_json
-from .documents import plain_scalar
 
 # Below this size an alias saves too little to be worth looking up.
 _LEAST_SHARED_BYTES = 200
@@ -19,7 +18,12 @@ _MOST_FLOW_BYTES = 100
 _MOST_LITERAL_GROWTH = 1.15
 _ALWAYS_LITERAL_BELOW = 600
 _OTHER_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
-_YAML_1_1 = yaml.resolver.Resolver()
+# What some reader takes for a number, a time, a constant or a symbol: YAML 1.1 and 1.2, and Ruby's and Go's own ways.
+_NOT_TEXT_EVERYWHERE = re.compile(
+    r"[-+]?(?:[._]*[0-9][0-9_.,:]*(?:e[-+]?[0-9_]+)?|0[xob][-+0-9a-f_,]+|\.inf|\.nan|\.[._]*(?:e[-+]?[0-9]+)?)"
+    r"|[-+]_*|-?[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(?:[t\s].*)?|y|n|yes|no|on|off|true|false|null|~|=|<<|:.*|",
+    re.IGNORECASE,
+)
 
 
 def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
@@ -35,8 +39,7 @@ def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
         literal_size = len(value) + value.count("\n") * 2 * depth
         affordable = literal_size < max(_ALWAYS_LITERAL_BELOW, len(to_json(value)) * _MOST_LITERAL_GROWTH)
         style = "|" if affordable else '"'
-    tag = _YAML_1_1.resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
-    reads_as_text = isinstance(plain_scalar(value), str) and tag.endswith(":str")
+    reads_as_text = not _NOT_TEXT_EVERYWHERE.fullmatch(value)
     return yaml.ScalarEvent(anchor, None, (reads_as_text, True), value, style=style)
 
 

@@ -36,7 +36,8 @@ def command(
 ) -> None:
     """Check recordings for schema errors, broken rules and secrets.
 
-    A PATH is a cassette, a bundled name, a vcrpy, VCR, go-vcr or HAR recording, a request body, or a folder.
+    A PATH is a cassette, a bundled name, a vcrpy, VCR, go-vcr or HAR recording, a request body, JSON Lines of
+    request bodies or batch entries, or a folder.
     """
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import orjson
@@ -11,6 +12,9 @@ Json = dict[str, Any]
 MAX_BODY_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 128
 _CONTAINERS = (dict, list)
+# orjson holds integers in 64 bits. Any other has at least this many digits.
+_LONG_NUMBER = b"0" * 19
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class TooDeep(ValueError):
@@ -37,14 +41,50 @@ def without_nulls(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
+def _with_integers_as_text(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _with_integers_as_text(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_integers_as_text(child) for child in value]
+    return orjson.Fragment(f"{value:d}") if isinstance(value, int) and value.bit_length() > 63 else value
+
+
 def to_json(value: object, **options: Any) -> bytes:
-    """Takes orjson's options, and raises its `JSONEncodeError`."""
-    return orjson.dumps(value, **options)
+    """Takes orjson's options, and raises its `JSONEncodeError`. Integers of any size stay exact."""
+    try:
+        return orjson.dumps(value, **options)
+    except orjson.JSONEncodeError as error:
+        if "64-bit" not in str(error):
+            raise
+    if default := options.get("default"):
+        options["default"] = lambda unknown: _with_integers_as_text(default(unknown))
+    try:
+        return orjson.dumps(_with_integers_as_text(value), **options)
+    except (RecursionError, ValueError) as error:
+        raise orjson.JSONEncodeError(str(error)) from None
+
+
+def _has_long_number(text: bytes) -> bool:
+    """A look at every fourth byte clears most texts in a fraction of the time that parsing takes."""
+    return b"0000" in text[::4].translate(_AS_ZEROS) and _LONG_NUMBER in text.translate(_AS_ZEROS)
 
 
 def from_json(text: bytes | str) -> Any:
-    """Raises orjson's `JSONDecodeError`."""
-    return orjson.loads(text)
+    """Raises orjson's `JSONDecodeError`. Integers of any size stay exact."""
+    encoded = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    if not _has_long_number(encoded):
+        return orjson.loads(text)
+    import jiter
+
+    # orjson stays the judge of what is JSON, except that it takes an integer of over 308 digits for infinity.
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError:
+        orjson.loads(re.sub(rb"(?<![0-9])([0-9]{300})[0-9]+", rb"\1", encoded))
+    try:
+        return jiter.from_json(bytes(encoded))
+    except ValueError:
+        return orjson.loads(text)
 
 
 def compact(value: object) -> str:

@@ -201,7 +201,8 @@ def test_yaml_is_read_as_version_1_2(source, data, tmp_path):
         # From 3.13 on, Python names this cause itself.
         ("f.json", "[1,\n]", "trailing comma" if sys.version_info >= (3, 13) else "remove the last comma"),
         ("f.json", "\n", "it is empty"),
-        ("f.yaml", "", "it is not a cassette"),
+        ("f.yaml", "", "it is empty"),
+        ("f.yaml", "# to do", "it is not a cassette"),
         ("f.json", '{\n"model":\n}', "f.json:3: not valid JSON"),
         ("f.json", '{"model": "\\ud800"}', "a value that a request cannot"),
         ("f.yaml", "version: 1\norigin: scripted\nturns: [{response: !!binary aGk=}]", "a value that JSON cannot"),
