@@ -36,7 +36,8 @@ _SIGNATURE = re.compile(
 _BEGINNING = re.compile(rb"interactions:|---\r?\nhttp_interaction")
 # A request has all of these, in JSON or YAML.
 _REQUEST_SIGNATURE = [
-    re.compile(key) for key in (rb'messages"? *:', rb'max_tokens"? *:', rb"""model"? *: *["']?[\w./-]{0,40}claude""")
+    re.compile(key)
+    for key in (rb'messages"? *:', rb'max_tokens"? *:', rb"""model"? *: *["']?[\w./-]{0,40}claude|anthropic_version""")
 ]
 _RECORDINGS_FOLDER = re.compile("cassette|recordings|vcr", re.IGNORECASE)
 _HEAD_BYTES = 4096

@@ -213,13 +213,17 @@ def _body_of(item: Json, place: Steps) -> tuple[Json, Steps]:
     return (as_dict(item["params"]), (*place, "params")) if item.keys() >= {"custom_id", "params"} else (item, place)
 
 
+def _is_for_claude(body: Json) -> bool:
+    return "messages" in body and ("claude" in as_text(body.get("model")) or "anthropic_version" in body)
+
+
 def bare_requests(data: object, document: Document, *, named: bool) -> list[Interaction] | None:
     """Request bodies or batch entries, alone or in a list, with no responses."""
     single = _body_of(as_dict(data), ())
     bodies = [single] if single[0].keys() & _REQUEST_KEYS else list(_listed_bodies(data))
     if not named:
         # A folder may hold other vendors' requests, and data sets of conversations, which look much the same.
-        bodies = [(b, place) for b, place in bodies if "messages" in b and "claude" in as_text(b.get("model"))]
+        bodies = [(b, place) for b, place in bodies if _is_for_claude(b)]
         if not any(place[-1:] in ((), ("params",)) or "max_tokens" in body for body, place in bodies):
             return None
     strays = [place for body, place in bodies if not body.keys() & _REQUEST_KEYS]

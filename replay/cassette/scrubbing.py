@@ -9,7 +9,7 @@ from typing import Any
 
 from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import as_dict, as_list
-from ..secrets.patterns import Certainty, Secret, looks_generated, without
+from ..secrets.patterns import Secret, without
 from ..secrets.scanner import Hit, Scanner, Zone
 from .model import Cassette, Turn
 
@@ -24,18 +24,6 @@ def _hits(cassette: Cassette, scanner: Scanner) -> Iterator[Hit]:
             yield from scanner.hits(answer.stream, served=True)
             events = [as_dict(note).get("event") for note in as_list(answer.stream.get("events"))]
             yield from scanner.hits_across_events(events)
-
-
-def _worth_following(hit: Hit) -> Iterator[str]:
-    """What is a secret in one place is one wherever it is repeated, unless it may be a plain word."""
-    for secret in hit.secrets:
-        value = hit.text[secret.start : secret.end]
-        if looks_generated(value) or (secret.certainty is not Certainty.CREDENTIAL and _is_no_word(value)):
-            yield value
-
-
-def _is_no_word(value: str) -> bool:
-    return any(map(str.isdigit, value)) and any(map(str.isalpha, value))
 
 
 class _Copier:
@@ -71,15 +59,14 @@ class _Copier:
 
 def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterable[str] = ()) -> Cassette:
     """A copy with `<scrubbed>` for each secret. `known_secrets` are values such as the key that the client sent."""
-    known = set(known_secrets)
-    scanner = Scanner(patterns, known)
+    scanner = Scanner(patterns, known_secrets)
     hits = list(_hits(cassette, scanner))
-    if learnt := {value for hit in hits for value in _worth_following(hit)} - known:
-        scanner = Scanner(patterns, known | learnt)
+    if scanner.learn_from(hits):
+        scanner.search_again()
         hits = list(_hits(cassette, scanner))
     copier = _Copier(hits)
     # The kept headers hold the protocol's words and numbers, which a user's pattern does not mean.
-    mask = Scanner((), known | learnt).mask
+    mask = scanner.without_patterns().mask
 
     def envelope(sent: Envelope) -> Envelope:
         return sent._replace(

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from ..protocol.values import to_json
+from ..words import INVISIBLE, printable
 
 # Below this size an alias saves too little to be worth looking up.
 _LEAST_SHARED_BYTES = 200
@@ -17,7 +18,7 @@ _MOST_FLOW_BYTES = 100
 # A literal block reads best, but indents every line.
 _MOST_LITERAL_GROWTH = 1.15
 _ALWAYS_LITERAL_BELOW = 600
-_OTHER_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
+_NEEDS_ESCAPE = re.compile(f"[\x85\u2028\u2029{INVISIBLE}]")
 # What some reader takes for a number, a time, a constant or a symbol: YAML 1.1 and 1.2, and Ruby's and Go's own ways.
 _NOT_TEXT_EVERYWHERE = re.compile(
     r"[-+]?(?:[._]*[0-9][0-9_.,:]*(?:e[-+]?[0-9_]+)?|0[xob][-+0-9a-f_,]+|\.inf|\.nan|\.[._]*(?:e[-+]?[0-9]+)?)"
@@ -33,7 +34,7 @@ def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
         text = re.sub(r"^(-?\d+)e", r"\1.0e", text)
         return yaml.ScalarEvent(anchor, None, (True, False), re.sub(r"e(\d)", r"e+\1", text))
     style = None
-    if _OTHER_LINE_BREAKS.search(value):
+    if _NEEDS_ESCAPE.search(value):
         style = '"'
     elif "\n" in value:
         literal_size = len(value) + value.count("\n") * 2 * depth
@@ -108,4 +109,5 @@ def to_yaml(document: Any, *, shared_from_depth: int) -> str:
     ]
     # The emitter written in Python keeps emoji as they are, and is the same on every machine.
     text: str = yaml.emit(events, Dumper=yaml.SafeDumper, allow_unicode=True, width=2**30)
-    return text
+    # It leaves marks of direction as they are, even in double quotes, where they would reorder what a reviewer reads.
+    return _NEEDS_ESCAPE.sub(lambda match: printable(match[0]), text)

@@ -9,12 +9,15 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ..errors import ReplayError
+from .known import KnownSecrets
 from .patterns import (
     SCRUBBED,
     Certainty,
     Secret,
     is_credential_name,
     keys_in,
+    looks_generated,
     may_hold_secret,
     named_secret,
     secrets_in,
@@ -23,8 +26,7 @@ from .patterns import (
 
 Steps = tuple[str | int, ...]
 
-# A shorter one would turn up in ordinary text.
-_SHORTEST_KNOWN_SECRET = 8
+MAX_PATTERN_LENGTH = 100_000
 _SHORTEST_KEY = 20
 _SHORTEST_BLOB = 200
 _OPAQUE_KEYS = frozenset(("signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "usage"))
@@ -120,18 +122,56 @@ def _may_hold_secret(value: Any, met: dict[int, object]) -> bool:
     return any(map(_is_telling_key, keys)) or may_hold_secret("".join(texts) + "\n".join(others))
 
 
+def compiled(patterns: Sequence[str], source: str = "scrub") -> list[re.Pattern[str]]:
+    """`source` names the setting or flag. An error does not quote its pattern, which may be a secret itself."""
+    regexes = []
+    for number, pattern in enumerate(patterns, 1):
+        name = f"pattern {number} of `{source}`"
+        if len(pattern) > MAX_PATTERN_LENGTH:
+            raise ReplayError(f"{name} is too large: it has more than {MAX_PATTERN_LENGTH:,} characters")
+        try:
+            regexes.append(re.compile(pattern))
+        except RecursionError:
+            raise ReplayError(f"{name} is too large: its groups nest too deeply") from None
+        except (re.error, OverflowError, ValueError) as error:
+            raise ReplayError(f"{name} is not a regular expression: {error}") from None
+    return regexes
+
+
 class Scanner:
     """`patterns` are the user's regular expressions; `known` are secrets that were seen elsewhere, as in a header."""
 
     def __init__(self, patterns: Sequence[str] = (), known: Iterable[str] = ()) -> None:
-        literals = sorted({secret for secret in known if len(secret) >= _SHORTEST_KNOWN_SECRET})
-        self._patterns = [(f"a match of `scrub` pattern {n}", re.compile(p)) for n, p in enumerate(patterns, 1)]
-        self._patterns += [("a credential", re.compile(re.escape(secret))) for secret in literals]
-        self.has_patterns = bool(self._patterns)
+        self._patterns = [(f"a match of `scrub` pattern {n}", p) for n, p in enumerate(compiled(patterns), 1)]
+        self._known = KnownSecrets()
+        self._known.add(known)
         self._found: dict[str, list[Secret]] = {}
         # Holding on to an object keeps its id from being used again.
         self._visited: dict[tuple[int, Zone, bool], object] = {}
         self._met: dict[int, object] = {}
+
+    @property
+    def has_patterns(self) -> bool:
+        """Whether text with no sign of a secret may still hold one."""
+        return bool(self._patterns or self._known)
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        """From now on these are secrets wherever they stand. Giving the same ones again costs next to nothing."""
+        self._known.add(secrets)
+
+    def learn_from(self, hits: Iterable[Hit]) -> bool:
+        """What is a secret in one place is one wherever it is repeated. Says whether any was new."""
+        return self._known.add(value for hit in hits for value in _worth_following(hit))
+
+    def without_patterns(self) -> Scanner:
+        """It knows the same secrets, now and later."""
+        scanner = Scanner()
+        scanner._known = self._known
+        return scanner
+
+    def search_again(self) -> None:
+        """Lets `hits` look at the objects that it has seen."""
+        self._visited.clear()
 
     def secrets_in(self, text: str) -> list[Secret]:
         if text not in self._found:
@@ -143,7 +183,8 @@ class Scanner:
                     found += (Secret(offset + a, offset + b, kind, Certainty.CREDENTIAL) for a, b in spans)
                 offset += len(piece) + len(SCRUBBED)
             self._found[text] = found
-        return self._found[text]
+        repeats = (Secret(*span, "a credential", Certainty.CREDENTIAL) for span in self._known.spans_in(text))
+        return [*self._found[text], *repeats] if self._known else self._found[text]
 
     def mask(self, text: str) -> str:
         return without(self.secrets_in(text), text)
@@ -216,6 +257,15 @@ class Scanner:
                 shares = [s._replace(start=max(s.start, start) - start, end=min(s.end, end) - start) for s in current]
                 yield Hit(holder, place, text, shares, whole=(whole, [s for s in current if s.start >= start]))
             start = end
+
+
+def _worth_following(hit: Hit) -> Iterator[str]:
+    """All but what may be a plain word."""
+    for secret in hit.secrets:
+        value = hit.text[secret.start : secret.end]
+        is_no_word = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+        if looks_generated(value) or (secret.certainty is not Certainty.CREDENTIAL and is_no_word):
+            yield value
 
 
 def _at_least(certainty: Certainty, secrets: list[Secret]) -> list[Secret]:

@@ -1,0 +1,56 @@
+"""Secrets whose values are known, and where they come again in a text."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+from .patterns import SCRUBBED
+
+# A shorter one would turn up in ordinary text.
+_SHORTEST = 8
+# Beyond this many beginnings, one pass over a text costs less than a search for each.
+_MOST_SEARCHES = 64
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, in JSON text and in a URL."""
+    in_json = json.dumps(secret)[1:-1]
+    return {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="", errors="replace")}
+
+
+class KnownSecrets:
+    """The time to search a text does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+        self._lengths_by_beginning: dict[str, set[int]] = defaultdict(set)
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def add(self, secrets: Iterable[str]) -> bool:
+        """Says whether any was new."""
+        new = {s for s in secrets if len(s) >= _SHORTEST and s not in self._values and s not in SCRUBBED}
+        for spelling in (spelling for secret in new for spelling in _spellings(secret)):
+            self._values.add(spelling)
+            self._lengths_by_beginning[spelling[:_SHORTEST]].add(len(spelling))
+        return bool(new)
+
+    def _starts(self, text: str) -> Iterator[int]:
+        beginnings = self._lengths_by_beginning
+        if len(beginnings) > _MOST_SEARCHES:
+            yield from (n for n in range(len(text) - _SHORTEST + 1) if text[n : n + _SHORTEST] in beginnings)
+            return
+        for beginning in list(beginnings):
+            start = -1
+            while (start := text.find(beginning, start + 1)) >= 0:
+                yield start
+
+    def spans_in(self, text: str) -> Iterator[tuple[int, int]]:
+        for start in self._starts(text):
+            for length in list(self._lengths_by_beginning[text[start : start + _SHORTEST]]):
+                if start + length <= len(text) and text[start : start + length] in self._values:
+                    yield start, start + length
