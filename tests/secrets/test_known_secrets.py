@@ -61,4 +61,4 @@ def test_a_control_character_is_escaped_for_people_and_reads_back(character):
 
 
 def test_words_and_emoji_keep_their_joiners():
-    assert printable(words := "می\u200cخواهم 👩\u200d💻") == words
+    assert printable(words := "Auf\u200clage 👩\u200d💻") == words
