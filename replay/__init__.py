@@ -76,3 +76,9 @@ def _load(name: str) -> object:
 if not TYPE_CHECKING:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     __getattr__ = _load
+
+    if __name__ == "replay":
+        # Only in a checkout, where the source's folder has that name.
+        from messages_replay.alias import import_as_replay
+
+        import_as_replay()

@@ -10,4 +10,4 @@ _FEATURES = ("replaying", "unused", "recording", "vcr_check", "drilling", "repor
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     # For each name in a `pytest_plugins` list, pytest would read every installed package's entry points again.
     for feature in _FEATURES:
-        pluginmanager.register(import_module(f"replay.plugin.{feature}"))
+        pluginmanager.register(import_module(f"{__package__}.plugin.{feature}"))

@@ -7,8 +7,8 @@ from support import ROOT
 import replay
 
 LAYERS = [
-    {"errors", "words"},
-    {"secrets", "protocol"},
+    {"alias", "errors", "words"},
+    {"secrets", "protocol", "shapes"},
     {"cassette", "rules"},
     {"settings", "fake", "responders", "tools", "transport", "checking", "cost", "report"},
     {"recording", "drill"},

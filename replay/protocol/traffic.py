@@ -63,6 +63,8 @@ class Envelope(NamedTuple):
     betas: tuple[str, ...] | None = None
     has_key: bool | None = None
     is_retry: bool = False
+    # The body is Bedrock's or Vertex's, which name the model in the URL.
+    is_cloud: bool = False
 
     @classmethod
     def of(cls, headers: Mapping[str, str], *, complete: bool) -> Envelope:
@@ -173,4 +175,5 @@ class Interaction:
             return self.envelope
         betas = [*(self.envelope.betas or ()), *map(as_text, as_list(self.body.get("anthropic_beta")))]
         # `vertex-2023-10-16` and the like are the clouds' names for the old version.
-        return self.envelope._replace(version=version if version[0].isdigit() else None, betas=tuple(betas) or None)
+        dated_version = version if version[0].isdigit() else None
+        return self.envelope._replace(version=dated_version, betas=tuple(betas) or None, is_cloud=True)

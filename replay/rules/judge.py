@@ -131,7 +131,8 @@ class Judge:
         self._said.add(key)
         number = exchange.number if exchange else None
         message, path, *notes = map(self._mask, (violation.message, violation.path, *violation.notes))
-        self.findings.append(Finding(rule.name, level, message, rule.help, path, number, (*notes, *diff), self.file))
+        help = violation.help or rule.help
+        self.findings.append(Finding(rule.name, level, message, help, path, number, (*notes, *diff), self.file))
         return self.findings[-1]
 
     def _violations(self, phase: Phase, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:

@@ -38,9 +38,9 @@ def test_the_fixture_has_the_commands_scenarios():
 
 
 def test_the_plugin_imports_no_drill_until_it_is_used():
-    code = "import sys, replay.plugin.drilling; print(*sorted(m for m in sys.modules if m.startswith('replay')))"
+    code = "import sys, messages_replay.plugin.drilling; print(*sorted(m for m in sys.modules if 'replay' in m))"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert loaded.split() == ["replay", "replay.plugin", "replay.plugin.drilling"]
+    assert loaded.split() == ["messages_replay", "messages_replay.plugin", "messages_replay.plugin.drilling"]
 
 
 def test_a_correct_loop_passes_or_skips(run):

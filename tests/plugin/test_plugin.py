@@ -224,7 +224,7 @@ def test_an_unused_plugin_imports_nothing_heavy(pytester):
     pytester.makepyfile("""
         import sys
         def test_it():
-            heavy = {"anthropic", "orjson", "jsonschema", "httptools", "freezegun", "replay.rules"}
+            heavy = {"anthropic", "orjson", "jsonschema", "httptools", "freezegun", "messages_replay.rules"}
             assert not heavy & set(sys.modules)
     """)
     pytester.runpytest_subprocess().assert_outcomes(passed=1)

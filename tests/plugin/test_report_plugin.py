@@ -98,7 +98,9 @@ def test_a_page_that_cannot_be_written_fails_the_run(pytester):
 
 
 def test_without_the_option_the_page_is_not_imported(pytester):
-    pytester.makepyfile("import sys\ndef test_one(messages_api): assert 'replay.report.page' not in sys.modules")
+    pytester.makepyfile(
+        "import sys\ndef test_one(messages_api): assert 'messages_replay.report.page' not in sys.modules"
+    )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 

@@ -197,7 +197,8 @@ def test_a_mistaken_marker_is_an_error_with_no_traceback(project):
 
 
 def test_nothing_is_imported_until_a_marked_test_runs(project):
-    tests = "import sys\ndef test_it(): assert not {'replay.plugin.vcr_watch', 'replay.rules'} & set(sys.modules)"
+    heavy = {"messages_replay.plugin.vcr_watch", "messages_replay.rules"}
+    tests = f"import sys\ndef test_it(): assert not {heavy} & set(sys.modules)"
     project(tests).runpytest_subprocess().assert_outcomes(passed=1)
 
 
