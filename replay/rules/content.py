@@ -153,7 +153,7 @@ def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{turn.wire_path}: {problem}", turn.path)
 
 
-def _prefill(exchange: Exchange) -> MergedMessage | None:
+def prefill(exchange: Exchange) -> MergedMessage | None:
     """The last turn, which is the assistant's, if it is text that the model is to go on from."""
     turn = exchange.conversation.recent_merged[-1]
     resumes = exchange.echoed is not None and exchange.echoed.stop_reason in ("pause_turn", "compaction")
@@ -175,7 +175,7 @@ def _prefill(exchange: Exchange) -> MergedMessage | None:
 )
 def prefill_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The last message is assistant text, on a model from 4.6 on. A paused turn is exempt."""
-    if not exchange.params.model.prefill and (turn := _prefill(exchange)):
+    if not exchange.params.model.prefill and (turn := prefill(exchange)):
         yield Violation(
             "This model does not support assistant message prefill. The conversation must end with a user message.",
             turn.path,
@@ -192,7 +192,7 @@ def prefill_unsupported(exchange: Exchange) -> Iterator[Violation]:
 )
 def prefill_trailing_whitespace(exchange: Exchange) -> Iterator[Violation]:
     """A prefill ends in whitespace."""
-    if (turn := _prefill(exchange)) and text_of([turn.blocks[-1].data])[-1:].isspace():
+    if (turn := prefill(exchange)) and text_of([turn.blocks[-1].data])[-1:].isspace():
         yield Violation("messages: final assistant content cannot end with trailing whitespace", turn.blocks[-1].path)
 
 
@@ -209,7 +209,7 @@ def prefill_trailing_whitespace(exchange: Exchange) -> Iterator[Violation]:
 )
 def prefill_with_output_format(exchange: Exchange) -> Iterator[Violation]:
     """The last message is assistant text, and the request has an output format. A paused turn is exempt."""
-    if output_format(exchange.params)[1] and (turn := _prefill(exchange)):
+    if output_format(exchange.params)[1] and (turn := prefill(exchange)):
         yield Violation(
             "Your API request included an `assistant` message in the final position, which would pre-fill the "
             "`assistant` response. When using output format, pre-filling the `assistant` response is not supported.",
