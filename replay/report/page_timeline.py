@@ -4,58 +4,28 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
 from typing import Any
 
-from ..protocol.blocks import CALL_TYPES, calling_code_id, container_id, is_server_result, text_of, type_of
+from ..protocol.blocks import CALL_TYPES, is_server_result, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.history import Message, Prefix, block_digest
 from ..protocol.traffic import MESSAGES, Answer
-from ..protocol.values import Json, as_dict, as_text, compact
+from ..protocol.values import Json, as_dict, as_text
 from ..rules.finding import Finding, Level
 from ..words import counted
-from .page_blocks import Card, Spot, Tag, block_card, tool_card
+from .page_blocks import Card, Spot, Tag, block_card
+from .page_calls import Calls
+from .page_setup import Setups
+from .page_steps import STOP_TONES, Conversation, Entry, Step, index_at, items_of, response_entry
 from .page_text import Redactor
 
-_STOP_TONES = {"end_turn": "good", "tool_use": "", "stop_sequence": "", "pause_turn": "warn", "compaction": "warn"}
 _UNREADABLE = {
     "absent": "The recording does not hold this request.",
     "size": "The body is too large to read.",
     "depth": "The body nests too deeply to read.",
 }
-
-
-@dataclass(eq=False)
-class Entry(Spot):
-    """A message, a response, or with no `role` a remark between them."""
-
-    role: str = ""
-    path: str = ""
-    cards: list[Card] = field(default_factory=list)
-    is_error: bool = False
-
-
-@dataclass(eq=False)
-class Step(Spot):
-    """One request, with only what is new in it."""
-
-    number: int
-    anchor: str
-    is_rejected: bool = False
-    # The tools, system prompt and parameters, where they differ from the request before.
-    setup: list[Card] = field(default_factory=list)
-    setup_summary: str = ""
-    entries: list[Entry] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class Conversation:
-    title: str
-    latest: Exchange
-    steps: list[Step] = field(default_factory=list)
-    calls: dict[str, Card] = field(default_factory=dict)
 
 
 def _key(prefix: Prefix) -> tuple[int, int]:
@@ -74,18 +44,6 @@ def _block_key(block: Json) -> int:
     return block_digest(_in_key_order(block) if is_server_result(block) or block.get("citations") else block)
 
 
-def _items(value: object) -> list[Any]:
-    """The blocks of `content` or `system` as they were sent, malformed ones too."""
-    if isinstance(value, str):
-        return [{"type": "text", "text": value}]
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _index(steps: Sequence[str], position: int) -> int | None:
-    step = "".join(steps[position : position + 1])
-    return int(step) if step.isdecimal() else None
-
-
 class Timeline:
     def __init__(
         self,
@@ -97,26 +55,20 @@ class Timeline:
     ) -> None:
         self.conversations: list[Conversation] = []
         self._anchor, self._redactor, self._faults = anchor, redactor, faults
-        self._card_numbers, self._pair_numbers = count(1), count(1)
+        self._card_numbers = count(1)
         self._conversation_of: dict[Exchange, Conversation] = {}
         # For each history, the first request that held it, and the latest that ended with it.
         self._first_with: dict[tuple[int, int], Step] = {}
         self._latest_ending: dict[tuple[int, int], Exchange] = {}
         self._block_cards: dict[int, Card] = {}
         self._keys_of: Callable[[Message], list[int]] = cache(lambda message: list(map(_block_key, message.blocks)))
-        self._setup_steps: dict[tuple[str, str], Step] = {}
-        self._calls: dict[str, Card] = {}
-        # Each call with no result so far, and the exchange whose response made it, if one did.
-        self._unanswered: dict[Card, Exchange | None] = {}
+        self._setups, self._calls = Setups(redactor), Calls()
         self._findings: dict[int | None, list[tuple[int, Finding]]] = defaultdict(list)
         for position, finding in enumerate(findings):
             self._findings[finding.request].append((position, finding))
         for exchange in exchanges:
             self._add(exchange)
-        for card, issuer in self._unanswered.items():
-            # The call of a broken response needs no result, and that of the last one has had no chance of one.
-            is_due = issuer is None or (issuer.is_waiting and self._conversation_of[issuer].latest is not issuer)
-            card.tags.append(Tag("no result", "bad" if is_due and card.label == "call" else ""))
+        self._calls.mark_unanswered()
         # What no request claimed is about the run as a whole.
         self.general = Spot(findings=[entry for entries in self._findings.values() for entry in entries])
 
@@ -129,7 +81,7 @@ class Timeline:
         was_served = exchange.answer is not None and exchange.answer.status == 200
         step.is_rejected = not was_served and any(finding.level is Level.REJECTED for _, finding in findings)
         paths = [self._path_of(finding, exchange) for _, finding in findings]
-        spots = self._add_setup(step, exchange, before, paths)
+        spots = self._setups.add(step, exchange, before, paths)
         spots |= self._add_messages(step, exchange, shared, paths)
         if exchange.answer is not None:
             step.entries.append(self._response(exchange, exchange.answer, {f.message for _, f in findings}))
@@ -143,7 +95,7 @@ class Timeline:
         """With indexes into the whole history, of which a thread request sends only the end."""
         steps = finding.path.split(".")
         is_absolute = any("messages that the thread holds" in note for note in finding.notes)
-        if steps[0] == "messages" and (index := _index(steps, 1)) is not None and not is_absolute:
+        if steps[0] == "messages" and (index := index_at(steps, 1)) is not None and not is_absolute:
             steps[1] = str(index + exchange.stored_messages)
         return tuple(steps)
 
@@ -152,7 +104,7 @@ class Timeline:
         earlier = exchange.echoed
         if earlier is None and shared is not None and (candidate := self._latest_ending.get(_key(shared))):
             # A retry sends nothing back, and neither does a loop that forgets to.
-            was_whole = bool(candidate.response) and candidate.stop_reason in _STOP_TONES
+            was_whole = bool(candidate.response) and candidate.stop_reason in STOP_TONES
             earlier = candidate if not was_whole or exchange.prefix.length > shared.length else None
         conversation = self._conversation_of.get(earlier) if earlier else None
         before = conversation.latest if conversation else None
@@ -174,57 +126,12 @@ class Timeline:
             tags.append(Tag(label(params.container_id), "script"))
         return tags
 
-    def _add_setup(
-        self, step: Step, exchange: Exchange, before: Exchange | None, paths: list[tuple[str, ...]]
-    ) -> dict[tuple[str, ...], Spot]:
-        spots: dict[tuple[str, ...], Spot] = {}
-        data, earlier = exchange.params.data, before.params.data if before else {}
-        summary = []
-        makers: dict[str, Callable[[object, Redactor], Card]] = {"tools": tool_card, "system": block_card}
-        for key, make in makers.items():
-            flagged = {_index(path, 1) or 0 for path in paths if path[0] == key}
-            is_changed = data.get(key) != earlier.get(key)
-            items = _items(data.get(key))
-            for index, item in enumerate(items if is_changed or flagged else ()):
-                if is_changed or index in flagged:
-                    card = self._setup_card(step, key, item, make, in_full=index in flagged)
-                    spots[key, str(index)] = card
-                    step.setup.append(card)
-            if key == "system" and len(items) == 1 and (key, "0") in spots:
-                spots[key,] = spots[key, "0"]
-            if is_changed or (flagged and items):
-                name = counted(len(items), "tool") if key == "tools" else "system prompt"
-                summary.append(f"{name} (changed)" if before and is_changed else name)
-        others, earlier_others = (
-            {key: value for key, value in side.items() if key not in (*makers, "container", "stream")}
-            for side in (data, earlier)
-        )
-        if others != earlier_others and not exchange.unreadable:
-            step.setup.append(Card("other", "parameters", passages=[self._redactor.json(others)]))
-            spots |= {(key,): step.setup[-1] for key in others}
-            model = self._redactor.label(exchange.params.model_id) or "parameters"
-            summary.insert(0, "parameters (changed)" if before else model)
-        step.setup_summary = " · ".join(summary)
-        return spots
-
-    def _setup_card(
-        self, step: Step, key: str, item: object, make: Callable[[object, Redactor], Card], *, in_full: bool
-    ) -> Card:
-        first = self._setup_steps.setdefault((key, compact(item)), step)
-        if first is step or in_full:
-            card = make(item, self._redactor)
-        else:
-            card = Card("other", "tool", self._redactor.label(as_dict(item).get("name", "")))
-            card.tags.append(Tag(f"as in request {first.number}", link=first.anchor))
-        card.label = "system" if key == "system" else card.label
-        return card
-
     def _add_messages(
         self, step: Step, exchange: Exchange, shared: Prefix | None, paths: list[tuple[str, ...]]
     ) -> dict[tuple[str, ...], Spot]:
         step.entries += [Entry(tags=[tag]) for tag in self._remarks(exchange, shared)]
         start = shared.length if shared else 0
-        flagged = {index for path in paths if path[0] == "messages" and (index := _index(path, 1)) is not None}
+        flagged = {index for path in paths if path[0] == "messages" and (index := index_at(path, 1)) is not None}
         flagged_earlier = [exchange.prefix.truncated(index + 1) for index in sorted(flagged) if index < start]
         # What follows the last assistant message is new even where its words are not, as with a second "go on".
         last_echo = next((p.length for p in exchange.prefix.backwards() if p.message.role == "assistant"), 0)
@@ -238,7 +145,7 @@ class Timeline:
             is_known = is_old and keys and all(key in self._block_cards for key in keys)
             if is_known and index not in flagged:
                 continue
-            in_full = {_index(path, 3) for path in paths if path[:2] == ("messages", str(index))}
+            in_full = {index_at(path, 3) for path in paths if path[:2] == ("messages", str(index))}
             entry = self._message(exchange, message, index, in_full if is_old else None)
             step.entries.append(entry)
             spots["messages", str(index)] = entry
@@ -284,7 +191,7 @@ class Timeline:
         entry = Entry(role, f"messages.{own_index}" if own_index >= 0 else "on the thread")
         if not isinstance(message.data, dict):
             entry.cards.append(Card("other", "not a message", passages=[self._redactor.json(message.data)]))
-        for position, block in enumerate(_items(as_dict(message.data).get("content"))):
+        for position, block in enumerate(items_of(as_dict(message.data).get("content"))):
             is_block = bool(type_of(as_dict(block))) and position < len(message.blocks)
             first = (
                 self._block_cards.get(self._keys_of(message)[position]) if is_block and in_full is not None else None
@@ -306,68 +213,15 @@ class Timeline:
         card.anchor = f"{self._anchor}-b{next(self._card_numbers)}"
         fields, conversation = as_dict(block), self._conversation_of[exchange]
         if type_of(fields) in CALL_TYPES:
-            self._note_call(card, fields, conversation, exchange if in_response else None)
+            self._calls.add_call(card, fields, conversation, exchange if in_response else None)
         elif card.label == "result":
-            self._pair(card, as_text(fields.get("tool_use_id")), conversation)
+            self._calls.add_result(card, as_text(fields.get("tool_use_id")), conversation)
         return card
 
-    def _note_call(self, card: Card, call: Json, conversation: Conversation, issuer: Exchange | None) -> None:
-        call_id = as_text(call.get("id"))
-        # A client may send a call back in a changed form, and it is still the same call.
-        if issuer is None and (issued := conversation.calls.get(call_id)):
-            card.pair = issued.pair
-            return
-        card.pair = next(self._pair_numbers)
-        conversation.calls[call_id] = self._calls[call_id] = card
-        self._unanswered[card] = issuer
-        if code_id := calling_code_id(call):
-            script = conversation.calls.get(code_id)
-            card.tags.append(
-                Tag(f"from script {script.pair}", "script", script.anchor) if script else Tag("from a script", "script")
-            )
-
-    def _pair(self, result: Card, call_id: str, conversation: Conversation) -> None:
-        call = conversation.calls.get(call_id) or self._calls.get(call_id)
-        if call is None:
-            result.tags.append(Tag("no such call", "" if conversation.latest.is_partial else "bad"))
-            return
-        self._unanswered.pop(call, None)
-        result.name, result.pair = call.name, call.pair
-        if call.kind.endswith("scripted"):
-            result.kind += " scripted"
-            result.tags.append(Tag("goes to the script", "script"))
-        result.tags.append(Tag("call ↑", link=call.anchor))
-        call.tags.append(
-            Tag("error ↓", "bad", result.anchor) if result.failed else Tag("result ↓", "good", result.anchor)
-        )
-
     def _response(self, exchange: Exchange, answer: Answer, said: set[str]) -> Entry:
-        """`said` has the messages of the request's findings, one of which an error often repeats."""
-        label = self._redactor.label
-        entry = Entry("assistant" if answer.message else "API", "response", is_error=answer.status != 200)
-        if answer.message:
-            entry.cards = [
-                self._block(block, exchange, in_response=True) for block in _items(answer.message.get("content"))
-            ]
-            self._block_cards.update(zip(map(_block_key, answer.content), entry.cards, strict=False))
-            if reason := answer.stop_reason:
-                entry.tags.append(Tag(label(f"stop: {reason}"), _STOP_TONES.get(reason, "bad")))
-            if container := container_id(answer.message.get("container")):
-                entry.tags.append(Tag(label(container), "script"))
-        elif answer.status == 0:
-            entry.tags.append(Tag("connection closed with no response", "bad"))
-        elif error := as_dict(as_dict(answer.body).get("error")):
-            text = as_text(error.get("message"))
-            entry.tags.append(Tag(label(f"{answer.status} {as_text(error.get('type'))}"), "bad"))
-            if self._redactor.text(text) not in said:
-                passage = self._redactor.passage(text) if text else self._redactor.json(error)
-                entry.cards.append(Card("text", passages=[passage]))
-        else:
-            entry.tags.append(Tag(f"status {answer.status}", "bad" if entry.is_error else ""))
-            entry.cards.append(Card("text", passages=[self._redactor.json(answer.body)]))
-        if answer.was_interrupted:
-            cause = as_text(as_dict(as_dict(answer.stream["end"]).get("error")).get("type"))
-            entry.tags.append(Tag(label(f"stream broke off: {cause}") if cause else "stream cut short", "bad"))
+        cards = [self._block(block, exchange, in_response=True) for block in items_of(answer.message.get("content"))]
+        self._block_cards.update(zip(map(_block_key, answer.content), cards, strict=False))
+        entry = response_entry(answer, cards, said, self._redactor)
         if fault := self._faults.get(exchange.number):
-            entry.tags.append(Tag(label(fault), "warn"))
+            entry.tags.append(Tag(self._redactor.label(fault), "warn"))
         return entry

@@ -1,4 +1,4 @@
-"""The page in headless Chromium, opened as a file."""
+"""The page in headless Chromium, opened as a file. What a reader does to get around it is tried in Firefox too."""
 
 import os
 import shutil
@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from firefox import FIREFOX, firefox_page
 from report_pages import HOSTILE, hostile_run, long_run, played, section_of
-from support import ROOT
+from support import RECORDINGS, ROOT, body, cli, echo, needs_recordings, post, results_for, tool, user
 
+import replay
 from replay.report.page import write_report
 
 sync_api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
@@ -161,6 +163,119 @@ def test_420_requests_give_a_page_little_larger_than_their_history(visit, tmp_pa
     page.click(".usage a[href='#s1-r300']")
     sync_api.expect(page.locator("#s1-r300")).to_be_in_viewport()
     assert page.locator(".step").count() == 420
+
+
+@pytest.fixture(scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+def tab(request, tmp_path_factory):
+    if request.param == "chromium":
+        with request.getfixturevalue("browser").new_page(offline=True) as page:
+            yield page
+    elif not FIREFOX:
+        pytest.skip("Firefox is not on PATH")
+    else:
+        with firefox_page(tmp_path_factory.mktemp("profile")) as page:
+            yield page
+
+
+@pytest.fixture(scope="module")
+def survey(tmp_path_factory):
+    """42 requests. Response 30 calls a tool of its own, and request 35 has a finding."""
+    api = replay.MessagesAPI(ignore="cache-not-used")
+    for number in range(1, 43):
+        api.reply(
+            "A line.\n" * (number % 7 + 1), replay.call("rare" if number == 30 else "lookup", site=f"No. {number}.")
+        )
+    messages = [user("Survey every site.")]
+    for number in range(1, 43):
+        response = post(api.url, body(*messages, tools=[tool(), tool("rare")])).json()
+        rows = "A row.\n" * 60 + f"Folded {number}."
+        messages += [echo(response), results_for(response, "Error: no such site" if number == 34 else rows)]
+    file = tmp_path_factory.mktemp("survey") / "page.html"
+    write_report(file, "Survey", [section_of(api)])
+    return file
+
+
+def opened(tab, file, fragment=""):
+    tab.goto("about:blank")
+    tab.goto(file.as_uri() + fragment)
+
+
+def after_keys(tab, keys):
+    tab.keyboard.type(keys)
+    return tab.evaluate("document.activeElement.id")
+
+
+def top_of(tab, id):
+    return tab.evaluate(f"document.getElementById('{id}').getBoundingClientRect().top")
+
+
+def shown_requests(tab):
+    return tab.evaluate("[...document.querySelectorAll('.step')].filter((s) => s.checkVisibility()).map((s) => s.id)")
+
+
+@pytest.mark.parametrize("past", [-60, 0, 90])
+def test_keys_go_on_from_where_the_reader_has_scrolled(tab, survey, past):
+    opened(tab, survey)
+    assert after_keys(tab, "jj") == "s1-r2"
+    for key, expected in (("j", "s1-r31"), ("k", "s1-r29"), ("n", "s1-f0")):
+        tab.evaluate(f"scrollBy(0, {top_of(tab, 's1-r30') + past})")
+        assert after_keys(tab, key) == expected
+    tab.evaluate("scrollTo(0, 0)")
+    assert after_keys(tab, "j") == "s1-r1"
+
+
+def test_every_jump_lands_on_its_request(tab, survey):
+    opened(tab, survey, "#s1-r33")
+    assert 0 <= top_of(tab, "s1-r33") < 20
+    tab.click(".usage a[href='#s1-r25'] .c2")
+    assert 0 <= top_of(tab, "s1-r25") < 20
+    for number in range(26, 39):
+        assert after_keys(tab, "j") == f"s1-r{number}"
+        assert 0 <= top_of(tab, f"s1-r{number}") < 20
+    assert after_keys(tab, "jjjjjk") == "s1-r41"
+
+
+def test_requests_are_filtered_by_finding_tool_and_text(tab, survey):
+    opened(tab, survey)
+    tab.select_option("#by-tool", "rare")
+    assert shown_requests(tab) == ["s1-r30", "s1-r31"]
+    tab.click("#by-text")
+    assert after_keys(tab, "FOLDED 30.\nj") == "s1-r31"
+    assert tab.evaluate("document.getElementById('shown').textContent") == "1 of 42 shown"
+    tab.click("#clear")
+    assert len(shown_requests(tab)) == 42
+    for rule in ("*", "error-not-flagged"):
+        tab.select_option("#by-finding", rule)
+        assert shown_requests(tab) == ["s1-r35"]
+    tab.click(".usage a[href='#s1-r3'] .c2")
+    assert shown_requests(tab) == ["s1-r3", "s1-r35"]
+
+
+def test_filtering_requests_hides_the_runs_that_have_none(tab, suite):
+    opened(tab, suite)
+    tab.select_option("#by-finding", "is-error-not-boolean")
+    assert shown_requests(tab) == ["s4-r2"]
+    assert tab.evaluate("document.querySelectorAll('.run:not([hidden])').length") == 1
+
+
+def test_the_theme_outlasts_a_reload(tab, survey):
+    opened(tab, survey)
+    colour = "getComputedStyle(document.body).backgroundColor"
+    before = tab.evaluate(colour)
+    tab.click("#theme")
+    tab.reload()
+    assert tab.evaluate(colour) != before
+
+
+@needs_recordings
+def test_a_page_from_a_real_recording(tab, tmp_path):
+    recording = RECORDINGS / "pydantic__pydantic-ai" / "models__test_anthropic__test_anthropic_web_search_tool.yaml"
+    cli("report", recording, "-o", tmp_path / "page.html")
+    opened(tab, tmp_path / "page.html")
+    assert after_keys(tab, "/san francisco\nj") == "s1-r1"
+    tab.select_option("#by-tool", "web_search")
+    assert "s1-r1" in shown_requests(tab)
+    assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_the_screenshot_script_makes_a_small_picture(tmp_path):
