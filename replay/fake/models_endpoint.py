@@ -1,56 +1,95 @@
-"""`GET /v1/models` and `/v1/models/{id}`, from the model table."""
+"""`GET /v1/models` and `/v1/models/{id}`, from the catalogue."""
 
 from __future__ import annotations
 
 import re
 from urllib.parse import parse_qsl, unquote
 
-from ..protocol.models import AS_OF, MODELS, alias_of, dated_id
+from ..protocol.models import AS_OF, MODELS, Catalogue, Model, model_for
 from ..protocol.traffic import Answer
 from ..protocol.values import Json
 
 _PATH = re.compile(r"/models(?:/([^/]+))?/?$")
 _LARGEST_PAGE = 1000
+_LINES = ("haiku", "sonnet", "opus", "fable", "mythos")
+_LIFECYCLES = ("active", "deprecated", "retired")
 
 
-def _info(alias: str) -> Json:
-    model = MODELS[alias]
-    _, line, *version = alias.split("-")
-    day = f"{model.snapshot[:4]}-{model.snapshot[4:6]}-{model.snapshot[6:]}" if model.snapshot else AS_OF
+def _midnight(day: str | None) -> str | None:
+    return f"{day}T00:00:00Z" if day else None
+
+
+def _display_name(name: str) -> str:
+    words = name.split("-")
+    version = ".".join(word for word in words if word[:1].isdigit())
+    return " ".join([*(word.title() for word in words if not word[:1].isdigit()), version]).strip()
+
+
+def _support(**supported: bool) -> Json:
+    return {name: {"supported": value} for name, value in supported.items()}
+
+
+def _capabilities(model: Model) -> Json:
+    """What the fake accepts from this model, which is everything that no source denies."""
+    levels = ("low", "medium", "high", "xhigh", "max")
+    effort = {level: model.effort_levels is None or level in model.effort_levels for level in levels}
+    thinking = {
+        kind: kind not in model.refused_thinking for kind in ("adaptive", "between_tools", "disabled", "enabled")
+    }
+    edits = _support(clear_thinking_20251015=True, clear_tool_uses_20250919=True, compact_20260112=model.compaction)
     return {
-        "type": "model",
-        "id": dated_id(alias),
-        "display_name": f"Claude {line.title()} {'.'.join(version)}",
-        "created_at": f"{day}T00:00:00Z",
-        "lifecycle": "active",
-        "line": line,
-        "max_input_tokens": model.context_window,
-        "max_tokens": model.max_output_tokens,
-        **dict.fromkeys(("capabilities", "deprecated_at", "retires_at")),
+        **_support(async_tools=True, batch=True, citations=True, image_input=True, pdf_input=True),
+        **_support(code_execution=model.programmatic_calls, structured_outputs=model.structured_outputs),
+        "context_management": {"supported": True, **edits},
+        "effort": {"supported": any(effort.values()), **_support(**effort)},
+        "server_tools": {"supported": True, **_support(code_execution=True, web_search=True)},
+        "thinking": {"supported": True, "types": _support(**thinking)},
     }
 
 
-def _page(query: dict[str, str]) -> Answer:
+def _info(model: Model) -> Json:
+    snapshot = model.snapshot
+    return {
+        "type": "model",
+        "id": model.dated_id,
+        "display_name": _display_name(model.name),
+        "created_at": _midnight(f"{snapshot[:4]}-{snapshot[4:6]}-{snapshot[6:]}" if snapshot else AS_OF),
+        "lifecycle": model.lifecycle,
+        "line": next((word for word in model.name.split("-") if word in _LINES), None),
+        "max_input_tokens": model.context_window,
+        "max_tokens": model.max_output_tokens,
+        "capabilities": None if model.lifecycle == "retired" else _capabilities(model),
+        "deprecated_at": _midnight(model.deprecated_on),
+        "retires_at": _midnight(model.retires_on),
+    }
+
+
+def _page(pairs: list[tuple[str, str]], models: Catalogue) -> Answer:
+    query = dict(pairs)
     limit = query.get("limit", "20")
     if not re.fullmatch("[0-9]{1,4}", limit) or not 1 <= int(limit) <= _LARGEST_PAGE:
         return Answer.error(400, f"limit: Input should be an integer from 1 to {_LARGEST_PAGE}")
-    aliases = list(MODELS)
-    if (after := alias_of(query.get("after_id", ""))) in aliases:
-        aliases = aliases[aliases.index(after) + 1 :]
-    if (before := alias_of(query.get("before_id", ""))) in aliases:
-        aliases = aliases[: aliases.index(before)]
-    data = [_info(alias) for alias in (aliases[-int(limit) :] if before else aliases[: int(limit)])]
+    # Clients write a list as `lifecycle[]=a&lifecycle[]=b`, without the brackets, or with commas.
+    wanted = {stage for key, value in pairs if key.startswith("lifecycle") for stage in value.split(",")}
+    if not wanted.issubset(_LIFECYCLES):
+        return Answer.error(400, "lifecycle: Input should be 'active', 'deprecated' or 'retired'")
+    listed = [model for model in models.values() if model.lifecycle in (wanted or ("active", "deprecated"))]
+    if (after := model_for(query.get("after_id", ""), models)) in listed:
+        listed = listed[listed.index(after) + 1 :]
+    if (before := model_for(query.get("before_id", ""), models)) in listed:
+        listed = listed[: listed.index(before)]
+    data = [_info(model) for model in (listed[-int(limit) :] if before.name else listed[: int(limit)])]
     ends = {"first_id": data[0]["id"] if data else None, "last_id": data[-1]["id"] if data else None}
-    return Answer({"data": data, "has_more": len(aliases) > len(data), **ends})
+    return Answer({"data": data, "has_more": len(listed) > len(data), **ends})
 
 
-def answer_models(target: str) -> Answer | None:
+def answer_models(target: str, models: Catalogue = MODELS) -> Answer | None:
     """`None` for another path."""
     path, _, query = target.partition("?")
     match = _PATH.search(path)
     if match is None:
         return None
     if match[1] is None:
-        return _page(dict(parse_qsl(query)))
-    name = unquote(match[1])
-    return Answer(_info(alias_of(name))) if alias_of(name) in MODELS else Answer.error(404, f"model: {name}")
+        return _page(parse_qsl(query), models)
+    model = model_for(name := unquote(match[1]), models)
+    return Answer(_info(model)) if model.name else Answer.error(404, f"model: {name}")

@@ -1,12 +1,16 @@
-"""Everything that depends on the model or the API version. A model that is not here skips those rules."""
+"""The catalogue of models, and the API's versions. A model that is not in it skips the rules that depend on one."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
-AS_OF = "2026-12-25"
+from .model_facts import FACTS
+
+AS_OF = "2026-12-26"
 
 OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
@@ -16,72 +20,103 @@ API_VERSIONS = (NEW_VERSION, OLD_VERSION)
 class Model(NamedTuple):
     """The defaults claim no restriction, which is what an unknown model gets."""
 
-    min_cached_tokens: int | None = None
-    max_output_tokens: int | None = None
-    # The largest window on offer, betas included.
-    context_window: int | None = None
+    # Empty for an unknown model.
+    name: str = ""
     snapshot: str | None = None
+    # As the sources state it. No clock changes it, so that no test turns red because a date has passed.
+    lifecycle: Literal["active", "deprecated", "retired"] = "active"
+    deprecated_on: str | None = None
+    retires_on: str | None = None
+    replacement: str | None = None
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    min_cached_tokens: int | None = None
     prefill: bool = True
     sampling: bool = True
+    temperature_with_top_p: bool = True
     system_role: bool = True
+    thinks_by_default: bool | None = None
+    refused_thinking: tuple[str, ...] = ()
+    # With the beta for interleaved thinking, one budget is spent over a whole tool turn.
+    interleaved_budget: bool = True
+    binds_thinking_to_prefix: bool = False
+    effort_levels: tuple[str, ...] | None = None
+    default_effort: str | None = None
+    top_effort_needs_thinking: bool = False
+    effort_change_needs_thinking: bool = False
+    # What becomes of a request for `speed: "fast"`.
+    fast_mode: Literal["fast", "standard", "refused"] = "fast"
+    inference_geo: bool = True
+    task_budgets: bool = True
+    compaction: bool = True
+    structured_outputs: bool = True
+    # In the schema of a strict tool or an output format.
+    refuses_nonstandard_keywords: bool = False
+    high_resolution: bool | None = None
     forced_tools: bool = True
     programmatic_calls: bool = True
-    binds_thinking_to_prefix: bool = False
-    refused_thinking: tuple[str, ...] = ()
-    effort_levels: tuple[str, ...] | None = None
+    tool_changes: bool = True
+    refused_tools: tuple[str, ...] = ()
+    # Those of `refused_tools` that Bedrock takes all the same.
+    tools_on_bedrock: tuple[str, ...] = ()
+    refused_advisors: tuple[str, ...] = ()
+
+    @property
+    def dated_id(self) -> str:
+        return f"{self.name}-{self.snapshot}" if self.snapshot else self.name
 
 
-_V4_5 = Model(4096, 64_000, 200_000, refused_thinking=("adaptive", "between_tools"))
-_V4_6 = Model(4096, 128_000, 1_000_000, prefill=False, system_role=False, refused_thinking=("between_tools",))
-_V5 = Model(512, 128_000, 1_000_000, prefill=False, sampling=False, refused_thinking=("enabled", "between_tools"))
-_ALWAYS_THINKS = _V5._replace(refused_thinking=("enabled", "disabled", "between_tools"))
-_NEVER_FORCED = _ALWAYS_THINKS._replace(forced_tools=False)
-_BINDS_THINKING = _NEVER_FORCED._replace(binds_thinking_to_prefix=True)
+Catalogue = Mapping[str, Model]
 
-MODELS: dict[str, Model] = {
-    "claude-opus-5-6": Model(),
-    "claude-sonnet-5-6": Model(),
-    "claude-fable-5-2": _BINDS_THINKING,
-    "claude-mythos-5-2": _BINDS_THINKING,
-    "claude-haiku-5-5": _V5,
-    "claude-sonnet-5-5": _NEVER_FORCED._replace(refused_thinking=("enabled", "disabled")),
-    "claude-opus-5-5": _NEVER_FORCED,
-    "claude-fable-5-1": _NEVER_FORCED,
-    "claude-mythos-5-1": _BINDS_THINKING,
-    "claude-opus-5": _V5,
-    "claude-sonnet-5": _V5._replace(min_cached_tokens=1024),
-    "claude-fable-5": _ALWAYS_THINKS,
-    "claude-mythos-5": _ALWAYS_THINKS,
-    "claude-opus-4-8": _V5._replace(min_cached_tokens=1024),
-    "claude-opus-4-7": _V5._replace(min_cached_tokens=2048, system_role=False),
-    "claude-opus-4-6": _V4_6._replace(effort_levels=("high", "low", "max", "medium")),
-    "claude-sonnet-4-6": _V4_6._replace(min_cached_tokens=1024),
-    "claude-opus-4-5": _V4_5._replace(snapshot="20251101"),
-    "claude-sonnet-4-5": _V4_5._replace(
-        min_cached_tokens=1024, context_window=1_000_000, system_role=False, snapshot="20250929"
-    ),
-    "claude-haiku-4-5": _V4_5._replace(system_role=False, programmatic_calls=False, snapshot="20251001"),
+
+def _from_facts() -> Catalogue:
+    models: dict[str, Model] = {}
+    for fact in FACTS:
+        for name in fact.models:
+            model = models.get(name) or Model(name)
+            added = {
+                key: getattr(model, key) + fact.values.get(key, ()) for key in ("refused_tools", "refused_advisors")
+            }
+            models[name] = model._replace(**fact.values | added)
+    return MappingProxyType(models)
+
+
+MODELS = _from_facts()
+
+# Clouds and gateways wrap an id: `us.anthropic.claude-haiku-4-5-20251001-v1:0`, `claude-3-5-sonnet-v2@20241022`.
+_WRAPPED_ID = re.compile(
+    r"(claude-[a-z0-9.-]{1,40}?)(?:-v\d+(?=@))?(?:[-@]\d{8}|-latest|@default|@latest)?(?:-v\d+)?(?::\d+)?(?::\d+k)?$"
+)
+_UNWRAPPED_ID = re.compile(r"claude-(?!v\d|.*-v\d)[a-z0-9.-]+")
+_OTHER_NAMES = {
+    "claude-opus-4-0": "claude-opus-4",
+    "claude-4-opus": "claude-opus-4",
+    "claude-sonnet-4-0": "claude-sonnet-4",
+    "claude-4-sonnet": "claude-sonnet-4",
+    "claude-v2": "claude-2.1",
+    "claude-instant": "claude-instant-1.2",
 }
-
-# Clouds and gateways wrap an id: `us.anthropic.claude-haiku-4-5-20251001-v1:0`, `claude-opus-4-5@20251101`.
-_WRAPPED_ID = re.compile(r"(claude-[a-z0-9-]{1,40}?)(?:[-@]\d{8}|-latest|@default)?(?:-v\d+(?::\d+)?)?$")
 _GENERATION = re.compile(r"claude-[a-z]+-(\d{1,2})(?:-(\d{1,2}))?$")
 
 
 @lru_cache(maxsize=256)
 def alias_of(model_id: str) -> str:
     match = _WRAPPED_ID.search(model_id)
-    return match[1] if match else model_id
+    return _OTHER_NAMES.get(match[1], match[1]) if match else model_id
 
 
-def model_for(model_id: str) -> Model:
-    return MODELS.get(alias_of(model_id), Model())
+def is_first_party(model_id: str) -> bool:
+    """Whether the id is written as the Claude API and Foundry take it, and not for Bedrock, Vertex or a gateway."""
+    return _UNWRAPPED_ID.fullmatch(model_id) is not None
 
 
-def dated_id(model_id: str) -> str:
+def model_for(model_id: str, models: Catalogue = MODELS) -> Model:
+    return models.get(model_id) or models.get(alias_of(model_id), Model())
+
+
+def dated_id(model_id: str, models: Catalogue = MODELS) -> str:
     """The API answers an alias with its dated id."""
-    snapshot = MODELS.get(model_id, Model()).snapshot
-    return f"{model_id}-{snapshot}" if snapshot else model_id
+    return models[model_id].dated_id if model_id in models else model_id
 
 
 def has_dense_tokenizer(model_id: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from . import tokens
 from .blocks import blocks_of, container_id, type_of
 from .history import block_digest
-from .models import model_for
+from .models import MODELS, Catalogue, model_for
 from .values import Json, as_dict, as_list, as_text, require_shallow
 
 _WEB_TOOLS = ("web_search_", "web_fetch_")
@@ -30,16 +30,18 @@ def is_callable_from_code(tool: Json) -> bool:
 
 
 class Params:
-    def __init__(self, data: Json) -> None:
+    def __init__(self, data: Json, models: Catalogue = MODELS) -> None:
         require_shallow(data)
         self.data = data
         self.model_id = as_text(data.get("model"))
-        self.model = model_for(self.model_id)
+        self.models = models
+        self.model = model_for(self.model_id, models)
         self.tools = [as_dict(tool) for tool in as_list(data.get("tools"))]
         self.system = blocks_of(data.get("system"))
         self.tool_choice = as_dict(data.get("tool_choice"))
         self.forces_tool = self.tool_choice.get("type") in ("any", "tool")
         self.thinking = as_dict(data.get("thinking"))
+        self.output_config = as_dict(data.get("output_config"))
         self.container_id = container_id(data.get("container"))
         self.stream = data.get("stream") is True
         self.token_scale = tokens.scale_for(self.model_id)
@@ -49,6 +51,11 @@ class Params:
 
     def declares(self, type_prefix: str) -> bool:
         return any(type_of(tool).startswith(type_prefix) for tool in self.tools)
+
+    @cached_property
+    def context_edits(self) -> list[str]:
+        """The types of the edits in `context_management`."""
+        return [type_of(as_dict(edit)) for edit in as_list(as_dict(self.data.get("context_management")).get("edits"))]
 
     @cached_property
     def custom_tools(self) -> list[tuple[int, Json]]:
