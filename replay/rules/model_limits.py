@@ -1,42 +1,32 @@
-"""Limits of models and API versions"""
+"""Models, their limits, and API versions"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from ..protocol.exchange import Exchange
+from ..protocol.blocks import is_server_result, type_of
+from ..protocol.cache import total_input
+from ..protocol.exchange import Exchange, Recorded
 from ..protocol.models import NEW_VERSION
-from ..protocol.values import as_dict
+from ..protocol.usage import recorded_usage
+from ..protocol.values import as_dict, as_text
+from .examples import IMAGE, assistant, body, pick, sent, text, user
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .parameters import attempts, recorded_for_model
+from .registry import DOCS, Phase, Violation, rule
 
-_LEAST_THINKING_BUDGET = 1024
-# Only an estimate this far past the window is sure to be past it.
-_ESTIMATE_MARGIN = 2
+# The share by which an estimate may be too high, from `scripts/measure_tokens.py` on prompts of 1,000 tokens or
+# more. For text and client tools the worst case is 11%, and the p90 of held-out sources 14%.
+_ERROR_OF_TEXT = 0.15
+# With images or server tools the worst case is 27%.
+_ERROR_OF_THE_REST = 0.3
+_COUNT_IN_REFUSAL = re.compile(r"prompt is too long: (\d{1,12}) tokens")
 
 
-def _is_default_sampling(key: str, value: float) -> bool:
-    return (key == "temperature" and value == 1) or (key == "top_p" and value >= 0.99)
-
-
-@rule(
-    "sampling-param",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="leave out `temperature`, `top_p` and `top_k`",
-    evidence="B: the migration guide for 2026-10-21; wording C",
-)
-def sampling_param(exchange: Exchange) -> Iterator[Violation]:
-    """API version 2026-10-21 takes no sampling parameter. On 2023-06-01, models from 4.7 on take only the
-    default value.
-    """
-    for key in ("temperature", "top_p", "top_k"):
-        if (value := exchange.params.data.get(key)) is None:
-            continue
-        if exchange.envelope.version == NEW_VERSION:
-            yield Violation(f"`{key}` is not supported in API version {NEW_VERSION}.", key)
-        elif not exchange.params.model.sampling and not _is_default_sampling(key, value):
-            yield Violation(f"`{key}` is deprecated for this model.", key)
+def _refusal_of(recorded: Recorded) -> str:
+    return as_text(as_dict(as_dict(recorded.answer.body).get("error")).get("message"))
 
 
 @rule(
@@ -44,6 +34,17 @@ def sampling_param(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="put documents in user messages, and drop `citations` from user text",
     evidence="B: the versioning page; wording unknown",
+    link=f"{DOCS}/api/versioning",
+    example=lambda bad: sent(
+        body(
+            "Hi",
+            pick(bad, assistant, user)(
+                {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
+            ),
+            user(text("Go on")),
+        ),
+        anthropic_version=NEW_VERSION,
+    ),
 )
 def version_2026_content(exchange: Exchange) -> Iterator[Violation]:
     """On API version 2026-10-21, a `document` stands in an assistant message or user text has citations."""
@@ -60,18 +61,52 @@ def version_2026_content(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="lower `max_tokens`",
     evidence="B: the thinking page; wording C",
+    link=f"{DOCS}/about-claude/models/overview",
+    example=lambda bad: body(model="claude-haiku-4-5-20251001", max_tokens=pick(bad, 64_001, 64)),
 )
 def max_tokens_too_high(exchange: Exchange) -> Iterator[Violation]:
     """`max_tokens` is above the model's limit."""
-    params = exchange.params
-    asked, limit = params.data["max_tokens"], params.model.max_output_tokens
     raised_by_beta = any(beta.startswith("output-") for beta in exchange.envelope.betas or ())
-    if limit is not None and asked > limit and not raised_by_beta:
-        yield Violation(
-            f"max_tokens: {asked} > {limit}, which is the maximum allowed number of output tokens "
-            f"for {params.model_id}",
-            "max_tokens",
-        )
+    for place, params in () if raised_by_beta else attempts(exchange):
+        asked, limit = params.data.get("max_tokens"), params.model.max_output_tokens
+        if asked and limit and asked > limit:
+            yield Violation(
+                f"{place}max_tokens: {asked} > {limit}, which is the maximum allowed number of output tokens "
+                f"for {params.model_id}",
+                f"{place}max_tokens",
+            )
+
+
+class _Size(NamedTuple):
+    """The tokens of a prompt: those that the API counted, and an estimate of what differs from that request."""
+
+    counted: int
+    estimated: float
+
+
+def _recorded_count(recorded: Recorded) -> int:
+    """The size of the recorded prompt, or 0 if the answer does not show it."""
+    answer = recorded.answer
+    if refusal := _COUNT_IN_REFUSAL.match(_refusal_of(recorded)):
+        return int(refusal[1])
+    usage = recorded_usage(answer)
+    # Server tools and compaction go over the prompt several times, and the usage adds those up.
+    is_one_pass = not any(is_server_result(block) or type_of(block) == "compaction" for block in answer.content)
+    return total_input(usage) if is_one_pass and not usage.get("server_tool_use") else 0
+
+
+def _size_of(exchange: Exchange) -> _Size:
+    params = exchange.params
+    for source in (exchange, exchange.echoed):
+        if (recorded := recorded_for_model(source, params.model_id)) and (count := _recorded_count(recorded)):
+            return _Size(count, (exchange.weight - recorded.weight) * params.token_scale)
+    return _Size(0, exchange.weight * params.token_scale)
+
+
+def _thinking_tokens(exchange: Exchange) -> float:
+    messages = (prefix.message for prefix in exchange.prefix.backwards())
+    blocks = (pair for message in messages for pair in zip(message.blocks, message.weights, strict=True))
+    return sum(weight for block, weight in blocks if type_of(block) == "thinking") * exchange.params.token_scale
 
 
 @rule(
@@ -79,14 +114,34 @@ def max_tokens_too_high(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="trim the history or shorten large tool results",
     evidence="A: a recorded 400",
+    link=f"{DOCS}/build-with-claude/context-windows",
+    example=lambda bad: body("word " * pick(bad, 250_000, 250), model="claude-haiku-4-5"),
 )
 def prompt_too_long(exchange: Exchange) -> Iterator[Violation]:
-    """The input exceeds the context window. Tokens are estimated, so this trips only at twice the window."""
+    """The input exceeds the context window. The count of a recording is used where there is one. An estimate
+    must be over by more than its measured error, which is 15%, or 30% with images or server tools; inside that
+    margin this is advice. What precedes a compaction does not count.
+    """
     window = exchange.params.model.context_window
-    shortened_by_api = exchange.params.data.get("context_management") or "compaction" in exchange.prefix.features
-    if window and exchange.estimated_tokens > window * _ESTIMATE_MARGIN and not shortened_by_api:
-        message = f"prompt is too long: {exchange.estimated_tokens} tokens > {window} maximum"
-        yield Violation(message, "messages", ["the number of tokens is an estimate"])
+    counted, estimated = _size_of(exchange)
+    if not window or counted + estimated <= window:
+        return
+    if any(edit.startswith(("compact", "clear_tool_uses")) for edit in exchange.params.context_edits):
+        return
+    error = _ERROR_OF_THE_REST if exchange.features & {"image", "server_tools"} else _ERROR_OF_TEXT
+    # The API may leave earlier thinking out of the prompt.
+    sure = estimated - min(_thinking_tokens(exchange), max(estimated, 0))
+    least = counted + (sure / (1 + error) if sure >= 0 else sure * (1 + error))
+    message = f"prompt is too long: {round(counted + estimated)} tokens > {window} maximum"
+    recorded = recorded_for_model(exchange, exchange.params.model_id)
+    if recorded and recorded.answer.message and (counted > window or exchange.weight <= recorded.weight):
+        if counted:
+            yield Violation(message, "messages", ["the API took it when it was recorded"], level=Level.ADVICE)
+    elif least > window:
+        yield Violation(message, "messages", ["the number of tokens is an estimate"] if estimated else [])
+    else:
+        notes = [f"the number of tokens is an estimate, which may be {error:.0%} too high, so the prompt may fit"]
+        yield Violation(message, "messages", notes, level=Level.ADVICE)
 
 
 @rule(
@@ -95,76 +150,11 @@ def prompt_too_long(exchange: Exchange) -> Iterator[Violation]:
     needs="image",
     help="drop old images from the history",
     evidence="B: the errors page; wording unknown",
+    link=f"{DOCS}/build-with-claude/vision",
+    example=lambda bad: body(user(*[IMAGE] * (100 + bad)), model="claude-haiku-4-5"),
 )
 def too_many_images(exchange: Exchange) -> Iterator[Violation]:
     """A request has more than 600 images, or more than 100 on a model with a 200,000-token window."""
     limit = 100 if exchange.params.model.context_window == 200_000 else 600
     if exchange.prefix.images > limit and not exchange.params.data.get("context_management"):
         yield Violation(f"messages: too many images: {exchange.prefix.images} > {limit}", "messages")
-
-
-@rule(
-    "tool-choice-forced-unsupported",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="use `auto`, and ask for the tool in the prompt",
-    evidence="B: the errors page",
-)
-def tool_choice_forced_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """`tool_choice` is `any` or `tool` on a model that cannot be forced."""
-    if exchange.params.forces_tool and not exchange.params.model.forced_tools:
-        yield Violation('tool_choice: type "tool" and "any" are not supported for this model.', "tool_choice")
-
-
-@rule(
-    "thinking-type-unsupported",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="use `adaptive` on 4.6 and later models, and `enabled` with a budget on earlier ones",
-    evidence="B: the errors page",
-)
-def thinking_type_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """The model does not have this `thinking.type`."""
-    kind = exchange.params.thinking.get("type")
-    if kind == "adaptive" and kind in exchange.params.model.refused_thinking:
-        yield Violation("adaptive thinking is not supported on this model", "thinking.type")
-    elif kind in exchange.params.model.refused_thinking:
-        yield Violation(f'"thinking.type.{kind}" is not supported for this model.', "thinking.type")
-
-
-@rule(
-    "thinking-budget",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="choose a budget of at least 1024 that is below `max_tokens`",
-    evidence="A: the SDK's thinking type; wording C",
-)
-def thinking_budget(exchange: Exchange) -> Iterator[Violation]:
-    """`budget_tokens` is below 1,024, or not below `max_tokens`."""
-    params = exchange.params
-    if params.thinking.get("type") != "enabled":
-        return
-    budget = params.thinking["budget_tokens"] or 0
-    # Interleaved thinking spends one budget over a whole tool turn.
-    interleaved = any(beta.startswith("interleaved-thinking") for beta in exchange.envelope.betas or ())
-    if budget < _LEAST_THINKING_BUDGET:
-        problem = f"Input should be greater than or equal to {_LEAST_THINKING_BUDGET}"
-        yield Violation(f"thinking.enabled.budget_tokens: {problem}", "thinking.budget_tokens")
-    elif 0 < params.data["max_tokens"] <= budget and not interleaved:
-        yield Violation("`max_tokens` must be greater than `thinking.budget_tokens`.", "thinking.budget_tokens")
-
-
-@rule(
-    "effort-unsupported",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="choose one of the levels that the model has",
-    evidence="A: a recorded 400",
-)
-def effort_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """The model does not have this effort level."""
-    effort = as_dict(exchange.params.data.get("output_config")).get("effort")
-    levels = exchange.params.model.effort_levels
-    if effort is not None and levels is not None and effort not in levels:
-        message = f"This model does not support effort level '{effort}'. Supported levels: {', '.join(levels)}."
-        yield Violation(message, "output_config.effort")

@@ -3,19 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from ..protocol.blocks import blocks_of, calling_code_id, container_id, type_of
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.params import is_custom
-from ..protocol.values import as_list
+from ..protocol.values import Json, as_list
+from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import DOCS, Phase, Violation, rule
 from .schema_facts import reference_cycle
 
 _PAGE = "B: the programmatic tool calling page"
-_SCRIPT_TIMEOUT_SECONDS = 270
+SCRIPT_TIMEOUT_SECONDS = 270
 _CONTAINER_SECONDS = 30 * 24 * 3600
+_LINK = f"{DOCS}/agents-and-tools/tool-use/programmatic-tool-calling"
+_CODE_LINK = f"{DOCS}/agents-and-tools/tool-use/code-execution-tool"
+_FOR_SCRIPTS = tool(allowed_callers=[CODE["type"]])
+
+
+def _from_code(**options: Any) -> list[Step]:
+    """A script calls a tool, and the client answers."""
+    return round_trip({"name": "lookup", "from_code": True}, first={"tools": [CODE, _FOR_SCRIPTS]}, **options)
+
+
+def _answering_script(*more: str, **result: Any) -> list[Step]:
+    def continuation(response: Json) -> Json:
+        reply = user(*results_for(response, **result)["content"], *more)
+        history = ("Hi", assistant(*response["content"]), reply)
+        return body(*history, tools=[CODE, _FOR_SCRIPTS], container=response["container"]["id"])
+
+    return [_from_code()[0], Step(continuation)]
+
+
+def _linked_to(target: str) -> Json:
+    definitions = {"Node": {"type": "object", "properties": {"next": {"$ref": f"#/$defs/{target}"}}}, "End": {}}
+    return {"type": "object", "properties": {"head": {"$ref": "#/$defs/Node"}}, "$defs": definitions}
+
+
+def _after_code(*, reuse: bool) -> list[Step]:
+    def continuation(response: Json) -> Json:
+        container = response["container"]["id"] if reuse else None
+        return body(prompt, assistant(*response["content"]), "Go on", tools=[CODE], container=container)
+
+    prompt, script = "Run print(1)", {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution"}
+    output = {"type": "code_execution_result", "stdout": "1", "stderr": "", "return_code": 0, "content": []}
+    result = {"type": "code_execution_tool_result", "tool_use_id": script["id"], "content": output}
+    reply = {"content": [script | {"input": {"code": "print(1)"}}, result, "Done"]}
+    return [Step(body(prompt, tools=[CODE]), reply=reply), Step(continuation)]
 
 
 def _issued_container(exchange: Exchange) -> str:
@@ -42,6 +78,8 @@ def _code_is_waiting(exchange: Exchange) -> bool:
     needs="code",
     help="send the results alone, and keep any text for after the script has ended",
     evidence=f"{_PAGE}; wording C",
+    link=_LINK,
+    example=lambda bad: _answering_script(*["Here it is"] * bad),
 )
 def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
     """The reply to a waiting script holds something besides results, even trailing text."""
@@ -58,6 +96,8 @@ def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
     needs="code",
     help="give a script its result as a string or as text blocks",
     evidence=f"{_PAGE}; wording unknown",
+    link=_LINK,
+    example=lambda bad: _answering_script(content=[pick(bad, IMAGE, text("fine"))]),
 )
 def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
     """The result for a script's call holds an image or another block that is not text."""
@@ -74,6 +114,10 @@ def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
     needs="code",
     help="keep the `server_tool_use` block in the history for as long as any call from it is there",
     evidence="C: quoted errors, for server tools called from a script",
+    link=_LINK,
+    example=lambda bad: _from_code(
+        change=lambda content: [b for b in content if b["type"] != "server_tool_use" or not bad]
+    ),
 )
 def ptc_caller_source_missing(exchange: Exchange) -> Iterator[Violation]:
     """A call's `caller.tool_id` names no `server_tool_use` in the history."""
@@ -93,6 +137,8 @@ def ptc_caller_source_missing(exchange: Exchange) -> Iterator[Violation]:
     needs="code",
     help="send `container=response.container.id` with every request that follows a response with a container",
     evidence=f"{_PAGE}; wording C",
+    link=_LINK,
+    example=lambda bad: _from_code(second=pick(bad, {"container": None}, {})),
 )
 def container_missing(exchange: Exchange) -> Iterator[Violation]:
     """A script is waiting for results, and `container` is absent or null."""
@@ -112,6 +158,8 @@ def container_missing(exchange: Exchange) -> Iterator[Violation]:
     status=404,
     help="send the id from the latest response of this conversation",
     evidence="B: the code execution page; the status and wording are C, and reports differ",
+    link=_CODE_LINK,
+    example=lambda bad: _from_code(second=pick(bad, {"container": "container_other"}, {})),
 )
 def container_unknown(exchange: Exchange) -> Iterator[Violation]:
     """A script is waiting in another container than the one named, or the container was last used more than
@@ -133,6 +181,8 @@ def container_unknown(exchange: Exchange) -> Iterator[Violation]:
     needs="code",
     help="send the same `tools` until the script has ended",
     evidence=f"{_PAGE}; wording D",
+    link=_LINK,
+    example=lambda bad: _from_code(second=pick(bad, {"tools": [_FOR_SCRIPTS]}, {})),
 )
 def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
     """A script is open, and the code execution tool has left `tools`."""
@@ -154,6 +204,11 @@ def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help='drop `disable_parallel_tool_use`, or give every tool `allowed_callers: ["direct"]`',
     evidence=f"{_PAGE}; wording C",
+    link=_LINK,
+    example=lambda bad: body(
+        tools=[SEARCH | pick(bad, {"type": "web_search_20260209"}, {})],
+        tool_choice={"type": "auto", "disable_parallel_tool_use": True},
+    ),
 )
 def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
     """`disable_parallel_tool_use` is set while a script may call a tool. The web tools from 20260209 on count."""
@@ -169,6 +224,10 @@ def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="add `direct` to the tool's `allowed_callers`, or don't force it",
     evidence=f"{_PAGE}; wording unknown",
+    link=_LINK,
+    example=lambda bad: body(
+        tools=[CODE, pick(bad, _FOR_SCRIPTS, tool())], tool_choice={"type": "tool", "name": "lookup"}
+    ),
 )
 def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
     """`tool_choice` names a tool that only a script may call."""
@@ -185,11 +244,13 @@ def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="unroll the schema to a fixed depth, or make the tool direct only",
     evidence=_PAGE,
+    link=_LINK,
+    example=lambda bad: body(tools=[CODE, _FOR_SCRIPTS | {"input_schema": _linked_to(pick(bad, "Node", "End"))}]),
 )
 def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
     """A tool that a script may call has a `$ref` cycle."""
-    for index, tool in exchange.params.tools_callable_from_code:
-        if is_custom(tool) and (cycle := reference_cycle(tool["input_schema"])):
+    for index, entry in exchange.params.tools_callable_from_code:
+        if is_custom(entry) and (cycle := reference_cycle(entry["input_schema"])):
             yield Violation(
                 f"tools.{index}.custom.input_schema: Circular $ref detected: {cycle}",
                 f"tools.{index}.input_schema",
@@ -202,6 +263,8 @@ def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help='use another model, or set `allowed_callers: ["direct"]` on these tools',
     evidence="B: the code execution page; wording C",
+    link=_CODE_LINK,
+    example=lambda bad: body(model="claude-haiku-4-5", tools=[CODE, pick(bad, _FOR_SCRIPTS, tool())]),
 )
 def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """A script may call a tool, on a model without programmatic tool calling."""
@@ -221,12 +284,16 @@ def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="take `strict` off the tool, or make it direct only",
     evidence=f"{_PAGE}; a 400 is likely, but was not seen",
+    link=_LINK,
+    example=lambda bad: body(
+        tools=[CODE, _FOR_SCRIPTS | {"strict": bad, "input_schema": {"type": "object", "additionalProperties": False}}]
+    ),
 )
 def ptc_strict_tool(exchange: Exchange) -> Iterator[Violation]:
     """A tool that a script may call has `strict: true`, which is documented as unsupported."""
-    for index, tool in exchange.params.tools_callable_from_code:
-        if is_custom(tool) and tool.get("strict") is True:
-            yield Violation(f"`{tool['name']}` is strict, and a script may call it", f"tools.{index}.strict")
+    for index, entry in exchange.params.tools_callable_from_code:
+        if is_custom(entry) and entry.get("strict") is True:
+            yield Violation(f"`{entry['name']}` is strict, and a script may call it", f"tools.{index}.strict")
 
 
 @rule(
@@ -235,6 +302,8 @@ def ptc_strict_tool(exchange: Exchange) -> Iterator[Violation]:
     needs="code",
     help="give slow tools a timeout of their own, and answer the script with an error in time",
     evidence=_PAGE,
+    link=_LINK,
+    example=lambda bad: _from_code(wait=pick(bad, 271, 0)),
 )
 def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
     """A script waited more than 270 seconds for its results, and so got a `TimeoutError`."""
@@ -242,7 +311,7 @@ def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
     if issued_at is None or exchange.time is None or not exchange.issued.complete:
         # A recording says when a request began, and the response may have taken most of the time.
         return
-    if (waited := exchange.time - issued_at) > _SCRIPT_TIMEOUT_SECONDS and exchange.pending_programmatic_calls:
+    if (waited := exchange.time - issued_at) > SCRIPT_TIMEOUT_SECONDS and exchange.pending_programmatic_calls:
         yield Violation(
             f"the script waited {waited:.0f} seconds for its results",
             f"messages.{exchange.prefix.length - 1}",
@@ -256,6 +325,10 @@ def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
     once=True,
     help="append `response.content` as it is",
     evidence="D: several frameworks do this, and the API's answer is not known",
+    link=_LINK,
+    example=lambda bad: _from_code(
+        change=lambda content: [{k: v for k, v in b.items() if k != "caller" or not bad} for b in content]
+    ),
 )
 def ptc_caller_stripped(exchange: Exchange) -> Iterator[Violation]:
     """The echo of a script's call has lost its `caller`. The other rules still treat it as a script's call."""
@@ -270,6 +343,8 @@ def ptc_caller_stripped(exchange: Exchange) -> Iterator[Violation]:
     needs="code",
     help="send the container id again, if later code should see earlier files and variables",
     evidence=f"{_PAGE}; logs of live calls",
+    link=_CODE_LINK,
+    example=lambda bad: _after_code(reuse=not bad),
 )
 def container_not_reused(exchange: Exchange) -> Iterator[Violation]:
     """Code ran earlier in the conversation, nothing is waiting, and no container is named. The API starts a

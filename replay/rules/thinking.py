@@ -10,10 +10,14 @@ from ..protocol.compare import Difference, content_differences, history_differen
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
+from .examples import Step, assistant, body, edit, pick, round_trip
 from .finding import Level
-from .registry import Violation, rule
+from .registry import DOCS, Violation, rule
 
 _SEND_BACK = "append `response.content` as it is, thinking blocks included"
+_THINKING_PAGE = f"{DOCS}/build-with-claude/thinking"
+_THOUGHT = {"type": "thinking"}
+_CALL = {"name": "lookup"}
 
 
 def _fresh_thinking(exchange: Exchange) -> list[Block]:
@@ -32,13 +36,57 @@ def _was_forged(block: Block, exchange: Exchange) -> bool:
     return source is not None and signature_of(block.data) not in _signatures_in(source.prefix)
 
 
-@rule("thinking-signature-invalid", Level.REJECTED, needs="thinking", help=_SEND_BACK, evidence="C: logs of live calls")
+@rule(
+    "thinking-signature-invalid",
+    Level.REJECTED,
+    needs="thinking",
+    help="keep each thinking block's `signature` as it came; a stream sends it in a `signature_delta` event, "
+    "which code that collects only `thinking_delta` loses",
+    evidence="C: logs of live calls",
+    link=_THINKING_PAGE,
+    example=lambda bad: round_trip(_THOUGHT, _CALL, change=edit(0, **pick(bad, {"signature": ""}, {}))),
+)
 def thinking_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A thinking block's `signature`, or a redacted block's `data`, is empty or is not the one issued."""
     for block in _fresh_thinking(exchange):
-        if not signature_of(block.data) or _was_forged(block, exchange):
-            key = "signature" if block.type == "thinking" else "data"
-            yield Violation(f"{block.wire_path}: Invalid `{key}` in `{block.type}` block", f"{block.path}.{key}")
+        key = "signature" if block.type == "thinking" else "data"
+        if not signature_of(block.data):
+            cause = f"`{key}` is empty: it was lost while the response was assembled, stored or converted"
+        elif _was_forged(block, exchange):
+            cause = f"`{key}` is not the one that came with this response: it was cut short, changed or made up"
+        else:
+            continue
+        yield Violation(f"{block.wire_path}: Invalid `{key}` in `{block.type}` block", f"{block.path}.{key}", [cause])
+
+
+def _may_be_resumed(exchange: Exchange) -> bool:
+    """The last turn may be one that the API left unfinished, and now goes on with."""
+    resumes = any(map(exchange.params.data.get, ("resumption", "fallback_credit_token", "compaction")))
+    return (
+        resumes or "server_tools" in exchange.features or (exchange.echoed is not None and exchange.echoed.is_waiting)
+    )
+
+
+@rule(
+    "thinking-block-last",
+    Level.REJECTED,
+    needs="thinking",
+    help="leave out a response that was cut off while it was thinking, and keep the blocks of any other in order",
+    evidence="C: bug reports",
+    link="https://github.com/tailcallhq/forgecode/pull/3073",
+    example=lambda bad: [
+        Step(body("Hi"), reply={"content": [_THOUGHT, "Hello"]}),
+        Step(lambda response: body("Hi", assistant(*response["content"][: pick(bad, 1, None)]), "Go on")),
+    ],
+)
+def thinking_block_last(exchange: Exchange) -> Iterator[Violation]:
+    """An assistant turn ends in a `thinking` block. A turn that the API goes on with is exempt."""
+    turns = exchange.conversation.recent_merged
+    for turn in turns:
+        ends_in_thinking = turn.role == "assistant" and turn.blocks and turn.blocks[-1].type == "thinking"
+        if ends_in_thinking and not (turn is turns[-1] and _may_be_resumed(exchange)):
+            problem = "The final block in an assistant message cannot be `thinking`."
+            yield Violation(f"{turn.wire_path}: {problem}", turn.blocks[-1].path)
 
 
 def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
@@ -51,7 +99,15 @@ def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
         yield sequence
 
 
-@rule("thinking-modified", Level.REJECTED, needs="thinking", help=_SEND_BACK, evidence="B: the errors page")
+@rule(
+    "thinking-modified",
+    Level.REJECTED,
+    needs="thinking",
+    help=_SEND_BACK,
+    evidence="B: the errors page",
+    link=f"{DOCS}/api/errors",
+    example=lambda bad: round_trip(_THOUGHT, _CALL, change=lambda content: content[:bad] + content),
+)
 def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     """The thinking blocks of the latest assistant turn are reordered, repeated, partly dropped, or mixed from
     two responses.
@@ -101,6 +157,10 @@ def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterat
     needs="thinking",
     help="only append to the history, or drop the thinking blocks that follow what you change",
     evidence="B: the page on prefix checks of preserved thinking",
+    link=f"{DOCS}/build-with-claude/preserved-thinking/prefix-checks",
+    example=lambda bad: round_trip(
+        _THOUGHT, _CALL, first={"model": "claude-sonnet-5-6"}, second=pick(bad, {"system": "Be brief."}, {})
+    ),
 )
 def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     """`system`, `tools` or an earlier message changed after a thinking block was produced, on a model that
@@ -131,6 +191,13 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     needs="thinking",
     help=_SEND_BACK,
     evidence="A against C: the SDK and the documentation say 400, and logs of live calls show 200",
+    link=_THINKING_PAGE,
+    example=lambda bad: round_trip(
+        _THOUGHT | {"thinking": "Look it up."},
+        _CALL,
+        first={"thinking": {"type": "adaptive", "display": "summarized"}},
+        change=edit(0, **pick(bad, {"thinking": "Guess."}, {})),
+    ),
 )
 def thinking_text_edited(exchange: Exchange) -> Iterator[Violation]:
     """A thinking block's text was changed and its signature kept."""
@@ -142,7 +209,14 @@ def thinking_text_edited(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("the text of a thinking block differs from what was issued", block.path)
 
 
-@rule("thinking-dropped", Level.HARMFUL, help=_SEND_BACK, evidence="B: the thinking page; the 200 is A")
+@rule(
+    "thinking-dropped",
+    Level.HARMFUL,
+    help=_SEND_BACK,
+    evidence="B: the thinking page; the 200 is A",
+    link=_THINKING_PAGE,
+    example=lambda bad: round_trip(_THOUGHT, _CALL, change=lambda content: content[bad:]),
+)
 def thinking_dropped(exchange: Exchange) -> Iterator[Violation]:
     """A response of the tool turn in progress came back without its thinking. The API answers, but the
     reasoning is lost, and manual thinking silently turns off.

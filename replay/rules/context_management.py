@@ -1,0 +1,157 @@
+"""Context management and compaction"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..protocol.blocks import of_type
+from ..protocol.conversation import Block
+from ..protocol.exchange import Exchange
+from ..protocol.values import Json, as_dict
+from .examples import Step, assistant, body, pick, sent
+from .finding import Level
+from .registry import DOCS, Phase, Violation, rule
+
+_ON_DEMAND_PAGE = f"{DOCS}/build-with-claude/compaction-on-demand"
+_ON_DEMAND_BETA = "compact-2026-09-04"
+_SUMMARIZE = {"type": "summarize"}
+_CLEAR_THINKING = "clear_thinking_20251015"
+_COMPACT = "compact_20260112"
+
+
+@rule(
+    "context-edit-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="put the edit that clears thinking first, and send it only while thinking is on",
+    evidence="B: the page on context editing; that it needs thinking is C",
+    link=f"{DOCS}/build-with-claude/context-editing",
+    example=lambda bad: sent(
+        body(
+            thinking={"type": pick(bad, "disabled", "adaptive")},
+            context_management={"edits": [{"type": _CLEAR_THINKING}]},
+        ),
+        "context-management-2025-06-27",
+    ),
+)
+def context_edit_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """`clear_thinking_20251015` is not the first edit, or thinking is off."""
+    params = exchange.params
+    if _CLEAR_THINKING not in params.context_edits:
+        return
+    index = params.context_edits.index(_CLEAR_THINKING)
+    path = f"context_management.edits.{index}"
+    if index > 0:
+        yield Violation(f"context_management: `{_CLEAR_THINKING}` must be the first strategy in `edits`", path)
+    if params.thinking.get("type") == "disabled" or (not params.thinking and params.model.thinks_by_default is False):
+        yield Violation(f"`{_CLEAR_THINKING}` strategy requires `thinking` to be enabled or adaptive", path)
+
+
+@rule(
+    "compaction-unsupported",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="use a model from 4.6 on, or shorten the history in the client",
+    evidence="B: the pages on compaction; wording unknown",
+    link=f"{DOCS}/build-with-claude/compaction",
+    example=lambda bad: sent(
+        body(
+            model=pick(bad, "claude-haiku-4-5", "claude-sonnet-5"), context_management={"edits": [{"type": _COMPACT}]}
+        ),
+        "compact-2026-01-12",
+    ),
+)
+def compaction_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """The request asks for compaction, at a threshold or on demand, from a model that has none."""
+    params = exchange.params
+    if not params.model.compaction and (_COMPACT in params.context_edits or params.data.get("compaction")):
+        path = "compaction" if params.data.get("compaction") else "context_management.edits"
+        yield Violation(f"'{params.model_id}' does not support compaction.", path)
+
+
+@rule(
+    "compaction-conflict",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="leave the field out of the request for a summary, and send it again afterwards",
+    evidence="A: the SDK's request type, for `context_management`; the rest is B",
+    link=_ON_DEMAND_PAGE,
+    example=lambda bad: sent(
+        body(compaction=_SUMMARIZE, **pick(bad, {"stop_sequences": ["END"]}, {})), _ON_DEMAND_BETA
+    ),
+)
+def compaction_conflict(exchange: Exchange) -> Iterator[Violation]:
+    """`compaction` comes with `context_management`, `stop_sequences`, a forced tool, an output format, or the
+    `remaining` of a task budget.
+    """
+    params = exchange.params
+    if params.data.get("compaction") is None:
+        return
+    conflicts = {
+        "context_management": params.data.get("context_management"),
+        "stop_sequences": params.data.get("stop_sequences"),
+        "tool_choice": params.forces_tool,
+        "output_config.format": params.output_config.get("format"),
+        "output_config.task_budget.remaining": as_dict(params.output_config.get("task_budget")).get("remaining"),
+    }
+    for path in filter(conflicts.get, conflicts):
+        yield Violation(f"`compaction` cannot be combined with `{path}`", path)
+
+
+def _signed_blocks(exchange: Exchange) -> list[Block]:
+    """The summaries that were made on demand. One that was made at a threshold stays where it came."""
+    if _COMPACT in exchange.params.context_edits:
+        return []
+    blocks = (block for turn in exchange.conversation.merged for block in turn.of_type("compaction"))
+    return [block for block in blocks if block.data.get("signature")]
+
+
+def _after_summary(*before: str, **changes: str) -> list[Step]:
+    def continuation(response: Json) -> Json:
+        return body(*before, assistant(response["content"][0] | changes), "Go on")
+
+    summary = {"type": "compaction", "content": "The user said hello.", "signature": "c2lnbmVk"}
+    opening = sent(body(compaction=_SUMMARIZE, max_tokens=1024), _ON_DEMAND_BETA)
+    reply = {"content": [summary], "stop_reason": "compaction"}
+    return [opening._replace(reply=reply), Step(continuation, opening.headers)]
+
+
+@rule(
+    "compaction-block-misplaced",
+    Level.REJECTED,
+    needs="compaction",
+    error_code="compaction_block_misplaced",
+    help="replace the summarised messages with the newest summary, and do not append it to them",
+    evidence="B: the page on compaction on demand; wording unknown",
+    link=_ON_DEMAND_PAGE,
+    example=lambda bad: _after_summary(*["Hello"] * bad),
+)
+def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
+    """A signed `compaction` block, which is a summary made on demand, is not the first block of the history."""
+    for block in _signed_blocks(exchange):
+        # A thread holds the messages that the summary replaced.
+        if (block.message_index, block.index) != (0, 0) and not exchange.continues_thread:
+            yield Violation(f"{block.wire_path}: the `compaction` block must be first in `messages`", block.path)
+
+
+@rule(
+    "compaction-block-modified",
+    Level.REJECTED,
+    needs="compaction",
+    error_code="compaction_content_mismatch",
+    help="send the `compaction` block back exactly as it came",
+    evidence="B: the page on compaction on demand; wording unknown",
+    link=_ON_DEMAND_PAGE,
+    example=lambda bad: _after_summary(**pick(bad, {"content": "Something else."}, {})),
+)
+def compaction_block_modified(exchange: Exchange) -> Iterator[Violation]:
+    """A signed `compaction` block has other `content` than it was issued with."""
+    for block in exchange.conversation.fresh_blocks:
+        if block.type != "compaction" or not (signature := block.data.get("signature")):
+            continue
+        summaries = (
+            b for source in exchange.issued.by_message_id.values() for b in of_type(source.content, block.type)
+        )
+        issued = [summary.get("content") for summary in summaries if summary.get("signature") == signature]
+        if issued and block.data.get("content") not in issued:
+            yield Violation(f"{block.wire_path}: the `content` does not match the block's `signature`", block.path)
