@@ -6,11 +6,16 @@ from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import API_VERSIONS
-from ..protocol.values import MAX_DEPTH
+from ..protocol.values import MAX_BODY_BYTES, MAX_DEPTH, Json, to_json
+from .examples import answered, body, pick, sent, tool_result, tool_use
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import DOCS, Phase, Violation, rule
 
 _MAX_MESSAGES = 100_000
+
+
+def _nested(depth: int) -> Json:
+    return {"inner": _nested(depth - 1)} if depth else {}
 
 
 @rule(
@@ -20,6 +25,8 @@ _MAX_MESSAGES = 100_000
     status=401,
     help="send a key in `x-api-key` or `Authorization: Bearer`; the fake takes any value",
     evidence="C: logs of live calls",
+    link=f"{DOCS}/api/overview",
+    example=lambda bad: sent(body(), x_api_key=None) if bad else sent(body()),
 )
 def api_key_missing(exchange: Exchange) -> Iterator[Violation]:
     """A live request has neither key header. Recordings are exempt, since recorders remove keys."""
@@ -33,6 +40,8 @@ def api_key_missing(exchange: Exchange) -> Iterator[Violation]:
     Phase.ENVELOPE,
     help=f"send `anthropic-version` with one of {', '.join(API_VERSIONS)}",
     evidence="B: the versioning page; wording C",
+    link=f"{DOCS}/api/versioning",
+    example=lambda bad: sent(body(), anthropic_version=pick(bad, "2023-01-06", "2023-06-01")),
 )
 def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     """`anthropic-version` is missing or was never a version. A date after the newest known one passes."""
@@ -53,6 +62,8 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     status=413,
     help="trim the history, or upload large files and refer to them by id",
     evidence="B: the errors page; wording C",
+    link=f"{DOCS}/api/errors#request-size-limits",
+    example=lambda bad: sent(to_json(body()).ljust(pick(bad, MAX_BODY_BYTES + 1, 0))),
 )
 def request_too_large(exchange: Exchange) -> Iterator[Violation]:
     """The body is larger than 32 MB."""
@@ -67,6 +78,8 @@ def request_too_large(exchange: Exchange) -> Iterator[Violation]:
     needs="unreadable",
     help="send one JSON object in UTF-8, without NaN or half of a surrogate pair",
     evidence="C: logs of live calls",
+    link=f"{DOCS}/api/errors",
+    example=lambda bad: sent(to_json(body()) + pick(bad, b",", b" ")),
 )
 def body_not_json(exchange: Exchange) -> Iterator[Violation]:
     """The body is not a JSON object."""
@@ -81,6 +94,7 @@ def body_not_json(exchange: Exchange) -> Iterator[Violation]:
     needs="unreadable",
     help="flatten the value, or send it as text",
     evidence="a limit of messages-replay; the API's own is not known",
+    example=lambda bad: answered(tool_result(), calls=[tool_use(input=_nested(pick(bad, MAX_DEPTH, 10)))]),
 )
 def request_too_deep(exchange: Exchange) -> Iterator[Violation]:
     """A message or another field nests more than 128 levels deep."""
@@ -94,6 +108,8 @@ def request_too_deep(exchange: Exchange) -> Iterator[Violation]:
     Phase.ENVELOPE,
     help="trim or summarise the history",
     evidence="A: the SDK's request type; wording unknown",
+    link=f"{DOCS}/api/messages/create",
+    example=lambda bad: body(*["a"] * pick(bad, _MAX_MESSAGES + 1, 2)),
 )
 def too_many_messages(exchange: Exchange) -> Iterator[Violation]:
     """A request has more than 100,000 messages."""

@@ -1,0 +1,220 @@
+"""What a departure from the SDK's shapes means: which rule it breaks, if any, and the API's words for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+
+from ..errors import did_you_mean
+from ..protocol.blocks import THINKING_TYPES, type_of
+from ..protocol.exchange import Exchange
+from ..protocol.traffic import COUNT_TOKENS, MESSAGES
+from ..shapes.known import saved_schema, widest_schema
+from ..shapes.schema import Shape, tag_key
+from ..shapes.walk import Cause, Departure, has_many_variants
+from .finding import Level
+from .parts import fresh_walk, walk_of, was_accepted
+from .registry import Violation
+from .shape_mistakes import MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING, NOTES
+
+EXTRA = "Extra inputs are not permitted"
+
+# Where the API often learns a new `type`: blocks, tools, and what the model writes or thinks with.
+_OPEN_PLACES = ("content", "tools", "definition", "citations", "caller", "edits", "thinking")
+_DESCRIPTIONS = {
+    "string": "a valid string",
+    "number": "a valid number",
+    "integer": "a valid integer",
+    "boolean": "a valid boolean",
+    "object": "an object",
+    "map": "an object",
+}
+_FOUND = {dict: "an object", bool: "a boolean"}
+_LONGEST_QUOTED = 80
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    return did_you_mean(word[:_LONGEST_QUOTED], known, cutoff=0.5)
+
+
+def unknown_tag(tag: str) -> str:
+    return f"Input tag '{tag}' found using 'type' does not match any of the expected tags"
+
+
+def one_of(values: Iterable[str]) -> str:
+    *others, last = (f"'{value}'" for value in values if value)
+    return f"Input should be {', '.join(others)} or {last}" if others else f"Input should be {last}"
+
+
+def _expected(shape: Shape) -> str:
+    if "array" in shape:
+        return "Input should be a valid array"
+    if isinstance(shape.get("string"), list) and "object" not in shape:
+        return one_of(shape["string"])
+    kinds = [kind for kind in _DESCRIPTIONS if kind in shape and not (kind == "integer" and "number" in shape)]
+    return f"Input should be {' or '.join(_DESCRIPTIONS[kind] for kind in kinds)}"
+
+
+@cache
+def _block_types() -> set[str]:
+    message = saved_schema().bodies[MESSAGES]["object"][""]["keys"]["messages"]["array"]["object"]["user"]
+    blocks = message["keys"]["content"]["array"]["object"]
+    return {*blocks, *blocks["tool_result"]["keys"]["content"]["array"]["object"]}
+
+
+def _is_legal(departure: Departure, exchange: Exchange) -> bool:
+    """Where the API takes more than the SDK's types do, or a rule of another family speaks."""
+    cause, part, (key, *_), value, _ = departure
+    if part.kind == "request":
+        # Bedrock and Vertex take the model from the URL, which a bare body does not have.
+        is_bare_cloud_body = exchange.envelope.is_cloud and exchange.envelope.has_key is None
+        return key == "model" and cause is Cause.MISSING_KEY and is_bare_cloud_body
+    if part.kind == "content:tool_result":
+        return key == "is_error" or (departure.steps == ("content",) and value is None)
+    if part.tag in THINKING_TYPES:
+        return key == "cache_control"
+    if cause is Cause.EXTRA_KEY and "_toolset_" in part.tag:
+        return (key, value) in (("allowed_callers", ["direct"]), ("strict", False))
+    # A version of code execution that is newer than the schema may call tools too.
+    return key == "allowed_callers" and cause is Cause.WRONG_VALUE and value in map(type_of, exchange.params.tools)
+
+
+def _was_issued(departure: Departure, exchange: Exchange) -> bool:
+    """A block that comes back as the API sent it may hold what the SDK does not know yet."""
+    part, block = departure.part, None
+    while part.holder is not None and part.kind != "messages:assistant":
+        part, block = part.holder, part.data
+    if part.holder is None or (block is None and departure.cause is not Cause.UNKNOWN_TAG):
+        return False
+    block = block or part.data["content"][departure.steps[-1]]
+    source = exchange.echoed
+    while source is not None and block not in source.content:
+        source = source.echoed
+    return source is not None
+
+
+class _Fault:
+    """Each method gives the name of a rule and its violation."""
+
+    def __init__(self, departure: Departure, exchange: Exchange) -> None:
+        self.cause, self.part, self.steps, self.value, self.shape = departure
+        self.exchange = exchange
+        self.key = self.steps[0]
+        self.in_result = self.part.kind == "content:tool_result" and self.key == "content"
+        self.in_marker = self.key == "cache_control" or self.part.kind == "cache_control:ephemeral"
+
+    def _refusal(self, rule: str, problem: str, *notes: str, beyond: tuple[str, ...] = ()) -> tuple[str, Violation]:
+        if self.in_marker and self.cause is not Cause.EXTRA_KEY:
+            rule = "cache-control-invalid"
+        elif self.in_result:
+            rule = "tool-result-content-item" if self.steps[1:] else "tool-result-content-type"
+        steps = (*self.steps, *beyond)
+        known_cause = NOTES.get((self.part.kind, self.key))
+        message = f"{self.part.path_to(*steps, on_wire=True)}: {problem}"
+        return rule, Violation(message, self.part.path_to(*steps), [*notes, *filter(None, [known_cause])])
+
+    def _advice(self, rule: str, message: str, *beyond: str) -> tuple[str, Violation]:
+        return rule, Violation(message, self.part.path_to(*self.steps, *beyond), level=Level.ADVICE)
+
+    def missing_key(self) -> tuple[str, Violation]:
+        return self._refusal("field-required", "Field required")
+
+    def wrong_value(self) -> tuple[str, Violation]:
+        known = self.shape["string"]
+        return self._refusal(
+            "field-value", _expected(self.shape), f"it is {self._quoted()}{nearest(self.value, known)}"
+        )
+
+    def _quoted(self) -> str:
+        return f"`{self.value[:_LONGEST_QUOTED]}`"
+
+    def wrong_type(self) -> tuple[str, Violation]:
+        is_optional = self.key not in self.part.variants[self.part.tag]["required"]
+        if self.value is None and is_optional and self.steps == (self.key,) and self.key not in NEVER_NULL:
+            return self._advice("field-type", f"`{self.key}` is null, which the SDK's types do not allow")
+        if self.part.kind == "content:tool_use" and self.key == "input":
+            return self._refusal("tool-use-input-not-object", _expected(self.shape))
+        if self.in_result and not self.steps[1:]:
+            found = _FOUND.get(type(self.value), "a number")
+            problem = f"Found {found}, but `tool_result` content must either be a string or a list of content blocks."
+        elif self.key == "input_schema" or (self.key == "messages" and len(self.steps) == 2):
+            problem = "Input does not match the expected shape."
+        else:
+            problem = _expected(self.shape)
+        return self._refusal("field-type", problem)
+
+    def extra_key(self) -> tuple[str, Violation]:
+        part, key = self.part, self.key
+        place = part.kind.partition(":")[0]
+        cause = MISTAKEN_KEYS.get(part.kind, {}).get(key) or MISTAKEN_KEYS.get(place, {}).get(key)
+        owners = [tag for tag, variant in part.variants.items() if tag and key in variant["keys"]]
+        if part.kind == "request" and self.exchange.endpoint == COUNT_TOKENS and key in NOT_FOR_COUNTING:
+            cause = "`count_tokens` does not take it"
+        elif owners and not cause:
+            cause = f"`{part.tag}` does not take this key, though `{owners[0]}` does"
+        if cause:
+            return self._refusal("extra-field", EXTRA, cause)
+        hint = nearest(key, part.variants[part.tag]["keys"])
+        return self._advice("field-unknown", f"`{key[:_LONGEST_QUOTED]}` is not a known key here{hint}")
+
+    def unknown_tag(self) -> tuple[str, Violation]:
+        tag, variants = self.value, self.shape["object"]
+        if tag_key(self.key) == "role":
+            message = f'messages: Unexpected role "{tag}". Allowed roles are "user" or "assistant".'
+            return "role-unknown", Violation(message, self.part.path_to(*self.steps, "role"))
+        hint = nearest(tag, variants)
+        mistake = MISTAKEN_TAGS.get("result" if self.in_result else self.key, {}).get(tag)
+        notes = [mistake or f"it is {self._quoted()}{hint}"]
+        is_misplaced_block = self.key in ("content", "system") and tag in _block_types()
+        if self.key in _OPEN_PLACES and not (mistake or is_misplaced_block):
+            return self._advice("type-unfamiliar", f"{self._quoted()} is not a known `type` here{hint}", "type")
+        if not has_many_variants(variants):
+            return self._refusal("field-value", one_of(variants), *notes, beyond=("type",))
+        tags = ", ".join(f"'{known}'" for known in sorted(variants) if known)
+        rule, violation = self._refusal("type-unknown", f"{unknown_tag(tag)}: {tags}", *notes)
+        return rule, violation if self.in_result else violation._replace(path=f"{violation.path}.type")
+
+
+_MEANINGS = {
+    Cause.MISSING_KEY: _Fault.missing_key,
+    Cause.EXTRA_KEY: _Fault.extra_key,
+    Cause.WRONG_TYPE: _Fault.wrong_type,
+    Cause.WRONG_VALUE: _Fault.wrong_value,
+    Cause.UNKNOWN_TAG: _Fault.unknown_tag,
+}
+# What the API can come to accept without breaking anyone.
+_MAY_BE_NEW = (Cause.EXTRA_KEY, Cause.WRONG_VALUE, Cause.UNKNOWN_TAG)
+
+
+def _faults(exchange: Exchange) -> Iterator[tuple[str, Violation]]:
+    departures = [found for found in fresh_walk(exchange).departures if not _is_legal(found, exchange)]
+    schema = widest_schema() if departures else saved_schema()
+    if schema is not None and schema is not saved_schema():
+        departures = [found for found in walk_of(exchange, schema).departures if not _is_legal(found, exchange)]
+    for departure in departures:
+        may_be_new = departure.cause in _MAY_BE_NEW
+        if may_be_new and _was_issued(departure, exchange):
+            continue
+        rule, violation = _MEANINGS[departure.cause](_Fault(departure, exchange))
+        if may_be_new and was_accepted(exchange):
+            violation = violation._replace(level=Level.ADVICE, notes=["the API accepted this request"])
+        elif may_be_new and schema is None:
+            notes = [*violation.notes, "the installed SDK is newer than messages-replay can read, and may know it"]
+            violation = violation._replace(level=Level.ADVICE, notes=notes)
+        yield rule, violation
+
+
+@lru_cache(maxsize=1)
+def _faults_by_rule(exchange: Exchange) -> dict[str, list[Violation]]:
+    faults: dict[str, list[Violation]] = {}
+    said = set()
+    for rule, violation in _faults(exchange):
+        # A client that adds a key of its own adds it to every block.
+        if (rule, violation.message) not in said:
+            said.add((rule, violation.message))
+            faults.setdefault(rule, []).append(violation)
+    return faults
+
+
+def faults_of(rule: str, exchange: Exchange) -> Iterable[Violation]:
+    return _faults_by_rule(exchange).get(rule, ())

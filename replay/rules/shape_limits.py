@@ -1,0 +1,149 @@
+"""Limits on single values"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+from ..protocol.exchange import Exchange
+from ..protocol.values import as_dict, as_list, as_text
+from .examples import body, pick
+from .finding import Level
+from .parts import fresh_walk, was_accepted
+from .registry import DOCS, Phase, Violation, rule
+
+_LOGS = "C: logs of live calls"
+_REFERENCE = f"{DOCS}/api/messages/create"
+_MOST_STOP_CHARACTERS = 2500
+_GEOS = ["global", "us"]
+_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,24}")
+
+
+class _Range(NamedTuple):
+    """Bounds a number, or the length of a string or a list. The SDK's types hold no bounds."""
+
+    # Dots lead into an inner object.
+    key: str
+    least: float = -inf
+    most: float = inf
+    # The API's words, where they are not the usual ones.
+    problem: str | None = None
+
+
+_DOWNLOAD = [_Range("download_id", 1, 4096), *(_Range(key, most=4096) for key in ("url", "path", "error"))]
+# By `Part.kind`. The bounds come from each feature's page, the SDK's docstrings and logs of live calls.
+_RANGES = {
+    "request": [
+        _Range("model", 1),
+        _Range("max_tokens", 0, problem="must be greater than or equal to 0"),
+        _Range("temperature", 0, 1, "range: 0..1"),
+        _Range("top_p", -1, 1, "range: 0..1"),
+        _Range("top_k", -1, 100_000_000, "range: -1..100,000,000"),
+        _Range("server_timeout_minutes", 15, 60),
+        _Range("metadata.user_id", most=512),
+        _Range("container.skills", most=20),
+    ],
+    "task_budget:tokens": [_Range("total", 20_000)],
+    "edits:compact_20260112": [_Range("trigger.value", 50_000)],
+    "keep:thinking_turns": [_Range("value", 1)],
+    "tools:advisor_20260301": [_Range("max_tokens", 1024)],
+    "user_location:approximate": [_Range("country", 2, 2)],
+    "content:browser_state": [_Range("tabs", most=100), _Range("state_changes", most=200)],
+    "tabs:": [_Range("tab_id", 1, 4096), _Range("title", most=4096), _Range("url", most=4096)],
+    "state_changes:download_started": _DOWNLOAD,
+    "state_changes:download_completed": [*_DOWNLOAD, _Range("size_bytes", 0)],
+    "state_changes:download_failed": _DOWNLOAD,
+}
+_MOST_FALLBACKS = 3
+
+
+def _out_of_range(value: object, bounds: _Range) -> str | None:
+    size = len(value) if isinstance(value, str | list) else value
+    if not isinstance(size, int | float) or bounds.least <= size <= bounds.most:
+        return None
+    is_low = size < bounds.least
+    bound = bounds.least if is_low else bounds.most
+    if not isinstance(value, str | list):
+        return bounds.problem or f"Input should be {'greater' if is_low else 'less'} than or equal to {bound}"
+    subject, unit = ("String", "character") if isinstance(value, str) else ("List", "item")
+    return f"{subject} should have at {'least' if is_low else 'most'} {bound} {unit}{'s' * (bound != 1)}"
+
+
+@rule(
+    "field-range",
+    Level.REJECTED,
+    Phase.SHAPE,
+    help="send a value within the limit, or leave the key out",
+    evidence=f"A: a recorded 400; B: each feature's page; {_LOGS}",
+    link=_REFERENCE,
+    example=lambda bad: body(model="claude-haiku-4-5", temperature=pick(bad, 1.1, 1)),
+)
+def field_range(exchange: Exchange) -> Iterator[Violation]:
+    """A number is outside its range, or a string or list is too short or too long. Examples are a `temperature`
+    above 1, a task budget below 20,000 tokens and a compaction trigger below 50,000.
+    """
+    walk = fresh_walk(exchange)
+    for part in walk.parts:
+        for bounds in _RANGES.get(part.kind, ()):
+            value = part.data
+            for step in bounds.key.split("."):
+                value = as_dict(value).get(step)
+            problem = _out_of_range(value, bounds)
+            # A value of the wrong type has no range.
+            if problem and not any(found.value is value for found in walk.departures):
+                yield Violation(f"{part.path_to(bounds.key, on_wire=True)}: {problem}", part.path_to(bounds.key))
+    if len(as_list(exchange.params.data.get("fallbacks"))) > _MOST_FALLBACKS:
+        yield Violation(f"fallbacks: List should have at most {_MOST_FALLBACKS} items", "fallbacks")
+
+
+@rule(
+    "stop-sequence-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="give each stop sequence a visible character, and keep the list short",
+    evidence=f"{_LOGS} and bug reports",
+    link="https://github.com/BerriAI/litellm/issues/3286",
+    example=lambda bad: body(stop_sequences=[pick(bad, "\n", "\nEND")]),
+)
+def stop_sequence_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """A stop sequence is empty or all whitespace, or the sequences have more than 2,500 characters together."""
+    sequences = as_list(exchange.params.data.get("stop_sequences"))
+    for index, sequence in enumerate(sequences):
+        if not sequence.strip():
+            demand = "contain non-whitespace" if sequence else "be non-empty"
+            yield Violation(f"stop_sequences: each stop sequence must {demand}", f"stop_sequences.{index}")
+    if sum(map(len, sequences)) > _MOST_STOP_CHARACTERS:
+        yield Violation(f"stop_sequences: total length: 0..{_MOST_STOP_CHARACTERS:,}", "stop_sequences")
+
+
+@rule(
+    "user-id-is-email",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="send a UUID or a hash of the address",
+    evidence=f"{_LOGS} and bug reports",
+    link=_REFERENCE,
+    example=lambda bad: body(metadata={"user_id": pick(bad, "user@example.com", "user-1")}),
+)
+def user_id_is_email(exchange: Exchange) -> Iterator[Violation]:
+    """`metadata.user_id` is an email address."""
+    if _EMAIL.fullmatch(as_text(as_dict(exchange.params.data.get("metadata")).get("user_id"))):
+        problem = "user_id appears to contain an email address. Please send a uuid or hash value instead."
+        yield Violation(f"metadata.user_id: {problem}", "metadata.user_id")
+
+
+@rule(
+    "inference-geo-unknown",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="send `global` or `us`, or leave the key out",
+    evidence="B: the page on data residency; wording C",
+    link=f"{DOCS}/manage-claude/data-residency",
+    example=lambda bad: body(inference_geo=pick(bad, "eu", "global")),
+)
+def inference_geo_unknown(exchange: Exchange) -> Iterator[Violation]:
+    """`inference_geo` names a region that the API does not offer."""
+    if exchange.params.data.get("inference_geo") not in (None, *_GEOS) and not was_accepted(exchange):
+        yield Violation(f"inference_geo: must be one of {_GEOS}", "inference_geo")
