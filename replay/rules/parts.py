@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from ..protocol.exchange import Exchange
+from ..protocol.values import Json
 from ..shapes.known import saved_schema
 from ..shapes.schema import Schema
 from ..shapes.walk import Part, Walk
@@ -13,7 +14,7 @@ from ..shapes.walk import Part, Walk
 def walk_of(exchange: Exchange, schema: Schema) -> Walk:
     walk, shape = Walk(), schema.bodies[exchange.endpoint]
     if exchange.fresh_params:
-        held_apart = {"messages": [], "thread": exchange.thread or None}
+        held_apart: Json = {"messages": [], "thread": exchange.thread or None}
         walk.body(
             {key: held_apart[key] for key in held_apart if key in exchange.sent_keys} | exchange.params.data, shape
         )

@@ -11,7 +11,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.traffic import COUNT_TOKENS, MESSAGES
 from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Shape, tag_key
-from ..shapes.walk import Cause, Departure, has_many_variants
+from ..shapes.walk import Cause, Departure, Walk, has_many_variants
 from .finding import Level
 from .parts import fresh_walk, walk_of, was_accepted
 from .registry import Violation
@@ -72,7 +72,7 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
     if part.kind == "content:tool_result":
         return key == "is_error" or (departure.steps == ("content",) and value is None)
     if part.tag in THINKING_TYPES:
-        return key == "cache_control"
+        return departure.steps == ("cache_control",)
     if cause is Cause.EXTRA_KEY and "_toolset_" in part.tag:
         return (key, value) in (("allowed_callers", ["direct"]), ("strict", False))
     # A version of code execution that is newer than the schema may call tools too.
@@ -80,15 +80,14 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
 
 
 def _was_issued(departure: Departure, exchange: Exchange) -> bool:
-    """A block that comes back as the API sent it may hold what the SDK does not know yet."""
-    part, block = departure.part, None
+    """A block that comes back as it was sent is no fault of the client's, even if the SDK does not know it yet."""
+    part, steps = departure.part, departure.steps
     while part.holder is not None and part.kind != "messages:assistant":
-        part, block = part.holder, part.data
-    if part.holder is None or (block is None and departure.cause is not Cause.UNKNOWN_TAG):
+        part, steps = part.holder, part.steps
+    if part.holder is None or steps[0] != "content" or len(steps) == 1:
         return False
-    block = block or part.data["content"][departure.steps[-1]]
     source = exchange.echoed
-    while source is not None and block not in source.content:
+    while source is not None and part.data["content"][steps[1]] not in source.content:
         source = source.echoed
     return source is not None
 
@@ -187,14 +186,15 @@ _MAY_BE_NEW = (Cause.EXTRA_KEY, Cause.WRONG_VALUE, Cause.UNKNOWN_TAG)
 
 
 def _faults(exchange: Exchange) -> Iterator[tuple[str, Violation]]:
-    departures = [found for found in fresh_walk(exchange).departures if not _is_legal(found, exchange)]
+    def unexcused(walk: Walk) -> list[Departure]:
+        return [found for found in walk.departures if not (_is_legal(found, exchange) or _was_issued(found, exchange))]
+
+    departures = unexcused(fresh_walk(exchange))
     schema = widest_schema() if departures else saved_schema()
     if schema is not None and schema is not saved_schema():
-        departures = [found for found in walk_of(exchange, schema).departures if not _is_legal(found, exchange)]
+        departures = unexcused(walk_of(exchange, schema))
     for departure in departures:
         may_be_new = departure.cause in _MAY_BE_NEW
-        if may_be_new and _was_issued(departure, exchange):
-            continue
         rule, violation = _MEANINGS[departure.cause](_Fault(departure, exchange))
         if may_be_new and was_accepted(exchange):
             violation = violation._replace(level=Level.ADVICE, notes=["the API accepted this request"])

@@ -56,14 +56,15 @@ def _shape(annotation: Any, place: str) -> Shape:
 def _object(typed_dict: Any, place: str) -> Shape:
     hints = get_type_hints(typed_dict, include_extras=True)
     keys = {key: _shape(hint, key) for key, hint in hints.items() if place or key not in _SENT_AS_HEADERS}
-    required = {key for key in keys if get_origin(hints[key]) is Required}
+    required = {key for key in keys if getattr(hints[key], "__origin__", None) is Required}
     tags = keys.get(tag_key(place), {}).get("string")
     if isinstance(tags, list):
         del keys[tag_key(place)]
         tags = tags if tag_key(place) in required else [*tags, ""]
     else:
         tags = [""]
-    return {"object": dict.fromkeys(tags, {"required": [key for key in keys if key in required], "keys": keys})}
+    variant = {"required": [key for key in keys if key in required], "keys": keys}
+    return {"object": dict.fromkeys(tags, variant)}
 
 
 def _words(shape: Shape) -> Iterator[str]:
