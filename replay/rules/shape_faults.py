@@ -30,11 +30,11 @@ _DESCRIPTIONS = {
     "map": "an object",
 }
 _FOUND = {dict: "an object", bool: "a boolean"}
-_LONGEST_QUOTED = 80
+_LONGEST_COMPARED = 80
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    return did_you_mean(word[:_LONGEST_QUOTED], known, cutoff=0.5)
+    return did_you_mean(word[:_LONGEST_COMPARED], known, cutoff=0.5)
 
 
 def unknown_tag(tag: str) -> str:
@@ -125,7 +125,7 @@ class _Fault:
         )
 
     def _quoted(self) -> str:
-        return f"`{self.value[:_LONGEST_QUOTED]}`"
+        return f"`{self.value}`"
 
     def wrong_type(self) -> tuple[str, Violation]:
         is_optional = self.key not in self.part.variants[self.part.tag]["required"]
@@ -154,7 +154,7 @@ class _Fault:
         if cause:
             return self._refusal("extra-field", EXTRA, cause)
         hint = nearest(key, part.variants[part.tag]["keys"])
-        return self._advice("field-unknown", f"`{key[:_LONGEST_QUOTED]}` is not a known key here{hint}")
+        return self._advice("field-unknown", f"`{key}` is not a known key here{hint}")
 
     def unknown_tag(self) -> tuple[str, Violation]:
         tag, variants = self.value, self.shape["object"]
