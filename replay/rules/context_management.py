@@ -72,8 +72,7 @@ def compaction_unsupported(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "compaction-conflict",
     Level.REJECTED,
-    Phase.PARAMS,
-    help="leave the field out of the request for a summary, and send it again afterwards",
+    help="leave the field out of the request for a summary, and use one kind of compaction in a conversation",
     evidence="A: the SDK's request type, for `context_management`; the rest is B",
     link=_ON_DEMAND_PAGE,
     example=lambda bad: sent(
@@ -82,26 +81,35 @@ def compaction_unsupported(exchange: Exchange) -> Iterator[Violation]:
 )
 def compaction_conflict(exchange: Exchange) -> Iterator[Violation]:
     """`compaction` comes with `context_management`, `stop_sequences`, a forced tool, an output format, or the
-    `remaining` of a task budget.
+    `remaining` of a task budget. Or the history opens with its summary, and the request has that `remaining` or
+    compacts at a threshold.
     """
     params = exchange.params
-    if params.data.get("compaction") is None:
+    if params.data.get("compaction") is not None:
+        subject = "`compaction`"
+        conflicts = {
+            "context_management": params.data.get("context_management"),
+            "stop_sequences": params.data.get("stop_sequences"),
+            "tool_choice": params.forces_tool,
+            "output_config.format": params.output_config.get("format"),
+        }
+    elif "compaction" in exchange.features and any(map(_is_first, _signed_blocks(exchange))):
+        subject = "a signed `compaction` block"
+        conflicts = {"context_management.edits": _COMPACT in params.context_edits}
+    else:
         return
-    conflicts = {
-        "context_management": params.data.get("context_management"),
-        "stop_sequences": params.data.get("stop_sequences"),
-        "tool_choice": params.forces_tool,
-        "output_config.format": params.output_config.get("format"),
-        "output_config.task_budget.remaining": as_dict(params.output_config.get("task_budget")).get("remaining"),
-    }
+    remaining = as_dict(params.output_config.get("task_budget")).get("remaining")
+    conflicts["output_config.task_budget.remaining"] = remaining is not None
     for path in filter(conflicts.get, conflicts):
-        yield Violation(f"`compaction` cannot be combined with `{path}`", path)
+        yield Violation(f"{subject} cannot be combined with `{path}`", path)
+
+
+def _is_first(block: Block) -> bool:
+    return block.message_index == block.index == 0
 
 
 def _signed_blocks(exchange: Exchange) -> list[Block]:
     """The summaries that were made on demand. One that was made at a threshold stays where it came."""
-    if _COMPACT in exchange.params.context_edits:
-        return []
     blocks = (block for turn in exchange.conversation.merged for block in turn.of_type("compaction"))
     return [block for block in blocks if block.data.get("signature")]
 
@@ -128,9 +136,11 @@ def _after_summary(*before: str, **changes: str) -> list[Step]:
 )
 def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
     """A signed `compaction` block, which is a summary made on demand, is not the first block of the history."""
+    # A thread holds the messages that the summary replaced, and compacting at a threshold keeps them too.
+    if exchange.continues_thread or _COMPACT in exchange.params.context_edits:
+        return
     for block in _signed_blocks(exchange):
-        # A thread holds the messages that the summary replaced.
-        if (block.message_index, block.index) != (0, 0) and not exchange.continues_thread:
+        if not _is_first(block):
             yield Violation(f"{block.wire_path}: the `compaction` block must be first in `messages`", block.path)
 
 

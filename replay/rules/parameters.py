@@ -17,6 +17,8 @@ from .registry import DOCS, Phase, Violation, rule
 _THINKING_PAGE = f"{DOCS}/build-with-claude/thinking"
 _LEAST_THINKING_BUDGET = 1024
 _LEAST_TOP_P_WITH_THINKING = 0.95
+# Some frameworks send this for "no limit", and the API takes it so.
+_UNSET_TOP_K = -1
 _THINKING_ON = ("enabled", "adaptive")
 _THINKING_OFF = ("disabled", "between_tools")
 _TURN_OFF_BETWEEN_TOOLS = (
@@ -45,7 +47,7 @@ def _with_budget(*messages: str | Json, **fields: object) -> Json:
 
 
 def _is_default_sampling(key: str, value: float) -> bool:
-    return (key == "temperature" and value == 1) or (key == "top_p" and value >= 0.99)
+    return (key, value) in (("temperature", 1), ("top_k", _UNSET_TOP_K)) or (key == "top_p" and value >= 0.99)
 
 
 @rule(
@@ -173,7 +175,7 @@ def thinking_with_sampling(exchange: Exchange) -> Iterator[Violation]:
     when = "when thinking is enabled or in adaptive mode."
     if params.data.get("temperature") not in (None, 1):
         yield Violation(f"`temperature` may only be set to 1 {when}", "temperature")
-    if params.data.get("top_k") is not None:
+    if params.data.get("top_k") not in (None, _UNSET_TOP_K):
         yield Violation(f"`top_k` must be unset {when}", "top_k")
     if (top_p := params.data.get("top_p")) is not None and top_p < _LEAST_TOP_P_WITH_THINKING:
         yield Violation(f"`top_p` must be greater than or equal to 0.95 or unset {when}", "top_p")

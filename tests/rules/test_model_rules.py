@@ -211,10 +211,14 @@ REFUSED = {
         edits("clear_tool_uses_20250919", "clear_thinking_20251015"),
         edits("clear_thinking_20251015", model="claude-opus-4-8"),
     ],
-    "compaction-conflict": [body(compaction={"type": "summarize"}, tools=[tool()], tool_choice={"type": "any"})],
+    "compaction-conflict": [
+        edits("compact_20260112") | {"messages": [assistant(SUMMARY | {"signature": "s"}), user("Go on")]},
+        body(compaction={"type": "summarize"}, tools=[tool()], tool_choice={"type": "any"}),
+    ],
     "thinking-block-last": [body("Hi", assistant(THOUGHT))],
 }
 ACCEPTED = [
+    body(top_k=-1),
     body(model="claude-opus-4-6", speed="fast"),
     body(model="claude-opus-4-6", thinking={"type": "adaptive"}, top_p=0.95),
     body(model="claude-opus-4-8", thinking={"type": "disabled"}, output_config={"effort": "max"}),
