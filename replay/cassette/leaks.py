@@ -14,7 +14,8 @@ import orjson
 from ..protocol.assemble import parse_events
 from ..protocol.traffic import Answer, Interaction, Unreadable
 from ..protocol.values import Json, as_dict, as_list, from_json
-from ..secrets.patterns import Certainty, Secret, is_credential_name, keys_in, named_secret
+from ..secrets.headers import credentials_in
+from ..secrets.patterns import Certainty, Secret, is_credential_name, is_placeholder, keys_in, named_secret
 from ..secrets.scanner import Hit, Scanner, Steps, Zone
 from .documents import Place
 from .files import Recording
@@ -166,3 +167,13 @@ def leaks_in(recording: Recording, patterns: Sequence[str] = ()) -> Iterator[Lea
     for number, bare in enumerate(() if recording.records else recording.found, 1):
         hits = scanner.hits(bare.body, bare.place) if bare.answer is None else _in_answer(bare.answer, scanner, ())
         yield from _numbered(_from_hits(hits, "the response" if bare.answer else "the request"), number)
+
+
+def known_secrets(recording: Recording, leaks: Iterable[Leak]) -> Iterator[str]:
+    """What to mask wherever it comes again: the leaks, and any key in a header, however little it looks like one."""
+    yield from (leak.value for leak in leaks)
+    for record in recording.records:
+        for value in credentials_in([*record.request.headers.items(), *record.response.headers.items()]):
+            # A word that a recorder left in place of the key may well be in a prompt too.
+            if any(map(str.isdigit, value)) or not is_placeholder(value):
+                yield value

@@ -100,7 +100,7 @@ def _is_telling_key(key: object) -> bool:
     return isinstance(key, str) and (key == "user_id" or is_credential_name(key) or any(secrets_in(key)))
 
 
-def _may_hold_secret(value: Any, met: dict[int, object]) -> bool:
+def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) -> bool:
     """A glance with no regard for places, many times faster than the search that it saves."""
     texts, others, keys = [], set(), set()
     waiting = [value]
@@ -119,7 +119,10 @@ def _may_hold_secret(value: Any, met: dict[int, object]) -> bool:
                 texts.append(child)
             elif len(child) < _SHORTEST_BLOB or not _is_opaque(key, holder):
                 others.add(child)
-    return any(map(_is_telling_key, keys)) or may_hold_secret("".join(texts) + "\n".join(others))
+    text = "".join(texts) + "\n".join(others)
+    if any(map(_is_telling_key, keys)) or may_hold_secret(text):
+        return True
+    return bool(known) and any(known.spans_in("\n".join([text, *map(str, keys)])))
 
 
 def compiled(patterns: Sequence[str], source: str = "scrub") -> list[re.Pattern[str]]:
@@ -143,17 +146,13 @@ class Scanner:
 
     def __init__(self, patterns: Sequence[str] = (), known: Iterable[str] = ()) -> None:
         self._patterns = [(f"a match of `scrub` pattern {n}", p) for n, p in enumerate(compiled(patterns), 1)]
+        self.has_patterns = bool(patterns)
         self._known = KnownSecrets()
         self._known.add(known)
         self._found: dict[str, list[Secret]] = {}
         # Holding on to an object keeps its id from being used again.
         self._visited: dict[tuple[int, Zone, bool], object] = {}
         self._met: dict[int, object] = {}
-
-    @property
-    def has_patterns(self) -> bool:
-        """Whether text with no sign of a secret may still hold one."""
-        return bool(self._patterns or self._known)
 
     def learn(self, secrets: Iterable[str]) -> None:
         """From now on these are secrets wherever they stand. Giving the same ones again costs next to nothing."""
@@ -189,12 +188,29 @@ class Scanner:
     def mask(self, text: str) -> str:
         return without(self.secrets_in(text), text)
 
+    def mask_value(self, value: Any, place: Steps = ()) -> Any:
+        """A copy for showing. Strings are masked one by one, since JSON's escapes would hide them from a pattern."""
+        if isinstance(value, list):
+            return [self.mask_value(item) for item in value]
+        if isinstance(value, dict):
+            copy: dict[str, Any] = {}
+            for key, item in value.items():
+                name = self.mask(key)
+                copy[f"{name} {len(copy)}" if name in copy else name] = self.mask_value(item, (*place[-1:], key))
+            return copy
+        if not isinstance(value, str):
+            return value
+        by_field = _by_field(value, place[:-1], place[-1]) if place else ()
+        return without([*self.secrets_in(value), *by_field], value)
+
     def hits(self, value: Any, place: Steps = (), zone: Zone = Zone.PROTOCOL, *, served: bool = False) -> Iterator[Hit]:
         """An object that comes again is not looked at again.
 
         What is `served` is the model's work, on which the client acts. A name alone is no reason to alter that.
         """
-        if not isinstance(value, dict | list) or not (self.has_patterns or _may_hold_secret(value, self._met)):
+        if not isinstance(value, dict | list):
+            return
+        if not (self.has_patterns or _may_hold_secret(value, self._met, self._known)):
             return
         waiting: list[tuple[Any, Steps, Zone, bool]] = [(value, place, zone, served)]
         while waiting:
