@@ -72,6 +72,17 @@ class Rule(NamedTuple):
 registered: list[Rule] = []
 
 
+def _as_advice_if_accepted(check: Check) -> Check:
+    def lowered(exchange: Exchange) -> Iterable[Violation]:
+        recorded = exchange.recorded
+        if recorded is None or not getattr(recorded, "is_same", True) or recorded.answer.status != 200:
+            return check(exchange)
+        note = "the API accepted this request when it was recorded"
+        return (found._replace(notes=[*found.notes, note], level=Level.ADVICE) for found in check(exchange))
+
+    return lowered
+
+
 def rule(
     name: str,
     level: Level,
@@ -85,12 +96,18 @@ def rule(
     needs: str | None = None,
     link: str | None = None,
     example: Example | None = None,
+    unless_accepted: bool = False,
 ) -> Callable[[Check], Rule]:
-    """Register a check. Its docstring is the rule's explanation."""
+    """Register a check. Its docstring is the rule's explanation.
+
+    With `unless_accepted`, a recording of the API accepting the very request makes a violation advice. It is for
+    checks that the API has changed over time, and for bytes that recorders cut short.
+    """
 
     def register(check: Check) -> Rule:
         explanation = " ".join(cleandoc(check.__doc__ or "").splitlines())
-        declared = (name, level, explanation, help, evidence, phase, check, check.__module__)
+        run = _as_advice_if_accepted(check) if unless_accepted else check
+        declared = (name, level, explanation, help, evidence, phase, run, check.__module__)
         registered.append(Rule(*declared, status, error_code, once, needs, link, example))
         return registered[-1]
 

@@ -17,11 +17,14 @@ _DEFINITIONS = ("$defs", "definitions")
 
 
 @cache
-def _metaschema() -> Callable[[Json], bool]:
+def _metaschema(*, closed: bool = False) -> Callable[[Json], bool]:
     import jsonschema_rs
 
     # The library bundles this document, and the schema under test is only data, so nothing is fetched.
-    return jsonschema_rs.Draft202012Validator({"$ref": "https://json-schema.org/draft/2020-12/schema"}).is_valid
+    document: Json = {"$ref": "https://json-schema.org/draft/2020-12/schema"}
+    return jsonschema_rs.Draft202012Validator(
+        document | {"unevaluatedProperties": False} if closed else document
+    ).is_valid
 
 
 def is_valid_schema(schema: Json) -> bool:
@@ -41,6 +44,15 @@ def why_value_is_refused(schema: Json, value: Any) -> str | None:
     except (ValueError, jsonschema_rs.ReferencingError):
         return None
     return next((error.message for error in validator.iter_errors(value)), None)
+
+
+def nonstandard_keywords(schema: Json) -> list[str]:
+    """Those that draft 2020-12 does not define."""
+    return [
+        key
+        for key, value in schema.items()
+        if is_valid_schema({key: value}) and not _metaschema(closed=True)({key: value})
+    ]
 
 
 def types_of(schema: Json) -> list[str]:

@@ -15,6 +15,7 @@ from .registry import DOCS, Phase, Violation, rule
 from .schema_facts import (
     broken_references,
     is_valid_schema,
+    nonstandard_keywords,
     reference_cycle,
     subschemas,
     types_of,
@@ -137,6 +138,7 @@ def input_schema_unsupported(exchange: Exchange) -> Iterator[Violation]:
     "property-key-pattern",
     Level.REJECTED,
     Phase.PARAMS,
+    unless_accepted=True,
     help="name each parameter with 1 to 64 ASCII letters, digits, `_`, `.` and `-`",
     evidence="C: bug reports",
     link="https://github.com/beautyfree/appstore-connect-mcp/issues/2",
@@ -159,6 +161,7 @@ def property_key_pattern(exchange: Exchange) -> Iterator[Violation]:
     "input-example-invalid",
     Level.REJECTED,
     Phase.PARAMS,
+    unless_accepted=True,
     help="correct the example, or the schema",
     evidence="B: the tool definition page; wording unknown",
     link=f"{_DEFINE_TOOLS}#providing-tool-use-examples",
@@ -192,6 +195,7 @@ def _structure_problems(strict: _Strict) -> Iterator[Violation]:
     "strict-limits",
     Level.REJECTED,
     Phase.PARAMS,
+    unless_accepted=True,
     help="close every object with `additionalProperties: false`, and unroll recursion; past a limit, simplify the "
     "schemas or take `strict` off some tools",
     evidence="A: recorded 400s; `additionalProperties` B",
@@ -258,6 +262,7 @@ def _constraint_problems(part: Json) -> Iterator[str]:
     "strict-constraint-unsupported",
     Level.REJECTED,
     Phase.PARAMS,
+    unless_accepted=True,
     help="state the constraint in the `description` and check it yourself; the SDK's `transform_schema` moves it there",
     evidence="B: the structured outputs page; wording C",
     link=_LIMITATIONS,
@@ -299,6 +304,7 @@ def _construct_problems(part: Json) -> Iterator[str]:
     "strict-construct-unsupported",
     Level.REJECTED,
     Phase.PARAMS,
+    unless_accepted=True,
     help="give each value a type, write unions and nullable enums as a bare `anyOf`, and refer only to entries of "
     "`$defs`",
     evidence="B: the structured outputs page; C: bug reports",
@@ -324,6 +330,7 @@ def strict_construct_unsupported(exchange: Exchange) -> Iterator[Violation]:
     "strict-pattern-unsupported",
     Level.REJECTED,
     Phase.PARAMS,
+    unless_accepted=True,
     help="write the pattern with anchors, classes, groups and quantifiers alone, and check the rest yourself",
     evidence="B: the structured outputs and tool troubleshooting pages",
     link=_LIMITATIONS,
@@ -339,3 +346,27 @@ def strict_pattern_unsupported(exchange: Exchange) -> Iterator[Violation]:
             if feature := next((piece.lastgroup for piece in pieces if piece.lastgroup), None):
                 problem = f"Unsupported regex feature in pattern field: {feature.replace('_', ' ')}"
                 yield strict.violation(problem, where)
+
+
+@rule(
+    "strict-keyword-nonstandard",
+    Level.REJECTED,
+    Phase.PARAMS,
+    unless_accepted=True,
+    help='remove the keyword; for `nullable`, add `"null"` to `type`',
+    evidence="B: the page on what is new in Opus 5.6; wording unknown",
+    link=f"{DOCS}/models/opus-5-6/whats-new-opus-5-6#schema-keywords",
+    example=lambda bad: body(
+        model="claude-opus-5-6",
+        **formatted_as(age={"type": "integer", "nullable": True} if bad else {"type": ["integer", "null"]}),
+    ),
+)
+def strict_keyword_nonstandard(exchange: Exchange) -> Iterator[Violation]:
+    """The schema of a strict tool or of the output format has `nullable`, on a model that refuses most keywords
+    from outside JSON Schema. Other such keywords get advice, since the documentation does not say which pass.
+    """
+    for strict in _strict_schemas(exchange) if exchange.params.model.refuses_nonstandard_keywords else ():
+        for where, part in subschemas(strict.schema).items():
+            for keyword in nonstandard_keywords(part):
+                level = None if keyword == "nullable" else Level.ADVICE
+                yield strict.violation(f"Schema keyword '{keyword}' is not supported", where, level)
