@@ -10,7 +10,7 @@ from ..rules.rulebook import rule_named
 @click.argument("name", required=False)
 @click.option("--markdown", is_flag=True, help="Print the whole reference, as in the docs.")
 def command(name: str | None, markdown: bool) -> None:
-    """List the rules, or explain one."""
+    """List the rules, or explain one, with its evidence and examples."""
     if name is not None:
         click.echo(reference.explanation(rule_named(name)))
     else:

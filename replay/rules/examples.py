@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..protocol.blocks import of_type
-from ..protocol.values import Json
+from ..protocol.models import OLD_VERSION
+from ..protocol.values import Json, to_json
 
 _T = TypeVar("_T")
 
@@ -36,6 +37,14 @@ class Step(NamedTuple):
     reply: Json | None = None
     # Seconds that pass before it is sent.
     wait: float = 0
+
+    def payload(self, first_response: Json) -> bytes:
+        request = self.body(first_response) if callable(self.body) else self.body
+        return request if isinstance(request, bytes) else to_json(request)
+
+    def all_headers(self, key: str) -> dict[str, str]:
+        headers = {"content-type": "application/json", "anthropic-version": OLD_VERSION, "x-api-key": key}
+        return {name: value for name, value in {**headers, **self.headers}.items() if value is not None}
 
 
 Example = Callable[[bool], Json | Step | Sequence[Step]]

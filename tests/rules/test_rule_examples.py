@@ -20,7 +20,7 @@ def play(name, bad):
         responses = []
         for step in steps:
             api.clock.advance(step.wait)
-            request = step.body(responses[0].json()) if callable(step.body) else step.body
+            request = step.payload(responses[0].json() if callable(step.body) else {})
             responses.append(post(api.url, request, **step.headers))
     return api.findings, responses[-1].status_code
 

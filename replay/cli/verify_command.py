@@ -1,0 +1,115 @@
+from __future__ import annotations
+
+import json
+import math
+import os
+from contextlib import closing
+from importlib.metadata import version
+
+import click
+
+from ..checking.verification import Outcome, Plan, error_words, plan_for, verify
+from ..errors import ReplayError
+from ..protocol.values import Json
+from ..report.reference import abridged
+from ..responders.upstream_client import API_URL, Upstream
+from ..rules import RULES
+from ..rules.rulebook import rule_named
+from ..secrets.patterns import SCRUBBED, mask
+from ..settings import find_settings
+from ..words import counted, printable
+
+
+def _dollars(plan: Plan) -> float:
+    return math.ceil(plan.most_usd * 100) / 100
+
+
+def _announcement(plan: Plan, url: str) -> str:
+    lines = [
+        f"{counted(plan.requests, 'request')} to {url}, for {counted(len(plan.trials) // 2, 'rule')}, "
+        f"at an estimated cost of at most ${_dollars(plan):.2f}."
+    ]
+    for reason in dict.fromkeys(plan.skipped.values()):
+        names = [name for name, why in plan.skipped.items() if why == reason]
+        lines.append(f"Not sent, since {reason}: {', '.join(names)}")
+    return "\n".join(lines)
+
+
+def _entry(outcome: Outcome) -> Json:
+    rule, theirs = outcome.trial.rule, outcome.theirs
+    return {
+        "rule": rule.name,
+        "example": "trips" if outcome.trial.bad else "neighbour",
+        "difference": outcome.difference,
+        "rulebook": {"status": outcome.our_status, "message": error_words(outcome.ours)},
+        "api": {"status": theirs.status, "message": error_words(theirs), "request_id": theirs.headers["request-id"]},
+        "headers": outcome.step.all_headers(SCRUBBED),
+        "request": abridged(outcome.payload),
+        "evidence": rule.evidence,
+        "link": rule.link,
+    }
+
+
+def _table(entries: list[Json]) -> list[str]:
+    rows = [("rule", "example", "differs in", "answer")] if entries else []
+    for entry in entries:
+        ours, theirs = (f"{entry[side]['status']} {entry[side]['message']}".strip() for side in ("rulebook", "api"))
+        rows += [(entry["rule"], entry["example"], entry["difference"], f"rulebook: {ours}")]
+        rows += [("", "", "", f"API:      {printable(theirs)}")]
+    width = max((len(row[0]) for row in rows), default=0)
+    return [f"{rule:{width}}  {example:9}  {difference:10}  {answer}" for rule, example, difference, answer in rows]
+
+
+def _report(plan: Plan, url: str, outcomes: list[Outcome], output: str) -> str:
+    entries = [_entry(outcome) for outcome in outcomes if outcome.difference]
+    unanswered = sum(entry["difference"] == "unanswered" for entry in entries)
+    counts = {"agree": len(outcomes) - len(entries), "disagree": len(entries) - unanswered, "unanswered": unanswered}
+    if output == "text":
+        summary = ", ".join(f"{count} {name}" for name, count in counts.items())
+        return "\n".join(
+            [*_table(entries), f"{len(outcomes)} of {counted(len(plan.trials), 'example')} sent: {summary}"]
+        )
+    about = {"messages_replay": version("messages-replay"), "upstream": url, "requests": plan.requests}
+    about |= {"most_usd": _dollars(plan), "skipped": plan.skipped, "examples": len(plan.trials), "sent": len(outcomes)}
+    return json.dumps(about | counts | {"differences": entries}, indent=2)
+
+
+def _key() -> str:
+    key = os.environ.get("ANTHROPIC_API_KEY", "").strip()
+    if not (key and key.isascii() and key.isprintable()):
+        raise ReplayError("set ANTHROPIC_API_KEY to the key that pays for these requests")
+    return key
+
+
+@click.command("verify")
+@click.argument("names", metavar="[RULE]...", nargs=-1)
+@click.option("--upstream", "url", metavar="URL", default=API_URL, show_default=True, help="The API to ask.")
+@click.option("--yes", is_flag=True, help="Send the requests, which costs money.")
+@click.option("--format", "output", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def command(names: tuple[str, ...], url: str, yes: bool, output: str) -> None:
+    """Send the rules' examples to the live API, and show where it disagrees.
+
+    It uses the key in ANTHROPIC_API_KEY. Without --yes it only says what it would send, and the most that this
+    can cost. It exits with 1 if the API and the rulebook differ in a status or in words.
+    """
+    prices = find_settings().prices
+    rules = [rule_named(name) for name in dict.fromkeys(names)] or [r for r in RULES.values() if r.example]
+    outcomes: list[Outcome] = []
+    with closing(Upstream(url)) as upstream:
+        plan = plan_for(rules, prices, are_named=bool(names))
+        click.echo(_announcement(plan, url), err=output == "json")
+        if not yes:
+            click.echo("Nothing was sent. Add --yes to send them.", err=output == "json")
+            if output == "json":
+                click.echo(_report(plan, url, [], output))
+            return
+        if not plan.trials:
+            raise ReplayError("none of these rules has an example that can be sent")
+        key = _key()
+        try:
+            for outcome in verify(plan, upstream, key, prices):
+                outcomes.append(outcome)
+        finally:
+            click.echo(mask(_report(plan, url, outcomes, output).replace(key, SCRUBBED)))
+    if any(outcome.difference for outcome in outcomes):
+        raise SystemExit(1)
