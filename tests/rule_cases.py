@@ -17,9 +17,11 @@ MARK = {"cache_control": {"type": "ephemeral"}}
 HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 FROM_SCRIPT = {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}
 SCRIPT = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution", "input": {}}
-SCRIPT_RESULT = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": {}}
+UNAVAILABLE = {"type": "code_execution_tool_result_error", "error_code": "unavailable"}
+SCRIPT_RESULT = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": UNAVAILABLE}
 SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_2", "name": "web_search", "input": {}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_2", "content": []}
+CITATION = {"type": "web_search_result_location", "cited_text": "a", "encrypted_index": "a", "title": "a", "url": "a"}
 THOUGHT = {"type": "thinking", "thinking": "", "signature": "from-elsewhere"}
 LONG = "Some words to fill the prompt. " * 600
 THREADS = {"anthropic_beta": "message-threads-2026-08-12"}
@@ -68,17 +70,18 @@ def alone(request, **headers):
     return play
 
 
-def round_trip(*blocks, change=None, first=None, second=None, wait=0, **reply):
+def round_trip(*blocks, change=None, first=None, second=None, wait=0, beta=None, **reply):
     """The fake issues `blocks`; the client sends them back, after `change`, with any results."""
 
     def play(api):
         api.reply(*blocks, **reply).reply("ok")
-        response = post(api.url, body("Hi", **(first or {}))).json()
+        response = post(api.url, body("Hi", **(first or {})), anthropic_beta=beta).json()
         api.clock.advance(wait)
         fields = {"container": response["container"]["id"]} if "container" in response else {}
         results = [results_for(response)] if results_for(response)["content"] else []
         content = change(response["content"]) if change else response["content"]
-        post(api.url, body("Hi", assistant(*content), *results, **fields | (first or {}) | (second or {})))
+        request = body("Hi", assistant(*content), *results, **fields | (first or {}) | (second or {}))
+        post(api.url, request, anthropic_beta=beta)
 
     return play
 
@@ -196,7 +199,7 @@ CASES = {
     ),
     "sampling-param": lambda bad: body(temperature=pick(bad, 0.2, 1)),
     "version-2026-content": lambda bad: alone(
-        body(user(text("Hi", citations=[{}]))), anthropic_version=pick(bad, "2026-10-21", "2023-06-01")
+        body(user(text("Hi", citations=[CITATION]))), anthropic_version=pick(bad, "2026-10-21", "2023-06-01")
     ),
     "max-tokens-too-high": lambda bad: body(model="claude-haiku-4-5-20251001", max_tokens=64_000 + bad),
     "prompt-too-long": lambda bad: body("word " * 800_000, model=pick(bad, "claude-haiku-4-5", "claude-sonnet-5")),

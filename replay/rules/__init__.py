@@ -33,6 +33,15 @@ _ORDER = (
 )
 FAMILIES = tuple(import_module(f".{name}", __name__) for name in _ORDER if find_spec(f".{name}", __name__))
 
-RULES: dict[str, Rule] = {
-    rule.name: rule for family in FAMILIES for rule in registered if rule.family == family.__name__
-}
+# Where one mistake breaks two rules, the API gives the error of the first, though its family comes later.
+_JUST_BEFORE = {"cache-on-ineligible-block": "text-empty", "ptc-only-tool-results": "tool-result-not-first"}
+
+
+def _in_order() -> list[Rule]:
+    rules = [rule for family in FAMILIES for rule in registered if rule.family == family.__name__]
+    places: dict[str, float] = {rule.name: place for place, rule in enumerate(rules)}
+    places |= {name: places[other] - 0.5 for name, other in _JUST_BEFORE.items()}
+    return sorted(rules, key=lambda rule: places[rule.name])
+
+
+RULES: dict[str, Rule] = {rule.name: rule for rule in _in_order()}

@@ -63,11 +63,10 @@ def user_content_empty(exchange: Exchange) -> Iterator[Violation]:
 def text_empty(exchange: Exchange) -> Iterator[Violation]:
     """A message has a text block with `""`, even beside other blocks; or `system` has one."""
     for index, part in enumerate(exchange.params.system if exchange.fresh_params else ()):
-        if part.get("text") == "" and not part.get("cache_control"):
+        if part.get("text") == "":
             yield Violation("system: text content blocks must be non-empty", f"system.{index}")
     for block in exchange.conversation.fresh_blocks:
-        # With a marker, the API gives the error of `cache-on-ineligible-block`.
-        if block.type == "text" and block.data.get("text") == "" and not block.data.get("cache_control"):
+        if block.type == "text" and block.data.get("text") == "":
             yield Violation("messages: text content blocks must be non-empty", block.path)
 
 

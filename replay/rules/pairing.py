@@ -194,8 +194,7 @@ def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
     """Text or an image comes before or between the results. The API words this as missing results."""
     for calls, reply in _answered_rounds(exchange):
         intruder = next((block for block in reply.blocks if block.type != "tool_result"), None)
-        # The reply to a script may hold nothing else at all, which has its own rule.
-        if intruder is None or (reply is exchange.conversation.last_round[1] and exchange.pending_programmatic_calls):
+        if intruder is None:
             continue
         in_time = {result.id for result in reply.results if result.position < intruder.position}
         late = {result.id for result in reply.results} - in_time

@@ -8,6 +8,7 @@ from ..protocol.blocks import calling_code_id, is_server_result
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.values import Json, as_dict, as_list
+from ..words import counted
 from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
@@ -130,6 +131,14 @@ def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{block.wire_path}: Invalid `encrypted_content` in `search_result` block", block.path)
 
 
+def _resumptions(exchange: Exchange) -> int:
+    count = 0
+    while exchange.echoed is not None:
+        exchange = exchange.echoed
+        count += exchange.stop_reason == "pause_turn"
+    return count
+
+
 @rule(
     "pause-turn-abandoned",
     Level.HARMFUL,
@@ -141,7 +150,14 @@ def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
 )
 def pause_turn_abandoned(exchange: Exchange) -> Iterator[Violation]:
     """A response stopped on `pause_turn`, and no request sent it back. The API raises no error, but the answer
-    is unfinished or the work is done again.
+    is unfinished or the work is done again. It is only advice if the loop resumed an earlier pause of the
+    conversation, since a loop may cap its resumptions.
     """
-    if exchange.stop_reason == "pause_turn" and not exchange.followed:
-        yield Violation("the response stopped on `pause_turn`, and no request sent it back", "response.stop_reason")
+    if exchange.stop_reason != "pause_turn" or exchange.followed:
+        return
+    violation = Violation("the response stopped on `pause_turn`, and no request sent it back", "response.stop_reason")
+    if resumed := _resumptions(exchange):
+        note = f"the loop gave up after {counted(resumed, 'resumption')}"
+        remedy = "if this is the loop's cap, let its caller know that the answer is unfinished"
+        violation = violation._replace(notes=[note], level=Level.ADVICE, help=remedy)
+    yield violation

@@ -82,7 +82,7 @@ MUTATIONS = {
     "user-content-empty": lambda m, at: m[at].update(content=[]) if at == len(m) - 1 else m[0].update(content=[]),
     "prefill-unsupported": lambda m, at: m.append(assistant("So")),
     "server-result-orphan": lambda m, at: m[at - 1]["content"].insert(
-        0, {"type": "web_fetch_tool_result", "tool_use_id": "x"}
+        0, {"type": "web_search_tool_result", "tool_use_id": "x", "content": []}
     ),
     "tool-result-content-type": set_result(content={"a": 1}),
     "tool-result-content-item": set_result(content=["a"]),

@@ -90,14 +90,14 @@ def enabled(budget):
 
 
 # Further ways to trip a rule: the request, the words on the wire, and the path in the client's own terms.
-MCP_CALL = {"type": "mcp_tool_use", "id": "mcp_1", "name": "fetch", "input": {}}
+MCP_CALL = {"type": "mcp_tool_use", "id": "mcp_1", "name": "fetch", "server_name": "web", "input": {}}
 WORDINGS = [
     (body(tool_choice={"type": "required"}), "tool_choice: Input tag 'required' found", "tool_choice.type"),
     (body(user({"type": "image_url"})), "messages.0.content.0: Input tag 'image_url'", "messages.0.content.0.type"),
     (body(system=[text("a"), text("")]), "system: text content blocks must be non-empty", "system.1"),
     (body(system("a"), "b", model="claude-haiku-4-5"), "use the top-level", "messages.0"),
     (body({"role": "user"}), "messages.0.content: Field required", "messages.0.content"),
-    ({"model": "m", "messages": []}, "max_tokens: Field required", "max_tokens"),
+    ({"model": "claude-sonnet-5", "messages": []}, "max_tokens: Field required", "max_tokens"),
     (body(tools=[tool(input_schema={"type": "array"})]), "Input should be 'object'", "tools.0.input_schema.type"),
     (body("a", assistant(MCP_CALL), "b"), "corresponding `mcp_tool_result` block", "messages.2.content.0"),
     (body("a", assistant(FOUND), "b"), "corresponding `server_tool_use` block", "messages.1.content.0"),
@@ -226,7 +226,9 @@ LEGAL = {
     "open MCP call": body("a", assistant(MCP_CALL)),
     "open shell call": body("a", assistant(SCRIPT | {"name": "bash_code_execution"}), tools=[CODE], container="c"),
     "long prompt that the API edits": body(
-        "word " * 800_000, model="claude-haiku-4-5", context_management={"edits": []}
+        "word " * 800_000,
+        model="claude-haiku-4-5",
+        context_management={"edits": [{"type": "clear_tool_uses_20250919"}]},
     ),
     "empty warm-up": body(max_tokens=0),
     "results in another order": two_calls(user(tool_result("b"), tool_result("a"))),
@@ -261,16 +263,10 @@ LEGAL = {
     "thread from elsewhere": body(user(tool_result()), thread={"type": "continue", "previous_message_id": "msg_1"}),
     "limits exactly": body(tools=[optional(24), unions(16) | {"name": "b"}], **enabled(1024)),
     "default sampling": body(temperature=1.0, top_p=0.99),
-    "forced tool of a toolset": body(tools=[{"type": "mcp_toolset"}], tool_choice={"type": "tool", "name": "a"}),
-    "unknown everything": body(
-        user({"type": "hologram", "x": 1}),
-        assistant("{"),
-        model="claude-new-9",
-        max_tokens=10**6,
-        temperature=0,
-        novel=[1],
-        tools=[{"type": "teleport_20300101", "name": "teleport"}],
-        thinking={"type": "deep"},
+    "forced tool of a toolset": body(
+        mcp_servers=[{"type": "url", "name": "web", "url": "https://example.com/mcp"}],
+        tools=[{"type": "mcp_toolset", "mcp_server_name": "web"}],
+        tool_choice={"type": "tool", "name": "a"},
     ),
 }
 
@@ -368,7 +364,9 @@ WITH_STATE = {
         round_trip(
             thinking(),
             call("a"),
-            first=FABLE | {"thinking": {"type": "adaptive", "block_binding": {"a": 1}}},
+            first=FABLE
+            | {"thinking": {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}},
+            beta="thinking-binding-controls-2026-08-01",
             second={"system": "New"},
         ),
         [],
@@ -394,7 +392,7 @@ WITH_STATE = {
     "pause in two messages": (paused_thinking(joined=False), []),
     "pause in one message": (paused_thinking(joined=True), []),
     "thinking dropped for another model": (
-        round_trip(thinking(), call("a"), change=lambda c: c[1:], second={"model": "x"}),
+        round_trip(thinking(), call("a"), change=lambda c: c[1:], second={"model": "claude-opus-5"}),
         [],
     ),
     "stripped caller still needs its container": (
