@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 
 from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
@@ -14,7 +13,7 @@ from ..shapes.schema import Schema
 from ..shapes.walk import Part
 from .examples import body, pick, sent
 from .finding import Level
-from .parts import fresh_walk, was_accepted
+from .parts import fresh_walk, is_bare_cloud_body, was_accepted
 from .registry import DOCS, Phase, Violation, rule
 from .shape_faults import EXTRA, nearest, unknown_tag
 
@@ -31,7 +30,6 @@ def _known_betas(schema: Schema | None) -> list[str]:
     return (schema or saved_schema()).betas + _UNLISTED
 
 
-@cache
 def _is_known(beta: str) -> bool:
     return beta in _known_betas(saved_schema()) or beta in _known_betas(widest_schema())
 
@@ -74,7 +72,7 @@ def _violation(part: Part, feature: Feature) -> Violation:
 def lacking_their_beta(exchange: Exchange, *, are_keys: bool) -> Iterator[Violation]:
     """Keys are `extra-field`'s, in keeping with the API's words for them. A bare body has no headers to judge."""
     betas = exchange.envelope.betas
-    if betas is None:
+    if betas is None or is_bare_cloud_body(exchange):
         return
     for part in fresh_walk(exchange).parts:
         for feature in _FEATURES_OF.get(part.kind, ()):

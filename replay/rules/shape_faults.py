@@ -13,9 +13,9 @@ from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Shape, tag_key
 from ..shapes.walk import Cause, Departure, Walk, has_many_variants
 from .finding import Level
-from .parts import fresh_walk, walk_of, was_accepted
+from .parts import fresh_walk, is_bare_cloud_body, walk_of, was_accepted
 from .registry import Violation
-from .shape_mistakes import MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING, NOTES
+from .shape_mistakes import HELP, MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING
 
 EXTRA = "Extra inputs are not permitted"
 
@@ -66,9 +66,7 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
     """Where the API takes more than the SDK's types do, or a rule of another family speaks."""
     cause, part, (key, *_), value, _ = departure
     if part.kind == "request":
-        # Bedrock and Vertex take the model from the URL, which a bare body does not have.
-        is_bare_cloud_body = exchange.envelope.is_cloud and exchange.envelope.has_key is None
-        return key == "model" and cause is Cause.MISSING_KEY and is_bare_cloud_body
+        return key == "model" and cause is Cause.MISSING_KEY and is_bare_cloud_body(exchange)
     if part.kind == "content:tool_result":
         return key == "is_error" or (departure.steps == ("content",) and value is None)
     if part.tag in THINKING_TYPES:
@@ -108,9 +106,8 @@ class _Fault:
         elif self.in_result:
             rule = "tool-result-content-item" if self.steps[1:] else "tool-result-content-type"
         steps = (*self.steps, *beyond)
-        known_cause = NOTES.get((self.part.kind, self.key))
         message = f"{self.part.path_to(*steps, on_wire=True)}: {problem}"
-        return rule, Violation(message, self.part.path_to(*steps), [*notes, *filter(None, [known_cause])])
+        return rule, Violation(message, self.part.path_to(*steps), notes, help=HELP.get((self.part.kind, self.key)))
 
     def _advice(self, rule: str, message: str, *beyond: str) -> tuple[str, Violation]:
         return rule, Violation(message, self.part.path_to(*self.steps, *beyond), level=Level.ADVICE)

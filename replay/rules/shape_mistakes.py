@@ -47,8 +47,8 @@ MISTAKEN_TAGS = {
     "result": _IMAGE_URL | _NOT_A_BLOCK,
 }
 
-# Why a key is usually missing or of the wrong type.
-NOTES = {
+# For a key that is usually missing or null for one reason.
+HELP = {
     ("content:thinking", "signature"): "a stream sends the signature in a `signature_delta` event of its own; "
     "keep it with the block, and store it with the history",
 }
