@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from .api import FindingsError, MessagesAPI, check
     from .cassette.model import Fault
     from .errors import ReplayError
+    from .fake.clock import Clock
+    from .plugin.drill_fixture import MessagesDrill
     from .protocol.views import Request, ToolResult
     from .responders.faults import (
         container_expired,
@@ -28,19 +30,25 @@ if TYPE_CHECKING:
     )
     from .responders.script import Call, call, server_call, thinking
     from .rules.finding import Finding, Level
-    from .tools.doubles import ToolFailure
+    from .rules.user_rules import rule
+    from .tools.doubles import ToolDoubles, ToolFailure
+    from .tools.log import ToolRun
 
 __all__ = [
     "Call",
+    "Clock",
     "Fault",
     "Finding",
     "FindingsError",
     "Level",
     "MessagesAPI",
+    "MessagesDrill",
     "ReplayError",
     "Request",
+    "ToolDoubles",
     "ToolFailure",
     "ToolResult",
+    "ToolRun",
     "call",
     "check",
     "container_expired",
@@ -52,6 +60,7 @@ __all__ = [
     "overloaded",
     "rate_limited",
     "refusal",
+    "rule",
     "server_call",
     "server_error",
     "stream_error",
@@ -61,7 +70,18 @@ __all__ = [
     "unknown_tool",
 ]
 
-_HOMES = ("errors", "rules.finding", "responders.script", "responders.faults", "protocol.views", "tools.doubles", "api")
+_HOMES = (
+    "errors",
+    "rules.finding",
+    "responders.script",
+    "responders.faults",
+    "protocol.views",
+    "fake.clock",
+    "rules.user_rules",
+    "tools.doubles",
+    "api",
+    "plugin.drill_fixture",
+)
 
 
 def _load(name: str) -> object:

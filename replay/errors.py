@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ReplayError(Exception):
@@ -21,6 +22,28 @@ class FileError(ReplayError):
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
         return f"{place}: {self.problem}"
+
+
+class CallbackError(ReplayError):
+    """A function of the user's raised what is this error's cause."""
+
+
+class InternalError(Exception):
+    """A bug of ours, whose traceback is this error's cause."""
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"a bug in messages-replay, and not in your code, raised {cause!r}; please report it")
+        self.__cause__ = cause
+
+
+@contextmanager
+def calling_back(what: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # `pytest.fail` and `pytest.skip` raise no `Exception`.
+        raise CallbackError(f"{what} raised {error!r}") from error
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

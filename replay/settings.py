@@ -1,19 +1,18 @@
-"""`[tool.messages-replay]` in `pyproject.toml`, and what a test or a flag adds to it."""
+"""The options of a run. They come from `pyproject.toml`, flags, markers and arguments, and are checked here."""
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from .cost.prices import PRICE_KEYS, Prices
 from .errors import FileError, ReplayError, did_you_mean
-from .protocol.values import as_dict
-from .rules.rulebook import Policy
+from .secrets.scanner import compiled
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,115 +20,135 @@ else:
     import tomli as tomllib
 
 TABLE = "messages-replay"
+PRICE_KEYS = ("input", "output", "cache-read", "cache-write-5m", "cache-write-1h")
+# What the marker and `MessagesAPI` take.
+TEST_OPTIONS = ("ignore", "levels", "expect", "ignore_drift", "max_requests", "simulate_usage", "rules")
+
+
+def listed(value: Any) -> tuple[Any, ...]:
+    """One item may stand for a list of one. A rule is a named tuple, and counts as one item."""
+    is_one = isinstance(value, str | Mapping) or hasattr(value, "_fields") or not isinstance(value, Iterable)
+    return (value,) if is_one else tuple(value)
+
+
+def _option(default: Any, wanted: str, accepts: Callable[[Any], bool]) -> Any:
+    """`wanted` says in words what `accepts` tests."""
+    return field(default_factory=lambda: default, metadata={"wanted": wanted, "accepts": accepts})
+
+
+def _texts() -> Any:
+    return _option((), "a list of strings", lambda values: all(isinstance(value, str) for value in values))
+
+
+def _text(default: str | None) -> Any:
+    return _option(default, "a string", lambda value: isinstance(value, str))
+
+
+def _switch() -> Any:
+    return _option(False, "true or false", lambda value: isinstance(value, bool))
+
+
+def _table(wanted: str, accepts: Callable[[Any], bool]) -> Any:
+    return _option({}, wanted, lambda table: isinstance(table, Mapping) and all(map(accepts, table.values())))
+
+
+def _is_price(price: Any) -> bool:
+    is_table = isinstance(price, dict) and {"input", "output"} <= price.keys() <= set(PRICE_KEYS)
+    return is_table and all(type(amount) in (int, float) and amount >= 0 for amount in price.values())
 
 
 @dataclass(frozen=True)
 class Settings:
-    ignore: tuple[str, ...] = ()
-    levels: Mapping[str, str] = field(default_factory=dict)
-    ignore_drift: tuple[str, ...] = ()
-    max_requests: int | None = None
-    simulate_usage: bool = False
-    prices: Prices = field(default_factory=dict)
-    scrub: tuple[str, ...] = ()
-    upstream: str | None = None
-    cassette_dir: str = "cassettes"
-    check_vcr: bool = False
-
-    def policy(self, expect: str | Iterable[str] = ()) -> Policy:
-        policy = Policy(self.ignore, self.levels)
-        for name in names(expect):
-            policy.expect(name)
-        return policy
-
-    def with_overrides(
-        self,
-        *,
-        ignore: str | Iterable[str] = (),
-        levels: Mapping[str, str] | None = None,
-        ignore_drift: str | Iterable[str] = (),
-        **others: Any,
-    ) -> Settings:
-        """Lists add up, a level that is given beats an `ignore` from further out, and `None` changes nothing."""
-        return replace(
-            self,
-            ignore=(*(name for name in self.ignore if name not in (levels or {})), *names(ignore)),
-            levels={**self.levels, **(levels or {})},
-            ignore_drift=(*self.ignore_drift, *names(ignore_drift)),
-            **{key: value for key, value in others.items() if value is not None},
-        )
-
-
-def names(value: str | Iterable[str]) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value)
-
-
-def _is_texts(value: object) -> bool:
-    return isinstance(value, str) or (isinstance(value, list) and all(isinstance(item, str) for item in value))
-
-
-def _is_price(price: object) -> bool:
-    amounts = as_dict(price)
-    are_numbers = all(type(amount) in (int, float) and amount >= 0 for amount in amounts.values())
-    return are_numbers and {"input", "output"} <= amounts.keys() <= set(PRICE_KEYS)
-
-
-_TEXTS = ("a list of strings", _is_texts)
-_TEXT = ("a string", lambda value: isinstance(value, str))
-_SWITCH = ("true or false", lambda value: isinstance(value, bool))
-_KEYS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "ignore": _TEXTS,
-    "levels": ("a table of rule names and levels", lambda value: isinstance(value, dict)),
-    "ignore-drift": _TEXTS,
-    "max-requests": ("a whole number above 0", lambda value: type(value) is int and value > 0),
-    "simulate-usage": _SWITCH,
-    "prices": (
+    ignore: tuple[str, ...] = _texts()
+    levels: Mapping[str, str] = _table("a table of rule names and levels", lambda level: isinstance(level, str))
+    expect: tuple[str, ...] = _texts()
+    # Users' rules, or the modules that hold them.
+    rules: tuple[Any, ...] = _option((), "a list", lambda _: True)
+    ignore_drift: tuple[str, ...] = _texts()
+    max_requests: int | None = _option(None, "a whole number above 0", lambda value: type(value) is int and value > 0)
+    simulate_usage: bool = _switch()
+    prices: Mapping[str, Mapping[str, float]] = _table(
         f"a table of models, each with dollars per million tokens for {', '.join(PRICE_KEYS)} (the first two at least)",
-        lambda value: isinstance(value, dict) and all(map(_is_price, value.values())),
-    ),
-    "scrub": _TEXTS,
-    "upstream": _TEXT,
-    "cassette-dir": _TEXT,
-    "check-vcr": _SWITCH,
-}
+        _is_price,
+    )
+    scrub: tuple[str, ...] = _texts()
+    upstream: str | None = _text(None)
+    cassette_dir: str = _text("cassettes")
+    check_vcr: bool = _switch()
+    offline: bool = _switch()
+    # The `pyproject.toml` that was read, and its text.
+    source: tuple[Path, str] | None = field(default=None, repr=False)
 
+    @property
+    def root(self) -> Path:
+        return self.source[0].parent if self.source else Path.cwd()
 
-def _from_table(table: Any) -> Settings:
-    if not isinstance(table, dict):
-        raise ReplayError("it must be a table")
-    values: dict[str, Any] = {}
-    for written, value in table.items():
-        key = written.replace("_", "-")
-        if key not in _KEYS:
-            raise ReplayError(f"unknown key `{written}`{did_you_mean(key, _KEYS)}")
-        if not _KEYS[key][1](value):
-            raise ReplayError(f"`{written}` must be {_KEYS[key][0]}")
-        values[key.replace("-", "_")] = names(value) if _KEYS[key] is _TEXTS else value
-    settings = Settings(**values)
-    settings.policy()
-    for number, pattern in enumerate(settings.scrub, 1):
+    def with_options(self, options: Mapping[str, Any], known: Iterable[str] | None = None) -> Settings:
+        """Lists and tables add up, a level beats an `ignore` from further out, and `None` changes nothing."""
+        changes: dict[str, Any] = {}
+        for written, value in options.items():
+            name = written.removeprefix("--").replace("-", "_")
+            if name not in (known or _OPTIONS):
+                choices = [choice.replace("_", "_" if "_" in written else "-") for choice in known or _OPTIONS]
+                raise ReplayError(f"unknown key `{written}`{did_you_mean(written, choices)}")
+            if value is not None:
+                changes[name] = self._merged(name, written, value)
+        if overridden := [name for name in self.ignore if name in (options.get("levels") or ())]:
+            added = changes.get("ignore", self.ignore)[len(self.ignore) :]
+            changes["ignore"] = (*(name for name in self.ignore if name not in overridden), *added)
+        return replace(self, **changes) if changes else self
+
+    def _merged(self, name: str, written: str, value: Any) -> Any:
+        before, option = getattr(self, name), _OPTIONS[name]
+        value = listed(value) if isinstance(before, tuple) else value
+        if not option["accepts"](value):
+            raise ReplayError(f"`{written}` must be {option['wanted']}")
+        if name == "scrub":
+            compiled(value, written)
+        if isinstance(before, dict):
+            return {**before, **value}
+        return before + value if isinstance(before, tuple) else value
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """An error that quotes a word of the project's table gets that file and line. TOML readers give no places."""
         try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ReplayError(f"pattern {number} of `scrub` is not a regular expression: {error}") from None
-    return settings
+            yield
+        except ReplayError as error:
+            file, text = self.source or (None, "")
+            quoted = re.escape(next(iter(re.findall("`([^`]+)`", str(error))), ""))
+            table = re.search(r"tool\.\W?messages.replay", text)
+            word = re.compile(rf"(?<![\w-]){quoted}(?![\w-])").search(text, table.end()) if table else None
+            if word is None:
+                raise
+            raise FileError(file, f"in [tool.{TABLE}], {error}", text.count("\n", 0, word.start()) + 1) from None
+
+
+_OPTIONS = {each.name: each.metadata for each in fields(Settings) if each.metadata}
+
+
+def _table_in(tools: Any, file: Path) -> dict[str, Any]:
+    """A misspelt name would turn every setting off without a word."""
+    alike = [name for name in tools if did_you_mean(name.lower().replace("_", "-"), [TABLE], cutoff=0.9)]
+    if alike not in ([], [TABLE], [TABLE.replace("-", "_")]):
+        misspelt = next(name for name in alike if name != TABLE)
+        raise FileError(file, f"[tool.{misspelt}] is not read; write one table, named [tool.{TABLE}]")
+    table = tools[alike[0]] if alike else {}
+    if not isinstance(table, dict):
+        raise FileError(file, f"[tool.{TABLE}] must be a table")
+    return table
 
 
 @lru_cache(maxsize=16)
 def _parse(file: Path, source: bytes) -> Settings:
     try:
         text = source.decode("utf-8-sig")
-        tools = as_dict(tomllib.loads(text).get("tool"))
+        tools = tomllib.loads(text).get("tool")
     except ValueError as error:
         raise FileError(file, f"not valid TOML in UTF-8: {error}") from None
-    try:
-        return _from_table(tools.get(TABLE, tools.get(TABLE.replace("-", "_"), {})))
-    except ReplayError as error:
-        # TOML readers give no positions, so this is the first line that has what the message quotes.
-        quoted = re.findall("`([^`]+)`", str(error))[:1] or [TABLE]
-        start = max(0, text.find(f"tool.{TABLE}"))
-        line = text.count("\n", 0, max(start, text.find(quoted[0], start))) + 1
-        raise FileError(file, f"in [tool.{TABLE}], {error}", line) from None
+    table, settings = _table_in(tools if isinstance(tools, dict) else {}, file), Settings(source=(file, text))
+    with settings.locating_errors():
+        return settings.with_options(table, [name for name in _OPTIONS if name != "expect"])
 
 
 def find_settings(start: Path | None = None) -> Settings:

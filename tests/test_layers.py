@@ -1,4 +1,6 @@
 import ast
+import re
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -9,8 +11,12 @@ import replay
 LAYERS = [
     {"alias", "errors", "words"},
     {"secrets", "protocol", "shapes"},
+    {"settings"},
     {"cassette", "rules"},
-    {"settings", "fake", "responders", "tools", "transport", "checking", "cost", "report"},
+    {"fake"},
+    {"responders", "tools"},
+    {"transport"},
+    {"checking", "cost", "report"},
     {"recording", "drill"},
     {"api"},
     {"cli", "plugin"},
@@ -38,6 +44,29 @@ def test_imports_point_downward_and_the_core_does_no_io(file):
             assert HEIGHT[rest[0]] <= HEIGHT[own], rest
         if own in ("protocol", "rules", "fake"):
             assert top not in ("socket", "subprocess", "httpx2", "anthropic", "pytest", "click")
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    modules = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file for file in SOURCES
+    }
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports_of(file)} - {module}
+        for module, file in modules.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) >= modules.keys()
+
+
+@pytest.mark.parametrize(
+    ("private", "home"),
+    [
+        (r"\b_pytest\b|_fixtureinfo|_use_item_location", "pytest_internals.py"),
+        (r"from vcr\b|import vcr\b|\._to_dict\b", "vcr_watch.py"),
+        (r"_validate_headers|__api_exclude__", "sdk.py"),
+    ],
+)
+def test_each_librarys_private_api_is_used_in_one_module(private, home):
+    assert [file.name for file in SOURCES if re.search(private, file.read_text("utf-8"))] == [home]
 
 
 def test_no_submodule_hides_a_public_name():

@@ -83,9 +83,9 @@ def client_for(url, **options):
 @contextmanager
 def recording(file, upstream_url, **settings):
     """A recorder on a real socket. Its `outcome` is there after the block."""
-    take = RecordingAttempt(file, file.name, Settings(upstream=upstream_url, **settings))
-    with closing(Server(take.recorder.handle)) as server, client_for(server.url) as client:
-        take.url, take.client = server.url, client
-        yield take
-        take.recorder.finish()
-    take.outcome = take.settle("the loop broke a rule" if take.recorder.judge.failures else None)
+    attempt = RecordingAttempt(file, file.name, Settings(upstream=upstream_url, **settings))
+    with closing(Server(attempt.fake.handle)) as server, client_for(server.url) as client:
+        attempt.url, attempt.client = server.url, client
+        yield attempt
+        attempt.fake.finish()
+    attempt.outcome = attempt.settle("the loop broke a rule" if attempt.fake.judge.failures else None)

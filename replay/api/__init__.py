@@ -2,6 +2,6 @@
 
 from .checking import check
 from .messages_api import MessagesAPI
-from .verdict import FindingsError, verdict_of
+from .verdict import FindingsError, raise_for
 
-__all__ = ["FindingsError", "MessagesAPI", "check", "verdict_of"]
+__all__ = ["FindingsError", "MessagesAPI", "check", "raise_for"]

@@ -8,7 +8,8 @@ from typing import Any
 from ..protocol.traffic import Envelope, Interaction
 from ..rules.finding import Finding
 from ..rules.judge import Judge
-from ..secrets.scanner import Scanner
+from ..rules.registry import Rule
+from ..rules.rulebook import Rulebook
 from ..settings import find_settings
 from .json_values import as_json
 
@@ -19,9 +20,9 @@ def check(
     api_version: str | None = None,
     ignore: str | Iterable[str] = (),
     levels: Mapping[str, str] | None = None,
+    rules: Rule | Iterable[Rule] = (),
 ) -> list[Finding]:
     """The findings for one request body. As with the API, a request gets at most one rejection."""
-    settings = find_settings().with_overrides(ignore=ignore, levels=levels)
-    judge = Judge(settings.policy(), mask=Scanner(settings.scrub).mask)
-    judge.receive(Interaction(as_json(request), envelope=Envelope(api_version)))
+    judge = Judge(Rulebook(find_settings().with_options({"ignore": ignore, "levels": levels, "rules": rules})))
+    judge.observe(Interaction(as_json(request), envelope=Envelope(api_version)))
     return judge.findings

@@ -10,14 +10,12 @@ import orjson
 from ..errors import ReplayError
 from ..protocol.traffic import parse_body
 from ..protocol.values import to_json
+from ..transport.sdk import as_sent
 
 
 def _plain(value: Any) -> Any:
-    """The SDK's own objects, as the SDK would send them."""
     if hasattr(value, "model_dump"):
-        return value.model_dump(
-            mode="json", by_alias=True, exclude_unset=True, exclude=getattr(value, "__api_exclude__", None)
-        )
+        return as_sent(value)
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError

@@ -14,15 +14,16 @@ from ..cassette.model import Cassette
 from ..cost.budget import Budget
 from ..fake.clock import Clock
 from ..fake.core import Fake
-from ..fake.run import Run
 from ..protocol.views import Request, ToolResult
+from ..responders.cassette import replaying
 from ..rules.finding import Finding, Level
+from ..rules.registry import Rule
 from ..rules.rulebook import IGNORE
-from ..settings import find_settings
+from ..settings import TEST_OPTIONS, find_settings
 from ..transport import sdk
 from ..transport.server import Server
 from .scripting import Scripting
-from .verdict import FindingsError, verdict_of
+from .verdict import FindingsError, raise_for
 
 if TYPE_CHECKING:
     import anthropic
@@ -49,25 +50,23 @@ class MessagesAPI(Scripting):
         ignore_drift: str | Iterable[str] = (),
         max_requests: int | None = None,
         simulate_usage: bool | None = None,
+        rules: Rule | Iterable[Rule] = (),
     ) -> None:
-        settings = find_settings().with_overrides(
-            ignore=ignore,
-            levels=levels,
-            ignore_drift=ignore_drift,
-            max_requests=max_requests,
-            simulate_usage=simulate_usage,
-        )
+        given = locals()
+        settings = find_settings().with_options({name: given[name] for name in TEST_OPTIONS})
         loaded = Cassette() if cassette is None else load_cassette(cassette)
-        self._start(Fake(loaded, settings, expect, name=None if cassette is None else str(cassette)))
+        self._start(replaying(loaded, settings, None if cassette is None else str(cassette)))
 
     @classmethod
-    def _over(cls, run: Run) -> Self:
+    def _over(cls, fake: Fake) -> Self:
         api = cls.__new__(cls)
-        api._start(run)
+        api._start(fake)
         return api
 
-    def _start(self, run: Run) -> None:
-        self._run = run
+    def _start(self, fake: Fake) -> None:
+        self._run = fake
+        self._budget: Budget | None = None
+        fake.end_checks.append(self._judge_budget)
         self._server: Server | None = None
         self._client: anthropic.Anthropic | None = None
         self._async_client: anthropic.AsyncAnthropic | None = None
@@ -104,7 +103,7 @@ class MessagesAPI(Scripting):
         """Tool handlers that give the cassette's results, and checks on how the loop runs them."""
         from ..tools.doubles import ToolDoubles
 
-        return ToolDoubles(self._run, self._run.cassette if isinstance(self._run, Fake) else Cassette())
+        return ToolDoubles(self._run)
 
     @property
     def requests(self) -> list[Request]:
@@ -112,7 +111,7 @@ class MessagesAPI(Scripting):
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self._run.judge.findings)
+        return self._run.verdict.findings
 
     def result(self, tool: str) -> ToolResult:
         """The latest result that the client sent for a call to `tool`."""
@@ -125,13 +124,13 @@ class MessagesAPI(Scripting):
     def expect(self, *rules: str) -> Self:
         """These rules must trip, and then do not fail the test."""
         for name in rules:
-            self._run.judge.policy.expect(name)
+            self._run.judge.rulebook.expect(name)
         return self
 
     def ignore(self, *rules: str) -> Self:
         """From the next request on, these rules neither refuse nor report."""
         for name in rules:
-            self._run.judge.policy.set_level(name, IGNORE)
+            self._run.judge.rulebook.set_level(name, IGNORE)
         return self
 
     def budget(
@@ -143,8 +142,12 @@ class MessagesAPI(Scripting):
         cache_reads: bool | float = False,
     ) -> Self:
         """Caps for the whole run. `cache_reads` is the least share of the input to be read from the cache."""
-        self._run.budget = Budget(requests, input_tokens, usd, cache_reads)
+        self._budget = Budget(requests, input_tokens, usd, cache_reads)
         return self
+
+    def _judge_budget(self) -> None:
+        if self._budget is not None:
+            self._budget.judge(self._run.judge)
 
     def assert_cache_prefix_stable(self) -> None:
         """No request so far lost a cached prefix, not even in the ways that are only advice."""
@@ -164,6 +167,4 @@ class MessagesAPI(Scripting):
     ) -> None:
         __tracebackhide__ = True
         self._close(cut_short=error is not None)
-        verdict = verdict_of(self._run, error)
-        if verdict is not None:
-            raise verdict from error
+        raise_for(self._run.verdict, error)

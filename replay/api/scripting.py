@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,25 +13,41 @@ from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..fake.run import Run
-from ..protocol.values import without_nulls
+from ..protocol.values import Json, without_nulls
 from ..protocol.views import Request
 from ..responders.example_input import example_input
 from ..responders.script import Block, call, content_of, results_of, server_call
+from ..settings import listed
 from .json_values import as_json
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+def _draft(blocks: tuple[Block, ...], fields: Json) -> Any:
+    draft = as_json({"content": content_of(blocks), **fields})
+    if problem := schema.problem_with({"version": schema.VERSION, "origin": SCRIPTED, "turns": [{"response": draft}]}):
+        raise ReplayError(f"this reply cannot be scripted: {problem[0].replace('turns.0.response.', '')}")
+    return draft
+
+
+def _computed_draft(reply: Any) -> Any:
+    """`reply` is a block, several, or a whole message. A block that has `content` also has a type of its own."""
+    reply = as_json(reply) if hasattr(reply, "model_dump") else reply
+    is_message = isinstance(reply, Mapping) and "content" in reply and reply.get("type", "message") == "message"
+    fields = dict(reply) if is_message else {"content": reply}
+    content = fields.pop("content")
+    return as_json({"content": content_of(listed(content)), **fields})
+
+
 class Scripting:
-    _run: Run
+    _run: Fake
 
     @property
     def _cassette(self) -> Cassette:
-        if not isinstance(self._run, Fake):
+        if (cassette := self._run.responder.cassette) is None:
             raise ReplayError("a test that is being recorded cannot also script replies or faults")
-        return self._run.cassette
+        return cassette
 
     def _next_turn(self, *, opens: bool = False) -> Turn:
         """A turn that so far has only faults takes the next reply."""
@@ -56,11 +72,7 @@ class Scripting:
         are further fields of the message.
         """
         given = without_nulls({"stop_reason": stop_reason, "container": container or None})
-        draft = as_json({"content": content_of(blocks), **given, **fields})
-        if problem := schema.problem_with(
-            {"version": schema.VERSION, "origin": SCRIPTED, "turns": [{"response": draft}]}
-        ):
-            raise ReplayError(f"this reply cannot be scripted: {problem[0].replace('turns.0.response.', '')}")
+        draft = _draft(blocks, given | fields)
         with self._run.lock:
             turn = self._next_turn(opens=opens)
             turn.results = results_of(blocks)
@@ -68,16 +80,13 @@ class Scripting:
         return self
 
     def reply_with(self, compute: Callable[[Request], Block | Iterable[Block]], *, repeat: bool = False) -> Self:
-        """Script a response that is computed from its request; with `repeat`, all further responses."""
+        """Script a response that is computed from its request; with `repeat`, all further responses.
 
-        def content(exchange: Any) -> Any:
-            blocks = compute(Request(exchange))
-            is_one = isinstance(blocks, str | dict) or not isinstance(blocks, Iterable)
-            return as_json(content_of((blocks,) if is_one else tuple(blocks)))  # type: ignore[arg-type]
-
+        `compute` gives a block, several blocks, or a whole message with `content` and fields such as `stop_reason`.
+        """
         with self._run.lock:
             turn = self._next_turn()
-            turn.compute, turn.repeats = content, repeat
+            turn.compute, turn.repeats = lambda exchange: _computed_draft(compute(Request(exchange))), repeat
             self._cassette.add(turn)
         return self
 

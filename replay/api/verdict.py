@@ -1,9 +1,8 @@
-"""How a run's findings become an exception."""
+"""How a verdict becomes an exception."""
 
 from __future__ import annotations
 
-from ..fake.core import Fake
-from ..fake.run import Run
+from ..fake.verdict import Verdict
 from ..report.text import describe_all
 from ..rules.finding import Finding
 
@@ -19,10 +18,11 @@ class FindingsError(AssertionError):
         return describe_all(self.findings)
 
 
-def verdict_of(run: Run, error: BaseException | None) -> BaseException | None:
-    """What a finished run raises in place of `error`, which is how the test's own code ended."""
-    if isinstance(error, KeyboardInterrupt | SystemExit):
-        return None
-    if isinstance(run, Fake) and run.script_error is not None:
-        return run.script_error
-    return FindingsError(failures) if (failures := run.judge.failures) else None
+def raise_for(verdict: Verdict, error: BaseException | None) -> None:
+    """Raises in place of `error`, which is how the test's own code ended, unless the run passed."""
+    __tracebackhide__ = True
+    if verdict.passed or isinstance(error, KeyboardInterrupt | SystemExit):
+        return
+    if verdict.error is not None:
+        raise verdict.error
+    raise FindingsError(verdict.failures) from error

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..errors import ReplayError, did_you_mean
 from ..protocol.blocks import container_id, of_type, open_server_calls
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Route
@@ -20,6 +21,29 @@ _ANY_REQUEST: Json = {"model": "claude-sonnet-5", "max_tokens": 1024}
 _ANY_PROMPT: Json = {"role": "user", "content": "(any prompt)"}
 _ANY_RESULT = "(any result)"
 
+FAULT_TYPES = (
+    "rate_limited",
+    "overloaded",
+    "server_error",
+    "dropped_connection",
+    "delay",
+    "stream_error",
+    "cut_stream",
+    "max_tokens_mid_call",
+    "unknown_tool",
+    "invalid_input",
+    "refusal",
+    "thread_lost",
+    "thread_unsupported",
+    "container_expired",
+)
+_FAULT_FIELDS = (
+    ("times", int | float, "a number from 0 up"),
+    ("seconds", int | float | None, "a number from 0 up"),
+    ("tool", str | None, "a name"),
+    ("input", dict | None, "a dict"),
+)
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -30,6 +54,14 @@ class Fault:
     seconds: float | None = None
     tool: str | None = None
     input: Json | None = None
+
+    def __post_init__(self) -> None:
+        if self.type not in FAULT_TYPES:
+            raise ReplayError(f"there is no fault `{self.type}`{did_you_mean(str(self.type), FAULT_TYPES)}")
+        for name, kind, wanted in _FAULT_FIELDS:
+            value = getattr(self, name)
+            if not isinstance(value, kind) or (isinstance(value, int | float) and not value >= 0):
+                raise ReplayError(f"a fault's `{name}` must be {wanted}, and not {value!r}")
 
 
 @dataclass(eq=False)

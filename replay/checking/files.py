@@ -21,6 +21,7 @@ from ..rules.finding import Finding
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import cassette_inconsistent, secret_in_recording
+from ..rules.rulebook import Rulebook
 from ..secrets.scanner import Scanner
 from ..settings import Settings
 from ..words import counted
@@ -57,8 +58,8 @@ class _FileJudge:
 
     def __init__(self, recording: Recording, name: str, settings: Settings, leaks: Sequence[Leak] = ()) -> None:
         self.recording = recording
-        mask = Scanner(settings.scrub, (leak.value for leak in leaks)).mask
-        self.judge = Judge(settings.policy(), file=name, mask=mask)
+        self.judge = Judge(Rulebook(settings), file=name)
+        self.judge.scanner.learn(leak.value for leak in leaks)
         self.requests = 0
         self.request_places: dict[int | None, Place] = {}
         # The line and the request of each finding that is about the file, by its index.
@@ -126,11 +127,6 @@ def judge_recording(recording: Recording, name: str, settings: Settings) -> Judg
     return judged.judge
 
 
-def _without_diffs(finding: Finding) -> Finding:
-    """For a file with leaks. A diff shows one block, and a secret that is split over blocks matches nothing there."""
-    return replace(finding, notes=tuple(note for note in finding.notes if not note.startswith(("- ", "+ "))))
-
-
 def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
     name, named = file
     try:
@@ -147,7 +143,8 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
     return CheckResult(
         files=[name] if judged.request_places else [],
         requests=judged.requests,
-        findings=[_without_diffs(finding) if leaks else finding for finding in judged.findings()],
+        # A diff shows one block, and a secret that is split over blocks matches nothing there.
+        findings=[each.with_details(each.remarks, None) if leaks else each for each in judged.findings()],
         skipped_files=0 if judged.request_places else 1,
         skipped_requests=recording.other_traffic,
     )

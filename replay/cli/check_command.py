@@ -3,6 +3,7 @@ from __future__ import annotations
 import sys
 from os.path import isfile
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -31,8 +32,7 @@ def command(
     baseline: Path | None,
     update_baseline: bool,
     skip_unrelated: bool,
-    ignore: tuple[str, ...],
-    level: tuple[str, ...],
+    **options: Any,
 ) -> None:
     """Check recordings for schema errors, broken rules and secrets.
 
@@ -41,7 +41,7 @@ def command(
     """
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")
-    settings = settings_from(ignore, level)
+    settings = settings_from(**options)
     # A name that is no file is a bundled cassette or a mistake, and never unrelated.
     found = files_under(paths)
     files = list((found | dict.fromkeys(filter(isfile, found) if skip_unrelated else (), False)).items())

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from ..cassette.files import load_cassette
 from ..cost.budget import Budget
+from ..fake.core import Fake
+from ..responders.cassette import replaying
+from ..rules.rulebook import Rulebook
 from ..settings import Settings, find_settings, parse_levels
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -28,6 +33,7 @@ OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 rule_options = _together(
     click.option("--ignore", multiple=True, metavar="RULE", help="Turn a rule off. Repeatable."),
     click.option("--level", multiple=True, metavar="RULE=LEVEL", help="Make a rule rejected, harmful or advice."),
+    click.option("--rules", multiple=True, metavar="MODULE", help="A module with rules of your own. Repeatable."),
 )
 verdict_options = _together(
     click.option("--expect", multiple=True, metavar="RULE", help="This rule must trip, and then fails nothing."),
@@ -47,13 +53,18 @@ replay_options = _together(
 command_argument = click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 
 
-def settings_from(ignore: Iterable[str], level: Iterable[str], **overrides: Any) -> Settings:
-    settings = find_settings().with_overrides(ignore=ignore, levels=parse_levels(level), **overrides)
-    settings.policy()
+def settings_from(level: Iterable[str], **options: Any) -> Settings:
+    flags = {f"--{name.replace('_', '-')}": value for name, value in options.items()}
+    settings = find_settings().with_options({"levels": parse_levels(level), **flags})
+    # A misspelt rule is an error before any work is done.
+    Rulebook(settings)
     return settings
 
 
-def take_budget(options: dict[str, Any]) -> Budget:
-    """Removes the budget's flags from `options`."""
+def fake_from(cassette: str, **options: Any) -> Fake:
+    """For the commands that take `replay_options`."""
     keys = ("budget_requests", "budget_input_tokens", "budget_usd", "require_cache_reads")
-    return Budget(*(options.pop(key) for key in keys))
+    budget = Budget(*(options.pop(key) for key in keys))
+    fake = replaying(load_cassette(cassette), settings_from(**options), cassette)
+    fake.end_checks.append(partial(budget.judge, fake.judge))
+    return fake

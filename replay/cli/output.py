@@ -11,7 +11,7 @@ from ..cassette.bundled import bundled_cassettes
 from ..cassette.files import write_atomically
 from ..checking.files import CheckResult
 from ..errors import ReplayError
-from ..fake.run import Run
+from ..fake.verdict import Verdict
 from ..report.formats import as_json
 from ..report.text import advice_summary, describe_all
 from ..secrets.patterns import mask
@@ -35,13 +35,15 @@ def write_findings(result: CheckResult, file: Path | None) -> None:
         write_atomically(file, as_json(result) + "\n")
 
 
-def give_verdict(run: Run, findings_file: Path | None, command_status: int = 0) -> bool:
-    """Print the verdict on a finished run, on stderr since stdout is the command's. Says whether it passed."""
-    findings, failures = run.judge.findings, run.judge.failures
-    write_findings(CheckResult([run.name], len(run.exchanges), findings), findings_file)
-    facts = [counted(len(run.exchanges), "request"), counted(len(failures), "failing finding")]
+def give_verdict(verdict: Verdict, findings_file: Path | None, command_status: int = 0) -> bool:
+    """Print the verdict, on stderr since stdout is the command's. Says whether the run passed."""
+    name, requests, findings, failures, error = verdict
+    write_findings(CheckResult([name], requests, findings), findings_file)
+    if error is not None:
+        raise error
+    facts = [counted(requests, "request"), counted(len(failures), "failing finding")]
     facts += [f"the command exited with {command_status}"] if command_status else []
-    passed = not failures and not command_status
+    passed = verdict.passed and not command_status
     line = f"messages-replay: {'passed' if passed else 'FAILED'}: {', '.join(facts)}"
     # Advice would only bury a failure.
     details = describe_all(failures) or advice_summary(findings)

@@ -9,15 +9,15 @@ from contextlib import closing, suppress
 from shutil import which
 
 from ..errors import ReplayError
-from ..fake.run import Run
+from ..fake.core import Fake
 from ..transport.environment import child_environment, variables_for
 from ..transport.server import Server
 
 _INTERRUPTED = 130
 
 
-def start(program: Sequence[str], run: Run, server: Server, **options: object) -> subprocess.Popen[bytes]:
-    environment = child_environment(variables_for(server.url, keep_credentials=run.forwards))
+def start(program: Sequence[str], fake: Fake, server: Server, **options: object) -> subprocess.Popen[bytes]:
+    environment = child_environment(variables_for(server.url, keep_credentials=fake.forwards))
     try:
         # `which` finds `npm.cmd` and the like on Windows.
         arguments = [which(program[0]) or program[0], *program[1:]]
@@ -34,10 +34,10 @@ def _wait(process: subprocess.Popen[bytes]) -> int:
             return process.wait(timeout=0.1)
 
 
-def run_program(program: Sequence[str], run: Run) -> int:
-    """Serve `run` while the command runs, then finish it. Gives the command's exit status."""
-    with closing(Server(run.handle)) as server:
-        process = start(program, run, server)
+def run_program(program: Sequence[str], fake: Fake) -> int:
+    """Serve `fake` while the command runs, then finish it. Gives the command's exit status."""
+    with closing(Server(fake.handle)) as server:
+        process = start(program, fake, server)
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             status = _wait(process)
@@ -50,5 +50,5 @@ def run_program(program: Sequence[str], run: Run) -> int:
             status = _INTERRUPTED
         finally:
             signal.signal(signal.SIGTERM, previous)
-        run.finish(cut_short=status != 0)
+        fake.finish(cut_short=status != 0)
     return status

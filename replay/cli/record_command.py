@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 import signal
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 from ..cassette.bundled import bundled_cassettes
-from ..errors import FileError, ReplayError
+from ..errors import FileError
 from ..recording.attempt import RecordingAttempt
 from ..words import printable
 from .options import command_argument, rule_options, settings_from, verdict_options
@@ -19,24 +18,17 @@ from .program import run_program
 _INTERRUPTED = 130
 
 
-def _take_for(cassette: str, scrub: tuple[str, ...], expect: tuple[str, ...], **options: Any) -> RecordingAttempt:
-    for number, pattern in enumerate(scrub, 1):
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            # The pattern may be the secret itself.
-            raise ReplayError(f"pattern {number} of `--scrub` is not a regular expression: {error}") from None
+def _attempt_for(cassette: str, **options: Any) -> RecordingAttempt:
     file = Path(cassette)
     if cassette in bundled_cassettes() and not file.exists():
         raise FileError(cassette, f"it names a bundled cassette; record to a file, such as `{cassette}.yaml`")
-    settings = settings_from(**options)
-    return RecordingAttempt(file, cassette, settings.with_overrides(scrub=(*settings.scrub, *scrub)), expect)
+    return RecordingAttempt(file, cassette, settings_from(**options))
 
 
-def _failure(take: RecordingAttempt, status: int) -> str | None:
+def _failure(attempt: RecordingAttempt, status: int) -> str | None:
     if status == _INTERRUPTED:
         return "the run was interrupted"
-    if take.recorder.judge.failures:
+    if not attempt.fake.verdict.passed:
         return "the loop broke a rule"
     return "the command failed" if status else None
 
@@ -55,18 +47,18 @@ def command(program: tuple[str, ...], findings: Path | None, **options: Any) -> 
     the program succeeds and breaks no rule; otherwise the traffic is kept beside it.
     """
     refuse_to_overwrite(str(options["cassette"]), findings)
-    take = _take_for(**options)
+    attempt = _attempt_for(**options)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status = run_program(program, take.recorder)
+        status = run_program(program, attempt.fake)
     except KeyboardInterrupt:
         status = _INTERRUPTED
     finally:
         signal.signal(signal.SIGTERM, previous)
     # The traffic is saved before anything else is given the chance to fail.
-    adopted, (headline, *details) = take.settle(_failure(take, status))
+    adopted, (headline, *details) = attempt.settle(_failure(attempt, status))
     try:
-        give_verdict(take.recorder, findings, status)
+        give_verdict(attempt.fake.verdict, findings, status)
     finally:
         lines = [f"messages-replay: {'' if adopted else 'NOT RECORDED: '}{headline}", *(f"  {d}" for d in details)]
         click.echo("\n".join(map(printable, lines)), err=True)

@@ -3,7 +3,8 @@ from __future__ import annotations
 import click
 
 from ..report import reference
-from ..rules.rulebook import rule_named
+from ..rules.rulebook import Rulebook
+from ..settings import find_settings
 
 
 @click.command("rules")
@@ -12,6 +13,6 @@ from ..rules.rulebook import rule_named
 def command(name: str | None, markdown: bool) -> None:
     """List the rules, or explain one, with its evidence and examples."""
     if name is not None:
-        click.echo(reference.explanation(rule_named(name)))
+        click.echo(reference.explanation(Rulebook(find_settings()).rule_named(name)))
     else:
         click.echo(reference.markdown() if markdown else reference.listing())

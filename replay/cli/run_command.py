@@ -6,10 +6,9 @@ from typing import Any
 
 import click
 
-from .options import command_argument, replay_options, rule_options, verdict_options
+from .options import command_argument, fake_from, replay_options, rule_options, verdict_options
 from .output import give_verdict, refuse_to_overwrite
 from .program import run_program
-from .replaying import fake_from
 from .report_command import report_option, write_run_report
 
 
@@ -29,6 +28,6 @@ def command(program: tuple[str, ...], findings: Path | None, report: Path | None
     fake = fake_from(**options)
     refuse_to_overwrite(options["cassette"], findings, report)
     status = run_program(program, fake)
-    passed = give_verdict(fake, findings, status)
+    passed = give_verdict(fake.finish(), findings, status)
     write_run_report(report, fake, passed=passed, command_status=status)
     sys.exit(0 if passed else 1)

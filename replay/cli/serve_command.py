@@ -10,9 +10,8 @@ from typing import Any
 import click
 
 from ..transport.server import Server
-from .options import replay_options, rule_options, verdict_options
+from .options import fake_from, replay_options, rule_options, verdict_options
 from .output import give_verdict, refuse_to_overwrite
-from .replaying import fake_from
 from .report_command import report_option, write_run_report
 
 
@@ -38,7 +37,6 @@ def command(port: int, host: str, findings: Path | None, report: Path | None, **
         click.echo(server.url)
         while True:
             time.sleep(0.2)
-    fake.finish()
-    passed = give_verdict(fake, findings)
+    passed = give_verdict(fake.finish(), findings)
     write_run_report(report, fake, passed=passed)
     sys.exit(0 if passed else 1)

@@ -10,7 +10,9 @@ from ..protocol.cache_use import CacheUse
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
 from ..protocol.usage import simulated_usage
+from ..rules.judge import Judge
 from ..rules.registry import Violation
+from ..rules.replaying import budget_exceeded
 from .prices import Prices, usd
 
 
@@ -39,7 +41,11 @@ class Budget:
         if not (isinstance(self.cache_reads, int | float) and 0 <= self.cache_reads <= 1):
             raise ReplayError(f"`cache_reads` must be true or a share from 0 to 1, and not {self.cache_reads!r}")
 
-    def violations(self, exchanges: list[Exchange], prices: Prices) -> Iterator[Violation]:
+    def judge(self, judge: Judge) -> None:
+        for violation in self._violations(judge.transcript.exchanges, judge.rulebook.settings.prices):
+            judge.report(budget_exceeded, violation)
+
+    def _violations(self, exchanges: list[Exchange], prices: Prices) -> Iterator[Violation]:
         sent = sum(exchange.endpoint == MESSAGES for exchange in exchanges)
         uses = [exchange.cache_use for exchange in exchanges if exchange.cache_use]
         total, read = sum(use.total for use in uses), sum(use.read for use in uses)

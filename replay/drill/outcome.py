@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..fake.core import Fake
 from ..protocol.exchange import Exchange
 from ..rules.finding import Finding, Level
 from ..words import TextEnum
@@ -23,17 +24,17 @@ class Outcome:
     # The failing rules, the reason why the scenario does not apply, or how the client dealt with a fault.
     detail: str = ""
     # `None` where the first look showed that the scenario does not apply.
-    drill: Drill | None = None
+    fake: Fake | None = None
     # The end of the command's output, where it explains the failure.
     output: str = ""
 
     @property
     def findings(self) -> list[Finding]:
-        return self.drill.judge.findings if self.drill else []
+        return self.fake.judge.findings if self.fake else []
 
     @property
     def exchanges(self) -> list[Exchange]:
-        return self.drill.exchanges if self.drill else []
+        return self.fake.exchanges if self.fake else []
 
 
 def error_is_fair(drill: Drill) -> bool:
@@ -52,11 +53,11 @@ def _conduct(drill: Drill, *, ended_in_error: bool) -> str:
     return "went on" if drill.exchanges[-1] is not drill.played[-1] else "stopped with no error"
 
 
-def outcome_of(drill: Drill, *, ended_in_error: bool, output: str = "") -> Outcome:
+def outcome_of(fake: Fake, drill: Drill, *, ended_in_error: bool, output: str = "") -> Outcome:
     if failures := drill.judge.failures:
         grade, detail = Grade.FAILED, ", ".join(dict.fromkeys(finding.rule for finding in failures))
     elif drill.obstacle or not drill.played:
         grade, detail = Grade.NOT_APPLICABLE, drill.obstacle or "no request could take the scenario"
     else:
         grade, detail = Grade.PASSED, _conduct(drill, ended_in_error=ended_in_error)
-    return Outcome(drill.name, grade, detail, drill, output)
+    return Outcome(drill.name, grade, detail, fake, output)

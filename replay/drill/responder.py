@@ -1,4 +1,4 @@
-"""One scenario against one client: a fake that makes up each response from its request."""
+"""One scenario against one client: a responder that makes up each response from its request."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ from collections import Counter
 from contextlib import suppress
 
 from ..cassette.model import Cassette, Fault, Turn
-from ..cassette.scripted import complete
 from ..errors import ReplayError
-from ..fake.core import Fake, own_error
-from ..protocol.blocks import container_id
+from ..fake.core import Fake
+from ..fake.responder import Incoming, Responder, own_error
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json, as_dict, compact
-from ..responders import faults
 from ..responders.example_input import example_input
+from ..responders.faults import WithFaults
+from ..responders.script import answer_for
 from ..rules.registry import Violation
 from ..rules.replaying import turns_unplayed
+from ..rules.rulebook import Rulebook
 from ..settings import Settings
 from .choices import AllowedTools, Choices, NotApplicable
 from .scenarios import Content, Scenario
@@ -27,14 +28,14 @@ _ANSWER = "This is the drill's scripted answer."
 _CALLS_UNANSWERED = turns_unplayed._replace(help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`")
 
 
-class Drill(Fake):
+class Drill(Responder):
     """The scenario is played once, in the first conversation that can take it.
 
     Every other request gets a plain answer, so that a title, a summary or a sub-agent is no part of the scenario.
     """
 
-    def __init__(self, scenario: Scenario, allowed: AllowedTools, settings: Settings) -> None:
-        super().__init__(Cassette(scenario.name), settings)
+    def __init__(self, scenario: Scenario, allowed: AllowedTools) -> None:
+        self.name, self.cassette = scenario.name, Cassette(scenario.name)
         self.scenario, self.allowed = scenario, allowed
         self.played: list[Exchange] = []
         # Why a request got no answer: it forced a call that the drill may not make.
@@ -46,13 +47,20 @@ class Drill(Fake):
         # Each answer tool is called once in a conversation, or a client that goes on would never end.
         self._answered: set[tuple[int, str]] = set()
 
+    def fake(self, settings: Settings) -> Fake:
+        return Fake(WithFaults(self), Rulebook(settings))
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        return self.judge.transcript.exchanges
+
     @property
     def requests(self) -> list[Params]:
         return [exchange.params for exchange in self.exchanges if exchange.endpoint == MESSAGES]
 
     @property
     def fault_struck(self) -> bool:
-        return bool(self.matcher.faulted)
+        return any(exchange.answer and exchange.answer.fault for exchange in self.played)
 
     @property
     def obstacle(self) -> str:
@@ -67,17 +75,19 @@ class Drill(Fake):
     def _was_left(self, exchange: Exchange) -> bool:
         return not self.fault_struck and not exchange.followed
 
-    def _answer(self, exchange: Exchange, refusal: Answer | None) -> tuple[Answer, float]:
-        if refusal is not None or exchange.endpoint != MESSAGES:
-            return refusal or Answer({"input_tokens": exchange.estimated_tokens}), 0.0
+    def turn_for(self, exchange: Exchange) -> Turn | None:
+        if exchange.endpoint != MESSAGES:
+            return None
         try:
-            answer = self._next_step(exchange) or self._plain_answer(exchange)
+            return self._next_step(exchange) or Turn(self._plain_answer(exchange))
         except ReplayError as error:
             self.bad_input = self.bad_input or error
-            answer = own_error(str(error))
-        return self._serve(answer, None, exchange) if answer.message else answer, 0.0
+            return Turn(own_error(str(error)))
 
-    def _next_step(self, exchange: Exchange) -> Answer | None:
+    def respond(self, incoming: Incoming) -> Answer | None:
+        return None if incoming.refusal or incoming.turn is None else incoming.turn.answer
+
+    def _next_step(self, exchange: Exchange) -> Turn | None:
         steps = self.scenario.steps[len(self.played) :]
         if not steps or (self.played and exchange.opener != self.played[0].opener):
             return None
@@ -91,10 +101,7 @@ class Drill(Fake):
         self._calls_made = calls_made
         self._obstacles.clear()
         self.played.append(exchange)
-        if isinstance(response, Fault):
-            self.matcher.faulted[exchange] = turn = Turn()
-            return faults.answer_of(response, turn, exchange)
-        return self._message(response, exchange)
+        return Turn(faults=[response]) if isinstance(response, Fault) else Turn(self._message(response, exchange))
 
     def _plain_answer(self, exchange: Exchange) -> Answer:
         choices = Choices(exchange.params, self.allowed, self._calls_made)
@@ -119,14 +126,11 @@ class Drill(Fake):
 
     def _message(self, response: Content | Json, exchange: Exchange) -> Answer:
         draft = response if isinstance(response, dict) else {"content": response}
-        open_calls = [block.data for block in exchange.conversation.open_server_calls]
-        container = container_id(exchange.echoed.response.get("container")) if exchange.echoed else ""
         runs_bash = any(as_dict(block).get("name") == "bash_code_execution" for block in draft["content"])
-        draft = draft | {"container": runs_bash or None}
-        return Answer(complete(draft, f"{self.name}/{exchange.number}", open_calls, container))
+        return answer_for(draft | {"container": runs_bash or None}, exchange, f"{self.name}/{exchange.number}")
 
-    def judge_the_end(self, *, cut_short: bool) -> None:
-        super().judge_the_end(cut_short=cut_short)
+    def finish(self, *, cut_short: bool) -> None:
+        super().finish(cut_short=cut_short)
         if cut_short or self.judge.failures or self.obstacle or not self.played:
             return
         # An abandoned pause has a rule of its own, even where the user turned it off.

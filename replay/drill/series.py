@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..errors import ReplayError
+from ..fake.core import Fake
 from ..protocol.params import Params
 from ..rules.finding import Level
 from ..rules.registry import Violation
@@ -38,38 +39,39 @@ def _how_it_ended(ending: Ending, timeout: float) -> str:
 
 @dataclass
 class Series:
-    # Takes the run, its server and `Popen`'s options.
+    # Takes the fake, its server and `Popen`'s options.
     start: Callable[..., subprocess.Popen[bytes]]
     allowed: AllowedTools
     settings: Settings
     timeout: float
 
-    def _run(self, scenario: Scenario) -> tuple[Drill, Ending]:
-        drill = Drill(scenario, self.allowed, self.settings)
-        with closing(Server(drill.handle)) as server:
-            ending = supervise(partial(self.start, drill, server), self.timeout)
-            drill.finish(cut_short=ending.status != 0)
-        if drill.bad_input:
-            raise drill.bad_input
+    def _run(self, scenario: Scenario) -> tuple[Fake, Drill, Ending]:
+        drill = Drill(scenario, self.allowed)
+        fake = drill.fake(self.settings)
+        with closing(Server(fake.handle)) as server:
+            ending = supervise(partial(self.start, fake, server), self.timeout)
+            verdict = fake.finish(cut_short=ending.status != 0)
+        if error := drill.bad_input or verdict.error:
+            raise error
         if not drill.requests and not drill.judge.failures:
             raise NoRequest(ending, self.timeout)
-        return drill, ending
+        return fake, drill, ending
 
-    def _outcome(self, drill: Drill, ending: Ending) -> Outcome:
+    def _outcome(self, fake: Fake, drill: Drill, ending: Ending) -> Outcome:
         is_wrong = ending.status is None or (ending.status != 0 and not error_is_fair(drill))
         # After a broken rule, the command's error is only a consequence.
         if is_wrong and not drill.judge.failures:
             last = f"after request {len(drill.exchanges)}"
             violation = Violation(f"the command {_how_it_ended(ending, self.timeout)}, {last}")
             if drill.judge.report(loop_timed_out if ending.status is None else loop_crashed, violation):
-                return outcome_of(drill, ended_in_error=True, output=ending.output)
-        return outcome_of(drill, ended_in_error=ending.status != 0)
+                return outcome_of(fake, drill, ended_in_error=True, output=ending.output)
+        return outcome_of(fake, drill, ended_in_error=ending.status != 0)
 
     def first_look(self) -> tuple[Drill, Outcome | None]:
         """Also gives a failure that every scenario would only repeat: a refused request, or a hang."""
-        drill, ending = self._run(FIRST_LOOK)
+        fake, drill, ending = self._run(FIRST_LOOK)
         if ending.status is None or any(finding.level is Level.REJECTED for finding in drill.judge.failures):
-            outcome = self._outcome(drill, ending)
+            outcome = self._outcome(fake, drill, ending)
             return drill, outcome if outcome.grade is Grade.FAILED else None
         return drill, None
 

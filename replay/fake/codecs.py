@@ -7,6 +7,7 @@ from collections.abc import Generator
 from functools import lru_cache
 
 from ..protocol.events import encode, events_of
+from ..protocol.exchange import Exchange
 from ..protocol.http import BrokenStream, HttpReply
 from ..protocol.times import timestamp
 from ..protocol.traffic import Answer
@@ -36,7 +37,15 @@ def _then_broken(body: bytes) -> Generator[bytes, None, None]:
     raise BrokenStream("peer closed connection without sending complete message body")
 
 
-def reply_of(answer: Answer, *, stream: bool = False, number: int = 0, now: float = 0.0) -> HttpReply:
+def reply_of(answer: Answer, exchange: Exchange | None = None) -> HttpReply:
+    """As JSON or, where the request asks for it, as server-sent events."""
+    stream, number, now = (exchange.params.stream, exchange.number, exchange.time) if exchange else (False, 0, None)
+    reply = json_or_events(answer, stream=stream, number=number, now=now or 0.0)
+    reply.delay = answer.delay
+    return reply
+
+
+def json_or_events(answer: Answer, *, stream: bool = False, number: int, now: float = 0.0) -> HttpReply:
     request_id = f"req_011Replay{number:015d}"
     headers = _ALWAYS | {"request-id": request_id}
     if answer.status == 200:
@@ -48,7 +57,7 @@ def reply_of(answer: Answer, *, stream: bool = False, number: int = 0, now: floa
         if answer.was_interrupted:
             # Without a stream to break, the client gets the error alone, or nothing.
             end = answer.stream["end"]
-            return reply_of(Answer(end, 529 if isinstance(end, dict) else 0), number=number)
+            return json_or_events(Answer(end, 529 if isinstance(end, dict) else 0), number=number)
         return HttpReply(200, headers, to_json(answer.body))
     retried = answer.status in _RETRIED or answer.status >= 500
     headers["x-should-retry"] = "true" if retried else "false"

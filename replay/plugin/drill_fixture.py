@@ -14,19 +14,10 @@ from ..drill.outcome import Grade, error_is_fair, outcome_of
 from ..drill.responder import Drill
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
 from ..errors import ReplayError
-from ..settings import names
+from ..settings import listed
 from ..words import printable
-from .activation import activated, settings_for
-
-
-@contextmanager
-def _as_failure(ended_with: BaseException | None = None) -> Iterator[None]:
-    try:
-        yield
-    except ReplayError as error:
-        text = f"messages-replay: {printable(str(error))}"
-        text += f"\n\nThe loop ended with {printable(repr(ended_with))[:200]}" if ended_with else ""
-        raise pytest.fail.Exception(text, pytrace=False) from None
+from .activation import activated, as_failure, settings_for
+from .pytest_internals import skipped
 
 
 class MessagesDrill:
@@ -48,14 +39,14 @@ class MessagesDrill:
     ) -> Iterator[MessagesAPI]:
         """Play the scenario to the loop in the block, calling only `tools`. Giving up after a fault is no failure."""
         __tracebackhide__ = True
-        with _as_failure():
+        with as_failure():
             if self._used:
                 raise ReplayError("`messages_drill` plays its scenario once in a test")
             self._used = True
             if not all(isinstance(name, str) for name in tools):
                 raise ReplayError('`messages_drill` takes the names of tools, as in `messages_drill("a", "b")`')
             lists = {name: each if isinstance(each, Sequence) else [each] for name, each in (inputs or {}).items()}
-            self._drill.allowed = AllowedTools(tools, lists, answer, names(answer_tools))
+            self._drill.allowed = AllowedTools(tools, lists, answer, listed(answer_tools))
             self._drill.scenario = self._scenario
         try:
             yield self._api
@@ -70,17 +61,24 @@ class MessagesDrill:
     def _conclude(self, error: BaseException | None) -> None:
         __tracebackhide__ = True
         drill = self._drill
-        drill.finish(cut_short=error is not None)
+        self._api._run.finish(cut_short=error is not None)
         if drill.judge.failures:
             raise FindingsError(drill.judge.failures) from error
         if error is not None and not drill.requests:
             return
-        with _as_failure(error):
-            self._check_usage()
-        outcome = outcome_of(drill, ended_in_error=error is not None)
+        with as_failure():
+            if problem := self._usage_problem():
+                raise ReplayError(f"{problem}; the loop ended with {repr(error)[:200]}" if error else str(problem))
+        outcome = outcome_of(self._api._run, drill, ended_in_error=error is not None)
         if outcome.grade is Grade.NOT_APPLICABLE:
-            # Otherwise the skip is shown at a line of `contextlib`.
-            raise pytest.skip.Exception(f"not applicable: {printable(outcome.detail)}", _use_item_location=True)
+            raise skipped(f"not applicable: {printable(outcome.detail)}")
+
+    def _usage_problem(self) -> ReplayError | None:
+        try:
+            self._check_usage()
+        except ReplayError as problem:
+            return problem
+        return None
 
     def _check_usage(self) -> None:
         drill = self._drill
@@ -102,14 +100,15 @@ class MessagesDrill:
 
 @contextmanager
 def drilled(request: pytest.FixtureRequest) -> Iterator[MessagesDrill]:
-    with _as_failure():
+    with as_failure():
         if "messages_api" in request.fixturenames:
             raise ReplayError(
                 "`messages_drill` brings its own fake, so its test cannot use `messages_api` or a cassette"
             )
         (scenario,) = scenarios_named([request.param])
         # Active from the start, so that a request before the block gets a plain answer and never leaves the machine.
-        drill = Drill(scenario, AllowedTools(), settings_for(request.node, {}))
+        drill = Drill(scenario, AllowedTools())
+        fake = drill.fake(settings_for(request.node))
         drill.scenario = FIRST_LOOK
-    with activated(request.node, drill) as api:
+    with activated(request.node, fake) as api:
         yield MessagesDrill(scenario, drill, api)

@@ -7,20 +7,20 @@ from datetime import datetime, timezone
 
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..fake.run import Run
+from .pytest_internals import TIMING_MODULE
 
 
-def moment_for(run: Run) -> datetime:
-    if not isinstance(run, Fake):
+def moment_for(fake: Fake) -> datetime:
+    if (cassette := fake.responder.cassette) is None:
         # The cassette keeps whole seconds, and the prompt may show all that there is.
         return datetime.now(timezone.utc).replace(microsecond=0)
-    if run.cassette.recorded_at is None:
-        raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {run.name} has none")
-    return datetime.fromtimestamp(run.cassette.recorded_at, timezone.utc)
+    if cassette.recorded_at is None:
+        raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {fake.name} has none")
+    return datetime.fromtimestamp(cassette.recorded_at, timezone.utc)
 
 
 def frozen_at(moment: datetime) -> AbstractContextManager[object]:
     from freezegun import freeze_time
 
-    # Without `real_asyncio`, async retries hang and async timeouts never fire. pytest times tests by its own module.
-    return freeze_time(moment, real_asyncio=True, ignore=["_pytest.timing"])
+    # Without `real_asyncio`, async retries hang and async timeouts never fire.
+    return freeze_time(moment, real_asyncio=True, ignore=[TIMING_MODULE])

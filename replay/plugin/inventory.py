@@ -15,9 +15,9 @@ from ..errors import ReplayError
 from ..recording.saving import UNADOPTED, begins_as_cassette
 from ..settings import Settings, find_settings
 from ..words import printable
-from .activation import marker_options
+from .activation import marker_option
+from .keys import MARKER
 from .locating import cassette_path, own_cassette_path, shown_path
-from .replaying import MARKER
 
 Node = pytest.Item | pytest.Collector
 Children = Mapping[pytest.Collector, Sequence[Node]]
@@ -42,7 +42,7 @@ class _Inventory:
     def _claimed(self) -> Iterator[Path]:
         for item in (node for nodes in self._children.values() for node in nodes if isinstance(node, pytest.Item)):
             if item.get_closest_marker(MARKER):
-                yield cassette_path(item, marker_options(item).get("name"), self._settings)
+                yield cassette_path(item, marker_option(item, "name"), self._settings)
             elif "messages_api" in getattr(item, "fixturenames", ()):
                 # A fixture may add the marker later.
                 yield own_cassette_path(item, self._settings)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import pytest
 
-NEVER, MISSING, ALL, DRIFTED = MODES = ("never", "missing", "all", "drifted")
-RECORDING_SESSION = "messages-replay recording"
+from .keys import NEVER, RECORD_MODES, RECORDING_SESSION
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("messages-replay")
     group.addoption(
         "--messages-record",
-        choices=MODES,
+        choices=RECORD_MODES,
         default=NEVER,
         help="which cassettes to record from the upstream, with your own key (default: never)",
     )

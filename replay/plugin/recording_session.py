@@ -13,44 +13,42 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest.runner import runtestprotocol
 
 from ..cassette.model import SCRIPTED
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..recording.attempt import Outcome, RecordingAttempt
 from ..recording.saving import replaceable_cassette
-from ..responders.upstream import Recorder
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..settings import Settings
 from ..words import printable
 from .claims import Claim
+from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER
 from .locating import shown_path
-from .recording import ALL, DRIFTED, MISSING, NEVER
-from .replaying import MARKER, RUN
+from .pytest_internals import forget_instance, runtestprotocol
 
 _MISMATCHES = {rule.name for rule in (request_drift, no_matching_turn, turns_unplayed)}
 _CLAIMS = "messages_claims"
 
 
 @dataclass
-class _Attempt:
+class _TestRun:
     """One run of one test."""
 
     mode: str
-    take: RecordingAttempt | None = None
+    recording: RecordingAttempt | None = None
     claim: Claim | None = None
     is_replaceable: bool = False
     passed: bool = False
     failed: bool = False
     # The run that takes this one's place, if the test has to run again.
-    again: _Attempt | None = None
+    again: _TestRun | None = None
     lines: list[str] = field(default_factory=list)
 
     def settle(self, failure: str | None) -> Outcome | None:
-        take, self.take, outcome = self.take, None, None
+        recording, self.recording, outcome = self.recording, None, None
         try:
-            outcome = take.settle(failure) if take else None
+            outcome = recording.settle(failure) if recording else None
             return outcome
         finally:
             if self.claim is not None:
@@ -59,7 +57,7 @@ class _Attempt:
 
 def _no_longer_matches(fake: Fake) -> bool:
     """A loop that breaks a rule would break it upstream too, for money."""
-    findings = [finding for finding in fake.judge.findings if finding.rule not in fake.judge.policy.expected]
+    findings = [finding for finding in fake.judge.findings if finding.rule not in fake.judge.rulebook.expected]
     is_broken = any(finding.failing and finding.rule not in _MISMATCHES for finding in findings)
     return not is_broken and any(finding.rule in _MISMATCHES for finding in findings)
 
@@ -67,7 +65,7 @@ def _no_longer_matches(fake: Fake) -> bool:
 class RecordingSession:
     def __init__(self, config: pytest.Config) -> None:
         self._mode: str = config.getoption("messages_record")
-        self._attempt = _Attempt(NEVER)
+        self._test_run = _TestRun(NEVER)
         self._summary: list[list[str]] = []
         if folder := getattr(config, "workerinput", {}).get(_CLAIMS):
             self._claims = Path(folder)
@@ -79,22 +77,20 @@ class RecordingSession:
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_CLAIMS] = str(self._claims)
 
-    def recorder_for(
-        self, item: pytest.Item, file: Path, settings: Settings, options: dict[str, Any]
-    ) -> Recorder | None:
-        """`None` when the test is to replay."""
-        attempt, name, expect = self._attempt, shown_path(item, file), options.get("expect", ())
-        if attempt.mode == NEVER or (attempt.mode == MISSING and file.exists()):
+    def fake_for(self, item: pytest.Item, file: Path, settings: Settings, *, is_shared: bool) -> Fake | None:
+        """One that records, or `None` when the test is to replay."""
+        test_run, name = self._test_run, shown_path(item, file)
+        if test_run.mode == NEVER or (test_run.mode == MISSING and file.exists()):
             return None
-        attempt.is_replaceable = self._may_replace(file, name, breaks_shared=bool(expect and options.get("name")))
-        if attempt.mode == DRIFTED or not attempt.is_replaceable:
+        test_run.is_replaceable = self._may_replace(file, name, breaks_shared=is_shared and bool(settings.expect))
+        if test_run.mode == DRIFTED or not test_run.is_replaceable:
             return None
-        attempt.claim = Claim(self._claims, file)
-        if attempt.claim.was_recorded:
-            attempt.claim.release()
+        test_run.claim = Claim(self._claims, file)
+        if test_run.claim.was_recorded:
+            test_run.claim.release()
             return None
-        attempt.take = RecordingAttempt(file, name, settings, expect)
-        return attempt.take.recorder
+        test_run.recording = RecordingAttempt(file, name, settings)
+        return test_run.recording.fake
 
     def _may_replace(self, file: Path, name: str, *, breaks_shared: bool) -> bool:
         try:
@@ -105,28 +101,26 @@ class RecordingSession:
             if old is None or (old.origin != SCRIPTED and not breaks_shared):
                 return True
             reason = "it is scripted" if old.origin == SCRIPTED else "its test expects a finding"
-        self._attempt.lines = [f"{name} was only replayed: {reason}"]
+        self._test_run.lines = [f"{name} was only replayed: {reason}"]
         return False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        self._attempt = _Attempt(NEVER)
+        self._test_run = _TestRun(NEVER)
         if item.get_closest_marker(MARKER) is None:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        reports = self._run(item, nextitem, _Attempt(self._mode))
-        if self._attempt.again is not None:
-            # A method must not find what its first run left on `self`.
-            if vars(item).pop("_instance", None) is not None:
-                vars(item)["_obj"] = None
-            reports = self._run(item, nextitem, self._attempt.again)
+        reports = self._run(item, nextitem, _TestRun(self._mode))
+        if self._test_run.again is not None:
+            forget_instance(item)
+            reports = self._run(item, nextitem, self._test_run.again)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 
-    def _run(self, item: pytest.Item, nextitem: pytest.Item | None, attempt: _Attempt) -> list[pytest.TestReport]:
-        self._attempt = attempt
+    def _run(self, item: pytest.Item, nextitem: pytest.Item | None, test_run: _TestRun) -> list[pytest.TestReport]:
+        self._test_run = test_run
         with ExitStack() as stack:
             is_main = threading.current_thread() is threading.main_thread()
             if is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
@@ -135,7 +129,7 @@ class RecordingSession:
             try:
                 return runtestprotocol(item, log=False, nextitem=nextitem)
             finally:
-                if outcome := self._attempt.settle("the run was interrupted"):
+                if outcome := self._test_run.settle("the run was interrupted"):
                     self._summary.append(outcome.lines)
 
     @pytest.hookimpl(wrapper=True)
@@ -145,41 +139,41 @@ class RecordingSession:
         try:
             yield
         except Exception as error:
-            take = self._attempt.take
+            recording = self._test_run.recording
             # The test scripts faults or replies, which needs a cassette to play.
-            if isinstance(error, ReplayError) and take and take.replaces and not take.recorder.exchanges:
-                note = f"{take.recorder.name} was only replayed: its test scripts faults or replies"
-                self._attempt.again = _Attempt(NEVER, lines=[note])
+            if isinstance(error, ReplayError) and recording and recording.replaces and not recording.fake.exchanges:
+                note = f"{recording.recorder.name} was only replayed: its test scripts faults or replies"
+                self._test_run.again = _TestRun(NEVER, lines=[note])
             raise
-        if self._attempt.take and (obstacle := self._attempt.take.obstacle()):
+        if self._test_run.recording and (obstacle := self._test_run.recording.obstacle()):
             pytest.fail(f"messages-replay: nothing was recorded: {printable(obstacle)}", pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        attempt = self._attempt
-        attempt.failed |= report.failed
+        test_run = self._test_run
+        test_run.failed |= report.failed
         if report.when == "call":
-            attempt.passed = report.passed
-            if attempt.mode == DRIFTED and not report.skipped:
-                self._look_for_drift(item.stash.get(RUN, None))
+            test_run.passed = report.passed
+            if test_run.mode == DRIFTED and not report.skipped:
+                self._look_for_drift(item.stash.get(FAKE, None))
         elif report.when == "teardown":
-            is_clean = attempt.passed and not attempt.failed
-            outcome = attempt.settle(None if is_clean else "its test did not pass")
+            is_clean = test_run.passed and not test_run.failed
+            outcome = test_run.settle(None if is_clean else "its test did not pass")
             if outcome is not None and is_clean and not outcome.adopted:
                 report.outcome, report.longrepr = "failed", printable(f"messages-replay: {outcome.lines[0]}")
             # An attribute of the report reaches the controller under xdist.
-            vars(report)["messages_recording"] = outcome.lines if outcome else attempt.lines
+            vars(report)["messages_recording"] = outcome.lines if outcome else test_run.lines
         return report
 
-    def _look_for_drift(self, run: object) -> None:
-        attempt = self._attempt
-        if not isinstance(run, Fake) or not _no_longer_matches(run):
-            attempt.lines = []
-        elif attempt.is_replaceable and any(turn.faults or turn.scripted for turn in run.cassette.turns):
-            attempt.lines = [f"{run.name} was only replayed: it has scripted faults or replies"]
-        elif attempt.is_replaceable:
-            attempt.again = _Attempt(ALL)
+    def _look_for_drift(self, fake: Fake | None) -> None:
+        test_run = self._test_run
+        if fake is None or (cassette := fake.responder.cassette) is None or not _no_longer_matches(fake):
+            test_run.lines = []
+        elif test_run.is_replaceable and any(turn.faults or turn.scripted for turn in cassette.turns):
+            test_run.lines = [f"{fake.name} was only replayed: it has scripted faults or replies"]
+        elif test_run.is_replaceable:
+            test_run.again = _TestRun(ALL)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if lines := getattr(report, "messages_recording", None):

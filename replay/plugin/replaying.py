@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from .keys import ENVIRONMENT, FAKE, MARKER
+from .pytest_internals import fixtures_that_outlive
+
 if TYPE_CHECKING:
     from ..api import MessagesAPI
-    from ..fake.run import Run
 
-MARKER = "messages_cassette"
-RUN: pytest.StashKey[Run] = pytest.StashKey()
-ENVIRONMENT: pytest.StashKey[dict[str, str | None]] = pytest.StashKey()
 _MOST_ADVICE = 5
 
 
@@ -44,7 +43,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{MARKER}(name=None, *, ignore, levels, expect, ignore_drift, max_requests, simulate_usage, freeze): "
+        f"{MARKER}(name=None, *, ignore, levels, expect, ignore_drift, max_requests, simulate_usage, rules, freeze): "
         "replay a cassette; with no name, the one named after the test",
     )
 
@@ -64,8 +63,7 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     """
     names: Any = getattr(item, "fixturenames", ())
     if "messages_api" in names:
-        definitions = item._fixtureinfo.name2fixturedefs  # type: ignore[attr-defined]
-        outlives = {name for name, found in definitions.items() if found and found[-1].scope != "function"}
+        outlives = fixtures_that_outlive(item)
         names.sort(key=lambda name: (name not in outlives, name != "messages_api"))
     yield
 
@@ -73,9 +71,9 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
 @pytest.fixture
 def messages_api(request: pytest.FixtureRequest) -> Iterator[MessagesAPI]:
     """A fake Messages API for this test. Every client is pointed at it, and a broken rule fails the test."""
-    from .activation import activated, run_for
+    from .activation import activated, fake_for
 
-    with activated(request.node, run_for(request.node)) as api:
+    with activated(request.node, fake_for(request.node)) as api:
         yield api
 
 
@@ -103,20 +101,20 @@ def _pointed_at_the_fake(item: pytest.Item) -> AbstractContextManager[None]:
 
 def _conclude(item: pytest.Item, error: BaseException | None) -> None:
     __tracebackhide__ = True
-    if RUN in item.stash:
+    if FAKE in item.stash:
         from .activation import conclude
 
-        conclude(item.stash[RUN], error)
+        conclude(item.stash[FAKE], error)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.when == "call" and report.passed and RUN in item.stash:
+    if report.when == "call" and report.passed and FAKE in item.stash:
         from ..report.text import by_rule, describe
 
         # An attribute of the report reaches the controller under xdist.
-        groups = by_rule(finding for finding in item.stash[RUN].judge.findings if not finding.failing)
+        groups = by_rule(finding for finding in item.stash[FAKE].judge.findings if not finding.failing)
         vars(report)["messages_advice"] = {group[0].rule: describe(group[0]) for group in groups}
     return report
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .replaying import RUN
+from .keys import FAKE
 
 if TYPE_CHECKING:
     from ..report.page import Fragment
@@ -48,24 +48,24 @@ def _failure_of(report: pytest.TestReport) -> str:
 
 
 class _Renderer:
-    """Runs where the test does, since a run cannot leave its process and is dropped after its test."""
+    """Runs where the test does, since a fake cannot leave its process and is dropped after its test."""
 
     # Outermost, to see the outcome as `xfail` leaves it.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        run = item.stash.get(RUN, None)
-        uses_fake = run is not None or "messages_api" in getattr(item, "fixturenames", ())
+        fake = item.stash.get(FAKE, None)
+        uses_fake = fake is not None or "messages_api" in getattr(item, "fixturenames", ())
         if uses_fake and (report.when == "call" or (report.when == "setup" and report.failed)):
             from ..report.page import Section, render_section
             from ..settings import Settings
 
             outcome, detail = _outcome_of(report), _failure_of(report)
-            if run is None:
+            if fake is None:
                 section, settings = Section(item.nodeid, [], [], outcome, detail), Settings()
             else:
-                section = Section.of_run(item.nodeid, run, outcome, "" if run.judge.failures else detail)
-                settings = run.settings
+                section = Section.of_run(item.nodeid, fake, outcome, "" if fake.verdict.failures else detail)
+                settings = fake.settings
             # From the test's name, so that a link to it holds from one run to the next.
             anchor = f"t{sha256(ascii(item.nodeid).encode()).hexdigest()[:12]}"
             # An attribute of the report reaches the controller under xdist.

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from .replaying import MARKER
+from .keys import MARKER
 
 _MOST_SHOWN = 20
 _OUTPUT = "messages_unused"

@@ -13,12 +13,12 @@ import pytest
 from ..cassette.documents import Document
 from ..cassette.foreign import http_records, interaction_of
 from ..errors import FileError, ReplayError
-from ..fake.run import Run
-from ..protocol.http import HttpReply, HttpRequest
+from ..fake.core import Fake
+from ..fake.responder import Responder
 from ..protocol.traffic import Envelope, Interaction, route_of
-from ..words import printable
-from .activation import settings_for
-from .replaying import RUN
+from ..rules.rulebook import Rulebook
+from .activation import as_failure, settings_for
+from .keys import FAKE
 
 _OPTIONS = ("ignore", "levels", "expect")
 
@@ -39,13 +39,13 @@ def _interaction(request: Any, response: Any) -> Interaction | None:
     return interaction
 
 
-class WatchedRun(Run):
-    """A run whose answers come from vcrpy."""
+class WatchedByVcrpy(Responder):
+    """vcrpy answers, so requests never come through the fake, and are shown to its judge afterwards."""
 
     forwards = True
 
-    def handle(self, request: HttpRequest) -> HttpReply:
-        raise NotImplementedError("vcrpy answers")
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def see(self, request: Any, response: Any = None) -> None:
         if route_of(request.uri) is None:
@@ -58,7 +58,7 @@ class WatchedRun(Run):
                 self.see(request)
             return
         with self.lock:
-            if interaction is not None and not self.finished:
+            if interaction is not None:
                 exchange = self.judge.observe(interaction)
                 # A pause that was sent back is not abandoned, even where vcrpy had no answer.
                 if interaction.answer is None:
@@ -66,7 +66,7 @@ class WatchedRun(Run):
 
 
 @contextmanager
-def _watching(run: WatchedRun) -> Iterator[None]:
+def _watching(responder: WatchedByVcrpy) -> Iterator[None]:
     """Every stub of vcrpy, sync or async, ends by playing a response, recording one, or refusing."""
     from vcr.cassette import Cassette
     from vcr.errors import CannotOverwriteExistingCassetteException as Miss
@@ -81,12 +81,12 @@ def _watching(run: WatchedRun) -> Iterator[None]:
 
     def play(cassette: Any, request: Any) -> Any:
         response = real_play(cassette, request)
-        run.see(request, response)
+        responder.see(request, response)
         return response
 
     def append(cassette: Any, request: Any, response: Any) -> None:
         if id(cassette) not in loading:
-            run.see(request, response)
+            responder.see(request, response)
         real_append(cassette, request, response)
 
     def load(cassette: Any) -> None:
@@ -99,36 +99,28 @@ def _watching(run: WatchedRun) -> Iterator[None]:
 
     def miss(error: Any, *args: Any, **details: Any) -> None:
         """Where bodies are matched a broken request is a miss, which the SDK calls a connection error."""
-        run.see(details["failed_request"])
+        responder.see(details["failed_request"])
         real_miss(error, *args, **details)
 
     with patch.multiple(Cassette, play_response=play, append=append, _load=load), patch.object(Miss, "__init__", miss):
         yield
 
 
-def _run_for(item: pytest.Item, marker_name: str) -> WatchedRun | None:
-    options: dict[str, Any] = {}
-    for marker in reversed(list(item.iter_markers(marker_name))):
-        if marker.args or marker.kwargs.keys() - set(_OPTIONS):
-            raise ReplayError(f"`{marker_name}` takes only the keywords {', '.join(_OPTIONS)}")
-        options |= marker.kwargs
-    settings = settings_for(item, options)
-    return WatchedRun(item.nodeid, settings, options.get("expect", ())) if settings.check_vcr else None
-
-
 @contextmanager
 def watched(item: pytest.Item, marker_name: str) -> Iterator[None]:
-    """As the item's run, it gets the verdict, the advice and the report that any other does."""
-    try:
-        run = _run_for(item, marker_name)
-    except ReplayError as error:
-        raise pytest.fail.Exception(f"messages-replay: {printable(str(error))}", pytrace=False) from None
-    if run is None:
+    """As the item's fake, it gets the verdict, the advice and the report that any other does."""
+    markers, responder = list(item.iter_markers(marker_name)), WatchedByVcrpy(item.nodeid)
+    with as_failure():
+        if any(marker.args or marker.kwargs.keys() - set(_OPTIONS) for marker in markers):
+            raise ReplayError(f"`{marker_name}` takes only the keywords {', '.join(_OPTIONS)}")
+        settings = settings_for(item, (marker.kwargs for marker in reversed(markers)))
+        fake = Fake(responder, Rulebook(settings)) if settings.check_vcr else None
+    if fake is None:
         yield
         return
-    item.stash[RUN] = run
+    item.stash[FAKE] = fake
     try:
-        with _watching(run):
+        with _watching(responder):
             yield
     finally:
-        del item.stash[RUN]
+        del item.stash[FAKE]

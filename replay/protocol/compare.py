@@ -31,8 +31,8 @@ class Difference(NamedTuple):
     before: Any
     after: Any
 
-    def as_notes(self, mask: Mask = mask) -> list[str]:
-        """A diff of two short lines, which start just before the sides part."""
+    def excerpts(self, mask: Mask = mask) -> tuple[str, str]:
+        """Two short lines, which start just before the sides part."""
         # Masking comes first: a secret that is escaped or cut in half matches nothing.
         before, after = (
             "(absent)" if side is _ABSENT else mask(compact(_masked(side, mask))) for side in (self.before, self.after)
@@ -42,7 +42,7 @@ class Difference(NamedTuple):
         def cut(text: str) -> str:
             return "…" * (start > 0) + text[start : start + _EXCERPT] + "…" * (len(text) > start + _EXCERPT)
 
-        return [f"- {cut(before)}", f"+ {cut(after)}"]
+        return cut(before), cut(after)
 
 
 def _same_text(before: str, after: str) -> bool:

@@ -23,7 +23,10 @@ class Recorded(NamedTuple):
     answer: Answer
     # Of the request that got the answer.
     model_id: str
-    weight: float
+    # `None` where the recording has only the answer.
+    weight: float | None
+    # That request is this one, and does not merely match it.
+    is_same: bool = True
 
 
 class Exchange:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
+# A request with this httpx extension is the recorder's own, on its way upstream.
+GOES_UPSTREAM = "messages_replay_upstream"
+
 
 @dataclass
 class HttpRequest:

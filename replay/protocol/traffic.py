@@ -109,6 +109,10 @@ class Answer:
     headers: dict[str, str] = field(default_factory=dict)
     # What a stream held that its message cannot; see `assemble`.
     stream: Json = field(default_factory=dict)
+    # How it came about in this run: when it was recorded, the fault that made it, and how late it is.
+    recorded_at: float | None = field(default=None, compare=False)
+    fault: str = field(default="", compare=False)
+    delay: float = field(default=0.0, compare=False)
 
     @classmethod
     def error(cls, status: int, message: str, code: str | None = None) -> Answer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +9,12 @@ from typing import NamedTuple
 
 from ..cassette.model import RECORDED, Cassette
 from ..errors import ReplayError
+from ..fake.core import Fake
 from ..responders.upstream import Recorder
+from ..rules.rulebook import Rulebook
 from ..settings import Settings
-from . import saving as adoption
+from ..words import counted
+from . import saving
 from .autosave import Autosave
 from .changes import changes
 
@@ -23,17 +25,14 @@ class Outcome(NamedTuple):
     lines: list[str]
 
 
-def _turns(cassette: Cassette) -> str:
-    return f"{len(cassette.turns)} turn{'' if len(cassette.turns) == 1 else 's'}"
-
-
 class RecordingAttempt:
-    def __init__(self, file: Path, name: str, settings: Settings, expect: str | Iterable[str] = ()) -> None:
-        self._old = adoption.replaceable_cassette(file)
-        adoption.require_writable(file)
+    def __init__(self, file: Path, name: str, settings: Settings) -> None:
+        self._old = saving.replaceable_cassette(file)
+        saving.require_writable(file)
         # A test may change the working directory.
         self._file = file.absolute()
-        self.recorder = Recorder(name, settings, expect)
+        self.recorder = Recorder(name, settings.upstream)
+        self.fake = Fake(self.recorder, Rulebook(settings))
         self._autosave = Autosave(self.recorder, self._file)
 
     @property
@@ -43,14 +42,14 @@ class RecordingAttempt:
     @cached_property
     def _new(self) -> Cassette:
         self._autosave.stop()
-        self.recorder.finish(cut_short=True)
+        self.fake.finish(cut_short=True)
         # What a script says of itself is not true of a recording.
         description = self._old.description if self._old and self._old.origin == RECORDED else ""
-        return replace(self.recorder.cassette(), description=description)
+        return replace(self.recorder.recording(), description=description)
 
     def obstacle(self) -> str | None:
         """Why the traffic is no cassette, however well the client behaved. Ends the run."""
-        emptiness = adoption.emptiness(self._new, self._old)
+        emptiness = saving.emptiness(self._new, self._old)
         return "; ".join(self.recorder.problems) or emptiness
 
     def settle(self, failure: str | None) -> Outcome:
@@ -60,8 +59,8 @@ class RecordingAttempt:
         if reason is None:
             try:
                 # The file may have come into being since the start.
-                adoption.replaceable_cassette(self._file)
-                adoption.adopt(self._new, self._file)
+                saving.replaceable_cassette(self._file)
+                saving.adopt(self._new, self._file)
                 self._autosave.discard_for(self._file)
                 return Outcome(True, self._adopted_lines())
             except ReplayError as error:
@@ -70,7 +69,7 @@ class RecordingAttempt:
         return Outcome(False, [f"{self.recorder.name} {state}: {reason}", *self._keep_aside()])
 
     def _adopted_lines(self) -> list[str]:
-        lines = [f"recorded {self.recorder.name}: {_turns(self._new)}"]
+        lines = [f"recorded {self.recorder.name}: {counted(len(self._new.turns), 'turn')}"]
         if self._old is not None:
             lines[0] += f", in place of {len(self._old.turns)}{'' if self._old.origin == RECORDED else ' scripted'}"
             lines += changes(self.recorder.without_secrets(self._old), self._new)
@@ -79,11 +78,12 @@ class RecordingAttempt:
         return lines
 
     def _keep_aside(self) -> list[str]:
-        if not adoption.has_responses(self._new):
+        if not saving.has_responses(self._new):
             return []
         try:
-            aside = adoption.keep_aside(self._new, self._file)
+            aside = saving.keep_aside(self._new, self._file)
         except ReplayError as error:
             return [f"the traffic could not be kept: {error}"]
         self._autosave.discard_for(aside)
-        return [f"the traffic ({_turns(self._new)}) is kept in {Path(self.recorder.name).with_name(aside.name)}"]
+        shown = Path(self.recorder.name).with_name(aside.name)
+        return [f"the traffic ({counted(len(self._new.turns), 'turn')}) is kept in {shown}"]

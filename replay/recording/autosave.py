@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 from ..errors import ReplayError
 from ..responders.upstream import Recorder
-from . import saving as adoption
+from . import saving
 
 INTERVAL_SECONDS = 1.0
 
@@ -26,12 +26,12 @@ class Autosave:
     def _save_as_it_grows(self) -> None:
         saved_responses = 0
         while not self._stopping.wait(INTERVAL_SECONDS):
-            responses = sum(bool(exchange.response) for exchange in self._recorder.exchanges)
+            responses = sum(bool(exchange.response) for exchange in self._recorder.judge.transcript.exchanges)
             if responses > saved_responses:
                 saved_responses = responses
                 # The final save meets the same error, and reports it.
                 with suppress(ReplayError):
-                    latest = adoption.keep_aside(self._recorder.cassette(), self._file)
+                    latest = saving.keep_aside(self._recorder.recording(), self._file)
                     self.discard_for(latest)
                     self._saved = latest
 

@@ -85,9 +85,9 @@ def _changes(old: Cassette, new: Cassette) -> Iterator[list[str]]:
             else:
                 for difference in _turn_differences(before, after):
                     # A changed system prompt or tool is in every turn.
-                    if (key := (difference.path, *difference.as_notes())) not in said:
+                    if (key := (difference.path, *difference.excerpts())) not in said:
                         said.add(key)
-                        yield [f"turn {after.number}, {difference.path}", *(f"  {note}" for note in key[1:])]
+                        yield [f"turn {after.number}, {difference.path}", f"  - {key[1]}", f"  + {key[2]}"]
 
 
 def changes(old: Cassette, new: Cassette) -> list[str]:

@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from ..cassette.foreign import ORIGIN_HEADER
 from ..cassette.model import SCRIPTED, Cassette, Turn
-from ..fake.codecs import reply_of
+from ..fake.codecs import json_or_events
 from ..fake.serving import as_served
 from ..protocol.answers import KEPT_HEADERS
 from ..protocol.http import HttpReply
@@ -76,7 +76,7 @@ def vcrpy_data(cassette: Cassette, *, stream: bool | None = None) -> Json:
             body = {key: value for key, value in body.items() if key != "stream"} | ({"stream": True} if stream else {})
         # A file can end a stream early, but cannot break its connection.
         notes = {key: note for key, note in answer.stream.items() if key != "connection_lost"}
-        reply = reply_of(replace(answer, stream=notes), stream=body.get("stream") is True, number=turn.number)
+        reply = json_or_events(replace(answer, stream=notes), stream=body.get("stream") is True, number=turn.number)
         if reply.status:
             time = None if cassette.recorded_at is None else interaction.time
             response = _response(reply, time, scripted=turn.scripted)

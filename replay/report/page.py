@@ -20,7 +20,6 @@ from ..cassette.model import RECORDED
 from ..checking.files import judge_recording
 from ..cost.prices import Prices
 from ..fake.core import Fake
-from ..fake.run import Run
 from ..protocol.exchange import Exchange
 from ..rules.finding import Finding, Level
 from ..settings import Settings
@@ -53,17 +52,18 @@ class Section:
     faults: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of_run(cls, title: str, run: Run, outcome: str = "", detail: str = "") -> Section:
-        origin, faults = "recorded in this run", {}
-        with run.lock:
-            if isinstance(run, Fake):
-                is_mixed = run.cassette.origin == RECORDED and any(turn.scripted for turn in run.cassette.turns)
-                origin = "partly scripted cassette" if is_mixed else f"{run.cassette.origin} cassette"
-                faults = {exchange.number: "injected delay" for exchange in run.matcher.delayed}
-                faults |= {exchange.number: "injected fault" for exchange in run.matcher.faulted}
-            exchanges, findings = list(run.exchanges), list(run.judge.findings)
-        expected = run.judge.policy.expected
-        return cls(title, exchanges, findings, outcome, detail, origin, run.forwards, expected, faults)
+    def of_run(cls, title: str, fake: Fake, outcome: str = "", detail: str = "") -> Section:
+        origin, exchanges = "recorded in this run", list(fake.exchanges)
+        if (cassette := fake.responder.cassette) is not None:
+            is_mixed = cassette.origin == RECORDED and any(turn.scripted for turn in cassette.turns)
+            origin = "partly scripted cassette" if is_mixed else f"{cassette.origin} cassette"
+        faults = {
+            exchange.number: "injected fault" if answer.fault else "injected delay"
+            for exchange in exchanges
+            if (answer := exchange.answer) and (answer.fault or answer.delay)
+        }
+        expected = fake.judge.rulebook.expected
+        return cls(title, exchanges, fake.verdict.findings, outcome, detail, origin, fake.forwards, expected, faults)
 
     @classmethod
     def of_recording(cls, title: str, recording: Recording, settings: Settings) -> Section:
@@ -131,15 +131,10 @@ def _templates() -> Environment:
     return environment
 
 
-def _redacted(finding: Finding, redactor: Redactor) -> Finding:
-    notes = tuple(map(redactor.text, finding.notes))
-    return replace(finding, message=redactor.text(finding.message), notes=notes)
-
-
 def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequence[str]) -> Fragment:
     """`anchor` starts every id in the section, and so has to be unique on the page."""
     redactor = Redactor(scrub)
-    findings = [_redacted(finding, redactor) for finding in section.findings]
+    findings = [finding.masked(redactor.text) for finding in section.findings]
     links = [
         FindingLink(
             finding.rule,

@@ -27,10 +27,9 @@ def describe(finding: Finding, repeats: Sequence[Finding] = ()) -> str:
     """What, where and how to mend it. `repeats` are further findings of the same rule."""
     lines = [f"{finding.level}[{finding.rule}]: {_clipped(finding.message)}"]
     lines += [f"  --> {place}"] if (place := place_of(finding)) else []
-    lines += [
-        f"  {note}" if note[:2] in ("- ", "+ ") else f"  note: {_clipped(note)}" for note in finding.notes[:_MOST_NOTES]
-    ]
-    lines += [f"  note: and {len(finding.notes) - _MOST_NOTES} more"] if len(finding.notes) > _MOST_NOTES else []
+    lines += [f"  note: {_clipped(note)}" for note in finding.remarks[:_MOST_NOTES]]
+    lines += [f"  note: and {len(finding.remarks) - _MOST_NOTES} more"] if finding.remarks[_MOST_NOTES:] else []
+    lines += [f"  - {finding.diff[0]}", f"  + {finding.diff[1]}"] if finding.diff else []
     lines += [f"  also: {place_of(repeat) if repeat.request else repeat.message}" for repeat in repeats[:_MOST_PLACES]]
     lines += [f"  also: {counted(len(repeats) - _MOST_PLACES, 'more place')}"] if len(repeats) > _MOST_PLACES else []
     return "\n".join(map(printable, [*lines, f"  help: {finding.help}"]))

@@ -14,12 +14,12 @@ from ..protocol.compare import (
     path_matcher,
     tool_differences,
 )
-from ..protocol.exchange import Exchange, prompt_weight
+from ..protocol.exchange import Exchange, Recorded, prompt_weight
 from ..protocol.history import Prefix
 from ..protocol.models import alias_of
 from ..protocol.params import Params
 from ..protocol.transcript import Transcript
-from ..protocol.values import Json
+from ..protocol.values import Json, as_text
 
 # Beside the model, system and tools, these change what the model answers.
 _STEERING_FIELDS = ("tool_choice", "thinking", "output_config", "output_format", "stop_sequences")
@@ -91,13 +91,19 @@ class Expectations:
             self._words[turn] = prompt_words(history)
         return self._words.get(turn)
 
-    def weight(self, turn: Turn) -> float | None:
+    def recorded(self, turn: Turn, exchange: Exchange) -> Recorded | None:
+        if turn.scripted or turn.answer is None:
+            return None
         history = self.history(turn)
         if history is None or turn.fields is None:
-            return None
+            return Recorded(
+                turn.answer, as_text(turn.answer.message.get("model")) or exchange.params.model_id, None, False
+            )
         if id(turn.fields) not in self._params:
             self._params[id(turn.fields)] = self._transcript.params_for(turn.fields)
-        return prompt_weight(self._params[id(turn.fields)], history)
+        params = self._params[id(turn.fields)]
+        is_same = history.digest == exchange.prefix.digest and not self.field_drift(turn, exchange)
+        return Recorded(turn.answer, params.model_id, prompt_weight(params, history), is_same)
 
     def field_drift(self, turn: Turn, exchange: Exchange) -> list[Difference]:
         if turn.fields is None:

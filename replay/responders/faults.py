@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..cassette.model import Fault, Turn
-from ..cassette.scripted import complete
+from ..fake.responder import Incoming, Relay, Responder, Wrapper
 from ..protocol.assemble import parse_partial
 from ..protocol.blocks import of_type, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_dict, as_list, as_text
+from .script import answer_for
 
 
 def rate_limited(times: int = 1) -> Fault:
@@ -108,15 +111,11 @@ class _FaultedRequest:
         }
 
     def message(self, content: list[Json], stop_reason: str | None) -> Answer:
-        open_calls = [block.data for block in self.exchange.conversation.open_server_calls]
-        seed = f"fault/{self.exchange.number}"
-        message = complete(
-            {"content": content, "stop_reason": stop_reason},
-            seed,
-            open_calls,
-            self.exchange.params.container_id,
+        answer = answer_for(
+            {"content": content, "stop_reason": stop_reason}, self.exchange, f"fault/{self.exchange.number}"
         )
-        return Answer(message | {"stop_reason": stop_reason})
+        answer.body["stop_reason"] = stop_reason
+        return answer
 
     def unfinished_call(self, stop_reason: str | None) -> Answer:
         call = self.call()
@@ -182,6 +181,24 @@ _ANSWERS: dict[str, Callable[[_FaultedRequest], Answer | None]] = {
 }
 
 
-def answer_of(fault: Fault, turn: Turn, exchange: Exchange) -> Answer | None:
-    """`None` for a fault that does not apply to this request, or that leaves the response as it is."""
-    return _ANSWERS[fault.type](_FaultedRequest(fault, turn, exchange)) if fault.type != "delay" else None
+class WithFaults(Wrapper):
+    """Plays the faults of the turn that another responder has chosen, before that one answers."""
+
+    def __init__(self, inner: Responder) -> None:
+        super().__init__(inner)
+        self._played: Counter[Turn] = Counter()
+
+    def respond(self, incoming: Incoming) -> Answer | Relay | None:
+        turn = None if incoming.refusal else incoming.turn
+        if turn is None or not turn.faults:
+            return self.inner.respond(incoming)
+        seconds = 0.0
+        in_order = [fault for fault in turn.faults for _ in range(int(fault.times))]
+        for fault in in_order[self._played[turn] :]:
+            self._played[turn] += 1
+            if fault.type == "delay":
+                seconds += fault.seconds or 0.0
+            elif answer := _ANSWERS[fault.type](_FaultedRequest(fault, turn, incoming.exchange)):
+                return replace(answer, fault=fault.type, delay=seconds)
+        response = self.inner.respond(incoming)
+        return replace(response, delay=seconds) if isinstance(response, Answer) else response

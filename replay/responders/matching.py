@@ -9,6 +9,7 @@ from itertools import islice
 from ..cassette.model import Cassette, Turn
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
+from ..protocol.transcript import Transcript
 from .expectations import Expectations, prompt_words
 
 # Enough to tell apart requests with one prompt and other settings, without comparing thousands of equal ones.
@@ -31,8 +32,9 @@ def _identity(exchange: Exchange) -> tuple[object, ...]:
 
 
 class Matcher:
-    def __init__(self, cassette: Cassette, expectations: Expectations) -> None:
+    def __init__(self, cassette: Cassette, expectations: Expectations, transcript: Transcript) -> None:
         self.cassette = cassette
+        self._transcript = transcript
         self.expectations = expectations
         self._indexed = 0
         # Unplayed turns, in order. Dicts stand for ordered sets.
@@ -42,9 +44,9 @@ class Matcher:
         self.plays: Counter[Turn] = Counter()
         # Exchanges that got one of a turn's faults in place of its response.
         self.faulted: dict[Exchange, Turn] = {}
-        self.delayed: set[Exchange] = set()
+        self._delayed: set[Exchange] = set()
         # Conversations, by their opening request, that met a fault. A client may fairly start those again.
-        self.troubled: set[int] = set()
+        self._met_fault: set[int] = set()
         self._second_tries: set[int] = set()
         self._last_played_after: dict[Turn | None, Turn] = {}
         self._by_identity: dict[tuple[object, ...], Exchange] = {}
@@ -54,10 +56,10 @@ class Matcher:
     def _index_new_turns(self) -> None:
         """A script grows while it is played."""
         for turn in self.cassette.turns[self._indexed :]:
-            self._shelf(turn)[turn] = None
+            self._unplayed_beside(turn)[turn] = None
         self._indexed = len(self.cassette.turns)
 
-    def _shelf(self, turn: Turn) -> dict[Turn, None]:
+    def _unplayed_beside(self, turn: Turn) -> dict[Turn, None]:
         if turn.parent is not None and turn.endpoint == MESSAGES:
             return self._children[turn.parent]
         return self._openers[turn.endpoint, self.expectations.words(turn)]
@@ -68,17 +70,29 @@ class Matcher:
     def play(self, turn: Turn, exchange: Exchange) -> None:
         earlier = self._repeated(exchange)
         if earlier is not None and self.served[earlier] is turn:
-            self.expectations._transcript.add_repeat(earlier)
-            if earlier.opener in self.troubled:
+            self._transcript.add_repeat(earlier)
+            if earlier.opener in self._met_fault:
                 self._second_tries.add(exchange.opener)
         self._last_played_after[turn.parent] = turn
         if not turn.repeats:
-            self._shelf(turn).pop(turn, None)
+            self._unplayed_beside(turn).pop(turn, None)
         self.plays[turn] += 1
         self.served[exchange] = turn
         self._by_identity[_identity(exchange)] = exchange
         if turn.is_waiting:
             self._waiting[exchange.echoed] = exchange
+
+    def add_failure(self, turn: Turn, exchange: Exchange) -> None:
+        """The request met a fault, a delay or a recorded error, and so may come again."""
+        self._met_fault.add(exchange.opener)
+        if exchange not in self.served:
+            self.faulted[exchange] = turn
+        elif exchange.answer is not None and exchange.answer.delay:
+            self._delayed.add(exchange)
+
+    def position_of(self, exchange: Exchange) -> Turn | None:
+        """The turn whose response the request sends back."""
+        return self.served.get(exchange.echoed) if exchange.echoed else None
 
     def distance(self, turn: Turn, exchange: Exchange) -> Distance:
         recorded, sent = self.expectations.words(turn), prompt_words(exchange.prefix)
@@ -93,29 +107,54 @@ class Matcher:
         self._index_new_turns()
         if exchange.endpoint != MESSAGES:
             return self._recorded_count(exchange)
-        interrupted = self.faulted.get(exchange.echoed) if exchange.echoed else None
-        if interrupted is not None and not self.plays[interrupted]:
-            return interrupted
-        repeated = self._repeated(exchange)
-        if repeated in self.delayed and repeated is not None and exchange.envelope.is_retry:
-            return self.served[repeated]
-        position = self.served.get(exchange.echoed) if exchange.echoed else None
-        again = [self.served[repeated]] if repeated is not None and not self._keeps_dropping_pause(repeated) else []
-        if position is not None and self._children.get(position):
-            return self._closest([*self._children[position], *again], exchange)
-        if position is not None and position in self._last_played_after and exchange.opener in self._second_tries:
-            return self._last_played_after[position]
-        continues_work = position is not None and position.is_waiting
+        return (
+            self._interrupted(exchange)
+            or self._continuing(exchange)
+            or self._opening(exchange)
+            or self._nearest(exchange)
+        )
+
+    def _interrupted(self, exchange: Exchange) -> Turn | None:
+        """Step 1: after a fault's response or a timeout, the client gets the turn that it missed."""
+        missed = self.faulted.get(exchange.echoed) if exchange.echoed else None
+        if missed is not None and not self.plays[missed]:
+            return missed
+        timed_out = self._repeated(exchange) if exchange.envelope.is_retry else None
+        return self.served[timed_out] if timed_out is not None and timed_out in self._delayed else None
+
+    def _continuing(self, exchange: Exchange) -> Turn | None:
+        """Step 2: a turn that follows the one whose response the request sends back."""
+        position = self.position_of(exchange)
+        if position is None:
+            return None
+        if following := self._children.get(position):
+            return self._closest([*following, *self._again(exchange)], exchange)
+        return self._last_played_after.get(position) if exchange.opener in self._second_tries else None
+
+    def _opening(self, exchange: Exchange) -> Turn | None:
+        """Step 3: an unplayed conversation that has this prompt, or that takes any."""
+        position = self.position_of(exchange)
         fitting = [*islice(self._openers.get((MESSAGES, prompt_words(exchange.prefix)), ()), _MOST_WITH_ONE_PROMPT)]
         # In a script, a sub-agent's replies may stand between a call and the reply to its result.
-        if not continues_work or (position and position.fields is None and position not in self._last_played_after):
+        if not (
+            position and position.is_waiting and (position.fields is not None or position in self._last_played_after)
+        ):
             fitting += islice(self._openers.get((MESSAGES, None), ()), 1)
-        if fitting:
-            return self._closest([*fitting, *again], exchange)
+        return self._closest([*fitting, *self._again(exchange)], exchange) if fitting else None
+
+    def _nearest(self, exchange: Exchange) -> Turn | None:
+        """Step 4: the turn that the request repeats or gave up on, or else the closest one that is left."""
+        again, position = self._again(exchange), self.position_of(exchange)
         if not again and (abandoned := self._abandoned(exchange)):
             return abandoned
-        others = [] if continues_work else self._loosely_fitting(exchange)
-        return self._closest([*others, *again], exchange) or (None if continues_work else self._left_behind())
+        if position is not None and position.is_waiting:
+            return self._closest(again, exchange)
+        return self._closest([*self._loosely_fitting(exchange), *again], exchange) or self._left_behind()
+
+    def _again(self, exchange: Exchange) -> list[Turn]:
+        """The turn of an equal request, which competes with the unplayed ones at every step."""
+        repeated = self._repeated(exchange)
+        return [] if repeated is None or self._keeps_dropping_pause(repeated) else [self.served[repeated]]
 
     def _closest(self, turns: list[Turn], exchange: Exchange) -> Turn | None:
         if len(turns) < 2:
@@ -125,8 +164,8 @@ class Matcher:
 
     def _recorded_count(self, exchange: Exchange) -> Turn | None:
         earlier = self._by_identity.get(_identity(exchange))
-        shelves = (self._openers.get((exchange.endpoint, words), {}) for words in (prompt_words(exchange.prefix), None))
-        turns = [*(turn for shelf in shelves for turn in shelf), *([self.served[earlier]] if earlier else [])]
+        groups = (self._openers.get((exchange.endpoint, words), {}) for words in (prompt_words(exchange.prefix), None))
+        turns = [*(turn for group in groups for turn in group), *([self.served[earlier]] if earlier else [])]
         return next((turn for turn in turns if self.distance(turn, exchange) <= _ANY_REQUEST), None)
 
     def _repeated(self, exchange: Exchange) -> Exchange | None:
@@ -134,7 +173,7 @@ class Matcher:
         earlier = self._by_identity.get(_identity(exchange))
         if earlier is None or not earlier.followed:
             return earlier
-        return earlier if exchange.echoed is None and earlier.opener in self.troubled else None
+        return earlier if exchange.echoed is None and earlier.opener in self._met_fault else None
 
     def _keeps_dropping_pause(self, earlier: Exchange) -> bool:
         return earlier.stop_reason == "pause_turn" and self.plays[self.served[earlier]] > 1
@@ -149,11 +188,11 @@ class Matcher:
         return next(iter(self._children.get(turn, ())), None) if dropped.stop_reason == "pause_turn" else turn
 
     def _follow_ups(self) -> Iterable[Turn]:
-        return (turn for parent, shelf in self._children.items() if self.plays[parent] for turn in shelf)
+        return (turn for parent, group in self._children.items() if self.plays[parent] for turn in group)
 
     def _loosely_fitting(self, exchange: Exchange) -> list[Turn]:
         """Any opening turn; or a later question of a chat, for a client that no longer sends the earlier ones."""
-        openers = [turn for (endpoint, _), shelf in self._openers.items() if endpoint == MESSAGES for turn in shelf]
+        openers = [turn for (endpoint, _), group in self._openers.items() if endpoint == MESSAGES for turn in group]
         questions = [turn for turn in self._follow_ups() if turn.parent and not turn.parent.is_waiting]
         similar = [turn for turn in questions if self.distance(turn, exchange)[0] < 0.5]
         return sorted(openers, key=lambda turn: turn.number) + similar

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from threading import Condition
+from threading import Condition, RLock
 
 import httpx2
 
@@ -15,14 +14,12 @@ from ..cassette.build import cassette_from
 from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
 from ..fake.codecs import reply_of
-from ..fake.core import own_error, too_late
-from ..fake.run import Run
+from ..fake.responder import Incoming, Relay, Responder, own_error
 from ..protocol.answers import read_answer
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
-from ..protocol.traffic import Answer, route_of
-from ..secrets.headers import credentials_in
-from ..settings import Settings
+from ..protocol.traffic import Answer, Interaction
+from ..rules.judge import Judge
 from .stream_relay import StreamRelay, passed_through
 from .upstream_client import Upstream, reply_headers
 
@@ -34,39 +31,41 @@ _DROPPED = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 _KEY_REFUSED = (401, 402, 403)
 
 
-class Recorder(Run):
+class Recorder(Responder):
     forwards = True
 
-    def __init__(self, name: str, settings: Settings, expect: str | Iterable[str] = ()) -> None:
-        super().__init__(name, settings, expect)
-        self.upstream = Upstream(settings.upstream)
+    def __init__(self, name: str, upstream_url: str | None) -> None:
+        self.name = name
+        self.upstream = Upstream(upstream_url)
         # What went wrong between here and the upstream, and makes the recording unfit to replay.
         self.problems: list[str] = []
         # Requests to other endpoints, which no cassette holds.
         self.unrecorded: list[str] = []
         self._in_flight: dict[Exchange, StreamRelay | None] = {}
-        self._landed = Condition(self.lock)
         # Equal requests that have not been retried, and those whose answer the client did not wait for.
         self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
         self._unseen: set[Exchange] = set()
+        self._finished = False
 
-    def handle(self, request: HttpRequest) -> HttpReply:
-        route = route_of(request.target) if request.method == "POST" else None
-        interaction = route and self.interaction_of(request, route)
-        with self.lock:
-            self._landed.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
-            if self.finished:
-                return too_late(request)
-            self.secrets.update(credentials_in(request.headers.items()))
-            if not request.target.startswith("/"):
-                return self._fail(None, "a request named a host; the recorder is a base URL, not an HTTP proxy", 400)
-            exchange = None
-            if interaction is None:
-                self.unrecorded.append(self.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
-            else:
-                exchange, _ = self.judge.receive(interaction)
-                self._in_flight[exchange] = None
-                self._note_attempt(exchange)
+    def start(self, judge: Judge, lock: RLock) -> None:
+        super().start(judge, lock)
+        self._answer_came = Condition(lock)
+
+    def prepare(self, interaction: Interaction | None) -> None:
+        self._answer_came.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
+
+    def respond_to_other(self, request: HttpRequest) -> Relay:
+        self.unrecorded.append(self.judge.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
+        return partial(self._relay, request, None)
+
+    def respond(self, incoming: Incoming) -> Relay:
+        self._in_flight[incoming.exchange] = None
+        self._note_attempt(incoming.exchange)
+        return partial(self._relay, incoming.http, incoming.exchange)
+
+    def _relay(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply:
+        if not request.target.startswith("/"):
+            return self._fail(exchange, "a request named a host; the recorder is a base URL, not an HTTP proxy", 400)
         if request.oversize:
             return self._fail(exchange, "a request of more than 32 MB cannot be passed on", 413)
         try:
@@ -99,7 +98,7 @@ class Recorder(Run):
         response = self.upstream.send(request)
         status, headers = response.status_code, reply_headers(response)
         with self.lock:
-            self.secrets.update(credentials_in(response.headers.multi_items()))
+            self.judge.add_credentials(response.headers.multi_items())
         if response.is_redirect and "location" in response.headers:
             response.close()
             place = response.headers["location"].partition("?")[0][:200]
@@ -119,17 +118,17 @@ class Recorder(Run):
         return HttpReply(status, headers, body)
 
     def _deliver(self, exchange: Exchange | None, answer: Answer | None) -> None:
-        """Put an answer on the ledger. `None` is one that could not be read."""
+        """Give the judge an answer. `None` is one that could not be read."""
         with self.lock:
             if exchange is None:
                 return
             if exchange not in self._in_flight:
                 # Events may follow `message_stop`.
-                if exchange.answer is not None and answer is not None and not self.finished:
+                if exchange.answer is not None and answer is not None and not self._finished:
                     exchange.answer.stream = answer.stream
                 return
             del self._in_flight[exchange]
-            self._landed.notify_all()
+            self._answer_came.notify_all()
             if answer is None:
                 self._note_problem(f"the upstream's answer to request {exchange.number} is not the Messages API's")
                 return
@@ -145,43 +144,31 @@ class Recorder(Run):
 
     def _fail(self, exchange: Exchange | None, problem: str, status: int = 502) -> HttpReply:
         with self.lock:
-            problem = self.mask(problem)
+            problem = self.judge.mask(problem)
             if exchange is None or exchange in self._in_flight:
                 self._note_problem(problem)
             if exchange is not None:
                 self._in_flight.pop(exchange, None)
-                self._landed.notify_all()
+                self._answer_came.notify_all()
                 # The client did send the answer back; that it got no further is not its fault.
                 self.judge.transcript.add_ending(exchange)
         return reply_of(replace(own_error(problem, status), headers={"x-should-retry": "false"}))
 
-    def finish(self, *, cut_short: bool = False) -> None:
-        with self.lock:
-            if self.finished:
-                return
-            if not cut_short:
-                self._landed.wait_for(lambda: not self._in_flight, GRACE_SECONDS)
-            for exchange, relay in list(self._in_flight.items()):
-                if relay is not None:
-                    self._deliver(exchange, relay.answer_so_far())
-            self._in_flight.clear()
-            super().finish(cut_short=cut_short)
-            # A finding may quote a credential that only a later request gave away.
-            self.judge.findings[:] = [
-                replace(
-                    finding,
-                    message=self.mask(finding.message),
-                    path=self.mask(finding.path),
-                    notes=tuple(map(self.mask, finding.notes)),
-                )
-                for finding in self.judge.findings
-            ]
+    def finish(self, *, cut_short: bool) -> None:
+        if not cut_short:
+            self._answer_came.wait_for(lambda: not self._in_flight, GRACE_SECONDS)
+        for exchange, relay in list(self._in_flight.items()):
+            if relay is not None:
+                self._deliver(exchange, relay.answer_so_far())
+        self._in_flight.clear()
+        self._finished = True
+        super().finish(cut_short=cut_short)
         self.upstream.close()
 
-    def cassette(self) -> Cassette:
+    def recording(self) -> Cassette:
         """The traffic so far, without its secrets."""
         with self.lock:
-            seen = (exchange for exchange in self.exchanges if exchange not in self._unseen)
+            seen = (exchange for exchange in self.judge.transcript.exchanges if exchange not in self._unseen)
             cassette = cassette_from(seen, self.name)
             if cassette.recorded_at is not None:
                 cassette.recorded_at //= 1
@@ -189,4 +176,4 @@ class Recorder(Run):
 
     def without_secrets(self, cassette: Cassette) -> Cassette:
         with self.lock:
-            return scrubbed(cassette, self.settings.scrub, self.secrets)
+            return scrubbed(cassette, self.judge.rulebook.settings.scrub, self.judge.credentials)

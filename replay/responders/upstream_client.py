@@ -7,8 +7,7 @@ from collections.abc import Iterable
 import httpx2
 
 from ..errors import ReplayError
-from ..protocol.http import HttpRequest
-from ..transport.redirect import GOES_UPSTREAM
+from ..protocol.http import GOES_UPSTREAM, HttpRequest
 
 API_URL = "https://api.anthropic.com"
 

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache
 
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES, Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..protocol.usage import meter
-from ..secrets.patterns import Mask, mask
-from . import RULES
+from ..secrets.headers import credentials_in
+from ..secrets.scanner import Scanner
 from .finding import Finding, Level
 from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
-from .rulebook import Policy
+from .rulebook import Rulebook
 from .threads import RECOVERABLE
 
 _SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
 _MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
-
-
-@cache
-def _rules_for(phase: Phase, features: frozenset[str]) -> list[Rule]:
-    return [rule for rule in RULES.values() if rule.phase is phase and rule.needs in (None, *features)]
 
 
 def _shape_order(violation: Violation) -> list[int]:
@@ -46,13 +40,13 @@ def _in_client_terms(violation: Violation, exchange: Exchange) -> Violation:
 
 
 class Judge:
-    def __init__(
-        self, policy: Policy, *, issues_answers: bool = False, file: str | None = None, mask: Mask = mask
-    ) -> None:
+    def __init__(self, rulebook: Rulebook, *, issues_answers: bool = False, file: str | None = None) -> None:
         self.file = file
-        # Findings quote requests, and go to terminals and files.
-        self._mask = mask
-        self.policy = policy
+        self.rulebook = rulebook
+        # Findings quote requests, and go to terminals and files. It learns the keys that headers carry.
+        self.scanner = Scanner(rulebook.settings.scrub)
+        self.mask = self.scanner.mask
+        self.credentials: set[str] = set()
         self.transcript = Transcript(complete=issues_answers)
         self.findings: list[Finding] = []
         # What passed before passes again, which is why a request costs little more than its new messages.
@@ -61,9 +55,15 @@ class Judge:
         self._let_wrong_shape_pass = False
         self._awaiting_recovery: list[tuple[Exchange, int]] = []
 
-    def receive(self, interaction: Interaction) -> tuple[Exchange, Answer | None]:
-        """Place a request in its conversation and judge it. Gives the API's refusal, if it would refuse."""
-        exchange = self.transcript.add_request(interaction)
+    def add_credentials(self, headers: Iterable[tuple[str, str]]) -> None:
+        if new := set(credentials_in(headers)) - self.credentials:
+            self.credentials |= new
+            self.scanner.learn(new)
+            # A finding may quote a credential that only a later request gives away.
+            self.findings[:] = [finding.masked(self.mask) for finding in self.findings]
+
+    def review(self, exchange: Exchange) -> Answer | None:
+        """Judge a request of the transcript. Gives the API's refusal, if it would refuse."""
         context = (exchange.params.model_id, exchange.envelope.version)
         cleared = (p for p in exchange.prefix.backwards() if (p, context) in self._cleared)
         exchange.fresh_start = next((prefix.length for prefix in cleared), 0)
@@ -76,14 +76,14 @@ class Judge:
         )
         exchange.fresh_params = params_key not in self._cleared
         self._note_recovery(exchange)
-        refusal = self._review(exchange)
+        refusal = self._refusal(exchange)
         if refusal is None and exchange.endpoint == MESSAGES and not exchange.is_partial:
             self._cleared.add(params_key)
             self._cleared.update((prefix, context) for prefix in exchange.prefix.tail(exchange.fresh_start))
         if refusal is not None:
             self.transcript.add_ending(exchange)
         exchange.forget_views()
-        return exchange, refusal
+        return refusal
 
     def answered(self, exchange: Exchange, answer: Answer) -> None:
         if answer.message and exchange.cache_use is None:
@@ -96,7 +96,8 @@ class Judge:
 
     def observe(self, interaction: Interaction) -> Exchange:
         """Judge traffic that someone else answered."""
-        exchange, _ = self.receive(interaction)
+        exchange = self.transcript.add_request(interaction)
+        self.review(exchange)
         if interaction.answer is not None:
             self.answered(exchange, interaction.answer)
         return exchange
@@ -108,35 +109,35 @@ class Judge:
 
     def require_expected(self) -> None:
         found = {finding.rule for finding in self.findings}
-        for name in self.policy.expected:
+        for name in self.rulebook.expected:
             if name not in found:
                 self.report(expected_finding_missing, Violation(f"`{name}` was expected, and did not trip"))
 
     @property
     def failures(self) -> list[Finding]:
-        return [f for f in self.findings if f.failing and f.rule not in self.policy.expected]
+        return [f for f in self.findings if f.failing and f.rule not in self.rulebook.expected]
 
     def report(self, rule: Rule, violation: Violation, exchange: Exchange | None = None) -> Finding | None:
-        level = self.policy.level_of(rule, violation.level)
+        level = self.rulebook.level_of(rule, violation.level)
         if level is None:
             return None
         if exchange is not None:
             violation = _in_client_terms(violation, exchange)
-        diff = violation.change.as_notes(self._mask) if violation.change else ()
+        diff = violation.change.excerpts(self.mask) if violation.change else None
         # Each refusal is a failed request. Anything else is said once for its place in a conversation.
-        place = (exchange.opener if exchange else None, violation.path, violation.message, *violation.notes, *diff)
+        place = (exchange.opener if exchange else None, violation.path, violation.message, *violation.notes, diff)
         key = (rule.name,) if rule.once else (rule.name, *place)
         if key in self._said and (rule.once or level is not Level.REJECTED):
             return None
         self._said.add(key)
         number = exchange.number if exchange else None
-        message, path, *notes = map(self._mask, (violation.message, violation.path, *violation.notes))
         help = violation.help or rule.help
-        self.findings.append(Finding(rule.name, level, message, help, path, number, (*notes, *diff), self.file))
+        finding = Finding(rule.name, level, violation.message, help, violation.path, number, file=self.file)
+        self.findings.append(finding.with_details(violation.notes, diff).masked(self.mask))
         return self.findings[-1]
 
     def _violations(self, phase: Phase, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
-        for rule in _rules_for(phase, exchange.features):
+        for rule in self.rulebook.rules_for(phase, exchange.features):
             try:
                 for violation in rule.check(exchange):
                     yield rule, violation
@@ -160,16 +161,16 @@ class Judge:
             yield from self._violations(Phase.PARAMS, exchange)
         yield from self._violations(Phase.HISTORY, exchange)
 
-    def _review(self, exchange: Exchange) -> Answer | None:
+    def _refusal(self, exchange: Exchange) -> Answer | None:
         lesser = []
         for rule, violation in self._all_violations(exchange):
-            if self.policy.level_of(rule, violation.level) is not Level.REJECTED:
+            if self.rulebook.level_of(rule, violation.level) is not Level.REJECTED:
                 lesser.append((rule, violation))
                 continue
             # Whatever else tripped may only be a consequence.
             if self.report(rule, violation, exchange) and rule in RECOVERABLE:
                 self._awaiting_recovery.append((exchange, len(self.findings) - 1))
-            return Answer.error(rule.status, mask(violation.message), rule.error_code)
+            return Answer.error(rule.status, self.mask(violation.message), rule.error_code)
         for rule, violation in lesser:
             self.report(rule, violation, exchange)
         return None

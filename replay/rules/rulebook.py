@@ -1,39 +1,54 @@
-"""The user's say over rules: which are ignored, which have another level, which are expected."""
+"""The rules of one run, ours and the user's: which are ignored, which have another level, which are expected."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import cache
 
 from ..errors import ReplayError, did_you_mean
+from ..settings import Settings
 from . import RULES
-from .finding import Level
-from .registry import Rule
+from .finding import Level, level_named
+from .registry import Phase, Rule
+from .user_rules import user_rules
 
 IGNORE = "ignore"
 
 
-def rule_named(name: str) -> Rule:
-    if name not in RULES:
-        hint = did_you_mean(str(name), RULES) or "; `messages-replay rules` lists them"
-        raise ReplayError(f"there is no rule `{name}`{hint}")
-    return RULES[name]
+@cache
+def _own_rules_for(phase: Phase, features: frozenset[str]) -> list[Rule]:
+    return [rule for rule in RULES.values() if rule.phase is phase and rule.needs in (None, *features)]
 
 
-class Policy:
-    def __init__(self, ignore: Iterable[str] = (), levels: Mapping[str, str] | None = None) -> None:
+class Rulebook:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self._levels: dict[str, Level | None] = {}
         self.expected: list[str] = []
-        for name, level in {**(levels or {}), **dict.fromkeys(ignore, IGNORE)}.items():
-            self.set_level(name, level)
+        with settings.locating_errors():
+            self.user_rules = user_rules(settings)
+            for name, level in {**settings.levels, **dict.fromkeys(settings.ignore, IGNORE)}.items():
+                self.set_level(name, level)
+        for name in settings.expect:
+            self.expect(name)
+
+    def rule_named(self, name: str) -> Rule:
+        if found := RULES.get(name) or self.user_rules.get(name):
+            return found
+        hint = did_you_mean(str(name), [*RULES, *self.user_rules]) or "; `messages-replay rules` lists them"
+        raise ReplayError(f"there is no rule `{name}`{hint}")
+
+    def rules_for(self, phase: Phase, features: frozenset[str]) -> Iterable[Rule]:
+        own = _own_rules_for(phase, features)
+        if phase is not Phase.HISTORY or not self.user_rules:
+            return own
+        return [*own, *filter(self.level_of, self.user_rules.values())]
 
     def set_level(self, name: str, level: str) -> None:
-        choices = [*Level, IGNORE]
-        if level not in choices:
-            raise ReplayError(f"`{level}` is not a level for `{name}`; use one of {', '.join(choices)}")
-        self._levels[rule_named(name).name] = None if level == IGNORE else Level(level)
+        self._levels[self.rule_named(name).name] = None if level == IGNORE else level_named(level, name, IGNORE)
 
     def expect(self, name: str) -> None:
-        self.expected.append(rule_named(name).name)
+        self.expected.append(self.rule_named(name).name)
 
     def level_of(self, rule: Rule, usual: Level | None = None) -> Level | None:
         """`None` for a rule that is turned off. `usual` is the level of one violation, where it has its own."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..cassette.model import Cassette
 from ..errors import ReplayError
-from ..fake.run import Run
+from ..fake.core import Fake
 from ..protocol.blocks import blocks_of, of_type, reports_failure, text_of
 from ..protocol.values import Json, as_dict, as_text
 from ..rules.registry import Violation
@@ -45,14 +45,14 @@ def _arguments(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: Json)
 
 
 class ToolDoubles:
-    def __init__(self, run: Run, cassette: Cassette) -> None:
-        self._run, self._cassette = run, cassette
-        self._log = ToolLog(run.exchanges)
+    def __init__(self, fake: Fake) -> None:
+        self._fake, self._cassette = fake, fake.responder.cassette or Cassette()
+        self._log = ToolLog(fake.exchanges)
         self._failures: dict[str, BaseException] = {}
         self._planned_errors: list[ToolRun] = []
         self._orderings: list[Concurrency | Sequence] = []
         self._results: tuple[int, list[tuple[Json, Json]]] = (0, [])
-        run.end_checks.append(self._judge)
+        fake.end_checks.insert(0, self._judge)
 
     @property
     def calls(self) -> list[ToolRun]:
@@ -110,7 +110,7 @@ class ToolDoubles:
             raise AssertionError(f"`{name}` ran {len(runs)} times, not once{inputs}")
 
     def _recorded(self) -> list[tuple[Json, Json]]:
-        if self._run.forwards:
+        if self._fake.forwards:
             raise ReplayError("a test that is being recorded has no recorded results; use `tools.wrap`")
         if self._results[0] != len(self._cassette.turns):
             self._results = len(self._cassette.turns), list(_recorded_results(self._cassette))
@@ -129,7 +129,7 @@ class ToolDoubles:
 
     @contextmanager
     def _running(self, name: str, arguments: Json) -> Iterator[tuple[ToolRun, list[Callable[[ToolRun], None]]]]:
-        with self._run.lock:
+        with self._fake.lock:
             run = self._log.start(name, arguments)
             waits: list[Callable[[ToolRun], None]] = [
                 ordering.wait for ordering in self._orderings if ordering.arrive(run)
@@ -172,10 +172,10 @@ class ToolDoubles:
         handler.__name__ = name
         return handler
 
-    def _judge(self, cut_short: bool) -> None:
-        judge = self._run.judge
+    def _judge(self) -> None:
+        judge = self._fake.judge
         # After another failure, what the tools did or never got to do is only a consequence.
-        if cut_short or any(finding.failing for finding in judge.findings):
+        if any(finding.failing for finding in judge.findings):
             return
         for violation, exchange in swapped_results(self._log):
             judge.report(tool_results_swapped, violation, exchange)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import linecache
+import queue
 import sys
 import threading
 from collections.abc import Iterator
@@ -27,13 +27,20 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def _has_empty_queue(frame: FrameType) -> bool:
+    """`SimpleQueue.get` is not written in Python, so a wait in it shows only in what its caller can reach."""
+    names = frame.f_code.co_names
+    values = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
+    values += [inspect.getattr_static(value, name, None) for value in values for name in names]
+    return any(isinstance(value, queue.SimpleQueue) and value.empty() for value in values)
+
+
 def _job(frames: list[FrameType]) -> FrameType | None:
     """`None` for a worker that waits for its next job, which may well come from the next test."""
     own = [frame for frame in frames if _module(frame) not in ("threading", "concurrent.futures.thread")]
     if not own or any(_module(frame) in ("queue", "socketserver", "asyncio.base_events") for frame in own):
         return None
-    # `SimpleQueue.get` is not written in Python, so it has no frame of its own.
-    return None if ".get()" in linecache.getline(own[0].f_code.co_filename, own[0].f_lineno) else own[-1]
+    return None if _has_empty_queue(own[0]) else own[-1]
 
 
 @contextmanager

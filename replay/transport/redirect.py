@@ -1,9 +1,8 @@
-"""Sends a run the requests of clients that were built at import time, or that have a URL of their own."""
+"""Sends a fake the requests of clients that were built at import time, or that have a URL of their own."""
 
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
@@ -11,16 +10,14 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from ..fake.core import too_late
-from ..fake.run import Run
+from ..fake.core import Fake, too_late
+from ..protocol.http import GOES_UPSTREAM
 from ..protocol.traffic import Envelope
 from .environment import DUMMY_KEY
 from .in_process import IN_PROCESS_HOST, InProcessTransport
 from .leftover_threads import is_left_over, watching_threads
+from .sdk import key_checks
 from .server import live_origins
-
-# A request with this extension is the recorder's own, on its way upstream.
-GOES_UPSTREAM = "messages_replay_upstream"
 
 
 @cache
@@ -46,17 +43,17 @@ def _replaced(owner: type, name: str, replacement: object) -> Iterator[None]:
         setattr(owner, name, original)
 
 
-def _patches(httpx: ModuleType, run: Run) -> Iterator[tuple[type, str, object]]:
+def _patches(httpx: ModuleType, fake: Fake) -> Iterator[tuple[type, str, object]]:
     """Patching `send`, and not the transport, catches the aiohttp backend and proxied clients too."""
     sync_send, async_send = httpx.Client.send, httpx.AsyncClient.send
 
     def stand_in(client: Any, client_class: type, request: Any) -> Any:
         # A client that was built before the fixture set the environment may have found no key.
-        if not run.forwards and not Envelope.of(request.headers, complete=True).has_key:
+        if not fake.forwards and not Envelope.of(request.headers, complete=True).has_key:
             request.headers["x-api-key"] = DUMMY_KEY
         # The client's own hooks, auth and timeout still apply.
         options = {"event_hooks": client.event_hooks, "auth": client.auth, "timeout": client.timeout}
-        transport = InProcessTransport(httpx, too_late if is_left_over() else run.handle, blocks=run.forwards)
+        transport = InProcessTransport(httpx, too_late if is_left_over() else fake.handle, blocks=fake.forwards)
         return client_class(transport=transport, trust_env=False, **options)
 
     @wraps(sync_send)
@@ -74,18 +71,10 @@ def _patches(httpx: ModuleType, run: Run) -> Iterator[tuple[type, str, object]]:
     yield httpx.AsyncClient, "send", send_async
 
 
-def _key_checks() -> Iterator[tuple[type, str, object]]:
-    """The SDK refuses to send without a key, which a client built at import time has none of in CI."""
-    for name in ("Anthropic", "AsyncAnthropic"):
-        client_class = getattr(sys.modules.get("anthropic"), name, None)
-        if client_class is not None and hasattr(client_class, "_validate_headers"):
-            yield client_class, "_validate_headers", lambda *_, **__: None
-
-
 @contextmanager
-def redirected(run: Run) -> Iterator[None]:
-    patches = [patch for httpx in http_libraries() for patch in _patches(httpx, run)]
+def redirected(fake: Fake) -> Iterator[None]:
+    patches = [patch for httpx in http_libraries() for patch in _patches(httpx, fake)]
     with watching_threads(), ExitStack() as stack:
-        for owner, name, replacement in [*patches, *(() if run.forwards else _key_checks())]:
+        for owner, name, replacement in [*patches, *(() if fake.forwards else key_checks())]:
             stack.enter_context(_replaced(owner, name, replacement))
         yield

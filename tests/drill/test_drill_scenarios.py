@@ -23,16 +23,17 @@ EVERYTHING = [tool("delete_all", **SCRIPTABLE), tool(**SCRIPTABLE), WEB_SEARCH, 
 
 def play(scenario, loop, *tools, settings=None, **cast):
     """An error that is no fair answer fails the test."""
-    drill = Drill(SCENARIOS[scenario], AllowedTools(tools or ["lookup"], **cast), settings or Settings())
+    drill = Drill(SCENARIOS[scenario], AllowedTools(tools or ["lookup"], **cast))
+    fake = drill.fake(settings or Settings())
     failed = False
     try:
-        loop(MessagesAPI._over(drill).client)
+        loop(MessagesAPI._over(fake).client)
     except Exception:
         failed = True
         if not (error_is_fair(drill) or drill.judge.failures):
             raise
-    drill.finish(cut_short=failed)
-    return outcome_of(drill, ended_in_error=failed)
+    fake.finish(cut_short=failed)
+    return outcome_of(fake, drill, ended_in_error=failed)
 
 
 def ask(client, messages="Hello", **fields):

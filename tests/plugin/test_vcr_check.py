@@ -9,7 +9,9 @@ from support import body, cli
 from vcr.request import Request
 
 import replay
-from replay.plugin.vcr_watch import WatchedRun
+from replay.fake.core import Fake
+from replay.plugin.vcr_watch import WatchedByVcrpy
+from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
 
 APP = """
@@ -204,10 +206,11 @@ def test_nothing_is_imported_until_a_marked_test_runs(project):
 
 @pytest.mark.parametrize("wrap", [io.BytesIO, lambda sent: iter([sent[:9], sent[9:]])], ids=["file", "iterator"])
 def test_bodies_of_other_http_libraries_and_a_damaged_response(wrap):
-    run = WatchedRun("test", Settings())
+    run = WatchedByVcrpy("test")
+    fake = Fake(run, Rulebook(Settings()))
     damaged = {"status": {"code": 200}, "headers": {}, "body": {"string": packed(message())[:30]}}
     run.see(Request("POST", URL, wrap(json.dumps(ORPHAN).encode()), {}), damaged)
     run.see(Request("POST", "https://other.example/", json.dumps(body()), {}), damaged)
     run.see(Request("POST", "https://chat.example/messages", '{"text": "hi"}', {}))
-    assert len(run.exchanges) == 1
+    assert len(fake.exchanges) == 1
     assert [finding.level for finding in run.judge.findings] == ["rejected"]

@@ -288,7 +288,7 @@ def test_findings_quote_no_secret(url, in_tmp_path):
 def test_a_key_that_cannot_be_sent_is_not_shown(url, in_tmp_path):
     with recording(in_tmp_path / "site.yaml", url) as take:
         request = HttpRequest("POST", "/v1/messages", {"x-api-key": "planted-key-1\n"}, b"{}")
-        reply = take.recorder.handle(request)
+        reply = take.fake.handle(request)
     assert reply.status == 502
     assert "planted" not in f"{reply.body} {take.outcome}"
 
@@ -378,7 +378,7 @@ from replay.recording.attempt import RecordingAttempt
 file = pathlib.Path("site.yaml")
 old = file.read_bytes()
 take = RecordingAttempt(file, file.name, Settings(upstream=sys.argv[1]))
-take.recorder.handle(HttpRequest("POST", "/v1/messages", json.loads(sys.argv[2]), sys.argv[3].encode()))
+take.fake.handle(HttpRequest("POST", "/v1/messages", json.loads(sys.argv[2]), sys.argv[3].encode()))
 take.obstacle()
 for fatal in itertools.count():
     file.write_bytes(old)

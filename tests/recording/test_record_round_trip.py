@@ -83,7 +83,7 @@ def test_a_thread_replays_with_and_without_threads(loses_thread, file):
         if loses_thread:
             source.fault(replay.thread_lost(), turn=2)
         live = run(take.client)
-    assert take.recorder.exchanges[1].continues_thread
+    assert take.fake.exchanges[1].continues_thread
     assert len(load_cassette(file).turns) == 2
     for options in ({}, {"thread": False}):
         with replay.MessagesAPI(file, levels={"request-drift": "harmful"}) as api:
@@ -148,7 +148,7 @@ def test_a_broken_loop_is_not_recorded_although_the_upstream_lets_it_pass(bug, f
     with upstream(*map(as_json, answers)) as server, recording(file, server.url) as take:
         responses = loops.run(take.client, bug)
     assert len(server.seen) == len(responses)
-    assert rule in failing_rules(take.recorder.judge.findings)
+    assert rule in failing_rules(take.fake.judge.findings)
     assert not file.exists()
 
 

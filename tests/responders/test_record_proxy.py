@@ -232,7 +232,7 @@ def test_a_stream_that_outlasts_the_run_is_kept_as_far_as_it_came(file, monkeypa
     with upstream(as_stream(stalled())) as server, recording(file, server.url) as take:
         with streaming(take.url) as response:
             next(response.iter_raw())
-        take.recorder.finish()
+        take.fake.finish()
         release.set()
         assert "had ended" in post(take.url, body()).text
     assert answers(file)[0].content[0]["text"] == "Hello, and welco"
@@ -247,7 +247,7 @@ async def test_async_clients_in_process(file, monkeypatch):
             return await stream.get_final_text()
 
     with upstream(parrot) as server, recording(file, server.url) as take:
-        client = sdk.async_client(take.recorder)
+        client = sdk.async_client(take.fake)
         assert await asyncio.gather(*(ask(client, p) for p in "abc")) == [f"You said: {p}" for p in "abc"]
     assert len(answers(file)) == 3
 
@@ -256,7 +256,7 @@ def test_an_unreachable_upstream_is_said_once_and_not_retried(file):
     url = closed_url()
     with recording(file, url) as take, pytest.raises(anthropic.APIStatusError, match="cannot reach the upstream"):
         take.client.messages.create(**body())
-    assert len(take.recorder.exchanges) == 1
+    assert len(take.fake.exchanges) == 1
     assert take.outcome.lines[0].startswith(f"new.yaml was not written: cannot reach the upstream {url}")
     assert not list(file.parent.iterdir())
 
@@ -266,7 +266,7 @@ def test_losing_the_upstream_is_not_blamed_on_the_loop(file):
     with upstream(as_json(paused), HttpReply(307, {"location": "/"})) as server, recording(file, server.url) as take:
         post(take.url, body())
         post(take.url, body("Hello", echo(paused)))
-    assert not take.recorder.judge.failures
+    assert not take.fake.judge.failures
     assert not take.outcome.adopted
 
 
@@ -290,7 +290,7 @@ def test_one_unusable_exchange_spoils_the_recording(reply, sent, reason, file):
 
 def test_a_body_that_was_too_large_to_keep_is_not_sent_on_empty(file):
     with upstream(as_json(HELLO)) as server, recording(file, server.url) as take:
-        assert take.recorder.handle(HttpRequest("POST", "/v1/messages", HEADERS, b"", 2**26)).status == 413
+        assert take.fake.handle(HttpRequest("POST", "/v1/messages", HEADERS, b"", 2**26)).status == 413
     assert not server.seen
 
 
