@@ -42,6 +42,7 @@ def own():
         "print(await rows({'day': 1}), 'é')",
         "print(await rows(day=1), 'é')",
         "import asyncio\nasync def main():\n    print(await rows({'day': 1}), 'é')\nasyncio.run(main())",
+        "await asyncio.sleep(0)\nprint(asyncio.run(rows({'day': 1})), 'é')",
         "def main():\n    return asyncio.run(rows({'day': 1}))\nprint(main(), 'é')",
         "await asyncio.sleep(3600)\nprint(await rows({'day': 1}), 'é')",
     ],

@@ -17,8 +17,17 @@ import selectors
 import sys
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import Any
+
+
+def _run_even_in_a_loop(main: Any, **options: Any) -> Any:
+    """A script with top-level `await` is in a loop already, and a thread can have only one."""
+    if asyncio._get_running_loop() is None:
+        return asyncio.runners.run(main, **options)
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.runners.run, main, **options).result()
 
 
 class Worker:
@@ -40,6 +49,7 @@ class Worker:
         sys.modules["__main__"] = self._module
         # `asyncio.run` makes its loop with this function.
         asyncio.new_event_loop = asyncio.events.new_event_loop = lambda: Loop(self)
+        asyncio.run = _run_even_in_a_loop
         script = self._receive()
         while True:
             return_code = self._run(script)
