@@ -62,8 +62,7 @@ def _config_problems(entry: Json) -> Iterator[tuple[str, str]]:
 )
 def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A toolset's `configs` name an unknown member, enable none, or defer only some. Or the toolset is declared
-    twice, shares its name with another tool, is open to scripts, is named by `tool_choice`, or comes with the beta
-    for fine-grained tool streaming.
+    twice, shares its name with another tool, is open to scripts, or is named by `tool_choice`.
     """
     params = exchange.params
     for index, entry in enumerate(params.tools):
@@ -77,8 +76,6 @@ def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
         forced = params.tool_choice.get("name")
         if forced in (name, *MEMBERS[kind]) and not params.tool_named(forced):
             yield Violation(f"tool_choice: cannot name the toolset `{name}` or one of its members", "tool_choice.name")
-        if "fine-grained-tool-streaming-2025-05-14" in (exchange.envelope.betas or ()):
-            yield Violation(f"{path}: `{kind}` cannot be used with `fine-grained-tool-streaming-2025-05-14`", path)
 
 
 def _results_with_calls(exchange: Exchange) -> Iterator[tuple[Block, Block]]:

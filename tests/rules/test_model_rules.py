@@ -194,7 +194,6 @@ REFUSED = {
         body(tools=[BROWSER, BROWSER]),
         body(tools=[BROWSER, tool("browser")]),
         body(tools=[BROWSER], tool_choice={"type": "tool", "name": "zoom"}),
-        with_betas(body(tools=[BROWSER]), "fine-grained-tool-streaming-2025-05-14"),
     ],
     "toolset-result-invalid": [browsing("find", DOCUMENT), browsing("find", toolset=None, toolset_name="browser")],
     "browser-state-invalid": [
