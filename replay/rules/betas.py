@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
 from ..shapes.betas import FEATURES, UNLISTED_BETAS, Feature
@@ -23,7 +22,6 @@ _FEATURES_OF = {
 }
 _UNLISTED = [beta for betas in UNLISTED_BETAS.values() for beta in betas]
 _DATE_LENGTH = len("-2026-01-01")
-_STREAMING_BETA = "fine-grained-tool-streaming-2025-05-14"
 
 
 def _known_betas(schema: Schema | None) -> list[str]:
@@ -47,6 +45,12 @@ def _uses(part: Part, feature: Feature, exchange: Exchange) -> bool:
         return True
     value = part.data.get(feature.key)
     return feature.value in (value, type(value)) if feature.value else bool(value)
+
+
+def _was_issued_without(part: Part, exchange: Exchange) -> bool:
+    """A script gave this block to a request with the same betas, so sending it back is no fault."""
+    source = exchange.echoed
+    return source is not None and source.envelope.betas == exchange.envelope.betas and part.data in source.content
 
 
 def _has_left_beta(part: Part, feature: Feature) -> bool:
@@ -79,7 +83,7 @@ def lacking_their_beta(exchange: Exchange, *, are_keys: bool) -> Iterator[Violat
             is_key = feature.key is not None and feature.value is None
             if is_key != are_keys or not _uses(part, feature, exchange) or not set(betas).isdisjoint(feature.betas):
                 continue
-            if was_accepted(exchange) or _has_left_beta(part, feature):
+            if was_accepted(exchange) or _was_issued_without(part, exchange) or _has_left_beta(part, feature):
                 continue
             violation = _violation(part, feature)
             if newer := next((beta for beta in betas if _may_replace(beta, feature)), None):
@@ -121,21 +125,3 @@ def beta_unknown(exchange: Exchange) -> Iterator[Violation]:
     for beta in exchange.envelope.betas or ():
         if not (was_accepted(exchange) or _is_known(beta)):
             yield Violation(f"`{beta}` is not a known beta{nearest(beta, _known_betas(widest_schema()))}")
-
-
-@rule(
-    "beta-conflict",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="drop the beta, and set `eager_input_streaming` on each custom tool that needs it",
-    evidence="B: the tool reference; wording unknown",
-    link=f"{DOCS}/agents-and-tools/tool-use/tool-reference#client-toolsets",
-    example=lambda bad: sent(body(tools=[{"type": "computer_toolset_20260801"}]), *pick(bad, [_STREAMING_BETA], [])),
-)
-def beta_conflict(exchange: Exchange) -> Iterator[Violation]:
-    """The computer or browser toolset is sent with the beta for fine-grained tool streaming."""
-    for index, tool in enumerate(exchange.params.tools if _STREAMING_BETA in (exchange.envelope.betas or ()) else ()):
-        if type_of(tool) in ("computer_toolset_20260801", "browser_toolset_20260801"):
-            yield Violation(
-                f"tools.{index}: `{type_of(tool)}` cannot be used with `{_STREAMING_BETA}`", f"tools.{index}"
-            )

@@ -140,17 +140,19 @@ class _Fault:
         return self._refusal("field-type", problem)
 
     def extra_key(self) -> tuple[str, Violation]:
-        part, key = self.part, self.key
+        part, key, keys = self.part, self.key, self.part.variants[self.part.tag]["keys"]
         place = part.kind.partition(":")[0]
         cause = MISTAKEN_KEYS.get(part.kind, {}).get(key) or MISTAKEN_KEYS.get(place, {}).get(key)
         owners = [tag for tag, variant in part.variants.items() if tag and key in variant["keys"]]
         if part.kind == "request" and self.exchange.endpoint == COUNT_TOKENS and key in NOT_FOR_COUNTING:
             cause = "`count_tokens` does not take it"
+        elif part.kind == "fallbacks:" or (part.holder is not None and part.holder.kind == "configs:"):
+            cause = f"the API takes only {', '.join(f'`{known}`' for known in keys)} here"
         elif owners and not cause:
             cause = f"`{part.tag}` does not take this key, though `{owners[0]}` does"
         if cause:
             return self._refusal("extra-field", EXTRA, cause)
-        hint = nearest(key, part.variants[part.tag]["keys"])
+        hint = nearest(key, keys)
         return self._advice("field-unknown", f"`{key}` is not a known key here{hint}")
 
     def unknown_tag(self) -> tuple[str, Violation]:

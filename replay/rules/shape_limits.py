@@ -1,4 +1,4 @@
-"""Limits on single values"""
+"""Limits that the types do not show"""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
+from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
-from ..protocol.values import as_dict, as_list, as_text
-from .examples import body, pick
+from ..protocol.values import as_dict, as_list, as_text, without_nulls
+from .examples import MARK, Step, body, pick, sent, text
 from .finding import Level
 from .parts import fresh_walk, was_accepted
 from .registry import DOCS, Phase, Violation, rule
@@ -47,6 +48,7 @@ _RANGES = {
     ],
     "task_budget:tokens": [_Range("total", 20_000)],
     "edits:compact_20260112": [_Range("trigger.value", 50_000)],
+    "content:compaction": [_Range("content", 1)],
     "keep:thinking_turns": [_Range("value", 1)],
     "tools:advisor_20260301": [_Range("max_tokens", 1024)],
     "user_location:approximate": [_Range("country", 2, 2)],
@@ -147,3 +149,43 @@ def inference_geo_unknown(exchange: Exchange) -> Iterator[Violation]:
     """`inference_geo` names a region that the API does not offer."""
     if exchange.params.data.get("inference_geo") not in (None, *_GEOS) and not was_accepted(exchange):
         yield Violation(f"inference_geo: must be one of {_GEOS}", "inference_geo")
+
+
+def _with_reminder(**fields: object) -> Step:
+    reminder = {"role": "system", "content": [text("Be brief.", **fields)], "clear_at": "next_user_message"}
+    return sent(body("Hi", reminder, model="claude-opus-5"), "mid-conversation-system-clear-at-2026-08-21")
+
+
+@rule(
+    "system-message-invalid",
+    Level.REJECTED,
+    needs="system_role",
+    help="give the message text, and move settings, tool changes and markers to a message without `clear_at`",
+    evidence="B: the page on system messages; A: the SDK's type",
+    link=f"{DOCS}/build-with-claude/mid-conversation-system-messages",
+    example=lambda bad: _with_reminder(**pick(bad, MARK, {})),
+)
+def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """A `system` message has neither content nor settings. Or it lasts for one turn (`clear_at`), and holds
+    anything but text without a cache marker.
+    """
+    scope = "(clear_at: 'next_user_message')"
+    for prefix in exchange.conversation.fresh_messages:
+        message, path = prefix.message, f"messages.{prefix.length - 1}"
+        if message.role != "system":
+            continue
+        settings = without_nulls(as_dict(message.data.get("output_config")))
+        if not (message.blocks or settings):
+            yield Violation(f"{path}: a system message needs content or `output_config` fields", path)
+        if message.data.get("clear_at") != "next_user_message":
+            continue
+        if settings:
+            yield Violation(f"{path}: output_config is not permitted on a turn-scoped system message {scope}", path)
+        for index, block in enumerate(message.blocks):
+            place = f"{path}.content.{index}"
+            if type_of(block) != "text":
+                yield Violation(f"{path}: a turn-scoped system message supports text blocks only {scope}", place)
+            elif block.get("cache_control"):
+                yield Violation(
+                    f"{place}: cache_control is not permitted on a turn-scoped system message {scope}", place
+                )

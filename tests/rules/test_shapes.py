@@ -13,11 +13,17 @@ SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 TOOLSET = {"type": "computer_toolset_20260801"}
 ADVISOR = {"type": "advisor_20260301", "name": "advisor", "model": "claude-opus-5"}
 BMP = {"type": "image", "source": {"type": "base64", "media_type": "image/bmp", "data": "Qk0="}}
+ONE_TURN = {"clear_at": "next_user_message"}
+REMOVAL = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "lookup"}}
 COMPACT = {"type": "compact_20260112"}
 
 
 def with_result(content):
     return body("Hi", assistant(tool_use()), user(tool_result(content=content)))
+
+
+def with_system(**fields):
+    return body("Hi", {"role": "system", "content": "Be brief", **fields}, model="claude-opus-5", tools=[tool()])
 
 
 # The request, its rule, and the start of the API's words.
@@ -61,6 +67,11 @@ REFUSED = [
         "container.skills.0.type: Input should be 'anthropic' or 'custom'",
     ),
     (body(thread={"type": "start"}), "type-unknown", "thread: Input tag 'start'"),
+    (body(fallbacks=[{"model": "claude-opus-5", "top_k": 1}]), "extra-field", "fallbacks.0.top_k: Extra inputs"),
+    (body(tools=[TOOLSET | {"configs": {"zoom": {"on": 1}}}]), "extra-field", "tools.0.computer_toolset_20260801.conf"),
+    (with_system(content=[]), "system-message-invalid", "messages.1: a system message needs content"),
+    (with_system(**ONE_TURN, output_config={"effort": "low"}), "system-message-invalid", "messages.1: output_config"),
+    (with_system(**ONE_TURN, content=[REMOVAL]), "system-message-invalid", "messages.1: a turn-scoped system message"),
     (body(model=""), "field-range", "model: String should have at least 1 character"),
     (body(max_tokens=-1), "field-range", "max_tokens: must be greater than or equal to 0"),
     (
@@ -245,3 +256,12 @@ def test_an_unknown_beta_may_be_the_one_that_a_feature_needs():
     assert message is None
     assert [(f.rule, f.level) for f in findings] == [("beta-header-missing", "advice"), ("beta-unknown", "advice")]
     assert "did you mean `advisor-tool-2026-03-01`?" in findings[1].message
+
+
+@pytest.mark.parametrize(("first_beta", "status"), [(None, 200), ("compact-2026-01-12", 400)])
+def test_an_issued_beta_block_is_refused_only_once_its_header_is_dropped(first_beta, status):
+    with suppress(replay.FindingsError), replay.MessagesAPI() as api:
+        api.reply({"type": "compaction", "content": "So far"}, "a").reply("b")
+        response = post(api.url, body(), anthropic_beta=first_beta).json()
+        second = post(api.url, body("Hello", echo(response), "More"))
+    assert second.status_code == status
