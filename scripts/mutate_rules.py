@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 SWAPS = {ast.And: ast.Or, ast.Or: ast.And, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq, ast.Is: ast.IsNot, ast.IsNot: ast.Is}
 SWAPS |= {ast.In: ast.NotIn, ast.NotIn: ast.In, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Lt: ast.LtE, ast.LtE: ast.Lt}
-NO_RULES = {"__init__", "finding", "judge", "policy", "registry", "replaying", "shapes"}
+NO_RULES = {"__init__", "examples", "finding", "judge", "registry", "replaying", "rulebook", "user_rules"}
 SECONDS_FOR_A_MUTANT = 120
 
 
@@ -45,20 +45,8 @@ def run_tests(file, tree):
     signal.alarm(SECONDS_FOR_A_MUTANT)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    tests = ["test_rules.py", *(["test_cache_rules.py"] if file.stem == "cache_use" else [])]
-    # The two slowest cases concern one rule each.
-    slow = {"envelope": "", "model_limits": "not too-many-messages and not too-large"}
-    skipped = slow.get(file.stem, "not too-many-messages and not too-large and not too-long")
-    options = [
-        "-xq",
-        "--assert=plain",
-        "--tb=no",
-        "-p",
-        "no:cacheprovider",
-        "-k",
-        f"not explains_itself and not every_rule and ({skipped or 'test'})",
-    ]
-    return pytest.main([*options, *(str(ROOT / "tests" / "rules" / name) for name in tests)])
+    options = ["-xq", "--assert=plain", "--tb=no", "-p", "no:cacheprovider", "-k", "not explains_itself"]
+    return pytest.main([*options, str(ROOT / "tests" / "rules")])
 
 
 def passes(file, tree):

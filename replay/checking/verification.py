@@ -21,7 +21,8 @@ from ..responders.upstream_client import Upstream
 from ..rules.examples import Step, steps_of
 from ..rules.judge import Judge
 from ..rules.registry import Rule
-from ..rules.rulebook import Policy
+from ..rules.rulebook import Rulebook
+from ..settings import Settings
 
 _LARGE_BYTES = 200_000
 # Beside its own bytes, a request is allowed this much for the API's prompts and for images, and this much again
@@ -160,12 +161,13 @@ def _send(upstream: Upstream, request: HttpRequest) -> Answer:
 
 def _outcomes_of(trial: Trial, upstream: Upstream, key: str) -> Iterator[Outcome]:
     # The rulebook as it is shipped, whatever the project ignores.
-    judge = Judge(Policy(), issues_answers=True)
+    judge = Judge(Rulebook(Settings()), issues_answers=True)
     first_response: Json = {}
     for step in trial.steps:
         payload, headers = step.payload(first_response), step.all_headers(key)
         interaction = Interaction(parse_body(payload), envelope=Envelope.of(headers, complete=True), time=0.0)
-        exchange, ours = judge.receive(interaction)
+        exchange = judge.transcript.add_request(interaction)
+        ours = judge.review(exchange)
         theirs = _send(upstream, HttpRequest("POST", "/v1/messages", headers, payload))
         if theirs.status == 401 and "x-api-key" not in step.headers:
             raise ReplayError(f"{upstream.url} refuses the key in ANTHROPIC_API_KEY")

@@ -14,7 +14,7 @@ from ..protocol.values import Json
 from ..report.reference import abridged
 from ..responders.upstream_client import API_URL, Upstream
 from ..rules import RULES
-from ..rules.rulebook import rule_named
+from ..rules.rulebook import Rulebook
 from ..secrets.patterns import SCRUBBED, mask
 from ..settings import find_settings
 from ..words import counted, printable
@@ -92,8 +92,9 @@ def command(names: tuple[str, ...], url: str, yes: bool, output: str) -> None:
     It uses the key in ANTHROPIC_API_KEY. Without --yes it only says what it would send, and the most that this
     can cost. It exits with 1 if the API and the rulebook differ in a status or in words.
     """
-    prices = find_settings().prices
-    rules = [rule_named(name) for name in dict.fromkeys(names)] or [r for r in RULES.values() if r.example]
+    settings = find_settings()
+    prices, rulebook = settings.prices, Rulebook(settings)
+    rules = [rulebook.rule_named(name) for name in dict.fromkeys(names)] or [r for r in RULES.values() if r.example]
     outcomes: list[Outcome] = []
     with closing(Upstream(url)) as upstream:
         plan = plan_for(rules, prices, are_named=bool(names))

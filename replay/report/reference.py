@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..cassette.scripted import complete
@@ -29,13 +29,16 @@ _WIDTH = 100
 _LONGEST_TEXT, _LONGEST_LIST, _DEEPEST = 200, 8, 16
 
 
-def listing() -> str:
-    width = max(map(len, RULES))
-    lines = []
-    for family in FAMILIES:
-        rules = [rule for rule in RULES.values() if rule.family == family.__name__]
-        lines += ["", f"{family.__doc__}", *(f"  {rule.name:{width}}  {rule.level}" for rule in rules)]
-    return "\n".join(lines[1:])
+def _families() -> list[tuple[str, list[Rule]]]:
+    return [(f"{f.__doc__}", [rule for rule in RULES.values() if rule.family == f.__name__]) for f in FAMILIES]
+
+
+def listing(user_rules: Iterable[Rule]) -> str:
+    families = [(title, rules) for title, rules in [*_families(), ("Your own rules", list(user_rules))] if rules]
+    width = max(len(rule.name) for _, rules in families for rule in rules)
+    return "\n\n".join(
+        "\n".join([title, *(f"  {rule.name:{width}}  {rule.level}" for rule in rules)]) for title, rules in families
+    )
 
 
 def _shortened(value: Any, depth: int = 0) -> Any:
@@ -100,9 +103,9 @@ def markdown() -> str:
         return text.replace("|", r"\|")
 
     lines = [_INTRODUCTION]
-    for family in FAMILIES:
-        lines += [f"## {family.__doc__}", "", "| Rule | Level | When | Remedy | Evidence |", "|---|---|---|---|---|"]
-        for rule in (rule for rule in RULES.values() if rule.family == family.__name__):
+    for title, rules in _families():
+        lines += [f"## {title}", "", "| Rule | Level | When | Remedy | Evidence |", "|---|---|---|---|---|"]
+        for rule in rules:
             evidence = f"[{rule.evidence}]({rule.link})" if rule.link else rule.evidence
             cells = (f"`{rule.name}`", rule.level, rule.explanation, rule.help, evidence)
             lines.append(f"| {' | '.join(map(cell, cells))} |")

@@ -30,6 +30,8 @@ _ORDER = (
     "cache_markers",
     "cache_use",
     "replaying",
+    "drilling",
+    "running_code",
 )
 FAMILIES = tuple(import_module(f".{name}", __name__) for name in _ORDER if find_spec(f".{name}", __name__))
 

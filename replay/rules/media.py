@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -20,11 +21,18 @@ _PDF_SUPPORT = f"{DOCS}/build-with-claude/pdf-support#check-pdf-requirements"
 _LOGS = "C: logs of live calls and bug reports"
 
 _MEGABYTE = 1024 * 1024
-_MOST_IMAGE_MEGABYTES = 10
+_MOST_IMAGE_MEGABYTES, _MOST_IMAGE_MEGABYTES_ON_CLOUDS = 10, 5
 _MOST_PIXELS, _MANY_IMAGES, _MOST_PIXELS_AMONG_MANY = 8000, 20, 2000
 _MOST_PAGES, _MOST_PAGES_IN_SMALL_WINDOW, _LARGE_WINDOW = 600, 100, 1_000_000
 # Bytes that are no image and are shorter than this are taken for a test's placeholder.
 _PLACEHOLDER_BYTES = 32
+_PLACEHOLDER_TEXT = re.compile(r"<[\w -]{1,40}>|\$\w{1,40}|\.\.\.")
+
+
+def is_shortened_by_api(exchange: Exchange) -> bool:
+    """The API may drop old turns or results before it counts what they hold."""
+    edits = as_dict(exchange.params.data.get("context_management")).get("edits")
+    return bool(edits) or "compaction" in exchange.prefix.features
 
 
 def _fresh(exchange: Exchange, *types: str) -> Iterator[Placed]:
@@ -93,17 +101,20 @@ def _why_not_base64(encoded: str) -> str:
     example=lambda bad: body(user(_block("image", "image/png", pick(bad, "data:image/png;base64,", "") + PNG))),
 )
 def base64_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """The `data` of an image or a PDF is empty, or is not plain base64."""
+    """The `data` of an image or a PDF is empty, or is not plain base64. A placeholder such as `<image>`, `$IMAGE`
+    or `...` gets advice, though the API refuses it too.
+    """
     for placed in _fresh(exchange, "image", "document"):
         attachment = placed.attachment
         if attachment.encoded == "":
             yield _in_source(placed, "", f"{'image' if attachment.type == 'image' else 'PDF'} cannot be empty")
         elif attachment.encoded is not None and attachment.contents is None:
-            yield _in_source(placed, "", "invalid base64 data", _why_not_base64(attachment.encoded))
+            level = Level.ADVICE if _PLACEHOLDER_TEXT.fullmatch(attachment.encoded) else None
+            yield _in_source(placed, "", "invalid base64 data", _why_not_base64(attachment.encoded), level=level)
 
 
 @rule(
-    "source-url-not-https",
+    "source-url-unsupported",
     Level.REJECTED,
     needs="media",
     unless_accepted=True,
@@ -114,11 +125,16 @@ def base64_invalid(exchange: Exchange) -> Iterator[Violation]:
         user({"type": "image", "source": {"type": "url", "url": f"data:image/png;base64,{PNG}"}} if bad else _png(1, 1))
     ),
 )
-def source_url_not_https(exchange: Exchange) -> Iterator[Violation]:
-    """A `url` source has a `data:` or `http:` URL, or the path of a file."""
+def source_url_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """A `url` source has a `data:` or `http:` URL, or the path of a file. Bedrock and Vertex take no URL at all."""
     for placed in _fresh(exchange, "image", "document"):
         source = placed.attachment.source
-        if source.get("type") == "url" and not as_text(source.get("url")).lower().startswith("https:"):
+        if source.get("type") != "url":
+            continue
+        if exchange.envelope.is_cloud:
+            remedy = "send the bytes in a `base64` source"
+            yield Violation("URL sources are not supported", f"{placed.path}.source", help=remedy)
+        elif not as_text(source.get("url")).lower().startswith("https:"):
             yield Violation("Only HTTPS URLs are supported.", f"{placed.path}.source.url")
 
 
@@ -179,8 +195,8 @@ def image_unreadable(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: body(user(_png(1, 1, padding=pick(bad, 8 * _MEGABYTE, 0)))),
 )
 def image_too_large(exchange: Exchange) -> Iterator[Violation]:
-    """An image is longer than 10 MB in base64."""
-    limit = _MOST_IMAGE_MEGABYTES
+    """An image is longer than 10 MB in base64, or than 5 MB on Bedrock and Vertex."""
+    limit = _MOST_IMAGE_MEGABYTES_ON_CLOUDS if exchange.envelope.is_cloud else _MOST_IMAGE_MEGABYTES
     for placed in _fresh(exchange, "image"):
         if (size := len(placed.attachment.encoded or "")) > limit * _MEGABYTE:
             yield _in_source(placed, "", f"image exceeds {limit} MB maximum: {size} bytes > {limit * _MEGABYTE} bytes")
@@ -208,11 +224,6 @@ def image_dimensions(exchange: Exchange) -> Iterator[Violation]:
             problem = f"At least one of the image dimensions exceed max allowed size{case}: {limit} pixels"
             note = "it is {}x{} pixels".format(*contents.dimensions)
             yield _in_source(placed, ".data", problem, note)
-
-
-def is_shortened_by_api(exchange: Exchange) -> bool:
-    """The API may drop old turns or results before it counts what they hold."""
-    return bool(exchange.params.data.get("context_management")) or "compaction" in exchange.prefix.features
 
 
 @rule(

@@ -75,7 +75,7 @@ registered: list[Rule] = []
 def _as_advice_if_accepted(check: Check) -> Check:
     def lowered(exchange: Exchange) -> Iterable[Violation]:
         recorded = exchange.recorded
-        if recorded is None or not getattr(recorded, "is_same", True) or recorded.answer.status != 200:
+        if recorded is None or not recorded.is_same or recorded.answer.status != 200:
             return check(exchange)
         note = "the API accepted this request when it was recorded"
         return (found._replace(notes=[*found.notes, note], level=Level.ADVICE) for found in check(exchange))
@@ -114,9 +114,16 @@ def rule(
     return register
 
 
-def raised_rule(name: str, level: Level, explanation: str, *, help: str, once: bool = False) -> Rule:
-    """Register a rule of our own, whose findings the fake or a command raises."""
-    family = f"{__package__}.replaying"
+def raised_rule(
+    name: str,
+    level: Level,
+    explanation: str,
+    *,
+    help: str,
+    once: bool = False,
+    family: str = f"{__package__}.replaying",
+) -> Rule:
+    """Register a rule of our own, whose findings the fake or a command raises. `family` is its module."""
     evidence = "a rule of messages-replay, not of the API"
     registered.append(Rule(name, level, explanation, help, evidence, Phase.RAISED, lambda _: (), family, once=once))
     return registered[-1]

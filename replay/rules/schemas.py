@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
+from ..protocol.models import alias_of
 from ..protocol.params import Params
 from ..protocol.values import Json, as_dict, as_list, as_text, compact
 from .examples import body, pick, tool
@@ -27,6 +28,7 @@ _DEFINE_TOOLS = f"{DOCS}/agents-and-tools/tool-use/define-tools"
 
 _PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
 _MOST_STRICT_TOOLS, _MOST_OPTIONAL, _MOST_UNIONS = 20, 24, 16
+_RECORDED_TOO_COMPLEX = "claude-sonnet-4-6"
 
 _NUMBER_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _UNSUPPORTED_KEYWORDS = {
@@ -178,6 +180,20 @@ def input_example_invalid(exchange: Exchange) -> Iterator[Violation]:
                 yield Violation(message, f"tools.{index}.input_examples.{number}")
 
 
+class _Counts(NamedTuple):
+    optional: int
+    unions: int
+
+
+def _counts(part: Json) -> _Counts:
+    """Of the properties of one object."""
+    properties = as_dict(part.get("properties"))
+    optional = sum(name not in as_list(part.get("required")) for name in properties)
+    return _Counts(
+        optional, sum("anyOf" in p or isinstance(p.get("type"), list) for p in map(as_dict, properties.values()))
+    )
+
+
 def _structure_problems(strict: _Strict) -> Iterator[Violation]:
     if cycle := reference_cycle(strict.schema):
         yield strict.violation(
@@ -210,15 +226,9 @@ def strict_limits(exchange: Exchange) -> Iterator[Violation]:
     for strict in schemas:
         yield from _structure_problems(strict)
     loaded = [strict for strict in schemas if strict.is_loaded]
-    parameters = [
-        (name in as_list(part.get("required")), as_dict(parameter))
-        for strict in loaded
-        for part in subschemas(strict.schema).values()
-        for name, parameter in as_dict(part.get("properties")).items()
-    ]
+    counts = [_counts(part) for strict in loaded for part in subschemas(strict.schema).values()]
     tools = sum(strict.path.startswith("tools.") for strict in loaded)
-    optional = sum(not required for required, _ in parameters)
-    unions = sum("anyOf" in schema or isinstance(schema.get("type"), list) for _, schema in parameters)
+    optional, unions = sum(count.optional for count in counts), sum(count.unions for count in counts)
     path = "tools" if tools else output_format(exchange.params)[0]
     if tools > _MOST_STRICT_TOOLS:
         yield Violation(
@@ -239,6 +249,36 @@ def strict_limits(exchange: Exchange) -> Iterator[Violation]:
             f"parameters (limit: {_MOST_UNIONS} parameters with unions).",
             path,
         )
+
+
+def _optional_strings(count: int) -> Json:
+    return _closed(**{f"p{number}": {"type": "string"} for number in range(count)}) | {"required": []}
+
+
+@rule(
+    "strict-too-complex",
+    Level.REJECTED,
+    Phase.PARAMS,
+    unless_accepted=True,
+    help="make parameters required, or spread them over several tools",
+    evidence="A: recorded 400s",
+    link=f"{DOCS}/build-with-claude/structured-outputs#additional-internal-limits",
+    example=lambda bad: body(
+        model=_RECORDED_TOO_COMPLEX, tools=[tool(strict=True, input_schema=_optional_strings(pick(bad, 24, 2)))]
+    ),
+)
+def strict_too_complex(exchange: Exchange) -> Iterator[Violation]:
+    """One object of a strict schema has 24 optional parameters or 16 unions. That is within the stated limits, but
+    past an internal one. It was recorded on Sonnet 4.6, and other models get advice.
+    """
+    level = None if alias_of(exchange.params.model_id) == _RECORDED_TOO_COMPLEX else Level.ADVICE
+    for strict in _strict_schemas(exchange):
+        counts = map(_counts, subschemas(strict.schema).values())
+        if strict.is_loaded and any(c.optional >= _MOST_OPTIONAL or c.unions >= _MOST_UNIONS for c in counts):
+            message = (
+                "Schema is too complex for compilation. Try reducing the number of tools or simplifying tool schemas."
+            )
+            yield Violation(message, strict.path, level=level)
 
 
 def _not_supported(kind: str, keywords: set[str]) -> str:

@@ -83,7 +83,7 @@ def _tools_are_all_known(exchange: Exchange) -> bool:
 def tool_choice_unknown_tool(exchange: Exchange) -> Iterator[Violation]:
     """`tool_choice` forces a tool that is not declared."""
     choice = exchange.params.tool_choice
-    if choice.get("type") != "tool" or exchange.params.tool_named(choice["name"]) is not None:
+    if choice.get("type") != "tool" or "name" not in choice or exchange.params.tool_named(choice["name"]) is not None:
         return
     added_later = any(block.type == "tool_addition" for turn in exchange.conversation.merged for block in turn.blocks)
     if _tools_are_all_known(exchange) and not added_later:

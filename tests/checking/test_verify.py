@@ -9,7 +9,8 @@ from upstreams import KEY, as_error, as_json, closed_url, message, upstream
 from replay.protocol.http import HttpReply
 from replay.protocol.traffic import Answer, Envelope, Interaction, parse_body
 from replay.rules.judge import Judge
-from replay.rules.rulebook import Policy
+from replay.rules.rulebook import Rulebook
+from replay.settings import Settings
 
 OK = as_json(message("Hi"))
 UNIQUE = "tools: Tool names must be unique."
@@ -38,10 +39,10 @@ def test_every_example_agrees_with_an_api_that_keeps_the_rulebook():
     def by_the_rulebook(request):
         # Only a thread needs what came before.
         if b"previous_message_id" not in request.body:
-            judges.append(Judge(Policy(), issues_answers=True))
+            judges.append(Judge(Rulebook(Settings()), issues_answers=True))
         envelope = Envelope.of(request.headers, complete=True)
-        exchange, refusal = judges[-1].receive(Interaction(parse_body(request.body), envelope=envelope))
-        answer = refusal or Answer(message("Hi", id=f"msg_{exchange.number}"))
+        exchange = judges[-1].transcript.add_request(Interaction(parse_body(request.body), envelope=envelope))
+        answer = judges[-1].review(exchange) or Answer(message("Hi", id=f"msg_{exchange.number}"))
         judges[-1].answered(exchange, answer)
         return as_json(answer.body, answer.status)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import anthropic
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rule_cases import CASES, CODE, IMAGE, SEARCH
+from rule_cases import CODE, IMAGE, SEARCH
 from support import HEADERS, assistant, body, failing_rules, text, tool, tool_result, tool_use, user
 
 import replay
@@ -111,7 +111,7 @@ def places(value):
         yield from places(child)
 
 
-MAKERS = [make for rule in RULES.values() if (make := rule.example or CASES.get(rule.name))]
+MAKERS = [rule.example for rule in RULES.values() if rule.example]
 SEEDS = [case for make in MAKERS for bad in (False, True) if isinstance(case := make(bad), dict)]
 SEEDS = [seed for seed in SEEDS if len(json.dumps(seed)) < 3000 and "metadata" not in seed]
 KEYS = [

@@ -2,6 +2,7 @@ import base64
 import struct
 from io import BytesIO
 
+import anthropic
 import pypdf
 import pytest
 from recordings import entry, vcrpy, write
@@ -89,7 +90,8 @@ def test_bytes_that_the_api_refuses(attachment, words, note):
 
 
 @pytest.mark.parametrize(
-    "placeholder", [block(b"fake image"), block(b"\x89PNG\r\n\x1a\n"), block(b"%PDF-1.4 fake", "application/pdf")]
+    "placeholder",
+    [block(b"fake image"), block("<image>"), block(b"\x89PNG\r\n\x1a\n"), block(b"%PDF-1.4 fake", "application/pdf")],
 )
 def test_a_placeholder_gets_advice_and_prints_nothing(placeholder, capsys):
     assert [level for _, level in found(body(user(placeholder)))] == ["advice"]
@@ -115,11 +117,19 @@ def test_an_image_may_fill_ten_megabytes_exactly():
     assert found(body(user(block(start.ljust(10 * 1024 * 1024 * 3 // 4, b"\0"))))) == []
 
 
+def test_the_clouds_take_five_megabytes_and_no_url():
+    large = block(header("image/png", 1, 1).ljust(4 * 1024 * 1024, b"\0"))
+    linked = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
+    for attachment, rule in ((large, "image-too-large"), (linked, "source-url-unsupported")):
+        assert found(body(user(attachment))) == []
+        assert found(body(user(attachment), anthropic_version="vertex-2023-10-16")) == [(rule, "rejected")]
+
+
 def test_the_twenty_first_image_makes_an_earlier_one_too_wide():
     history = [user(image(2001), *[image()] * 19)]
     with replay.MessagesAPI(expect="image-dimensions", ignore="turns-unplayed").reply("a").reply("b") as api:
         api.client.messages.create(**body(*history))
-        with pytest.raises(Exception, match="many-image requests: 2000 pixels"):
+        with pytest.raises(anthropic.BadRequestError, match="many-image requests: 2000 pixels"):
             api.client.messages.create(**body(*history, assistant("a"), user(image())))
     assert api.findings[0].path.startswith("messages.0.content.0")
 

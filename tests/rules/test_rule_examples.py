@@ -1,7 +1,9 @@
+import json
+import re
 from contextlib import suppress
 
 import pytest
-from support import post
+from support import cli, post
 
 import replay
 from replay.rules import RULES
@@ -35,3 +37,32 @@ def test_the_example_trips_its_rule_alone(name):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_neighbour_is_clean(name):
     assert play(name, bad=False) == ([], 200)
+
+
+def test_the_command_shows_the_link_and_both_examples():
+    explanation, tripping, clean = re.split(r"This trips it:|This does not:", cli("rules", "tool-name-pattern").stdout)
+    assert RULES["tool-name-pattern"].link in explanation
+    assert [finding.rule for finding in replay.check(json.loads(tripping))] == ["tool-name-pattern"]
+    assert replay.check(json.loads(clean)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("thread-not-found", "request 2, 301 seconds later:\n  anthropic-beta: message-threads"),
+        ("api-key-missing", "(no x-api-key header)"),
+        ("truncated-tool-use", "the model replies:"),
+        ("too-many-images", "... (101 items)"),
+    ],
+)
+def test_an_example_shows_all_that_it_depends_on_and_stays_short(name, words):
+    shown = cli("rules", name).stdout
+    assert words in shown and len(shown) < 5000
+
+
+def test_the_command_lists_and_explains_a_users_rule(in_tmp_path):
+    source = 'import replay\n@replay.rule("no-tea", level="advice")\ndef no_tea(request):\n    "Tea is served."\n'
+    (in_tmp_path / "listed_rules.py").write_text(source)
+    assert cli("rules", "--rules", "listed_rules").stdout.split()[-5:] == ["Your", "own", "rules", "no-tea", "advice"]
+    (in_tmp_path / "pyproject.toml").write_text('[tool.messages-replay]\nrules = ["listed_rules"]')
+    assert cli("rules", "no-tea").stdout.startswith("no-tea (advice)\n\nTea is served.")

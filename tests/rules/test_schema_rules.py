@@ -112,6 +112,12 @@ def test_the_limits_count_the_format_and_the_tools_together(tools, words):
     assert found(as_format(closed(False, **dict.fromkeys("abcd", STRING)), tools=declared[:20])) == []
 
 
+def test_sixteen_unions_in_one_object_get_advice_on_a_model_where_no_refusal_was_recorded():
+    schema = closed(**{f"p{number}": {"type": ["string", "null"]} for number in range(16)})
+    assert found(as_tool(schema)) == [("strict-too-complex", "advice")]
+    assert found(as_tool(schema, model="claude-sonnet-4-6")) == [("strict-too-complex", "rejected")]
+
+
 @pytest.mark.parametrize("key", ["a b", "$filter", "größe", "a" * 65, "", "a\n"])
 def test_property_keys_count_only_at_the_top(key):
     schema = closed(**{key: STRING})
