@@ -32,6 +32,11 @@ def _is_known(beta: str) -> bool:
     return beta in _known_betas(saved_schema()) or beta in _known_betas(widest_schema())
 
 
+def _were_headers_accepted(exchange: Exchange) -> bool:
+    """In a replay, only the body is the recorded one."""
+    return was_accepted(exchange) and not exchange.issued.complete
+
+
 def _may_replace(beta: str, feature: Feature) -> bool:
     """A beta that is not in the saved schema may unlock the feature too, unless it is an earlier one of its name."""
     is_earlier = any(beta[:-_DATE_LENGTH] == known[:-_DATE_LENGTH] and beta < known for known in feature.betas)
@@ -83,7 +88,7 @@ def lacking_their_beta(exchange: Exchange, *, are_keys: bool) -> Iterator[Violat
             is_key = feature.key is not None and feature.value is None
             if is_key != are_keys or not _uses(part, feature, exchange) or not set(betas).isdisjoint(feature.betas):
                 continue
-            if was_accepted(exchange) or _was_issued_without(part, exchange) or _has_left_beta(part, feature):
+            if _were_headers_accepted(exchange) or _was_issued_without(part, exchange) or _has_left_beta(part, feature):
                 continue
             violation = _violation(part, feature)
             if newer := next((beta for beta in betas if _may_replace(beta, feature)), None):
@@ -123,5 +128,5 @@ def beta_header_missing(exchange: Exchange) -> Iterator[Violation]:
 def beta_unknown(exchange: Exchange) -> Iterator[Violation]:
     """`anthropic-beta` names a beta that neither the SDK nor the documentation lists. It may be new or private."""
     for beta in exchange.envelope.betas or ():
-        if not (was_accepted(exchange) or _is_known(beta)):
+        if not (_were_headers_accepted(exchange) or _is_known(beta)):
             yield Violation(f"`{beta}` is not a known beta{nearest(beta, _known_betas(widest_schema()))}")

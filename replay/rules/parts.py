@@ -38,4 +38,5 @@ def is_bare_cloud_body(exchange: Exchange) -> bool:
 
 def was_accepted(exchange: Exchange) -> bool:
     """The real API answered this very request, and so knows more than the saved schema does."""
-    return not exchange.issued.complete and exchange.recorded is not None and exchange.recorded.answer.status == 200
+    recorded = exchange.recorded
+    return recorded is not None and recorded.is_same and recorded.answer.status == 200

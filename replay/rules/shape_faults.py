@@ -11,7 +11,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.traffic import COUNT_TOKENS, MESSAGES
 from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Shape, tag_key
-from ..shapes.walk import Cause, Departure, Walk, has_many_variants
+from ..shapes.walk import Cause, Departure, has_many_variants
 from .finding import Level
 from .parts import fresh_walk, is_bare_cloud_body, walk_of, was_accepted
 from .registry import Violation
@@ -90,6 +90,10 @@ def _was_issued(departure: Departure, exchange: Exchange) -> bool:
     return source is not None
 
 
+def _is_in_marker(departure: Departure) -> bool:
+    return departure.steps[0] == "cache_control" or departure.part.kind == "cache_control:ephemeral"
+
+
 class _Fault:
     """Each method gives the name of a rule and its violation."""
 
@@ -98,7 +102,7 @@ class _Fault:
         self.exchange = exchange
         self.key = self.steps[0]
         self.in_result = self.part.kind == "content:tool_result" and self.key == "content"
-        self.in_marker = self.key == "cache_control" or self.part.kind == "cache_control:ephemeral"
+        self.in_marker = _is_in_marker(departure)
 
     def _refusal(self, rule: str, problem: str, *notes: str, beyond: tuple[str, ...] = ()) -> tuple[str, Violation]:
         if self.in_marker and self.cause is not Cause.EXTRA_KEY:
@@ -184,20 +188,20 @@ _MEANINGS = {
 _MAY_BE_NEW = (Cause.EXTRA_KEY, Cause.WRONG_VALUE, Cause.UNKNOWN_TAG)
 
 
-def _faults(exchange: Exchange) -> Iterator[tuple[str, Violation]]:
-    def unexcused(walk: Walk) -> list[Departure]:
-        return [found for found in walk.departures if not (_is_legal(found, exchange) or _was_issued(found, exchange))]
+def _is_excused(departure: Departure, exchange: Exchange) -> bool:
+    # A replay takes a request for the recorded one whatever its markers hold.
+    is_news = departure.cause in _MAY_BE_NEW and was_accepted(exchange) and not _is_in_marker(departure)
+    return is_news or _is_legal(departure, exchange) or _was_issued(departure, exchange)
 
-    departures = unexcused(fresh_walk(exchange))
+
+def _faults(exchange: Exchange) -> Iterator[tuple[str, Violation]]:
+    departures = [found for found in fresh_walk(exchange).departures if not _is_excused(found, exchange)]
     schema = widest_schema() if departures else saved_schema()
     if schema is not None and schema is not saved_schema():
-        departures = unexcused(walk_of(exchange, schema))
+        departures = [found for found in walk_of(exchange, schema).departures if not _is_excused(found, exchange)]
     for departure in departures:
-        may_be_new = departure.cause in _MAY_BE_NEW
         rule, violation = _MEANINGS[departure.cause](_Fault(departure, exchange))
-        if may_be_new and was_accepted(exchange):
-            violation = violation._replace(level=Level.ADVICE, notes=["the API accepted this request"])
-        elif may_be_new and schema is None:
+        if schema is None and departure.cause in _MAY_BE_NEW:
             notes = [*violation.notes, "the installed SDK is newer than messages-replay can read, and may know it"]
             violation = violation._replace(level=Level.ADVICE, notes=notes)
         yield rule, violation

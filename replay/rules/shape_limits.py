@@ -12,7 +12,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.values import as_dict, as_list, as_text, without_nulls
 from .examples import MARK, Step, body, pick, sent, text
 from .finding import Level
-from .parts import fresh_walk, was_accepted
+from .parts import fresh_walk
 from .registry import DOCS, Phase, Violation, rule
 
 _LOGS = "C: logs of live calls"
@@ -81,6 +81,7 @@ def _out_of_range(value: object, bounds: _Range) -> str | None:
     evidence=f"A: a recorded 400; B: each feature's page; {_LOGS}",
     link=_REFERENCE,
     example=lambda bad: body(model="claude-haiku-4-5", temperature=pick(bad, 1.1, 1)),
+    unless_accepted=True,
 )
 def field_range(exchange: Exchange) -> Iterator[Violation]:
     """A number is outside its range, or a string or list is too short or too long. Examples are a `temperature`
@@ -108,6 +109,7 @@ def field_range(exchange: Exchange) -> Iterator[Violation]:
     evidence=f"{_LOGS} and bug reports",
     link="https://github.com/BerriAI/litellm/issues/3286",
     example=lambda bad: body(stop_sequences=[pick(bad, "\n", "\nEND")]),
+    unless_accepted=True,
 )
 def stop_sequence_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A stop sequence is empty or all whitespace, or the sequences have more than 2,500 characters together."""
@@ -128,6 +130,7 @@ def stop_sequence_invalid(exchange: Exchange) -> Iterator[Violation]:
     evidence=f"{_LOGS} and bug reports",
     link=_REFERENCE,
     example=lambda bad: body(metadata={"user_id": pick(bad, "user@example.com", "user-1")}),
+    unless_accepted=True,
 )
 def user_id_is_email(exchange: Exchange) -> Iterator[Violation]:
     """`metadata.user_id` is an email address."""
@@ -144,10 +147,11 @@ def user_id_is_email(exchange: Exchange) -> Iterator[Violation]:
     evidence="B: the page on data residency; wording C",
     link=f"{DOCS}/manage-claude/data-residency",
     example=lambda bad: body(inference_geo=pick(bad, "eu", "global")),
+    unless_accepted=True,
 )
 def inference_geo_unknown(exchange: Exchange) -> Iterator[Violation]:
     """`inference_geo` names a region that the API does not offer."""
-    if exchange.params.data.get("inference_geo") not in (None, *_GEOS) and not was_accepted(exchange):
+    if exchange.params.data.get("inference_geo") not in (None, *_GEOS):
         yield Violation(f"inference_geo: must be one of {_GEOS}", "inference_geo")
 
 

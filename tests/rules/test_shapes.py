@@ -184,7 +184,11 @@ def levels_in(file):
 def test_a_value_or_beta_that_the_api_accepted_is_not_called_invalid(tmp_path):
     request = body(service_tier="flex", inference_geo="eu", tools=[ADVISOR])
     file = write(tmp_path / "a.yaml", vcrpy(entry(request, headers={"anthropic-beta": "advisor-tool-2026-01-01"})))
-    assert levels_in(file) == [("field-value", "advice")]
+    assert levels_in(file) == [("inference-geo-unknown", "advice")]
+    assert answer_to(request, "advisor-tool-2026-03-01", cassette=file)[0] is None
+    assert answer_to(request, cassette=file)[0].startswith("tools.0: Input tag")
+    changed = request | {"service_tier": "flux"}
+    assert answer_to(changed, "advisor-tool-2026-03-01", cassette=file)[0].startswith("service_tier: ")
 
 
 @pytest.mark.parametrize("version", ["bedrock-2023-05-31", "vertex-2023-10-16", "2026-10-21"])
@@ -197,9 +201,10 @@ def test_a_bare_cloud_body_needs_no_model(version, tmp_path):
     assert answer_to(request)[0] == "model: Field required"
 
 
-def answer_to(request, *betas, path="/v1/messages"):
-    with suppress(replay.FindingsError), replay.MessagesAPI() as api:
-        api.reply("ok")
+def answer_to(request, *betas, path="/v1/messages", cassette=None):
+    with suppress(replay.FindingsError), replay.MessagesAPI(cassette) as api:
+        if cassette is None:
+            api.reply("ok")
         response = post(api.url, request, path, anthropic_beta=", ".join(betas) or None)
     return response.json().get("error", {}).get("message"), api.findings
 
