@@ -141,5 +141,5 @@ def test_serve_writes_its_report_when_it_is_stopped(tmp_path):
 
 
 def test_serve_starts_without_the_template_engine():
-    code = "import sys, replay.cli.serve_command; print({'jinja2', 'replay.report.page'} & set(sys.modules))"
+    code = "import sys, replay.cli.serve_command; print({'jinja2', 'messages_replay.report.page'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -272,7 +272,7 @@ def test_a_placeholder_hides_no_other_drift(tmp_path):
 def test_findings_hide_what_a_pattern_matches(secret, tmp_path):
     (tmp_path / "pyproject.toml").write_text("[tool.messages-replay]\nscrub = ['ACME-\\d{200}', 'ACME-\"7\"\\s7+']")
     save_cassette(recorded((body("Use it now"), message())), tmp_path / "c.yaml")
-    with replay.MessagesAPI(tmp_path / "c.yaml") as api:
+    with replay.MessagesAPI(tmp_path / "c.yaml", ignore="type-unfamiliar") as api:
         api.client.messages.create(**body(user("Use it now", {"type": "note", "of": [secret]})))
     assert [finding.rule for finding in api.findings] == ["request-drift"]
     assert SCRUBBED in api.findings[0].notes[1]
