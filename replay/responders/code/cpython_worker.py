@@ -27,7 +27,7 @@ def _run_even_in_a_loop(main: Any, **options: Any) -> Any:
     if asyncio._get_running_loop() is None:
         return asyncio.runners.run(main, **options)
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.runners.run, main, **options).result()
+        return pool.submit(lambda: asyncio.runners.run(main, **options)).result()
 
 
 class Worker:
