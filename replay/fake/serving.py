@@ -1,20 +1,23 @@
-"""A stored message as the answer to one request: its model, usage, diagnostics and container expiry."""
+"""A stored message as the answer to one request: its model, usage, stop details and container expiry."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from ..cassette.scripted import scripted_id
+from ..protocol.blocks import is_summary, of_type
+from ..protocol.cache import output_format
 from ..protocol.exchange import Exchange
 from ..protocol.models import dated_id
 from ..protocol.times import seconds_of, timestamp
 from ..protocol.traffic import Answer
-from ..protocol.usage import diagnose, served_usage, simulated_usage
-from ..protocol.values import Json, as_dict, as_text
+from ..protocol.usage import diagnose, is_made_up, served_usage, simulated_usage
+from ..protocol.values import Json, as_dict, as_list, as_text
 
 _CONTAINER_SECONDS = 3600
 # A response that was recorded this recently is served exactly as it was.
 _FRESH_SECONDS = 120
+_RESUMABLE = ("max_tokens", "pause_turn", "server_timeout", "refusal")
 
 
 def _container(container: Json, now: float, recorded_at: float | None) -> Json:
@@ -28,9 +31,61 @@ def _container(container: Json, now: float, recorded_at: float | None) -> Json:
     return container | {"expires_at": timestamp(now + (lifetime if 0 < lifetime < 31 * 86400 else _CONTAINER_SECONDS))}
 
 
+def _resumes(exchange: Exchange) -> bool:
+    return as_dict(exchange.params.data.get("resumption")).get("type") == "enabled"
+
+
+def _stop_details(message: Json, exchange: Exchange) -> Json | None:
+    """With the token that the request asks for: to resume the turn, or to retry a refusal on another model."""
+    params, reason = exchange.params, message.get("stop_reason")
+    token = scripted_id("Et", as_text(message.get("id")), 78)
+    details: Json = {}
+    if reason and _resumes(exchange):
+        details = {"type": reason}
+        if reason in _RESUMABLE:
+            kind = "available_on_other_model" if reason == "refusal" else "available"
+            details["resumption"] = {"type": kind, "token": token}
+    elif reason == "refusal" and any(beta.startswith("fallback-credit") for beta in exchange.envelope.betas or ()):
+        can_go_on = bool(of_type(message["content"], "text")) and not (params.forces_tool or output_format(params))
+        details = {"fallback_credit_token": token, "fallback_has_prefill_claim": can_go_on}
+    return details | as_dict(message.get("stop_details")) or None
+
+
+def _as_requested(message: Json, exchange: Exchange) -> Json:
+    """The fields that a script leaves out because they follow from the request."""
+    fields = exchange.params.data
+    added: Json = {"stop_details": _stop_details(message, exchange)}
+    if message.get("stop_reason") == "stop_sequence" and not message.get("stop_sequence"):
+        added["stop_sequence"] = next(iter(as_list(fields.get("stop_sequences"))), None)
+    if fields.get("context_management") and "context_management" not in message:
+        added["context_management"] = {"applied_edits": []}
+    if fields.get("compaction"):
+        signed = {"signature": scripted_id("Ec", as_text(message.get("id")), 78)}
+        added["content"] = [signed | block if is_summary(block) else block for block in message["content"]]
+    return added
+
+
+def _without_unfinished_call(answer: Answer, *, stream: bool) -> Answer:
+    """With resumption on, a call that was cut off is no part of `content`.
+
+    The API need not show such a block, and a stream does not: the resumed stream would have to go on from it.
+    """
+    partial_json = as_dict(answer.stream.get("partial_json")).get(str(len(answer.content) - 1))
+    if partial_json is None or answer.was_interrupted or not is_made_up(answer):
+        return answer
+    *whole, call = answer.content
+    incomplete = {"type": f"incomplete_{call['type']}", "tool_use_id": call["id"], "name": call["name"]}
+    shown = [] if stream else [incomplete | {"partial_json": partial_json}]
+    return Answer(answer.message | {"content": whole, "incomplete_content": shown})
+
+
 def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, simulate: bool) -> Answer:
     """The exchange has been through the cache. With `simulate`, recorded usage gives way to the model's."""
+    if _resumes(exchange):
+        answer = _without_unfinished_call(answer, stream=exchange.params.stream)
     message = dict(answer.message)
+    if is_made_up(answer):
+        message |= _as_requested(message, exchange)
     message.setdefault("model", dated_id(exchange.params.model_id))
     message["usage"] = served_usage(exchange, answer) | (simulated_usage(exchange, answer) if simulate else {})
     if exchange.params.data.get("diagnostics") and (simulate or "diagnostics" not in message):

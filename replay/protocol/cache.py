@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import orjson
@@ -12,13 +13,14 @@ from .cache_use import CacheUse, Pass
 from .exchange import Exchange
 from .markers import LIFETIMES, Marker
 from .models import alias_of
-from .params import is_web_tool
+from .params import Params, is_web_tool
 from .tokens import PER_REQUEST
-from .values import Json, as_count, as_dict, compact, to_json, without_nulls
+from .values import Json, as_count, as_dict, to_json, without_nulls
 
 LOOKBACK = 20
-# For a model whose minimum is not known.
+# For a model whose own are not known.
 _USUAL_MINIMUM = 1024
+_USUAL_EFFORT = "high"
 _NEAR = 0.7
 _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
@@ -43,15 +45,31 @@ class _Entry(NamedTuple):
     used_at: float
 
 
-def message_settings(exchange: Exchange) -> Json:
-    """What invalidates cached messages when it changes, and leaves tools and system alone."""
+def output_format(params: Params) -> object:
+    return as_dict(params.data.get("output_config")).get("format") or params.data.get("output_format")
+
+
+def cache_settings(exchange: Exchange) -> dict[str, Json]:
+    """Beside the text of the prompt, what the cache depends on, under the first section that a change invalidates.
+
+    A default is the same whether it is written out or not.
+    """
     params = exchange.params
     choice = {key: value for key, value in params.tool_choice.items() if value}
+    effort = as_dict(params.data.get("output_config")).get("effort")
     return {
-        "tool_choice": choice if choice != {"type": "auto"} else {},
-        "thinking": without_nulls(params.thinking),
-        "output_config": as_dict(params.data.get("output_config")).get("effort"),
-        "images": exchange.prefix.images > 0,
+        "tools": {"output_config.format": output_format(params)},
+        "system": {
+            "speed": "fast" if params.data.get("speed") == "fast" else None,
+            "citations": "citations" in exchange.prefix.features,
+            "web tools": [type_of(tool) for tool in params.tools if is_web_tool(tool)],
+        },
+        "messages": {
+            "tool_choice": choice if choice != {"type": "auto"} else {},
+            "thinking": without_nulls(params.thinking),
+            "output_config.effort": None if effort == (params.model.default_effort or _USUAL_EFFORT) else effort,
+            "images": exchange.prefix.images > 0,
+        },
     }
 
 
@@ -66,19 +84,20 @@ class _Prompt:
         self.params = params = exchange.params
         self.minimum = params.model.min_cached_tokens or _USUAL_MINIMUM
         self.messages_start = exchange.weight - PER_REQUEST - exchange.prefix.weight
-        self.tools_seed = hash(alias_of(params.model_id))
-        switches = [params.data.get("speed"), "citations" in exchange.prefix.features]
-        switches += [type_of(tool) for tool in params.tools if is_web_tool(tool)]
-        self.system_seed = hash((self.tools_seed, params.tools_end[0], compact(switches)))
-        self.messages_seed = hash((self.system_seed, params.system_end[0], _canonical(message_settings(exchange))))
+        settings = {section: _canonical(values) for section, values in cache_settings(exchange).items()}
+        self.tools_seed = hash((alias_of(params.model_id), settings["tools"]))
+        self.system_seed = hash((self.tools_seed, params.tools_end[0], settings["system"]))
+        self.messages_seed = hash((self.system_seed, params.system_end[0], settings["messages"]))
 
     def back_from(self, marker: Marker) -> Iterator[_Position]:
         """The end of the marked block, then of each block before it."""
         params = self.params
         if marker.prefix is not None:
-            for prefix in marker.prefix.backwards():
+            start = marker.prefix.prompt_start
+            for prefix in takewhile(lambda prefix: prefix.length > start[0], marker.prefix.backwards()):
+                first = start[1] if prefix.length - 1 == start[0] else 0
                 count = marker.block + 1 if prefix is marker.prefix else len(prefix.block_ends)
-                for index in reversed(range(count)):
+                for index in reversed(range(first, count)):
                     digest, weight = prefix.block_ends[index]
                     kind = type_of(prefix.message.blocks[index])
                     yield _Position(hash((self.messages_seed, digest)), self.messages_start + weight, kind)
@@ -98,7 +117,10 @@ class PromptCache:
 
     def use(self, exchange: Exchange, passes: Sequence[Pass], markers: list[Marker] | None = None) -> CacheUse:
         """Read and write as the API would, with the request's own markers or with others."""
-        use = CacheUse(passes, exchange.markers if markers is None else markers)
+        markers = exchange.markers if markers is None else markers
+        # A marker before the latest compaction block is dropped with the history around it.
+        start = exchange.prefix.prompt_start
+        use = CacheUse(passes, [m for m in markers if m.prefix is None or (m.prefix.length - 1, m.block) >= start])
         if not (passes and use.markers):
             return CacheUse(passes)
         # A request without a timestamp is taken to follow the one before at once.
@@ -106,7 +128,8 @@ class PromptCache:
         prompt = _Prompt(exchange)
         for each in passes:
             marked_tokens = self._run(prompt, each, [*use.markers, *filter(None, [each.result])], use)
-            use.marked_tokens = use.marked_tokens or marked_tokens[: len(use.markers)]
+            if not use.marked_tokens:
+                use.marked_tokens, use.prompt_read = marked_tokens[: len(use.markers)], use.read
         use.beyond_lookback = self._missed_previous_write(prompt, exchange, use)
         return use
 
@@ -166,7 +189,7 @@ class PromptCache:
         marker, last = previous.cache_use.markers[-1], use.markers[-1]
         if marker.prefix is None or last.prefix is None or use.read >= previous.cache_use.marked_tokens[-1]:
             return False
-        if not last.prefix.extends(marker.prefix):
+        if not last.prefix.extends(marker.prefix) or last.prefix.prompt_start != marker.prefix.prompt_start:
             return False
         written = next(prompt.back_from(marker))
         is_behind = written.weight < next(prompt.back_from(last)).weight

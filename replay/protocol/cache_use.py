@@ -31,10 +31,14 @@ class CacheUse:
     # The tokens up to each marker.
     marked_tokens: list[int] = field(default_factory=list)
     read: int = 0
+    # Of `read`, the part of the first pass.
+    prompt_read: int = 0
     written_5m: int = 0
     written_1h: int = 0
     # An entry that this request could have read lies further back than the API looks.
     beyond_lookback: bool = False
+    # For a response that compacts, the rest describes the summarising, and this the answer from the summary.
+    after_compaction: CacheUse | None = None
 
     @property
     def total(self) -> int:

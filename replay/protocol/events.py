@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from .blocks import CALL_TYPES, calling_code_id, is_programmatic_round, type_of
 from .traffic import Answer
-from .values import Json, as_dict, as_list, as_text, to_json
+from .values import Json, as_dict, as_list, as_text, to_json, without_nulls
 
 DELTA_KEYS = ("stop_reason", "stop_sequence", "stop_details", "container")
 USAGE_DELTA_KEYS = (
@@ -17,6 +17,7 @@ USAGE_DELTA_KEYS = (
     "output_tokens",
     "server_tool_use",
     "output_tokens_details",
+    "iterations",
 )
 _MOST_DELTAS = 12
 # Sent once. Notes hold only their unknown fields.
@@ -54,9 +55,9 @@ def _split(block: Json, partial_json: str | None) -> tuple[Json, list[Json]]:
 
 
 def _start(message: Json, closing: Json) -> Json:
-    late = {*closing, *as_dict(closing.get("delta")), "container"} - {"usage"}
+    late = {*closing, *as_dict(closing.get("delta")), "container", "context_management"} - {"usage"}
     start = {key: None if key in DELTA_KEYS else value for key, value in message.items() if key not in late}
-    late_usage = {"server_tool_use", *as_dict(closing.get("usage"))}
+    late_usage = {"server_tool_use", "iterations", *as_dict(closing.get("usage"))}
     usage = {key: value for key, value in as_dict(message.get("usage")).items() if key not in late_usage}
     usage["output_tokens"] = min(1, usage.get("output_tokens") or 0)
     return {"type": "message_start", "message": {**start, "content": [], "usage": usage}}
@@ -66,6 +67,7 @@ def _closing(message: Json, closing: Json) -> Json:
     usage = as_dict(message.get("usage"))
     return {
         "type": "message_delta",
+        **without_nulls({"context_management": message.get("context_management")}),
         **closing,
         "delta": {key: message[key] for key in DELTA_KEYS if key in message} | as_dict(closing.get("delta")),
         "usage": {key: usage[key] for key in USAGE_DELTA_KEYS if key in usage} | as_dict(closing.get("usage")),

@@ -33,6 +33,8 @@ def _mark(block: Json) -> str:
     """What tells this block from all others, if anything does."""
     if is_server_result(block):
         return f"result of {block.get('tool_use_id')}"
+    if type_of(block) == "compaction":
+        return f"summary {block.get('content')}"
     return as_text(block.get("id")) if type_of(block) in CALL_TYPES else ""
 
 
@@ -61,6 +63,8 @@ class IssuedResponses(Generic[Exchange]):
         self._blocks: dict[tuple[str, int], Json] = {}
         self._by_words: dict[str, list[Exchange]] = defaultdict(list)
         self._by_history: dict[int, list[Exchange]] = defaultdict(list)
+        # Turns that ended with no content, by the digest of the history that they answered.
+        self._empty: dict[int, Exchange] = {}
 
     def add(self, exchange: Exchange) -> None:
         content = exchange.content
@@ -73,6 +77,8 @@ class IssuedResponses(Generic[Exchange]):
                 self._blocks[mark, exchange.opener] = block
         self._by_words[_words(content)].append(exchange)
         self._by_history[exchange.prefix.digest].append(exchange)
+        if not content and exchange.stop_reason == "end_turn":
+            self._empty[exchange.prefix.prompt_digest] = exchange
 
     def has_issued(self, call_id: str) -> bool:
         return call_id in self._by_mark
@@ -105,15 +111,31 @@ class IssuedResponses(Generic[Exchange]):
 
     def echoed_by(self, prefix: Prefix) -> Exchange | None:
         """The exchange whose response is the last assistant message of this history."""
+        if self._empty and (empty := self._left_out(prefix)):
+            return empty
         echo = next((p for p in prefix.backwards() if p.message.role == "assistant"), None)
         if echo is None:
             return None
+        if "compaction" in prefix.features and (summarised := self._awaited_summary(prefix)):
+            return summarised
         # A client may spread one response over several messages.
         sources = (self.source_of(part) for part in reversed(echo.tail(echo.merged_start)))
         source = next(filter(None, sources), None) or self._renamed(echo)
-        if source is not None and source in self.followed and source.stop_reason == "pause_turn":
+        if source is not None and source in self.followed and source.stop_reason in ("pause_turn", "compaction"):
             return self._resumption(source, _words(echo.message.blocks)) or source
         return source
+
+    def _awaited_summary(self, prefix: Prefix) -> Exchange | None:
+        """After a stop on `compaction`, a client may put earlier messages that it wants to keep behind the summary."""
+        message, block = prefix.prompt_start
+        blocks = prefix.truncated(message + 1).message.blocks
+        sources = self._by_mark.get(_mark(blocks[block]), []) if blocks else []
+        return next((s for s in reversed(sources) if s.stop_reason == "compaction" and s not in self.followed), None)
+
+    def _left_out(self, prefix: Prefix) -> Exchange | None:
+        """An empty response has nothing to send back, so a client adds "Please continue" to its own last turn."""
+        earlier = [digest for part in prefix.tail(prefix.merged_start) for digest, _ in part.block_ends][:-1]
+        return next(filter(None, map(self._empty.get, reversed(earlier))), None)
 
     def _renamed(self, echo: Prefix) -> Exchange | None:
         """A client may give calls ids of its own. The same calls after the same history are still an echo."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from copy import copy
 from itertools import pairwise
 
 from . import tokens
-from .blocks import calling_code_id, is_programmatic_round, is_server_result
-from .cache import PromptCache, cached_input, message_settings, total_input
+from .blocks import blocks_of, calling_code_id, is_programmatic_round, is_server_result, is_summary, of_type
+from .cache import PromptCache, cache_settings, cached_input, total_input
 from .cache_use import CacheUse, Pass
 from .exchange import Exchange
 from .history import Message
@@ -21,6 +22,22 @@ _BILLING_KEYS = ("iterations", "service_tier", "inference_geo", "speed")
 
 def recorded_usage(answer: Answer | None) -> Json:
     return as_dict(answer.message.get("usage")) if answer else {}
+
+
+def has_counts(answer: Answer | None) -> bool:
+    usage = recorded_usage(answer)
+    return "output_tokens" in usage and ("input_tokens" in usage or total_input(usage) > 0)
+
+
+def is_made_up(answer: Answer) -> bool:
+    """Whatever the API sent names its model and counts its tokens."""
+    return "model" not in answer.message or not has_counts(answer)
+
+
+def prompt_usage(answer: Answer | None) -> Json:
+    """The recorded usage for the prompt that was sent. After a compaction, the totals count only the summary."""
+    usage = recorded_usage(answer)
+    return next(iter(of_type(blocks_of(usage.get("iterations")), "compaction")), usage)
 
 
 def _passes(exchange: Exchange, content: list[Json]) -> list[tuple[float, Marker | None]]:
@@ -51,16 +68,12 @@ def _share_out(total: int, weights: list[float], scale: float) -> list[int]:
     return [*earlier, total - sum(earlier)]
 
 
-def meter(cache: PromptCache, exchange: Exchange, answer: Answer, recorded_weight: float | None = None) -> None:
-    """Put the exchange through the cache.
-
-    A recorded total is the truth for the request that was recorded, whose weight is `recorded_weight` if it
-    is not the present one. Only the difference between the two is estimated.
-    """
-    content, recorded, scale = answer.content, total_input(recorded_usage(answer)), exchange.params.token_scale
+def _use(
+    cache: PromptCache, exchange: Exchange, content: list[Json], usage: Json, recorded_weight: float | None
+) -> CacheUse:
+    recorded, scale = total_input(usage), exchange.params.token_scale
     if is_programmatic_round(content) and not recorded:
-        exchange.cache_use = CacheUse()
-        return
+        return CacheUse()
     passes = _passes(exchange, content)
     weights = [weight for weight, _ in passes]
     if recorded:
@@ -70,32 +83,78 @@ def meter(cache: PromptCache, exchange: Exchange, answer: Answer, recorded_weigh
         sizes = _share_out(max(1, recorded + round(change * per_weight)), weights, scale)
     else:
         sizes = [round(weight * scale) for weight in weights]
-    known = cached_input(recorded_usage(answer)) if recorded_weight == exchange.weight and len(passes) == 1 else 0
+    known = cached_input(usage) if recorded_weight == exchange.weight and len(passes) == 1 else 0
     sized = [Pass(size, weight, result, known) for size, (weight, result) in zip(sizes, passes, strict=True)]
-    exchange.cache_use = cache.use(exchange, sized)
+    return cache.use(exchange, sized)
+
+
+def _split_after_summary(content: list[Json]) -> tuple[list[Json], list[Json]]:
+    """The last summary and all before it, which may be nothing, and the rest."""
+    end = max((index + 1 for index, block in enumerate(content) if is_summary(block)), default=0)
+    return content[:end], content[end:]
+
+
+def meter(cache: PromptCache, exchange: Exchange, answer: Answer, recorded_weight: float | None = None) -> None:
+    """Put the exchange through the cache.
+
+    A recorded total is the truth for the request that was recorded, whose weight is `recorded_weight` if it
+    is not the present one. Only the difference between the two is estimated.
+    """
+    summary, rest = _split_after_summary(answer.content)
+    exchange.cache_use = use = _use(cache, exchange, summary or rest, prompt_usage(answer), recorded_weight)
+    if summary and rest:
+        compacted = copy(exchange)
+        compacted.prefix = exchange.prefix.extended(Message({"role": "assistant", "content": summary}, b""), set())
+        use.after_compaction = _use(cache, compacted, rest, recorded_usage(answer), None)
+    elif summary:
+        use.after_compaction = CacheUse()
+
+
+def _billing(exchange: Exchange, recorded: Json) -> Json:
+    """What the request asks for today comes before what was recorded."""
+    fields, model = exchange.params.data, exchange.params.model
+    usage = {"service_tier": "standard", "inference_geo": "global" if model.inference_geo else "not_available"}
+    usage |= {key: recorded[key] for key in _BILLING_KEYS if recorded.get(key)}
+    usage |= {key: fields[key] for key in ("inference_geo", "speed") if as_text(fields.get(key))}
+    # Some models accept `fast`, and run and bill at the standard speed.
+    return usage | {"speed": "standard"} if "speed" in usage and model.fast_mode == "standard" else usage
+
+
+def _output_tokens(exchange: Exchange, content: list[Json], recorded: Json) -> int:
+    written = [block for block in content if not calling_code_id(block)]
+    return as_count(recorded.get("output_tokens")) or tokens.output_tokens(written, exchange.params.model_id)
 
 
 def simulated_usage(exchange: Exchange, answer: Answer, use: CacheUse | None = None) -> Json:
     """`usage` from the cache model, for an exchange that `meter` has seen. `use` is from another run of the model."""
-    use = use or exchange.cache_use
-    assert use is not None
+    assert exchange.cache_use is not None
+    use, after_compaction = use or exchange.cache_use, exchange.cache_use.after_compaction
     if not use.passes:
         return {"input_tokens": 0, "output_tokens": 0}
     recorded = recorded_usage(answer)
-    written = [block for block in answer.content if not calling_code_id(block)]
-    output = as_count(recorded.get("output_tokens")) or tokens.output_tokens(written, exchange.params.model_id)
-    usage = use.usage(output) | {key: recorded[key] for key in _BILLING_KEYS if recorded.get(key)}
-    searches = sum(block.get("type") == "web_search_tool_result" for block in answer.content)
-    if server_use := recorded.get("server_tool_use") or (searches and {"web_search_requests": searches}):
-        usage["server_tool_use"] = {"web_fetch_requests": 0} | as_dict(server_use)
+    if after_compaction is None:
+        usage = use.usage(_output_tokens(exchange, answer.content, recorded)) | _billing(exchange, recorded)
+    else:
+        summary, rest = _split_after_summary(answer.content)
+        summarising = use.usage(_output_tokens(exchange, summary, prompt_usage(answer))) | {"type": "compaction"}
+        answering = after_compaction.usage(_output_tokens(exchange, rest, recorded) if rest else 0)
+        iterations = [summarising, answering | {"type": "message"}] if rest else [summarising]
+        usage = answering | _billing(exchange, recorded) | {"iterations": iterations}
+    kinds = [block.get("type") for block in answer.content]
+    counts = {f"{tool}_requests": kinds.count(f"{tool}_tool_result") for tool in ("web_search", "web_fetch")}
+    if given := as_dict(recorded.get("server_tool_use")):
+        usage["server_tool_use"] = dict.fromkeys(counts, 0) | given
+    elif any(counts.values()):
+        usage["server_tool_use"] = counts
     return usage
 
 
 def served_usage(exchange: Exchange, answer: Answer) -> Json:
     """The answer's own usage. The model fills in only what a scripted turn leaves out."""
     usage = recorded_usage(answer)
-    is_complete = "output_tokens" in usage and ("input_tokens" in usage or total_input(usage))
-    return usage if is_complete else simulated_usage(exchange, answer) | usage
+    if not has_counts(answer):
+        return simulated_usage(exchange, answer) | usage
+    return _billing(exchange, usage) | usage if is_made_up(answer) else usage
 
 
 def prompt_tokens(exchange: Exchange) -> int:
@@ -122,6 +181,6 @@ def diagnose(exchange: Exchange) -> Json | None:
         shared = min(prompt_tokens(exchange), prompt_tokens(previous))
         missed = max(0, shared - (exchange.cache_use.read if exchange.cache_use else 0))
         return {"cache_miss_reason": {"type": cause, "cache_missed_input_tokens": missed}}
-    if message_settings(exchange) != message_settings(previous):
+    if cache_settings(exchange) != cache_settings(previous):
         return {"cache_miss_reason": {"type": "unavailable"}}
     return None

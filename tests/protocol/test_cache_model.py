@@ -20,6 +20,9 @@ def words(count, word="site"):
     return f"{word} " * count
 
 
+FAST_BETA = {"anthropic-beta": "fast-mode-2026-02-01"}
+
+
 @pytest.fixture
 def api():
     with replay.MessagesAPI() as api:
@@ -29,7 +32,9 @@ def api():
 def send(api, request, *reply):
     api.reply(*reply or ["Fine."], opens=True)
     known = {key: request[key] for key in ("model", "max_tokens", "messages")}
-    return api.client.messages.create(**known, extra_body=request)
+    return api.client.messages.create(
+        **known, extra_body=request, extra_headers=FAST_BETA if "speed" in request else {}
+    )
 
 
 def split(message):
@@ -76,7 +81,6 @@ def test_a_marker_writes_once_and_is_then_read(api):
         ({"output_config": {"effort": "low"}}, 2),
         ({"more": [IMAGE]}, 2),
         ({"system": "other"}, 1),
-        ({"speed": "fast"}, 1),
         ({"more": [CITED | {"citations": {"enabled": True}}]}, 1),
         ({"tools": "other"}, 0),
         ({"model": "claude-opus-5"}, 0),
@@ -86,6 +90,11 @@ def test_a_marker_writes_once_and_is_then_read(api):
 def test_a_change_loses_its_section_and_all_after_it(api, change, sections_kept):
     section = split(send(api, layered()))[1] / 3
     assert round(split(send(api, layered(**change)))[0] / section) == sections_kept
+
+
+def test_fast_mode_keeps_only_the_tools(api):
+    section = split(send(api, layered(model="claude-opus-5")))[1] / 3
+    assert round(split(send(api, layered(model="claude-opus-5", speed="fast")))[0] / section) == 1
 
 
 def test_web_search_keeps_the_tools_and_their_order_does_not(api):
