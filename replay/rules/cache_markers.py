@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ..protocol.blocks import THINKING_TYPES, blocks_of, type_of
+from ..protocol.cache import output_format
 from ..protocol.exchange import Exchange
 from ..protocol.markers import Marker
-from ..protocol.values import as_dict
+from .examples import HOUR, MARK, answered, body, pick, text, tool, tool_result, user
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import DOCS, Phase, Violation, rule
 
-_PAGE = "B: the prompt caching page"
+PAGE = "B: the prompt caching page"
+LINK = f"{DOCS}/build-with-claude/prompt-caching"
+# Long enough for the model of the examples to cache.
+LONG = "site " * 1000
 _MOST_MARKERS = 4
 
 
@@ -27,6 +31,8 @@ def _doubled(markers: list[Marker]) -> bool:
     needs="markers",
     help="move the marker to the `tool_result` block itself",
     evidence="C: logs of live calls",
+    link=LINK,
+    example=lambda bad: answered(tool_result(content=[text("a"), text("b", **MARK)][:: pick(bad, -1, 1)]), system=LONG),
 )
 def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
     """A marker is on a block inside a result's content, other than the last."""
@@ -44,7 +50,9 @@ def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
     "cache-on-ineligible-block",
     Level.REJECTED,
     help="put the marker on the nearest block that has content and is not thinking",
-    evidence=f"{_PAGE}; wording C",
+    evidence=f"{PAGE}; wording C",
+    link=LINK,
+    example=lambda bad: body(tools=[tool("a"), tool("b", description=LONG, defer_loading=bad, **MARK)]),
 )
 def cache_on_ineligible_block(exchange: Exchange) -> Iterator[Violation]:
     """A marker is on a thinking block, on empty text or on a deferred tool."""
@@ -66,7 +74,9 @@ def cache_on_ineligible_block(exchange: Exchange) -> Iterator[Violation]:
     "cache-too-many-breakpoints",
     Level.REJECTED,
     help="take the marker off the older message when you mark a newer one",
-    evidence=f"{_PAGE}; wording C",
+    evidence=f"{PAGE}; wording C",
+    link=LINK,
+    example=lambda bad: body(user(LONG, *[text("a", **MARK)] * 4, *["b"] * bad), **MARK),
 )
 def cache_too_many_breakpoints(exchange: Exchange) -> Iterator[Violation]:
     """There are more than 4 markers, counting the automatic one. Usually old markers stay in the history."""
@@ -84,7 +94,9 @@ def cache_too_many_breakpoints(exchange: Exchange) -> Iterator[Violation]:
     "cache-auto-ttl-conflict",
     Level.REJECTED,
     help="give both the same `ttl`, or drop one of them",
-    evidence=f"{_PAGE}; wording unknown",
+    evidence=f"{PAGE}; wording unknown",
+    link=LINK,
+    example=lambda bad: body(user(text(LONG, **HOUR)), **pick(bad, MARK, HOUR)),
 )
 def cache_auto_ttl_conflict(exchange: Exchange) -> Iterator[Violation]:
     """The top-level `cache_control` has another lifetime than the marker on the last block."""
@@ -97,7 +109,9 @@ def cache_auto_ttl_conflict(exchange: Exchange) -> Iterator[Violation]:
     "cache-ttl-order",
     Level.REJECTED,
     help="put the 1-hour markers first, in the order tools, system, messages",
-    evidence=f"{_PAGE}; wording C",
+    evidence=f"{PAGE}; wording C",
+    link=LINK,
+    example=lambda bad: body(user(*[text(LONG, **HOUR), text("b", **MARK)][:: pick(bad, -1, 1)])),
 )
 def cache_ttl_order(exchange: Exchange) -> Iterator[Violation]:
     """A 1-hour marker follows a 5-minute or default one."""
@@ -113,7 +127,9 @@ def cache_ttl_order(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     help="warm the cache with a plain request",
-    evidence=f"{_PAGE}; wording unknown",
+    evidence=f"{PAGE}; wording unknown",
+    link=LINK,
+    example=lambda bad: body(max_tokens=1 - bad, stream=True),
 )
 def cache_prewarm_conflict(exchange: Exchange) -> Iterator[Violation]:
     """`max_tokens: 0` is combined with streaming, manual thinking, an output format or a forced tool."""
@@ -121,7 +137,7 @@ def cache_prewarm_conflict(exchange: Exchange) -> Iterator[Violation]:
     conflicts = {
         "stream": params.stream,
         "thinking": params.thinking.get("type") == "enabled",
-        "output_config.format": as_dict(params.data.get("output_config")).get("format"),
+        "output_config.format": output_format(params),
         "tool_choice": params.forces_tool,
     }
     for path, conflicting in conflicts.items():

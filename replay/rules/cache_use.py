@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 from os.path import commonprefix
+from typing import NamedTuple
 
-from ..protocol.cache import LOOKBACK, cached_input, message_settings, total_input
+from ..protocol.blocks import is_summary
+from ..protocol.cache import LOOKBACK, cache_settings, cached_input, total_input
 from ..protocol.compare import (
     Difference,
     content_differences,
     differences,
     history_differences,
     tool_differences,
+    unmarked,
 )
 from ..protocol.exchange import Exchange
 from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
-from ..protocol.usage import prompt_tokens, recorded_usage
+from ..protocol.usage import prompt_tokens, prompt_usage
 from ..protocol.values import Json, as_count, compact
+from .cache_markers import LINK, LONG, PAGE
+from .examples import MARK, Step, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level
 from .registry import Phase, Violation, rule
 
-_PAGE = "B: the prompt caching page"
 _NEARLY_ALL = 0.9
+# Times of day, dates, seconds since 1970, and random ids.
+_TIMESTAMP = re.compile(
+    r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?|\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}|\d{9,}(?:\.\d+)?"
+    r"|[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+)
+_SECTIONS = ("tools", "system", "messages")
+_SETTING_PATHS = {"images": "messages", "citations": "messages", "web tools": "tools"}
 
 
 def _observed_usage(exchange: Exchange) -> Json:
     """What the API said of this very request. The usage that the fake replays belongs to an older one."""
-    return {} if exchange.issued.complete else recorded_usage(exchange.answer)
+    return {} if exchange.issued.complete else prompt_usage(exchange.answer)
 
 
 def _digest(ends: list[tuple[int, float]], index: int | None) -> int | None:
@@ -64,30 +77,136 @@ def _system_differences(earlier: Exchange, exchange: Exchange) -> Iterator[Diffe
     yield from content_differences(then, now, "system")
 
 
+def _is_small(change: Difference) -> bool:
+    before, after = compact(str(change.before)), compact(str(change.after))
+    shared = len(commonprefix([before, after])) + len(commonprefix([before[::-1], after[::-1]]))  # noqa: RUF071
+    return shared >= _NEARLY_ALL * max(len(before), len(after))
+
+
+def _read_before(exchange: Exchange) -> Exchange | None:
+    """The last request of the conversation that the model read. It reads none in which only a script ran."""
+    earlier = exchange.echoed
+    while earlier is not None and earlier.cache_use is not None and not earlier.cache_use.passes:
+        earlier = earlier.echoed
+    return earlier
+
+
+def _lost_tokens(earlier: Exchange, exchange: Exchange) -> int:
+    """How much of what the earlier request left in the cache is still alive, and has to be written again."""
+    then, now = earlier.cache_use, exchange.cache_use
+    if then is None or now is None or not (then.markers and now.markers):
+        return 0
+    idle = 0.0 if exchange.time is None or earlier.time is None else exchange.time - earlier.time
+    pairs = zip(then.markers, then.marked_tokens, strict=True)
+    held = max((tokens for marker, tokens in pairs if idle <= LIFETIMES[marker.ttl]), default=0)
+    observed = _observed_usage(earlier)
+    if "cache_creation_input_tokens" in observed or "cache_read_input_tokens" in observed:
+        held = min(held, cached_input(observed))
+    elif not then.cached:
+        return 0
+    read = max(now.prompt_read, as_count(_observed_usage(exchange).get("cache_read_input_tokens")))
+    return max(0, min(held, now.marked_tokens[-1]) - read)
+
+
+class _Loss(NamedTuple):
+    earlier: Exchange
+    change: Difference
+    tokens: int
+
+
+def _loss(exchange: Exchange) -> _Loss | None:
+    earlier = _read_before(exchange)
+    if earlier is None or not (change := _marked_change(earlier, exchange)):
+        return None
+    tokens = _lost_tokens(earlier, exchange)
+    return _Loss(earlier, change, tokens) if tokens else None
+
+
+def _pieces(exchange: Exchange, section: str) -> list[str]:
+    """The words and marks of the tools or the system prompt, without their timestamps."""
+    blocks = [unmarked(block) for block in getattr(exchange.params, section)]
+    # As JSON, a line break would join the word behind it.
+    return re.findall(r"\w+|\S", _TIMESTAMP.sub("0", compact(blocks).replace("\\n", " ")))
+
+
+def _tool_names(exchange: Exchange) -> list[object]:
+    return [tool.get("name") for tool in exchange.params.tools]
+
+
+def _accident(loss: _Loss, exchange: Exchange) -> str | None:
+    """What shows that nobody meant to lose the entry."""
+    section = loss.change.path.partition(".")[0]
+    before, after = _pieces(loss.earlier, section), _pieces(exchange, section)
+    if before == after:
+        return "only in a timestamp, an id or its layout"
+    if sorted(before) == sorted(after):
+        return "only in its order"
+    previous = _loss(loss.earlier)
+    # A conversation that goes back to an earlier agent rewrites nothing.
+    if previous is None or not _marked_change(previous.earlier, exchange):
+        return None
+    # Two hand-offs in a row are likely enough. Two edits of one text in a row, or three changes of any kind, are not.
+    same_place = previous.change.path == loss.change.path and _tool_names(loss.earlier) == _tool_names(exchange)
+    if (same_place and _is_small(previous.change) and _is_small(loss.change)) or _loss(previous.earlier):
+        return "does so with each request"
+    return None
+
+
+def _marked_system(words: str = "") -> Json:
+    return {"system": [text(LONG + words, **MARK)]}
+
+
 @rule(
     "cache-invalidated",
     Level.HARMFUL,
+    Phase.ANSWERED,
     help="keep tools and system the same, in the same order; move what varies, such as the time, behind the marker",
-    evidence=_PAGE,
+    evidence=PAGE,
+    link=LINK,
+    example=lambda bad: round_trip(
+        {"name": "lookup"}, first=_marked_system("It is 10:00."), second=_marked_system(f"It is 10:0{bad:d}.")
+    ),
 )
 def cache_invalidated(exchange: Exchange) -> Iterator[Violation]:
-    """Tools or system changed under a cache marker, within one conversation. The request pays for a write and
-    gets no read, and nothing says so.
+    """Tools or system changed within one conversation, and a cache entry that covered them is lost. The request
+    pays for a write and gets no read, and nothing says so. This is harmful when it is an accident: another order,
+    a timestamp, or a rewrite that repeats. A change made once, such as a hand-off or an added tool, is advice.
     """
-    if exchange.echoed is not None and (change := _marked_change(exchange.echoed, exchange)):
-        message = f"`{change.path}` changed under a cache marker, so the cached prefix is lost"
-        yield Violation(message, change.path, change=change)
+    if loss := _loss(exchange):
+        accident, path = _accident(loss, exchange), loss.change.path
+        cost = f"an estimated {loss.tokens:,} cached tokens are lost, and a write costs over 12 times as much as a read"
+        if accident:
+            yield Violation(f"`{path}` changed under a cache marker, and {accident}: {cost}", path, change=loss.change)
+        else:
+            message = f"`{path}` changed under a cache marker, which is fine if it is meant, but {cost}"
+            yield Violation(message, path, change=loss.change, level=Level.ADVICE)
+
+
+def _edited_prompt(bad: bool) -> list[Step]:
+    def prompt(words: str) -> Json:
+        return user(text(LONG + words, **MARK))
+
+    def continuation(response: Json) -> Json:
+        return body(prompt("!" * bad), assistant(*response["content"]), results_for(response), tools=[tool()])
+
+    return [Step(body(prompt(""), tools=[tool()]), reply={"content": [{"name": "lookup"}]}), Step(continuation)]
 
 
 @rule(
     "cache-history-rewritten",
     Level.ADVICE,
+    Phase.ANSWERED,
     help="only append to the history, or trim it rarely and in large steps",
-    evidence=_PAGE,
+    evidence=PAGE,
+    link=LINK,
+    example=_edited_prompt,
 )
 def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
     """An earlier message changed under a cache marker, so everything from there on is written again."""
-    if exchange.echoed is None or not (exchange.echoed.markers and exchange.markers) or exchange.is_partial:
+    if exchange.echoed is None or exchange.is_partial or not _lost_tokens(exchange.echoed, exchange):
+        return
+    # The API itself drops what stands before a new summary.
+    if any(map(is_summary, exchange.echoed.content)):
         return
     marker = exchange.echoed.markers[-1]
     if marker.prefix is None:
@@ -103,10 +222,13 @@ def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
     yield Violation(f"`{change.path}` changed under a cache marker", change.path, change=change)
 
 
-def _is_small(change: Difference) -> bool:
-    before, after = compact(str(change.before)), compact(str(change.after))
-    shared = len(commonprefix([before, after])) + len(commonprefix([before[::-1], after[::-1]]))  # noqa: RUF071
-    return shared >= _NEARLY_ALL * max(len(before), len(after))
+def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[str, Difference]]:
+    """Each with the first section that it invalidates, as far as the earlier request had a marker."""
+    then, now = cache_settings(earlier), cache_settings(exchange)
+    for section in _SECTIONS[: _SECTIONS.index(earlier.markers[-1].section) + 1]:
+        for name, before in then[section].items():
+            if before != now[section][name]:
+                yield section, Difference(name, before, now[section][name])
 
 
 @rule(
@@ -114,7 +236,9 @@ def _is_small(change: Difference) -> bool:
     Level.ADVICE,
     Phase.ANSWERED,
     help="keep what stands before a marker the same; in a long turn, add a marker at least every 20 blocks",
-    evidence=_PAGE,
+    evidence=PAGE,
+    link=LINK,
+    example=lambda bad: [Step(body(**_marked_system(time))) for time in ("10:00", f"10:0{bad:d}")],
 )
 def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     """A marker reads less than it could: the model or a setting changed within a conversation, the last write
@@ -137,12 +261,10 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
         yield Violation("the model changed, and each model has its own cache", "model")
     elif use.beyond_lookback:
         yield Violation(f"the last write lies more than {LOOKBACK} blocks before the marker", use.markers[-1].path)
-    elif earlier.markers[-1].prefix is not None:
-        for change in differences(message_settings(earlier), message_settings(exchange)):
-            key = change.path.partition(".")[0]
-            path = "messages" if key == "images" else key
-            yield Violation(f"`{key}` changed, so the cached messages are lost", path, change=change)
-            return
+    else:
+        for section, change in islice(_changed_settings(earlier, exchange), 1):
+            message = f"`{change.path}` changed, so the cache is lost from `{section}` on"
+            yield Violation(message, _SETTING_PATHS.get(change.path, change.path), change=change)
 
 
 @rule(
@@ -151,7 +273,9 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     Phase.ANSWERED,
     once=True,
     help="put the marker behind more of the prompt; if the whole prompt is shorter, the marker is idle but free",
-    evidence=_PAGE,
+    evidence=PAGE,
+    link=LINK,
+    example=lambda bad: body(system=[text(pick(bad, "Short", LONG), **MARK)]),
 )
 def cache_prefix_too_short(exchange: Exchange) -> Iterator[Violation]:
     """No marker covers as many tokens as the model needs to cache anything. The API gives no notice."""
@@ -173,7 +297,7 @@ def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:
         return 0.0
     if then.system_end[0] != now.system_end[0]:
         return then.tools_end[1] / earlier.weight
-    if exchange.prefix.extends(earlier.prefix) and message_settings(earlier) == message_settings(exchange):
+    if exchange.prefix.extends(earlier.prefix) and cache_settings(earlier) == cache_settings(exchange):
         return 1.0
     return then.system_end[1] / earlier.weight
 
@@ -184,7 +308,9 @@ def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:
     Phase.ANSWERED,
     once=True,
     help='add `cache_control={"type": "ephemeral"}` to the request, or to the last tool or system block',
-    evidence=_PAGE,
+    evidence=PAGE,
+    link=LINK,
+    example=lambda bad: [Step(body(**pick(bad, {"system": LONG}, _marked_system())))] * 2,
 )
 def cache_not_used(exchange: Exchange) -> Iterator[Violation]:
     """A prefix that is long enough to cache is sent again with no marker, at the full price."""
