@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from ..protocol import tokens
-from ..protocol.blocks import blocks_of, calling_code_id, of_type, text_of, type_of
+from ..protocol.blocks import blocks_of, calling_code_id, is_summary, of_type, text_of, type_of
 from ..protocol.cache import PromptCache
 from ..protocol.cache_use import CacheUse
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
-from ..protocol.models import MODELS, alias_of
 from ..protocol.params import Params, is_callable_from_code, is_custom
 from ..protocol.values import Json, as_dict, as_list, as_text
 from ..rules.schema_facts import reference_cycle
@@ -22,6 +22,7 @@ _MANY_CALLS = 5
 _MOST = 0.5
 # Shorter values, such as small numbers, occur in any result by chance.
 _TELLING_LENGTH = 4
+_WORD = re.compile(r"\w+")
 # What is assumed of a script that nobody has written yet.
 _SCRIPT_TOKENS = 300
 _PRINTED_SHARE = 0.05
@@ -33,7 +34,7 @@ def _allows_calls_from_code(params: Params, name: str) -> bool:
         return False
     if params.forces_tool or params.tool_choice.get("disable_parallel_tool_use"):
         return False
-    is_known = alias_of(params.model_id) in MODELS
+    is_known = bool(params.model.name)
     return is_known and params.model.programmatic_calls and not reference_cycle(as_dict(tool.get("input_schema")))
 
 
@@ -45,25 +46,41 @@ def _values(value: object) -> Iterator[str]:
         yield str(value)
 
 
+class _Origins:
+    """Where each word of a conversation first stood: in the result of a tool, or in other text, named ""."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[int, str]] = {}
+
+    def add(self, text: str, tool: str = "") -> None:
+        origin = (len(self._first), tool)
+        for word in _WORD.findall(text):
+            self._first.setdefault(word, origin)
+
+    def of(self, value: str) -> str:
+        """A value cannot be older than the newest of its words. One with an unseen word is the model's own."""
+        origins = [self._first.get(word, (len(self._first), "")) for word in _WORD.findall(value)]
+        return max(origins, default=(0, ""))[1]
+
+
 def _independent_calls(last: Exchange) -> dict[str, list[str]]:
     """For each tool, the ids of the calls whose input did not come out of an earlier result of that same tool."""
     calls: dict[str, Json] = {}
     found: dict[str, list[str]] = defaultdict(list)
-    # Each piece of text so far, with the tool whose result it is.
-    texts = [("", text_of(last.params.system))]
+    origins = _Origins()
+    origins.add(text_of(last.params.system))
     depends: set[str] = set()
     for block in (block for prefix in last.prefix.tail() for block in prefix.message.blocks):
         if type_of(block) == "text":
-            texts.append(("", as_text(block.get("text"))))
+            origins.add(as_text(block.get("text")))
         elif type_of(block) == "tool_use" and not calling_code_id(block):
             calls[as_text(block.get("id"))] = block
             values = list(_values(block.get("input")))
-            origins = {next((tool for tool, text in texts if value in text), "") for value in values}
-            depends.update([as_text(block.get("id"))] if block.get("name") in origins else [])
-            texts.append(("", " ".join(values)))
+            depends.update([as_text(block.get("id"))] if as_text(block.get("name")) in map(origins.of, values) else [])
+            origins.add(" ".join(values))
         elif type_of(block) == "tool_result" and (call := calls.get(as_text(block.get("tool_use_id")))):
             content, name = blocks_of(block.get("content")), as_text(call.get("name"))
-            texts.append((name, text_of(content)))
+            origins.add(text_of(content), name)
             # A script can be given nothing but text.
             if as_text(call.get("id")) not in depends and content == of_type(content, "text"):
                 found[name].append(as_text(call.get("id")))
@@ -84,8 +101,8 @@ class _Scripted:
             history = history.parent
         weight = self._weights.get(history, 0.0)
         for prefix in reversed(unknown):
-            blocks = zip(prefix.message.blocks, prefix.message.weights, strict=True)
-            weight += sum(own for block, own in blocks if self.holds(block))
+            for block, own in zip(prefix.message.blocks, prefix.message.weights, strict=True):
+                weight = 0.0 if is_summary(block) else weight + own * self.holds(block)
             self._weights[prefix] = weight
         return weight
 

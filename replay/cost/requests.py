@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from ..protocol.cache import total_input
 from ..protocol.exchange import Exchange
-from ..protocol.models import MODELS, alias_of
+from ..protocol.models import alias_of
 from ..protocol.tokens import PER_REQUEST, tool_choice_weight
 from ..protocol.usage import served_usage, simulated_usage
 from ..protocol.values import Json, as_text
@@ -47,7 +47,7 @@ def _parts(exchange: Exchange, total: int) -> dict[str, int]:
 def _billed_model(exchange: Exchange) -> str:
     """A recording may lack its request, or have been answered by a fallback model. A name of the user's own stays."""
     asked, answered = exchange.params.model_id, as_text(exchange.response.get("model"))
-    is_other = alias_of(asked) in MODELS and answered and alias_of(answered) != alias_of(asked)
+    is_other = exchange.params.model.name and answered and alias_of(answered) != alias_of(asked)
     return answered if is_other and not exchange.issued.complete else asked
 
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from ..protocol.cache import total_input
-from ..protocol.usage import recorded_usage
+from ..protocol.usage import has_counts
 from ..protocol.values import Json, as_count
 from ..rules.judge import Judge
 from ..words import counted, printable
 from .caching import better_markers, stable_prefix
-from .prices import Prices, total_usd, usd
+from .price_list import PER_WEB_SEARCH
+from .prices import Prices, total_usd, usd, web_searches
 from .programmatic import programmatic_calling
 from .requests import PARTS, RequestCost, request_costs
 from .saving import Bill, Saving
@@ -50,10 +51,7 @@ class CostSummary:
         """`judge` has seen at least one answered request."""
         requests = request_costs(judge.transcript.exchanges, prices)
         bill = Bill(judge.transcript.exchanges, requests, prices)
-        pairs = zip(bill.exchanges, requests, strict=True)
-        estimated = frozenset(
-            cost.number for exchange, cost in pairs if cost.recorded != recorded_usage(exchange.answer)
-        )
+        estimated = frozenset(exchange.number for exchange in bill.exchanges if not has_counts(exchange.answer))
         savings = (better_markers(bill), stable_prefix(bill, judge.findings), programmatic_calling(bill))
         return cls(name, requests, estimated, list(filter(None, savings)), *_input_usd(requests, prices))
 
@@ -64,6 +62,15 @@ class CostSummary:
     @property
     def simulated_usd(self) -> float | None:
         return total_usd(cost.simulated_usd for cost in self.requests)
+
+    @property
+    def web_searches(self) -> int:
+        return sum(web_searches(cost.recorded) for cost in self.requests)
+
+    @property
+    def web_search_usd(self) -> float:
+        """The fees for searching, which `usd` includes."""
+        return self.web_searches * PER_WEB_SEARCH
 
     @property
     def input_tokens(self) -> int:
@@ -82,6 +89,8 @@ class CostSummary:
             "requests": [asdict(cost) | {"estimated": cost.number in self.estimated} for cost in self.requests],
             "usd": self.usd,
             "simulated_usd": self.simulated_usd,
+            "web_searches": self.web_searches,
+            "web_search_usd": self.web_search_usd,
             "input_usd": self.input_usd,
             "uncached_input_usd": self.uncached_input_usd,
             "input_tokens": self.input_tokens,
@@ -121,6 +130,9 @@ def _saving_lines(number: int, saving: Saving) -> list[str]:
 
 def _notes(summary: CostSummary) -> list[str]:
     notes = [f"{_ESTIMATE} marks an estimate. Any other number is the usage that the file gives, or its price."]
+    if summary.web_searches:
+        fees, searches = _dollars(summary.web_search_usd), f"{summary.web_searches:,} at ${PER_WEB_SEARCH} each"
+        notes.append(f"Web search fees are {fees} of the cost: {searches}.")
     if total := sum(summary.parts.values()):
         shares = (f"{part.replace('_', ' ')} {count / total:.0%}" for part, count in summary.parts.items())
         notes.append(f"The input is made of, by estimate: {', '.join(shares)}.")
@@ -174,6 +186,9 @@ def comparison_text(first: CostSummary, second: CostSummary) -> str:
     for part in PARTS:
         rows.append(row(f"  in {part.replace('_', ' ')}", [summary.parts[part] for summary in both], [_ESTIMATE] * 2))
     rows.append(row("output tokens", [summary.total("output_tokens") for summary in both]))
+    if any(summary.web_searches for summary in both):
+        fees = [summary.web_search_usd for summary in both]
+        rows.append(["web search fees", *map(_dollars, fees), _change(*fees)])
     rows.append(["cost", *map(_dollars, (first.usd, second.usd), marks), _change(first.usd, second.usd)])
     return "\n".join([*_table(rows), "", f"{_ESTIMATE} marks an estimate."])
 

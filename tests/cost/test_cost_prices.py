@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from replay.cost.price_list import LIST_PRICES
 from replay.cost.prices import total_usd, usd
 from replay.protocol.models import MODELS
 
@@ -45,7 +46,41 @@ def test_each_model_has_its_listed_prices(model):
 
 
 def test_the_list_above_covers_every_model_with_a_published_price():
-    assert MODELS.keys() - RATES.keys() == {"claude-opus-5-6", "claude-sonnet-5-6"}
+    active = {name for name, model in MODELS.items() if model.lifecycle == "active"}
+    assert active - RATES.keys() == {"claude-opus-5-6", "claude-sonnet-5-6"}
+
+
+@pytest.mark.parametrize("count", [1000, 60_000])
+def test_the_prices_agree_with_genai_prices(count):
+    genai = pytest.importorskip("genai_prices", minversion="0.4")
+    counts = genai.Usage(
+        input_tokens=4 * count,
+        cache_write_tokens=2 * count,
+        cache_write_1h_tokens=count,
+        cache_read_tokens=count,
+        output_tokens=count,
+    )
+    usage = {
+        "input_tokens": count,
+        "cache_creation_input_tokens": 2 * count,
+        "cache_creation": {"ephemeral_1h_input_tokens": count},
+        "cache_read_input_tokens": count,
+        "output_tokens": count,
+    }
+    # It lacks two of the models, and Claude 2 had no cache.
+    skipped = ("claude-mythos-5", "claude-mythos-5-1", "claude-2", "claude-2.0", "claude-2.1")
+    for model in sorted(LIST_PRICES.keys() - skipped):
+        for speed in ("standard", "fast") if LIST_PRICES[model].fast else ("standard",):
+            theirs = genai.calc_price(counts, model, provider_id="anthropic", price_context={"speed": speed})
+            assert usd(usage | {"speed": speed}, model, {}) == pytest.approx(float(theirs.total_price)), model
+
+
+def test_fast_mode_and_us_inference_multiply_every_token_and_no_search():
+    usage = SOME | {"cache_read_input_tokens": 1000, "server_tool_use": {"web_search_requests": 1}}
+    standard = 0.005 + 0.0025 + 0.0005
+    assert usd(usage | {"speed": "fast"}, "claude-opus-5", {}) == pytest.approx(2 * standard + 0.01)
+    both = usage | {"speed": "fast", "inference_geo": "us"}
+    assert usd(both, "claude-opus-5", {}) == pytest.approx(2.2 * standard + 0.01)
 
 
 @pytest.mark.parametrize("model", sorted(RATES.keys() - {"claude-haiku-5-5", "claude-sonnet-4-5"}))
