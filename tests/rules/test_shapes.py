@@ -187,8 +187,8 @@ def test_a_value_or_beta_that_the_api_accepted_is_not_called_invalid(tmp_path):
     assert levels_in(file) == [("inference-geo-unknown", "advice")]
     assert answer_to(request, "advisor-tool-2026-03-01", cassette=file)[0] is None
     assert answer_to(request, cassette=file)[0].startswith("tools.0: Input tag")
-    changed = request | {"output_config": {"effort": "all"}}
-    assert answer_to(changed, "advisor-tool-2026-03-01", cassette=file)[0].startswith("output_config.effort: ")
+    changed = request | {"system": "Be brief"}
+    assert answer_to(changed, "advisor-tool-2026-03-01", cassette=file)[0].startswith("service_tier: ")
 
 
 @pytest.mark.parametrize("version", ["bedrock-2023-05-31", "vertex-2023-10-16", "2026-10-21"])
