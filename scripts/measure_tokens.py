@@ -25,7 +25,8 @@ from replay.protocol.params import Params
 from replay.protocol.traffic import ABSENT
 from replay.protocol.usage import recorded_usage
 from replay.rules.judge import Judge
-from replay.rules.rulebook import Policy
+from replay.rules.rulebook import Rulebook
+from replay.settings import Settings
 
 PLAIN_BLOCKS = {"text", "tool_use", "tool_result"}
 NO_TOOLS, TOOLS, OUTPUT = "input, text only", "input, with client tools", "output, text only"
@@ -46,7 +47,7 @@ def load(folder):
 
 
 def judged(interactions):
-    judge = Judge(Policy((), {}))
+    judge = Judge(Rulebook(Settings()))
     for interaction in interactions:
         judge.observe(interaction)
     judge.finish()

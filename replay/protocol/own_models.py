@@ -7,7 +7,7 @@ from datetime import date
 from types import MappingProxyType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from ..errors import did_you_mean
+from ..errors import ReplayError, did_you_mean
 from .models import MODELS, Catalogue, Model, model_for
 
 
@@ -31,38 +31,38 @@ def _value_of(field: str, kind: Any, value: object) -> object:
     else:
         fits, expected = isinstance(value, str), "a string"
     if not fits:
-        raise ValueError(f"`{field.replace('_', '-')}` must be {expected}, not {value!r}")
+        raise ReplayError(f"`{field.replace('_', '-')}` must be {expected}, not {value!r}")
     return value
 
 
 def _model(model_id: str, entry: object, models: Catalogue) -> Model:
     if not isinstance(entry, Mapping):
-        raise ValueError("must be a table, such as { context-window = 200000 }")
+        raise ReplayError("must be a table, such as { context-window = 200000 }")
     values = {str(key).replace("-", "_"): value for key, value in entry.items()}
     known = model_for(model_id, models)
     # An alias and its dated id are one model. Any other id, such as a cloud's, gets an entry of its own.
     is_known = model_id in (known.name, known.dated_id)
     identity = {"name": known.name, "snapshot": known.snapshot} if is_known else {"name": model_id, "snapshot": None}
     if "like" in values and not (known := model_for(like := str(values.pop("like")), models)).name:
-        raise ValueError(f"`like` names the unknown model `{like}`{did_you_mean(like, models)}")
+        raise ReplayError(f"`like` names the unknown model `{like}`{did_you_mean(like, models)}")
     kinds = get_type_hints(Model)
     del kinds["name"]
     for field in sorted(values.keys() - kinds.keys()):
         key, keys = field.replace("_", "-"), ["like", *(name.replace("_", "-") for name in kinds)]
-        raise ValueError(f"unknown key `{key}`{did_you_mean(key, keys) or '; the keys are ' + ', '.join(keys)}")
+        raise ReplayError(f"unknown key `{key}`{did_you_mean(key, keys) or '; the keys are ' + ', '.join(keys)}")
     fields: dict[str, Any] = identity | {field: _value_of(field, kinds[field], v) for field, v in values.items()}
     return known._replace(**fields)
 
 
 def catalogue_with(own: Mapping[str, object]) -> Catalogue:
-    """The catalogue with the user's models added or overridden. Raises `ValueError` for a wrong entry."""
+    """The catalogue with the user's models added or overridden."""
     if not own:
         return MODELS
     models = dict(MODELS)
     for model_id, entry in own.items():
         try:
             model = _model(model_id, entry, models)
-        except ValueError as error:
-            raise ValueError(f"model `{model_id}`: {error}") from None
+        except ReplayError as error:
+            raise ReplayError(f"model `{model_id}`: {error}") from None
         models[model.name] = model
     return MappingProxyType(models)

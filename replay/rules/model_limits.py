@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..errors import did_you_mean
 from ..protocol.blocks import is_server_result, type_of
 from ..protocol.cache import total_input
 from ..protocol.exchange import Exchange, Recorded
-from ..protocol.models import NEW_VERSION
+from ..protocol.models import NEW_VERSION, Model, alias_of, is_first_party
 from ..protocol.usage import recorded_usage
 from ..protocol.values import as_dict, as_text
 from .examples import IMAGE, assistant, body, pick, sent, text, user
@@ -25,8 +26,63 @@ _ERROR_OF_THE_REST = 0.3
 _COUNT_IN_REFUSAL = re.compile(r"prompt is too long: (\d{1,12}) tokens")
 
 
+def _was_served(exchange: Exchange) -> bool:
+    """A recording shows that the model existed. The request before counts, as this one may have no answer."""
+    recordings = (recorded_for_model(one, exchange.params.model_id) for one in (exchange, exchange.previous))
+    return any(recorded and recorded.answer.status != 404 for recorded in recordings)
+
+
 def _refusal_of(recorded: Recorded) -> str:
     return as_text(as_dict(as_dict(recorded.answer.body).get("error")).get("message"))
+
+
+def _replacement(model: Model) -> list[str]:
+    return [f"its replacement is `{model.replacement}`"] if model.replacement else []
+
+
+@rule(
+    "model-unknown",
+    Level.REJECTED,
+    # Counting tokens needs the model too.
+    Phase.ENVELOPE,
+    status=404,
+    help="name a model that the API serves; if this is one, add it under `[tool.messages-replay.models]`",
+    evidence="A: recorded 404s; the dates are B",
+    link=f"{DOCS}/about-claude/model-deprecations",
+    example=lambda bad: body(model=pick(bad, "claude-3-7-sonnet-20250219", "claude-sonnet-5")),
+)
+def model_unknown(exchange: Exchange) -> Iterator[Violation]:
+    """The model is retired. It is only advice when a recording shows that the API answered, and for an id of
+    Bedrock, Vertex or a gateway, which retire models later. A model that is due to retire, or that the catalogue
+    does not know, gets advice too, unless the recording that is checked holds the API's 404 for it.
+    """
+    model_id, model, models = exchange.params.model_id, exchange.params.model, exchange.params.models
+    if not model_id:
+        return
+    if model.lifecycle == "retired":
+        retired = f"`{model_id}` was retired from the Claude API{f' on {model.retires_on}' if model.retires_on else ''}"
+        if (is_first_party(model_id) or model_id in models) and not _was_served(exchange):
+            yield Violation(f"model: {model_id}", "model", [retired, *_replacement(model)])
+        else:
+            help = "move to a newer model, as new requests to the Claude API get a 404"
+            yield Violation(retired, "model", _replacement(model), level=Level.ADVICE, help=help)
+    elif model_id in (model.name, model.dated_id) or (model.name and not is_first_party(model_id)):
+        if model.lifecycle == "deprecated":
+            due = f", with its retirement set for {model.retires_on}" if model.retires_on else ""
+            deprecated, help = f"`{model_id}` is deprecated{due}", "move to a newer model before this one is retired"
+            yield Violation(deprecated, "model", _replacement(model), level=Level.ADVICE, help=help)
+    else:
+        # A known name with a date or suffix that it does not have is as unknown as a misspelt one.
+        served = [name for name, other in models.items() if other.lifecycle != "retired"]
+        nearest = did_you_mean(model.name or alias_of(model_id[:100].lower()), served)
+        unknown = f"`{model_id}` is not a model that we know{nearest}"
+        recorded = recorded_for_model(exchange, model_id)
+        # In replay the cassette gives the 404 itself, since the test asks for it.
+        if recorded and _refusal_of(recorded) == f"model: {model_id}" and not exchange.issued.complete:
+            yield Violation(f"model: {model_id}", "model", [unknown])
+        else:
+            notes = ["the API answers 404 for a model that it does not have"]
+            yield Violation(unknown, "model", notes, level=Level.ADVICE)
 
 
 @rule(
@@ -98,7 +154,8 @@ def _recorded_count(recorded: Recorded) -> int:
 def _size_of(exchange: Exchange) -> _Size:
     params = exchange.params
     for source in (exchange, exchange.echoed):
-        if (recorded := recorded_for_model(source, params.model_id)) and (count := _recorded_count(recorded)):
+        recorded = recorded_for_model(source, params.model_id)
+        if recorded and recorded.weight is not None and (count := _recorded_count(recorded)):
             return _Size(count, (exchange.weight - recorded.weight) * params.token_scale)
     return _Size(0, exchange.weight * params.token_scale)
 
@@ -134,7 +191,7 @@ def prompt_too_long(exchange: Exchange) -> Iterator[Violation]:
     least = counted + (sure / (1 + error) if sure >= 0 else sure * (1 + error))
     message = f"prompt is too long: {round(counted + estimated)} tokens > {window} maximum"
     recorded = recorded_for_model(exchange, exchange.params.model_id)
-    if recorded and recorded.answer.message and (counted > window or exchange.weight <= recorded.weight):
+    if recorded and recorded.answer.message and (counted > window or exchange.weight <= (recorded.weight or 0)):
         if counted:
             yield Violation(message, "messages", ["the API took it when it was recorded"], level=Level.ADVICE)
     elif least > window:

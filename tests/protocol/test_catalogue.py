@@ -7,6 +7,7 @@ import pytest
 from anthropic._data import DEPRECATED_MODELS
 from anthropic.types import ModelInfo
 
+from replay import ReplayError
 from replay.fake.models_endpoint import answer_models
 from replay.protocol.model_facts import FACTS
 from replay.protocol.models import AS_OF, MODELS, is_first_party, model_for
@@ -87,7 +88,7 @@ def test_own_models_add_and_override_and_leave_the_catalogue_alone():
     ],
 )
 def test_a_wrong_entry_is_named(entry, problem):
-    with pytest.raises(ValueError, match=f"model `mine`: .*{re.escape(problem)}"):
+    with pytest.raises(ReplayError, match=f"model `mine`: .*{re.escape(problem)}"):
         catalogue_with({"mine": entry})
 
 

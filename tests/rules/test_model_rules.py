@@ -4,8 +4,9 @@ import pytest
 from anthropic.types.beta import BetaBrowserToolsetConfigsParam, BetaComputerToolsetConfigsParam
 from support import assistant, body, text, tool, tool_result, tool_use, user
 
-from replay.protocol.traffic import Answer, Envelope, Interaction
+from replay.protocol.traffic import Answer, Envelope, Interaction, Route
 from replay.rules.judge import Judge
+from replay.rules.rulebook import Rulebook
 from replay.rules.toolsets import MEMBERS
 from replay.settings import Settings
 
@@ -22,7 +23,7 @@ TAB = {"tab_id": "1", "title": "One", "url": "https://example.com/", "active": T
 
 
 def findings(*interactions):
-    judge = Judge(Settings(ignore=["cache-not-used"]).policy())
+    judge = Judge(Rulebook(Settings(ignore=("cache-not-used",))))
     for interaction in interactions:
         judge.observe(interaction if isinstance(interaction, Interaction) else Interaction(interaction))
     return judge.findings
@@ -43,6 +44,40 @@ def refused(request, status, message):
 
 def with_betas(request, *betas):
     return Interaction(request, envelope=Envelope(betas=betas))
+
+
+def test_a_retired_model_is_refused_with_its_replacement():
+    counting = Interaction({"model": RETIRED, "messages": body()["messages"]}, Route("count_tokens"))
+    for request in (body(model=RETIRED), counting, refused(body(model=RETIRED), 404, f"model: {RETIRED}")):
+        (finding,) = findings(request)
+        assert (finding.level, finding.message) == ("rejected", f"model: {RETIRED}")
+        assert "2026-06-15" in finding.notes[0] and "claude-sonnet-4-6" in finding.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        (recorded(body(model=RETIRED)), "was retired"),
+        (refused(body(model=RETIRED), 529, "Overloaded"), "was retired"),
+        (body(model="claude-sonnet-4@20250514"), "was retired"),
+        (body(model="claude-opus-4-5"), "2027-01-22"),
+        (body(model="claude-sonnet-4-5"), "2026-11-30"),
+        (body(model="claude-sonet-4-6"), "did you mean `claude-sonnet-4-6`?"),
+        (body(model="claude-opus-4.8"), "did you mean `claude-opus-4-8`?"),
+        (body(model="claude-sonnet-5-20260630"), "did you mean `claude-sonnet-5`?"),
+        (body(model="my-deployment"), "not a model that we know"),
+    ],
+)
+def test_other_doubtful_models_get_advice(request_, words):
+    (finding,) = findings(request_)
+    assert (finding.rule, finding.level) == ("model-unknown", "advice")
+    assert words in finding.message
+
+
+def test_a_recording_vouches_only_for_its_own_model():
+    assert set(verdicts(recorded(body(model=RETIRED)), body("Next", model=RETIRED))) == {("model-unknown", "advice")}
+    assert verdicts(recorded(body()), body("Next", model=RETIRED)) == [("model-unknown", "rejected")]
+    assert verdicts(refused(body(model="typo"), 404, "model: typo")) == [("model-unknown", "rejected")]
 
 
 def words(thousands):
@@ -89,7 +124,7 @@ def test_a_recording_of_fast_mode_outlives_it():
     assert verdicts(recorded(request, speed="fast")) == [("param-unsupported", "advice")]
 
 
-@pytest.mark.parametrize("lost", [{"signature": ""}])
+@pytest.mark.parametrize("lost", [{"signature": ""}, {"signature": None}])
 def test_a_lost_signature_names_the_event_that_carries_it(lost):
     (finding,) = findings(body("Hi", assistant(THOUGHT | lost, "ok"), "More"))
     assert "signature_delta" in " ".join([finding.help, *finding.notes])
@@ -217,6 +252,7 @@ REFUSED = {
     "thinking-block-last": [body("Hi", assistant(THOUGHT))],
 }
 ACCEPTED = [
+    body(tools=[COMPUTER | {"allowed_callers": ["direct"]}]),
     body(top_k=-1),
     body(model="claude-opus-4-6", speed="fast"),
     body(model="claude-opus-4-6", thinking={"type": "adaptive"}, top_p=0.95),
