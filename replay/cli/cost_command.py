@@ -8,11 +8,10 @@ import click
 
 from ..cassette.files import read_recording
 from ..checking.files import judge_recording
-from ..cost.prices import PRICE_KEYS
 from ..cost.summary import CostSummary, comparison_json, comparison_text, cost_text
 from ..errors import FileError
 from ..secrets.patterns import mask
-from ..settings import Settings, find_settings
+from ..settings import PRICE_KEYS, Settings, find_settings
 
 _PRICE_FORM = "MODEL=INPUT,OUTPUT[,READ[,WRITE_5M[,WRITE_1H]]]"
 

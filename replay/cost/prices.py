@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ..protocol.models import alias_of
 from ..protocol.values import Json, as_count, as_dict, as_list, as_text, without_nulls
+from ..settings import PRICE_KEYS
 from .price_list import BATCH, LIST_PRICES, PER_WEB_SEARCH, US_ONLY
 
 # Model id to dollars per million tokens, under the keys of `PRICE_KEYS`.
 Prices = Mapping[str, Mapping[str, float]]
-PRICE_KEYS = ("input", "output", "cache-read", "cache-write-5m", "cache-write-1h")
 
 # The totals of a `usage` leave out these of its `iterations`, which are billed all the same.
 _BILLED_APART = ("compaction", "advisor_message")
