@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..protocol.blocks import SERVER_CALL_TYPES, THINKING_TYPES, is_server_result, text_of, type_of
 from ..protocol.conversation import MergedMessage
 from ..protocol.exchange import Exchange
-from ..protocol.values import Json
+from ..protocol.values import Json, as_dict
 from .examples import IMAGE, answered, assistant, body, pick, text, tool_result, tool_use, user
 from .finding import Level
 from .registry import DOCS, Violation, rule
@@ -156,10 +156,13 @@ def prefill(exchange: Exchange) -> MergedMessage | None:
     """The last turn, which is the assistant's, if it is text that the model is to go on from."""
     turn = exchange.conversation.recent_merged[-1]
     resumes = exchange.echoed is not None and exchange.echoed.stop_reason in ("pause_turn", "compaction")
+    # A token lets a client send back a turn that stopped early, or one that another model refused to finish.
+    fields = exchange.params.data
+    resumes |= bool(as_dict(fields.get("resumption")).get("token") or fields.get("fallback_credit_token"))
     # Without knowing what was issued, any turn with server blocks may be a paused one.
     may_resume = any(b.type in (*SERVER_CALL_TYPES, "compaction") or is_server_result(b.data) for b in turn.blocks)
     # Asking for a summary of the history is not asking for more of the turn.
-    summarises = exchange.params.data.get("compaction") is not None
+    summarises = fields.get("compaction") is not None
     return turn if turn.of_type("text") and not (resumes or may_resume or summarises or turn.calls) else None
 
 

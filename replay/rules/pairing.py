@@ -66,6 +66,7 @@ def _call_stopped_on(stop_reason: str, *, ran: bool) -> list[Step]:
 @rule(
     "tool-use-id-pattern",
     Level.REJECTED,
+    unless_accepted=True,
     help="keep the ids that the API issued; in ids from elsewhere, replace other characters by `_`",
     evidence="C: logs of live calls",
     link=f"{DOCS}/api/messages/create",
@@ -81,9 +82,9 @@ def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{call.wire_path}.tool_use.id: String should match pattern '{_ID_PATTERN}'", call.path)
     for call in exchange.conversation.fresh_blocks if "server_tools" in exchange.prefix.features else ():
         is_foreign = call.type == "server_tool_use" and not exchange.issued.has_issued(call.id)
-        if is_foreign and not re.fullmatch(_SERVER_ID_PATTERN, call.id):
+        if is_foreign and not call.id.startswith("srvtoolu_"):
             message = f"{call.wire_path}.server_tool_use.id: String should match pattern '{_SERVER_ID_PATTERN}'"
-            yield Violation(message, call.path)
+            yield Violation(message, call.path, help="turn another provider's server calls and their results into text")
 
 
 @rule(

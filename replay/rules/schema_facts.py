@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import unquote
 
 from ..protocol.values import Json, as_dict, as_list, as_text
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Draft202012Validator
 
 _MAPS = ("properties", "patternProperties")
 _LISTS = ("anyOf", "allOf", "oneOf", "prefixItems")
@@ -17,18 +20,18 @@ _DEFINITIONS = ("$defs", "definitions")
 
 
 @cache
-def _metaschema(*, closed: bool = False) -> Callable[[Json], bool]:
-    import jsonschema_rs
+def _metaschema(*, closed: bool = False) -> Draft202012Validator:
+    from jsonschema_rs import Draft202012Validator
 
     # The library bundles this document, and the schema under test is only data, so nothing is fetched.
     document: Json = {"$ref": "https://json-schema.org/draft/2020-12/schema"}
-    return jsonschema_rs.Draft202012Validator(
-        document | {"unevaluatedProperties": False} if closed else document
-    ).is_valid
+    return Draft202012Validator(document | {"unevaluatedProperties": False} if closed else document)
 
 
-def is_valid_schema(schema: Json) -> bool:
-    return _metaschema()(schema)
+def where_invalid(schema: Json) -> str | None:
+    """The first place at which it is not JSON Schema, such as `#/properties/city/type`."""
+    places = ("/".join(["#", *map(str, error.instance_path)]) for error in _metaschema().iter_errors(schema))
+    return next(places, None)
 
 
 def _fetch_nothing(uri: str) -> NoReturn:
@@ -48,11 +51,8 @@ def why_value_is_refused(schema: Json, value: Any) -> str | None:
 
 def nonstandard_keywords(schema: Json) -> list[str]:
     """Those that draft 2020-12 does not define."""
-    return [
-        key
-        for key, value in schema.items()
-        if is_valid_schema({key: value}) and not _metaschema(closed=True)({key: value})
-    ]
+    fits, is_standard = _metaschema().is_valid, _metaschema(closed=True).is_valid
+    return [key for key, value in schema.items() if fits({key: value}) and not is_standard({key: value})]
 
 
 def types_of(schema: Json) -> list[str]:

@@ -15,11 +15,11 @@ from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .schema_facts import (
     broken_references,
-    is_valid_schema,
     nonstandard_keywords,
     reference_cycle,
     subschemas,
     types_of,
+    where_invalid,
     why_value_is_refused,
 )
 
@@ -61,9 +61,11 @@ class _Strict(NamedTuple):
     # A deferred tool does not count towards the limits.
     is_loaded: bool = True
 
-    def violation(self, problem: str, where: str = "#", level: Level | None = None) -> Violation:
+    def violation(
+        self, problem: str, where: str = "#", level: Level | None = None, help: str | None = None
+    ) -> Violation:
         notes = [f"it is at `{where}` in the schema"] if where != "#" else []
-        return Violation(f"{self.wire_path}: {problem}", self.path, notes, level=level)
+        return Violation(f"{self.wire_path}: {problem}", self.path, notes, level=level, help=help)
 
 
 def output_format(params: Params) -> tuple[str, Json]:
@@ -127,13 +129,13 @@ def input_schema_invalid(exchange: Exchange) -> Iterator[Violation]:
 def input_schema_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """An `input_schema` has `oneOf`, `allOf` or `anyOf` at its root, or is not valid JSON Schema."""
     for index, _, schema in _input_schemas(exchange):
+        wire_path, path = f"tools.{index}.custom.input_schema", f"tools.{index}.input_schema"
         if schema.keys() & {"oneOf", "allOf", "anyOf"}:
             problem = "input_schema does not support oneOf, allOf, or anyOf at the top level"
-        elif not is_valid_schema(schema):
+            yield Violation(f"{wire_path}: {problem}", path, help="move the union from the root into a property")
+        elif where := where_invalid(schema):
             problem = "JSON schema is invalid. It must match JSON Schema draft 2020-12"
-        else:
-            continue
-        yield Violation(f"tools.{index}.custom.input_schema: {problem}", f"tools.{index}.input_schema")
+            yield Violation(f"{wire_path}: {problem}", path, help=f"correct `{where}` in the schema to draft 2020-12")
 
 
 @rule(
@@ -198,13 +200,17 @@ def _structure_problems(strict: _Strict) -> Iterator[Violation]:
     if cycle := reference_cycle(strict.schema):
         yield strict.violation(
             f"Invalid schema: Circular reference detected in schema definitions: {cycle}. "
-            "Self-referencing or mutually-referencing definitions are not supported."
+            "Self-referencing or mutually-referencing definitions are not supported.",
+            help="write the nesting out to a fixed depth, or use a flat list whose items name their parent",
         )
     for where, part in subschemas(strict.schema).items():
         if any(isinstance(child, bool) for child in as_dict(part.get("properties")).values()):
-            yield strict.violation("For 'object' type, property 'properties' is not supported", where)
+            yield strict.violation(
+                "For 'object' type, property 'properties' is not supported", where, help="give each property a type"
+            )
         if "object" in types_of(part) and part.get("additionalProperties") is not False:
-            yield strict.violation("For 'object' type, 'additionalProperties' must be explicitly set to false", where)
+            problem = "For 'object' type, 'additionalProperties' must be explicitly set to false"
+            yield strict.violation(problem, where, help='add `"additionalProperties": false` to every object')
 
 
 @rule(
@@ -212,8 +218,7 @@ def _structure_problems(strict: _Strict) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     unless_accepted=True,
-    help="close every object with `additionalProperties: false`, and unroll recursion; past a limit, simplify the "
-    "schemas or take `strict` off some tools",
+    help="simplify the schemas, or take `strict` off the tools that need it least",
     evidence="A: recorded 400s; `additionalProperties` B",
     link=f"{DOCS}/build-with-claude/structured-outputs#schema-complexity-limits",
     example=lambda bad: body(tools=[tool(strict=True, input_schema=_closed() | {"additionalProperties": bad})]),
@@ -320,24 +325,28 @@ def strict_constraint_unsupported(exchange: Exchange) -> Iterator[Violation]:
                 yield strict.violation(_not_supported("string", lengths), where, Level.ADVICE)
 
 
-def _construct_problems(part: Json) -> Iterator[str]:
+def _construct_problems(part: Json) -> Iterator[tuple[str, str]]:
+    """Each with its remedy."""
     if part.keys() <= _ANNOTATIONS:
-        yield "Empty schema ({}) that accepts any JSON value is not supported. Please specify a concrete type."
+        problem = "Empty schema ({}) that accepts any JSON value is not supported. Please specify a concrete type."
+        yield problem, "give the value a `type`; a field of type `Any` has none"
     if "oneOf" in part:
-        yield "Schema type 'oneOf' is not supported"
+        yield "Schema type 'oneOf' is not supported", "write the union with `anyOf`"
     if "not" in part:
-        yield "Schema keyword 'not' is not supported"
-    if "anyOf" in part and (siblings := part.keys() & _UNSUPPORTED_BESIDE_ANY_OF):
-        yield f"For 'anyOf', '{', '.join(sorted(siblings))}' is not supported"
+        yield "Schema keyword 'not' is not supported", "say what is allowed, and not what is excluded"
+    if "anyOf" in part and (siblings := ", ".join(sorted(part.keys() & _UNSUPPORTED_BESIDE_ANY_OF))):
+        yield f"For 'anyOf', '{siblings}' is not supported", "move these keywords away from the `anyOf`"
     if any("$ref" in as_dict(branch) for branch in as_list(part.get("allOf"))):
-        yield "Invalid schema: 'allOf' with '$ref' is not supported"
+        yield "Invalid schema: 'allOf' with '$ref' is not supported", "use the `$ref` alone, or write it out"
     if isinstance(part.get("items"), list):
-        yield "Invalid schema: Array types must be specified with a single object schema for 'items'."
+        problem = "Invalid schema: Array types must be specified with a single object schema for 'items'."
+        yield problem, "write the tuple as an object"
     values = as_list(part.get("enum"))
     if any(isinstance(value, dict | list) for value in values):
-        yield "Invalid schema: Enum values must be strings, numbers, booleans or null"
+        yield "Invalid schema: Enum values must be strings, numbers, booleans or null", "give each choice a name"
     elif values and len(types_of(part)) > 1:
-        yield f"Invalid schema: Enum value {values[0]!r} does not match declared type '{part['type']}'"
+        problem = f"Invalid schema: Enum value {values[0]!r} does not match declared type '{part['type']}'"
+        yield problem, "write an `anyOf` with one branch for each type"
 
 
 @rule(
@@ -360,10 +369,12 @@ def strict_construct_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """
     for strict in _strict_schemas(exchange):
         for where, part in subschemas(strict.schema).items():
-            yield from (strict.violation(problem, where) for problem in _construct_problems(part))
+            yield from (strict.violation(problem, where, help=remedy) for problem, remedy in _construct_problems(part))
         for where, target in broken_references(strict.schema):
             problem = "Reference to non-existent definition" if target.startswith("#") else "External $ref"
-            yield strict.violation(f"Invalid schema: {problem}: {target}", where)
+            yield strict.violation(
+                f"Invalid schema: {problem}: {target}", where, help="define it in the root's `$defs`"
+            )
 
 
 @rule(

@@ -38,8 +38,8 @@ def conversations(draw):
     messages, replies = [user(draw(words))], []
     for number in range(draw(st.integers(1, 4))):
         if draw(st.booleans()):
-            search = {"type": "server_tool_use", "id": f"srv{number}", "name": "web_search", "input": {}}
-            found = {"type": "web_search_tool_result", "tool_use_id": f"srv{number}", "content": []}
+            search = {"type": "server_tool_use", "id": f"srvtoolu_{number}", "name": "web_search", "input": {}}
+            found = {"type": "web_search_tool_result", "tool_use_id": f"srvtoolu_{number}", "content": []}
             messages += [assistant(search), assistant(found, draw(words)), user(draw(words))]
         ids = [f"t{number}_{n}" for n in range(draw(st.integers(2, 4)))]
         thought = [{"type": "thinking", "thinking": "", "signature": "s"}] * draw(st.integers(0, 1))

@@ -95,6 +95,16 @@ def test_a_note_says_where_in_the_schema():
     )
 
 
+def test_the_help_names_the_place_that_is_not_json_schema():
+    [finding] = replay.check(body(tools=[tool(input_schema=closed(city=STRING | {"required": True}))]))
+    assert "`#/properties/city/required`" in finding.help
+
+
+def test_an_input_example_for_a_schema_that_only_refers_to_itself():
+    schema = closed(a={"$ref": "#/$defs/A"}) | {"$defs": {"A": {"$ref": "#/$defs/A"}}}
+    assert found(body(tools=[tool(input_schema=schema, input_examples=[{"a": 1}])])) == []
+
+
 def test_string_lengths_get_advice():
     assert found(as_tool(closed(a=STRING | {"minLength": 1}))) == [("strict-constraint-unsupported", "advice")]
 
