@@ -26,5 +26,5 @@ def printable_lines(text: str) -> str:
     return _WITHIN_LINE.sub(lambda match: printable(match[0]), text.replace("\r\n", "\n"))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -66,7 +66,7 @@ def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterabl
         hits = list(_hits(cassette, scanner))
     copier = _Copier(hits)
     # The kept headers hold the protocol's words and numbers, which a user's pattern does not mean.
-    mask = scanner.without_patterns().mask
+    mask = scanner.with_patterns(()).mask
 
     def envelope(sent: Envelope) -> Envelope:
         return sent._replace(

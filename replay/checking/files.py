@@ -14,7 +14,7 @@ from pathlib import Path
 from ..cassette.consistency import inconsistencies
 from ..cassette.documents import Place
 from ..cassette.files import Recording, read_if_recording, read_recording
-from ..cassette.leaks import Leak, leaks_in
+from ..cassette.leaks import Leak, known_secrets, leaks_in
 from ..errors import FileError
 from ..protocol.traffic import ABSENT
 from ..rules.finding import Finding
@@ -56,10 +56,10 @@ def _dotted(place: Place) -> str:
 class _FileJudge:
     """Gives each finding its line."""
 
-    def __init__(self, recording: Recording, name: str, settings: Settings, leaks: Sequence[Leak] = ()) -> None:
+    def __init__(self, recording: Recording, name: str, settings: Settings, leaks: Sequence[Leak]) -> None:
         self.recording = recording
         self.judge = Judge(Rulebook(settings), file=name)
-        self.judge.scanner.learn(leak.value for leak in leaks)
+        self.judge.scanner.learn(known_secrets(recording, leaks))
         self.requests = 0
         self.request_places: dict[int | None, Place] = {}
         # The line and the request of each finding that is about the file, by its index.
@@ -122,7 +122,7 @@ class _FileJudge:
 
 def judge_recording(recording: Recording, name: str, settings: Settings) -> Judge:
     """For showing a file's conversations: placeholders stand where a script does not say what was sent."""
-    judged = _FileJudge(recording, name, settings)
+    judged = _FileJudge(recording, name, settings, list(leaks_in(recording, settings.scrub)))
     judged.judge_traffic(fill_in=True)
     return judged.judge
 

@@ -22,6 +22,8 @@ from ..cost.prices import Prices
 from ..fake.core import Fake
 from ..protocol.exchange import Exchange
 from ..rules.finding import Finding, Level
+from ..rules.masking import TrafficMask
+from ..secrets.scanner import Scanner
 from ..settings import Settings
 from ..words import counted
 from .page_text import Redactor
@@ -50,6 +52,8 @@ class Section:
     expected_rules: Sequence[str] = ()
     # What to say of a fault, by the number of the request that met it.
     faults: Mapping[int, str] = field(default_factory=dict)
+    # It knows the secrets that the exchanges do not give away, such as the key in a header.
+    scanner: Scanner = field(default_factory=Scanner)
 
     @classmethod
     def of_run(cls, title: str, fake: Fake, outcome: str = "", detail: str = "") -> Section:
@@ -62,13 +66,13 @@ class Section:
             for exchange in exchanges
             if (answer := exchange.answer) and (answer.fault or answer.delay)
         }
-        expected = fake.judge.rulebook.expected
-        return cls(title, exchanges, fake.verdict.findings, outcome, detail, origin, fake.forwards, expected, faults)
+        findings, expected, scanner = fake.verdict.findings, fake.judge.rulebook.expected, fake.judge.scanner
+        return cls(title, exchanges, findings, outcome, detail, origin, fake.forwards, expected, faults, scanner)
 
     @classmethod
     def of_recording(cls, title: str, recording: Recording, settings: Settings) -> Section:
         judge = judge_recording(recording, title, settings)
-        section = cls(title, judge.transcript.exchanges, judge.findings)
+        section = cls(title, judge.transcript.exchanges, judge.findings, scanner=judge.scanner)
         if (cassette := recording.cassette) is None:
             is_answered = any(exchange.answer for exchange in section.exchanges)
             return replace(section, origin="another tool's recording" if is_answered else "request body", measured=True)
@@ -88,6 +92,8 @@ class FindingLink(NamedTuple):
     message: str
     place: str
     anchor: str
+    remarks: Sequence[str]
+    help: str
 
 
 class Fragment(NamedTuple):
@@ -133,7 +139,9 @@ def _templates() -> Environment:
 
 def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequence[str]) -> Fragment:
     """`anchor` starts every id in the section, and so has to be unique on the page."""
-    redactor = Redactor(scrub)
+    scanner = section.scanner.with_patterns(scrub)
+    TrafficMask(scanner, section.exchanges).catch_up()
+    redactor = Redactor(scanner)
     findings = [finding.masked(redactor.text) for finding in section.findings]
     links = [
         FindingLink(
@@ -142,6 +150,8 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
             finding.message,
             redactor.label(place_of(replace(finding, file=None, line=None))),
             f"{anchor}-f{position}",
+            list(finding.remarks),
+            redactor.text(finding.help),
         )
         for position, finding in enumerate(findings)
     ]
@@ -155,8 +165,6 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
         .render(
             anchor=anchor,
             timeline=timeline,
-            # Rules cut their excerpts without knowing the user's patterns, and half a match escapes masking.
-            hides_excerpts=redactor.has_scrubbed,
             links=links,
             tokens=tokens,
             totals=totals,
@@ -205,4 +213,4 @@ def write_report(
 ) -> None:
     """`scrub` has the patterns to mask, beside the known shapes of secrets."""
     fragments = [render_section(section, f"s{n}", prices, scrub) for n, section in enumerate(sections, 1)]
-    write_fragments(file, Redactor(scrub).text(title), fragments)
+    write_fragments(file, Redactor(Scanner(scrub)).text(title), fragments)

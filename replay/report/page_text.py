@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..protocol.values import MAX_DEPTH
 from ..secrets.scanner import Scanner
-from ..words import printable
+from ..words import printable_lines
 
 _HEAD_CHARACTERS = 600
 _HEAD_LINES = 8
@@ -19,7 +17,6 @@ _LONGEST_LABEL = 120
 _ONE_LINE_JSON = 100
 _OPAQUE_KEYS = ("signature", "encrypted_content", "encrypted_index", "encrypted_stdout")
 _LONGEST_OPAQUE = 80
-_WITHIN_LINE = re.compile(r"[^\n\t]+")
 
 
 class Passage(NamedTuple):
@@ -30,20 +27,11 @@ class Passage(NamedTuple):
 
 
 class Redactor:
-    def __init__(self, scrub: Sequence[str] = ()) -> None:
-        self._scanner = Scanner(scrub)
-        self._patterns = [re.compile(pattern) for pattern in scrub]
-        # Whether any text so far matched one of the user's patterns.
-        self.has_scrubbed = False
-
-    def _masked(self, text: str) -> str:
-        masked = self._scanner.mask(text)
-        if masked != text and any(pattern.search(text) for pattern in self._patterns):
-            self.has_scrubbed = True
-        return masked
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
 
     def text(self, text: str) -> str:
-        return _WITHIN_LINE.sub(lambda match: printable(match[0]), self._masked(text).replace("\r\n", "\n"))
+        return printable_lines(self._scanner.mask(text))
 
     def label(self, value: object) -> str:
         """One short line, for a value that ought to be a string."""
@@ -61,18 +49,18 @@ class Redactor:
         return self.passage(self._json(value), is_code=True)
 
     def _json(self, value: object) -> str:
-        shown = self._shown(value, MAX_DEPTH)
+        shown = self._scanner.mask_value(self._shown(value, MAX_DEPTH))
         line = json.dumps(shown, ensure_ascii=False)
         return line if len(line) <= _ONE_LINE_JSON else json.dumps(shown, ensure_ascii=False, indent=2)
 
     def _shown(self, value: Any, depth: int) -> Any:
-        """Strings are masked one by one, since JSON's escapes would hide them from a pattern."""
+        """Without the long values that mean nothing to a reader."""
         if depth == 0:
             return "…"
         if isinstance(value, list):
             return [self._shown(item, depth - 1) for item in value]
         if not isinstance(value, dict):
-            return self._masked(value) if isinstance(value, str) else value
+            return value
         is_binary = value.get("type") in ("base64", "redacted_thinking")
         opaque = (*_OPAQUE_KEYS, "data") if is_binary else _OPAQUE_KEYS
         shown = {}

@@ -7,7 +7,8 @@ from itertools import accumulate, count
 from math import ceil, floor, log10
 from typing import NamedTuple
 
-from ..cost.prices import Prices
+from ..cost.price_list import PER_WEB_SEARCH
+from ..cost.prices import Prices, web_searches
 from ..cost.requests import PARTS, request_costs
 from ..protocol.exchange import Exchange
 from ..protocol.usage import recorded_usage
@@ -31,6 +32,12 @@ class Tokens(NamedTuple):
     parts: list[int]
     usd: float | None
     is_estimate: bool
+    # Those whose fees `usd` includes.
+    searches: int
+
+    @property
+    def search_usd(self) -> float:
+        return self.searches * PER_WEB_SEARCH
 
     @property
     def input(self) -> int:
@@ -49,7 +56,8 @@ def tokens_by_request(exchanges: Sequence[Exchange], prices: Prices, *, measured
         is_exact = measured and cost.recorded == recorded_usage(answers[cost.number])
         usage, usd = (cost.recorded, cost.usd) if is_exact else (cost.simulated, cost.simulated_usd)
         counts = [max(0, as_count(usage.get(key))) for key in USAGE_SERIES]
-        tokens[cost.number] = Tokens(counts, [max(0, cost.parts[part]) for part in PARTS], usd, not is_exact)
+        parts = [max(0, cost.parts[part]) for part in PARTS]
+        tokens[cost.number] = Tokens(counts, parts, usd, not is_exact, 0 if usd is None else web_searches(usage))
     return tokens
 
 
@@ -63,11 +71,15 @@ class Totals(NamedTuple):
     priced: int = 0
     unpriced: int = 0
     estimated: int = 0
+    searches: int = 0
+    search_usd: float = 0.0
 
     @classmethod
     def of(cls, requests: int, tokens: Iterable[Tokens]) -> Totals:
         each = (
-            cls(0, t.input, t.usage[0], t.output, t.usd or 0.0, t.usd is not None, t.usd is None, t.is_estimate)
+            cls(
+                0, t.input, t.usage[0], t.output, t.usd or 0.0, t.usd is not None, t.usd is None, t.is_estimate
+            )._replace(searches=t.searches, search_usd=t.search_usd)
             for t in tokens
         )
         return cls.sum([cls(requests), *each])

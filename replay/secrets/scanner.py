@@ -162,9 +162,9 @@ class Scanner:
         """What is a secret in one place is one wherever it is repeated. Says whether any was new."""
         return self._known.add(value for hit in hits for value in _worth_following(hit))
 
-    def without_patterns(self) -> Scanner:
+    def with_patterns(self, patterns: Sequence[str]) -> Scanner:
         """It knows the same secrets, now and later."""
-        scanner = Scanner()
+        scanner = Scanner(patterns)
         scanner._known = self._known
         return scanner
 

@@ -6,11 +6,13 @@ import loops
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from recordings import entry, message, vcrpy, write
 from report_pages import HOSTILE, hostile_run, long_run, page_of, played, read_page, section_of, select, texts, words
 from support import (
     RECORDINGS,
     assistant,
     body,
+    cli,
     echo,
     needs_recordings,
     post,
@@ -272,11 +274,32 @@ def test_secrets_are_masked_everywhere_even_where_text_is_cut(secret, padding, t
     assert secret[-6:] not in html
 
 
-def test_an_excerpt_that_cuts_a_scrubbed_secret_is_left_out(tmp_path):
-    api = replay.MessagesAPI("parallel-site-check", levels={"request-drift": "harmful"})
-    post(api.url, body(f"{'a' * 66} ACCOUNT-778899-END and more", tools=[tool()]))
-    assert "ACCOUNT-7" in " ".join(texts(page_of(api, tmp_path, scrub=["never matches"]), "diff"))
-    assert "ACCOUNT" not in words(page_of(api, tmp_path, scrub=[r"ACCOUNT-\d{6}-END"]))
+def test_an_excerpt_never_cuts_a_scrubbed_secret(in_tmp_path, tmp_path):
+    def page_with(pattern):
+        (tmp_path / "pyproject.toml").write_text(f"[tool.messages-replay]\nscrub = ['{pattern}']")
+        api = replay.MessagesAPI("parallel-site-check", levels={"request-drift": "harmful"})
+        post(api.url, body(f"{'a' * 66} ACCOUNT-778899-END and more", tools=[tool()]))
+        return page_of(api, tmp_path, scrub=[pattern])
+
+    assert "ACCOUNT-7" in " ".join(texts(page_with("never matches"), "diff"))
+    assert "ACCOUNT" not in words(page_with(r"ACCOUNT-\d{6}-END"))
+
+
+def test_the_top_of_the_page_names_the_unanswered_tools_and_the_fix(tmp_path):
+    api = played("parallel-site-check", "first-call-only")
+    [index] = texts(page_of(api, tmp_path), "index")
+    assert all(name in index for name in loops.SITE_TOOLS[1:3])
+    assert f"Fix: {api.findings[-1].help.replace('`', '')}" in index
+
+
+def test_search_fees_have_a_line_of_their_own(in_tmp_path, tmp_path):
+    response = message()
+    response["usage"]["server_tool_use"] = {"web_search_requests": 3}
+    cli("report", write(tmp_path / "r.yaml", vcrpy(entry(response=response), entry(body("Again")))), "-o", "page.html")
+    page = read_page(tmp_path / "page.html")
+    assert "Of which search fees$0.0300 for 3 web searches" in texts(page, "totals")[0]
+    assert ["with $0.0300 in search fees" in figures for figures in texts(page, "figures")] == [True, False]
+    assert "search fees" not in words(page_of(played("parallel-site-check"), tmp_path))
 
 
 def test_credentials_that_only_their_name_betrays_are_masked(tmp_path):
