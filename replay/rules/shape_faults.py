@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from ..errors import did_you_mean
@@ -11,7 +11,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.traffic import COUNT_TOKENS, MESSAGES
 from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Shape, tag_key
-from ..shapes.walk import Cause, Departure, has_many_variants
+from ..shapes.walk import Cause, Departure, Walk, has_many_variants
 from .finding import Level
 from .parts import fresh_walk, is_bare_cloud_body, walk_of, was_accepted
 from .registry import Violation
@@ -31,6 +31,7 @@ _DESCRIPTIONS = {
 }
 _FOUND = {dict: "an object", bool: "a boolean"}
 _LONGEST_COMPARED = 80
+_MOST_FAULTS = 200
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -69,6 +70,9 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
         return key == "model" and cause is Cause.MISSING_KEY and is_bare_cloud_body(exchange)
     if part.kind == "content:tool_result":
         return key == "is_error" or (departure.steps == ("content",) and value is None)
+    # Recorded responses have this key, though the SDK's types do not.
+    if part.tag.endswith("code_execution_result"):
+        return key == "abort_reason"
     if part.tag in THINKING_TYPES:
         return departure.steps == ("cache_control",)
     if cause is Cause.EXTRA_KEY and "_toolset_" in part.tag:
@@ -130,7 +134,8 @@ class _Fault:
 
     def wrong_type(self) -> tuple[str, Violation]:
         is_optional = self.key not in self.part.variants[self.part.tag]["required"]
-        if self.value is None and is_optional and self.steps == (self.key,) and self.key not in NEVER_NULL:
+        may_be_null = is_optional and self.key not in NEVER_NULL.get(self.part.kind, ())
+        if self.value is None and self.steps == (self.key,) and may_be_null:
             return self._advice("field-type", f"`{self.key}` is null, which the SDK's types do not allow")
         if self.part.kind == "content:tool_use" and self.key == "input":
             return self._refusal("tool-use-input-not-object", _expected(self.shape))
@@ -194,28 +199,33 @@ def _is_excused(departure: Departure, exchange: Exchange) -> bool:
     return is_news or _is_legal(departure, exchange) or _was_issued(departure, exchange)
 
 
-def _faults(exchange: Exchange) -> Iterator[tuple[str, Violation]]:
-    departures = [found for found in fresh_walk(exchange).departures if not _is_excused(found, exchange)]
-    schema = widest_schema() if departures else saved_schema()
-    if schema is not None and schema is not saved_schema():
-        departures = [found for found in walk_of(exchange, schema).departures if not _is_excused(found, exchange)]
-    for departure in departures:
-        rule, violation = _MEANINGS[departure.cause](_Fault(departure, exchange))
-        if schema is None and departure.cause in _MAY_BE_NEW:
-            notes = [*violation.notes, "the installed SDK is newer than messages-replay can read, and may know it"]
-            violation = violation._replace(level=Level.ADVICE, notes=notes)
-        yield rule, violation
+def _distinct(walk: Walk, exchange: Exchange) -> list[Departure]:
+    """One of each sort, since a client that adds a key of its own adds it to every block."""
+    firsts: dict[tuple[object, ...], Departure] = {}
+    for departure in walk.departures:
+        cause, part, steps, value, _ = departure
+        named = value if cause in (Cause.WRONG_VALUE, Cause.UNKNOWN_TAG) else type(value)
+        sort = (cause, part.kind, named, *(step if isinstance(step, str) else 0 for step in steps))
+        if sort not in firsts and not _is_excused(departure, exchange):
+            firsts[sort] = departure
+            if len(firsts) == _MOST_FAULTS:
+                break
+    return list(firsts.values())
 
 
 @lru_cache(maxsize=1)
 def _faults_by_rule(exchange: Exchange) -> dict[str, list[Violation]]:
     faults: dict[str, list[Violation]] = {}
-    said = set()
-    for rule, violation in _faults(exchange):
-        # A client that adds a key of its own adds it to every block.
-        if (rule, violation.message) not in said:
-            said.add((rule, violation.message))
-            faults.setdefault(rule, []).append(violation)
+    departures = _distinct(fresh_walk(exchange), exchange)
+    schema = widest_schema() if departures else saved_schema()
+    if schema is not None and schema is not saved_schema():
+        departures = _distinct(walk_of(exchange, schema), exchange)
+    for departure in departures:
+        rule, violation = _MEANINGS[departure.cause](_Fault(departure, exchange))
+        if schema is None and departure.cause in _MAY_BE_NEW:
+            notes = [*violation.notes, "the installed SDK is newer than messages-replay can read, and may know it"]
+            violation = violation._replace(level=Level.ADVICE, notes=notes)
+        faults.setdefault(rule, []).append(violation)
     return faults
 
 

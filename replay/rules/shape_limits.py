@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
 from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
 from ..protocol.values import as_dict, as_list, as_text, without_nulls
+from ..shapes.walk import Cause, Part
 from .examples import MARK, Step, body, pick, sent, text
 from .finding import Level
 from .parts import fresh_walk
@@ -25,7 +26,6 @@ _EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{
 class _Range(NamedTuple):
     """Bounds a number, or the length of a string or a list. The SDK's types hold no bounds."""
 
-    # Dots lead into an inner object.
     key: str
     least: float = -inf
     most: float = inf
@@ -43,11 +43,10 @@ _RANGES = {
         _Range("top_p", -1, 1, "range: 0..1"),
         _Range("top_k", -1, 100_000_000, "range: -1..100,000,000"),
         _Range("server_timeout_minutes", 15, 60),
-        _Range("metadata.user_id", most=512),
-        _Range("container.skills", most=20),
     ],
+    "metadata:": [_Range("user_id", most=512)],
+    "container:": [_Range("skills", most=20)],
     "task_budget:tokens": [_Range("total", 20_000)],
-    "edits:compact_20260112": [_Range("trigger.value", 50_000)],
     "content:compaction": [_Range("content", 1)],
     "keep:thinking_turns": [_Range("value", 1)],
     "tools:advisor_20260301": [_Range("max_tokens", 1024)],
@@ -58,7 +57,14 @@ _RANGES = {
     "state_changes:download_completed": [*_DOWNLOAD, _Range("size_bytes", 0)],
     "state_changes:download_failed": _DOWNLOAD,
 }
-_MOST_FALLBACKS = 3
+
+
+def _ranges_of(part: Part) -> Sequence[_Range]:
+    if part.kind == "trigger:input_tokens" and part.holder and part.holder.kind == "edits:compact_20260112":
+        return [_Range("value", 50_000)]
+    if part.kind == "request" and isinstance(part.data.get("fallbacks"), list):
+        return [*_RANGES["request"], _Range("fallbacks", most=3)]
+    return _RANGES.get(part.kind, ())
 
 
 def _out_of_range(value: object, bounds: _Range) -> str | None:
@@ -88,17 +94,12 @@ def field_range(exchange: Exchange) -> Iterator[Violation]:
     above 1, a task budget below 20,000 tokens and a compaction trigger below 50,000.
     """
     walk = fresh_walk(exchange)
+    mistyped = {(found.part, found.steps) for found in walk.departures if found.cause is Cause.WRONG_TYPE}
     for part in walk.parts:
-        for bounds in _RANGES.get(part.kind, ()):
-            value = part.data
-            for step in bounds.key.split("."):
-                value = as_dict(value).get(step)
-            problem = _out_of_range(value, bounds)
-            # A value of the wrong type has no range.
-            if problem and not any(found.value is value for found in walk.departures):
+        for bounds in _ranges_of(part):
+            problem = _out_of_range(part.data.get(bounds.key), bounds)
+            if problem and (part, (bounds.key,)) not in mistyped:
                 yield Violation(f"{part.path_to(bounds.key, on_wire=True)}: {problem}", part.path_to(bounds.key))
-    if len(as_list(exchange.params.data.get("fallbacks"))) > _MOST_FALLBACKS:
-        yield Violation(f"fallbacks: List should have at most {_MOST_FALLBACKS} items", "fallbacks")
 
 
 @rule(

@@ -54,7 +54,13 @@ HELP = {
 }
 
 # The API takes null for some optional keys whose type has none, so only those seen to be refused are.
-NEVER_NULL = ("tools", "system", "content", "caller", "temperature")
+NEVER_NULL = {
+    "request": ("tools", "system", "temperature"),
+    "messages:system": ("content",),
+    "tools:custom": ("description",),
+    "content:tool_use": ("caller",),
+    "content:server_tool_use": ("caller",),
+}
 NOT_FOR_COUNTING = (
     "max_tokens",
     "stream",

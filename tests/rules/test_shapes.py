@@ -51,6 +51,7 @@ REFUSED = [
     (body(container=1), "field-type", "container: Input should be a valid string or an object"),
     (body(temperature="1"), "field-type", "temperature: Input should be a valid number"),
     (body(temperature=None), "field-type", "temperature: Input should be a valid number"),
+    (body(tools=[tool(description=None)]), "field-type", "tools.0.custom.description: Input should be a valid string"),
     (body(speed=1), "field-type", "speed: Input should be 'standard' or 'fast'"),
     (body(tools=[SEARCH | {"name": "s"}]), "field-value", "tools.0.web_search_20250305.name: Input should be 'web_s"),
     (body(tools=[tool(allowed_callers=["code"])]), "field-value", "tools.0.custom.allowed_callers.0: Input should be"),
@@ -270,3 +271,8 @@ def test_an_issued_beta_block_is_refused_only_once_its_header_is_dropped(first_b
         response = post(api.url, body(), anthropic_beta=first_beta).json()
         second = post(api.url, body("Hello", echo(response), "More"))
     assert second.status_code == status
+
+
+def test_advice_is_bounded_and_repeats_hide_no_refusal():
+    assert len(replay.check(body(**{f"key{n}": 1 for n in range(300)}))) == 200
+    assert [finding.rule for finding in replay.check(body(user(*[text("a", mine=1)] * 300, BMP)))] == ["field-value"]
