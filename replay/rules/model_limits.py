@@ -57,7 +57,7 @@ def model_unknown(exchange: Exchange) -> Iterator[Violation]:
     does not know, gets advice too, unless the recording that is checked holds the API's 404 for it.
     """
     model_id, model, models = exchange.params.model_id, exchange.params.model, exchange.params.models
-    if not model_id:
+    if not model_id or not exchange.fresh_params:
         return
     if model.lifecycle == "retired":
         retired = f"`{model_id}` was retired from the Claude API{f' on {model.retires_on}' if model.retires_on else ''}"

@@ -9,7 +9,6 @@ from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, of_type, reports_failure, type_of
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
-from ..protocol.params import is_callable_from_code
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .examples import answered, body, pick, text, tool_result, tool_use
 from .finding import Level
@@ -47,8 +46,6 @@ def _config_problems(entry: Json) -> Iterator[tuple[str, str]]:
         yield "configs", "must give every enabled member the same `defer_loading`"
     elif True in deferrals and entry.get("cache_control"):
         yield "cache_control", "cannot be set on a toolset whose members are deferred"
-    if is_callable_from_code(entry):
-        yield "allowed_callers", "may only hold `direct`"
 
 
 @rule(
@@ -62,7 +59,7 @@ def _config_problems(entry: Json) -> Iterator[tuple[str, str]]:
 )
 def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A toolset's `configs` name an unknown member, enable none, or defer only some. Or the toolset is declared
-    twice, shares its name with another tool, is open to scripts, or is named by `tool_choice`.
+    twice, shares its name with another tool, or is named by `tool_choice`.
     """
     params = exchange.params
     for index, entry in enumerate(params.tools):
