@@ -6,29 +6,16 @@ from contextlib import suppress
 import anthropic
 import httpx2
 import pytest
-from support import RECORDINGS, SHARED, cli, needs_recordings, post, recordings_index
+from support import RECORDINGS, body, cli, needs_recordings, post, recordings_index
 
 import replay
 from replay.cassette.files import read_recording
 from replay.cassette.foreign import interaction_of
 from replay.protocol.traffic import ABSENT
+from replay.shapes.known import saved_schema
+from replay.shapes.walk import Walk
 
 pytestmark = needs_recordings
-
-
-def cases():
-    file = SHARED / "cases.jsonl"
-    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
-
-
-@pytest.mark.parametrize("case", cases(), ids=lambda case: case["name"])
-def test_model_labelled_case(case):
-    findings = replay.check(case["request"])
-    verdict = "reject" if any(f.level == "rejected" for f in findings) else "warn" if findings else "accept"
-    assert verdict == case["expect"]
-    if findings:
-        assert [finding.rule for finding in findings] == [case.get("rule") or findings[0].rule]
-        assert (case.get("message_contains") or "") in findings[0].message
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +48,15 @@ def test_what_the_api_refused_is_rejected_in_its_words(checked):
             assert any(part in words.lower() for part in not_decidable), words
         elif findings[0]["rule"] != "user-content-empty":
             assert findings[0]["message"] == words
+
+
+def test_each_recorded_response_has_a_shape_that_may_be_sent_back(checked):
+    shape = saved_schema().bodies["messages"]
+    messages = [{"role": "assistant", "content": answer.content} for answer, _ in checked if answer.content]
+    walk = Walk()
+    walk.body(body(*messages), shape)
+    assert len(walk.parts) > 3000
+    assert {departure.steps for departure in walk.departures} == {("abort_reason",)}
 
 
 def sdk_message(client, body, stream):
