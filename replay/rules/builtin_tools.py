@@ -11,7 +11,7 @@ from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.models import model_for
 from ..protocol.params import Params, is_callable_from_code, is_web_tool
-from ..protocol.values import Json, as_dict, as_list, as_text
+from ..protocol.values import Json, as_count, as_dict, as_list, as_text
 from .examples import CODE, SEARCH, answered, body, pick, sent, tool, tool_result
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
@@ -161,7 +161,7 @@ def advisor_invalid(exchange: Exchange) -> Iterator[Violation]:
         if advisor.name in params.model.refused_advisors:
             problem = f"'{entry['model']}' cannot be used as an advisor when the request model is '{params.model_id}'"
             yield Violation(f"{path}.model: {problem}.", f"{path}.model")
-        if (asked := entry.get("max_tokens")) and asked > (limit := advisor.max_output_tokens or asked):
+        if (asked := as_count(entry.get("max_tokens"))) and asked > (limit := advisor.max_output_tokens or asked):
             problem = f"{asked} > {limit}, which is the maximum allowed number of output tokens for {entry['model']}"
             yield Violation(f"{path}.max_tokens: {problem}", f"{path}.max_tokens")
 
@@ -369,5 +369,5 @@ def tool_change_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{block.wire_path}: `{block.type}` is not supported on this model", block.path)
         elif type_of(changed) == "tool_reference":
             yield from _not_found(changed.get("name"), block.path, names)
-        elif (server := changed.get("server_name")) and server not in servers:
+        elif (server := as_text(changed.get("server_name"))) and server not in servers:
             yield Violation(f"{block.wire_path}: MCP server '{server}' is not defined in `mcp_servers`", block.path)

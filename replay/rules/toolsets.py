@@ -121,7 +121,7 @@ def _state_problems(state: Json, member: str) -> Iterator[str]:
     tabs, changes = as_list(state.get("tabs")), blocks_of(state.get("state_changes"))
     ids, active = [tab["tab_id"] for tab in tabs], [tab["tab_id"] for tab in tabs if tab.get("active")]
     opened = [change["tab_id"] for change in of_type(changes, "tab_opened")]
-    downloads = [change["download_id"] for change in changes if "download_id" in change]
+    downloads = [str(change["download_id"]) for change in changes if "download_id" in change]
     if tabs and len(active) != 1:
         yield "exactly one tab must be active"
     if len(set(ids)) < len(ids):
