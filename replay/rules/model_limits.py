@@ -32,6 +32,11 @@ def _was_served(exchange: Exchange) -> bool:
     return any(recorded and recorded.answer.status != 404 for recorded in recordings)
 
 
+def _is_forwarded(exchange: Exchange) -> bool:
+    """A live request that we do not answer. The upstream gives its own 404, or is a gateway that has the model."""
+    return exchange.envelope.has_key is not None and not exchange.issued.complete
+
+
 def _refusal_of(recorded: Recorded) -> str:
     return as_text(as_dict(as_dict(recorded.answer.body).get("error")).get("message"))
 
@@ -61,7 +66,7 @@ def model_unknown(exchange: Exchange) -> Iterator[Violation]:
         return
     if model.lifecycle == "retired":
         retired = f"`{model_id}` was retired from the Claude API{f' on {model.retires_on}' if model.retires_on else ''}"
-        if (is_first_party(model_id) or model_id in models) and not _was_served(exchange):
+        if (is_first_party(model_id) or model_id in models) and not (_was_served(exchange) or _is_forwarded(exchange)):
             yield Violation(f"model: {model_id}", "model", [retired, *_replacement(model)])
         else:
             help = "move to a newer model, as new requests to the Claude API get a 404"

@@ -59,6 +59,7 @@ def test_a_retired_model_is_refused_with_its_replacement():
     [
         (recorded(body(model=RETIRED)), "was retired"),
         (refused(body(model=RETIRED), 529, "Overloaded"), "was retired"),
+        (Interaction(body(model=RETIRED), envelope=Envelope(has_key=True)), "was retired"),
         (body(model="claude-sonnet-4@20250514"), "was retired"),
         (body(model="claude-opus-4-5"), "2027-01-22"),
         (body(model="claude-sonnet-4-5"), "2026-11-30"),
