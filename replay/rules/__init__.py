@@ -29,6 +29,8 @@ _ORDER = (
     "thinking",
     "cache_markers",
     "cache_use",
+    "replies",
+    "retries",
     "replaying",
     "drilling",
     "running_code",

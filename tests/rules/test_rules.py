@@ -362,7 +362,7 @@ def other_betas(api):
 
 FABLE, MARKED = {"model": "claude-fable-5-2"}, {"system": [text("a " * 3000, **MARK)]}
 WITH_STATE = {
-    "counting needs no max_tokens": (counting({"model": "m", "messages": [user("a")]}), []),
+    "counting needs no max_tokens": (counting({"model": "claude-sonnet-5", "messages": [user("a")]}), []),
     "counting needs a model": (counting({"messages": [user("a")]}), ["field-required"]),
     "counting takes no max_tokens": (counting(body()), ["extra-field"]),
     "call from a cut stream": (cut_call(replay.cut_stream("f")), ["truncated-tool-use"]),
