@@ -72,7 +72,7 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
         return key == "is_error" or (departure.steps == ("content",) and value is None)
     # Recorded responses have this key, though the SDK's types do not.
     if part.tag.endswith("code_execution_result"):
-        return key == "abort_reason"
+        return departure.steps == ("abort_reason",)
     if part.tag in THINKING_TYPES:
         return departure.steps == ("cache_control",)
     if cause is Cause.EXTRA_KEY and "_toolset_" in part.tag:
