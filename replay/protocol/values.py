@@ -34,7 +34,10 @@ def as_text(value: object) -> str:
 
 
 def as_count(value: object) -> int:
-    return value if type(value) is int else 0
+    """Counts are summed and priced as floats, which a larger one would overflow."""
+    if type(value) is not int:
+        return 0
+    return value if value.bit_length() <= 64 else 2**64 if value > 0 else -(2**64)
 
 
 def without_nulls(fields: Json) -> Json:

@@ -10,8 +10,8 @@ from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..secrets.scanner import Scanner
 
-# A file of bare requests never gets its answers.
-_MOST_AWAITED = 256
+# A file of bare requests never gets its answers. One that comes later is read when the client sends it back.
+_MOST_AWAITED = 16
 
 
 class TrafficMask:

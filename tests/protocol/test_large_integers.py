@@ -86,3 +86,9 @@ def test_check_convert_and_report(tmp_path, in_tmp_path):
     [turn] = yaml.safe_load((tmp_path / "again.yaml").read_text())["turns"]
     assert turn["response"]["content"][0]["input"] == INPUT
     assert all(str(number) in (tmp_path / "page.html").read_text() for number in NUMBERS)
+
+
+@pytest.mark.parametrize("command", [["check"], ["cost"], ["report", "-o", "page.html"]], ids=lambda words: words[0])
+def test_a_count_too_large_for_a_float(command, tmp_path, in_tmp_path):
+    response = message("Hi", usage={"input_tokens": 10**400, "output_tokens": 10**400})
+    assert cli(*command, write(tmp_path / "r.yaml", vcrpy(entry(response=response)))).exit_code == 0
