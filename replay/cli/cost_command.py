@@ -10,6 +10,8 @@ from ..cassette.files import read_recording
 from ..checking.files import judge_recording
 from ..cost.summary import CostSummary, comparison_json, comparison_text, cost_text
 from ..errors import FileError
+from ..rules import RULES
+from ..rules.finding import Level
 from ..secrets.patterns import mask
 from ..settings import PRICE_KEYS, Settings, find_settings
 
@@ -45,7 +47,9 @@ def command(path: str, other: str | None, output: str, price: tuple[str, ...]) -
     PATH is a cassette, a bundled name or another tool's recording. With OTHER, compare the two.
     """
     settings = find_settings()
-    settings = replace(settings, prices={**settings.prices, **dict(map(_price, price))})
+    # Refusals have no bearing on the price, and after each one the whole history would be judged again.
+    refusals = tuple(name for name, rule in RULES.items() if rule.level is Level.REJECTED)
+    settings = replace(settings, prices={**settings.prices, **dict(map(_price, price))}, ignore=refusals)
     first = _summary(path, settings)
     second = None if other is None else _summary(other, settings)
     if output == "json":

@@ -63,18 +63,21 @@ def total_usd(amounts: Iterable[float | None]) -> float | None:
     return None if None in listed else sum(filter(None, listed), 0.0)
 
 
+def steps_billed_apart(usage: Json) -> list[Json]:
+    return [step for step in map(as_dict, as_list(usage.get("iterations"))) if step.get("type") in _BILLED_APART]
+
+
 def web_searches(usage: Json) -> int:
     return _count(usage.get("server_tool_use"), "web_search_requests")
 
 
 def usd(usage: Json, model_id: str, overrides: Prices) -> float | None:
     """`None` for a model with no known price, which must never read as free."""
-    apart = [step for step in map(as_dict, as_list(usage.get("iterations"))) if step.get("type") in _BILLED_APART]
     fast = usage.get("speed") == "fast"
     # A step that names a model is an advisor's, which has its own speed.
     amount = total_usd(
         _tokens_usd(step, as_text(step.get("model")) or model_id, overrides, fast=fast and not step.get("model"))
-        for step in (usage, *apart)
+        for step in (usage, *steps_billed_apart(usage))
     )
     if amount is None:
         return None

@@ -13,7 +13,7 @@ from ..rules.judge import Judge
 from ..words import counted, printable
 from .caching import better_markers, stable_prefix
 from .price_list import PER_WEB_SEARCH
-from .prices import Prices, total_usd, usd, web_searches
+from .prices import Prices, steps_billed_apart, total_usd, usd, web_searches
 from .programmatic import programmatic_calling
 from .requests import PARTS, RequestCost, request_costs
 from .saving import Bill, Saving
@@ -133,6 +133,9 @@ def _notes(summary: CostSummary) -> list[str]:
     if summary.web_searches:
         fees, searches = _dollars(summary.web_search_usd), f"{summary.web_searches:,} at ${PER_WEB_SEARCH} each"
         notes.append(f"Web search fees are {fees} of the cost: {searches}.")
+    if apart := sum(total_input(step) for cost in summary.requests for step in steps_billed_apart(cost.recorded)):
+        mark = _ESTIMATE if summary.estimated else ""
+        notes.append(f"The cost includes {mark}{apart:,} further input tokens, read for compaction or by an advisor.")
     if total := sum(summary.parts.values()):
         shares = (f"{part.replace('_', ' ')} {count / total:.0%}" for part, count in summary.parts.items())
         notes.append(f"The input is made of, by estimate: {', '.join(shares)}.")

@@ -1,6 +1,8 @@
 """`messages-replay cost`, and the published figures."""
 
+import cProfile
 import json
+import pstats
 import runpy
 
 import pytest
@@ -237,3 +239,59 @@ def test_two_recordings_side_by_side():
     assert row("requests", *both) == ["requests", "42", "3", "14.0", "times", "less"]
     assert row("requests", *both[::-1])[-1] == "more"
     assert row("cost", EIGHT, EIGHT)[-1] == "+0%"
+
+
+def test_search_fees_have_a_line_of_their_own(write):
+    search = [{"type": "server_tool_use", "name": "web_search"}, {"type": "web_search_tool_result"}]
+    request = body(tools=[{"type": "web_search_20250305", "name": "web_search"}])
+    searching = write([{"request": request, "response": {"content": [*search * 3, "Dry."]}}], "searching")
+    plain = write(asking(request), "plain")
+    data = cost(searching, "--price", "claude-sonnet-5=0,0")
+    assert (data["web_searches"], data["web_search_usd"], data["usd"]) == pytest.approx((3, 0.03, 0.03))
+    assert "Web search fees are $0.0300 of the cost: 3 at $0.01 each." in cli("cost", searching).stdout
+    assert "web search fees" in cli("cost", plain, searching).stdout
+    assert "search" not in cli("cost", plain).stdout.partition("\n")[2]
+
+
+@pytest.mark.parametrize(
+    ("model", "fields", "factor"),
+    [
+        ("claude-opus-5", {"speed": "fast"}, 2),
+        ("claude-opus-4-6", {"speed": "fast"}, 1),
+        ("claude-opus-5", {"inference_geo": "us"}, 1.1),
+        ("claude-opus-5", {"inference_geo": "global", "speed": "standard"}, 1),
+    ],
+)
+def test_what_a_request_asks_for_bears_on_its_price(write, model, fields, factor):
+    usual = cost(write(asking(body(model=model))))["usd"]
+    assert cost(write(asking(body(model=model, **fields))))["usd"] == pytest.approx(usual * factor)
+
+
+def test_a_compaction_is_paid_for_once_and_then_shortens_the_prompt(write):
+    summary = {"type": "compaction", "content": "Sites."}
+    compacting = {"request": body(LONG), "response": {"content": [summary, "Noted."]}}
+    going_on = {"continues": 1, "request": {"messages": [user("More.")]}, "response": "Done."}
+    file = write([compacting, going_on])
+    first, second = cost(file)["requests"]
+    assert "further input tokens, read for compaction" in cli("cost", file).stdout
+    assert first["usd"] > cost(write(asking(body(LONG))))["usd"] > 10 * second["usd"]
+
+
+def test_the_work_of_costing_parallel_calls_grows_linearly(write):
+    def function_calls(rounds):
+        turns = [
+            {
+                "response": {"content": [{"name": "lookup", "input": {"site": f"S{n:03}{i:03}"}} for i in range(8)]},
+                "results": ["fine"] * 8,
+            }
+            for n in range(rounds)
+        ]
+        # The temperature is refused, which must not make each request be judged from its start.
+        turns[0]["request"] = body(tools=[tool()], temperature=0.5)
+        file = write([*turns, {"response": "Done."}])
+        cost(file)
+        with cProfile.Profile() as profile:
+            cost(file)
+        return pstats.Stats(profile).total_calls
+
+    assert function_calls(30) < 12 * function_calls(3)
