@@ -90,7 +90,8 @@ def _server_result(call: Json, *, stored: bool) -> Json:
         return {"type": "mcp_tool_result", "tool_use_id": call["id"], "is_error": False, "content": []}
     # Both kinds of tool search, `tool_search_tool_regex` and `tool_search_tool_bm25`, have one type of result.
     tool = as_text(call.get("name")).partition("_tool_")[0]
-    return {"type": f"{tool}_tool_result", "tool_use_id": call["id"], "content": _outcome(tool, call, stored=stored)}
+    result = {"type": f"{tool}_tool_result", "tool_use_id": call["id"], "content": _outcome(tool, call, stored=stored)}
+    return result | {"caller": call["caller"]} if tool in ("web_search", "web_fetch") and "caller" in call else result
 
 
 def _content(draft: Any, seed: str, earlier_calls: list[Json], *, stored: bool) -> list[Json]:
