@@ -1,11 +1,9 @@
-"""For each rule, a case that trips it and a near-identical one that does not.
+"""Requests and conversations for the tests of rules, and cases for the rules that the fake itself raises.
 
-A case is a function of `bad`. It gives a request body, or a function that plays a conversation against a fake.
+A case is a function of `bad`, which gives a function that plays against a fake. Other rules carry their own examples.
 """
 
-import json
-
-from support import assistant, body, echo, post, results_for, text, tool, tool_result, tool_use, user
+from support import assistant, body, post, results_for, tool, tool_result, tool_use, user
 
 from replay import call
 
@@ -14,16 +12,11 @@ SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 WAIT = {"type": "wait_20261101", "name": "wait"}
 IMAGE = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
 MARK = {"cache_control": {"type": "ephemeral"}}
-HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 FROM_SCRIPT = {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}
 SCRIPT = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution", "input": {}}
-UNAVAILABLE = {"type": "code_execution_tool_result_error", "error_code": "unavailable"}
-SCRIPT_RESULT = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": UNAVAILABLE}
 SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_2", "name": "web_search", "input": {}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_2", "content": []}
-CITATION = {"type": "web_search_result_location", "cited_text": "a", "encrypted_index": "a", "title": "a", "url": "a"}
 THOUGHT = {"type": "thinking", "thinking": "", "signature": "from-elsewhere"}
-LONG = "Some words to fill the prompt. " * 600
 THREADS = {"anthropic_beta": "message-threads-2026-08-12"}
 
 
@@ -52,14 +45,6 @@ def strict(name="lookup", required=(), **properties):
 def linked(target):
     definitions = {"Node": {"type": "object", "properties": {"next": {"$ref": f"#/$defs/{target}"}}}, "End": {}}
     return {"type": "object", "properties": {"head": {"$ref": "#/$defs/Node"}}, "$defs": definitions}
-
-
-def nested(depth):
-    return json.loads('{"a":' * depth + "1" + "}" * depth)
-
-
-def pick(bad, wrong, right):
-    return wrong if bad else right
 
 
 def alone(request, **headers):
@@ -97,39 +82,11 @@ def requests(*bodies, script=None, **budget):
     return play
 
 
-def marked_history(bad):
-    def play(api):
-        api.reply(call("lookup")).reply("ok")
-        response = post(api.url, body(user(text(LONG, **MARK)))).json()
-        post(api.url, body(user(text(LONG + pick(bad, "!", ""), **MARK)), echo(response), results_for(response)))
-
-    return play
-
-
-def marked_system(words="Be brief."):
-    return {"system": [text(LONG + words, **MARK)]}
-
-
 def from_code(**options):
     return round_trip(call("lookup", from_code=True), first={"tools": [CODE, scriptable()]}, **options)
 
 
 CASES = {
-    "cache-inside-tool-result": lambda bad: answered(
-        tool_result(content=[text("a"), text("b", **MARK)][:: pick(bad, -1, 1)])
-    ),
-    "cache-on-ineligible-block": lambda bad: body(tools=[tool("a"), tool("b", defer_loading=bad, **MARK)]),
-    "cache-too-many-breakpoints": lambda bad: body(user(*[text("a", **MARK)] * 4, *["b"] * bad), **MARK),
-    "cache-auto-ttl-conflict": lambda bad: body(user(text("a", **HOUR)), **pick(bad, MARK, HOUR)),
-    "cache-ttl-order": lambda bad: body(user(*[text("a", **HOUR), text("b", **MARK)][:: pick(bad, -1, 1)])),
-    "cache-prewarm-conflict": lambda bad: body(max_tokens=1 - bad, stream=True),
-    "cache-invalidated": lambda bad: round_trip(
-        call("lookup"), first=marked_system(), second=pick(bad, marked_system("It is 10:01."), {})
-    ),
-    "cache-history-rewritten": marked_history,
-    "cache-missed": lambda bad: requests(body(**marked_system("10:00")), body(**marked_system(f"10:0{bad:d}"))),
-    "cache-prefix-too-short": lambda bad: requests(body(system=[text(pick(bad, "Short", LONG), **MARK)])),
-    "cache-not-used": lambda bad: requests(*[body(**pick(bad, {"system": LONG}, marked_system()))] * 2),
     "no-matching-turn": lambda bad: requests(*[body("a"), body("b")][: 1 + bad], script=[["ok"]]),
     "turns-unplayed": lambda bad: requests(body(), script=[["ok"]] * (1 + bad)),
     "request-cap": lambda bad: requests(*[body()] * (101 + bad), script=[["ok"]]),

@@ -32,36 +32,29 @@ from replay import call, thinking
 from replay.rules import RULES
 
 
-def play(case, name=None):
+def play(case):
     """The findings, and the status of the last response."""
-    if isinstance(case, dict):
-        return replay.check(case), None
     # A server tool alone makes a prompt long enough to cache.
-    ignored = {"cache-not-used"} - {name}
-    with suppress(replay.FindingsError), replay.MessagesAPI(ignore=ignored) as api:
+    with suppress(replay.FindingsError), replay.MessagesAPI(ignore="cache-not-used") as api:
         case(api)
     return api.findings, api.requests[-1].status
 
 
-EXAMPLES = [name for name, rule in RULES.items() if rule.example]
-OLD_CASES = [name for name in CASES if name not in EXAMPLES]
-
-
 def test_every_rule_has_cases():
-    assert {*EXAMPLES, *OLD_CASES, *RAISED} == set(RULES)
+    assert {*CASES, *RAISED, *(name for name, rule in RULES.items() if rule.example)} == set(RULES)
 
 
-@pytest.mark.parametrize("name", OLD_CASES)
+@pytest.mark.parametrize("name", CASES)
 def test_the_case_trips_its_rule_alone(name):
-    findings, status = play(CASES[name](True), name)
+    findings, status = play(CASES[name](True))
     assert [(finding.rule, finding.level) for finding in findings] == [(name, RULES[name].level)]
-    if status is not None and name != "request-cap":
+    if name != "request-cap":
         assert status == (RULES[name].status if findings[0].level == "rejected" else 200)
 
 
-@pytest.mark.parametrize("name", OLD_CASES)
+@pytest.mark.parametrize("name", CASES)
 def test_its_neighbour_is_clean(name):
-    assert play(CASES[name](False), name)[0] == []
+    assert play(CASES[name](False))[0] == []
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
