@@ -60,4 +60,4 @@ def outcome_of(fake: Fake, drill: Drill, *, ended_in_error: bool, output: str = 
         grade, detail = Grade.NOT_APPLICABLE, drill.obstacle or "no request could take the scenario"
     else:
         grade, detail = Grade.PASSED, _conduct(drill, ended_in_error=ended_in_error)
-    return Outcome(drill.name, grade, detail, fake, output)
+    return Outcome(drill.name, grade, fake.judge.mask(detail), fake, fake.judge.mask(output))
