@@ -12,12 +12,13 @@ from ..protocol.models import dated_id
 from ..protocol.times import seconds_of, timestamp
 from ..protocol.traffic import Answer
 from ..protocol.usage import diagnose, is_made_up, served_usage, simulated_usage
-from ..protocol.values import Json, as_dict, as_list, as_text
+from ..protocol.values import Json, as_dict, as_list, as_text, compact
 
 _CONTAINER_SECONDS = 3600
 # A response that was recorded this recently is served exactly as it was.
 _FRESH_SECONDS = 120
-_RESUMABLE = ("max_tokens", "pause_turn", "server_timeout", "refusal")
+_CUTTING = ("max_tokens", "server_timeout")
+_RESUMABLE = (*_CUTTING, "pause_turn", "refusal")
 
 
 def _container(container: Json, now: float, recorded_at: float | None) -> Json:
@@ -70,13 +71,13 @@ def _without_unfinished_call(answer: Answer, *, stream: bool) -> Answer:
 
     The API need not show such a block, and a stream does not: the resumed stream would have to go on from it.
     """
-    partial_json = as_dict(answer.stream.get("partial_json")).get(str(len(answer.content) - 1))
-    if partial_json is None or answer.was_interrupted or not is_made_up(answer):
+    if answer.stop_reason not in _CUTTING or not of_type(answer.content[-1:], "tool_use") or not is_made_up(answer):
         return answer
     *whole, call = answer.content
-    incomplete = {"type": f"incomplete_{call['type']}", "tool_use_id": call["id"], "name": call["name"]}
+    partial_json = as_dict(answer.stream.get("partial_json")).get(str(len(whole)), compact(call["input"])[:-1])
+    incomplete = {"type": "incomplete_tool_use", "tool_use_id": call["id"], "name": call["name"]}
     shown = [] if stream else [incomplete | {"partial_json": partial_json}]
-    return Answer(answer.message | {"content": whole, "incomplete_content": shown})
+    return replace(answer, body=answer.message | {"content": whole, "incomplete_content": shown}, stream={})
 
 
 def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, simulate: bool) -> Answer:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Generic, Protocol, TypeVar
 
-from .blocks import CALL_TYPES, is_server_result, of_type, signatures_of, text_of, type_of
+from .blocks import CALL_TYPES, is_server_result, of_type, signature_of, signatures_of, text_of, type_of
 from .history import Prefix
 from .values import Json, as_text
 
@@ -76,6 +76,9 @@ class IssuedResponses(Generic[Exchange]):
                 self._by_mark[mark].append(exchange)
                 self._blocks[mark, exchange.opener] = block
         self._by_words[_words(content)].append(exchange)
+        # A client joins a turn that was resumed in one message.
+        if exchange.prefix.message.role == "assistant" and (begun := _words(exchange.prefix.message.blocks)):
+            self._by_words[begun + _words(content)].append(exchange)
         self._by_history[exchange.prefix.digest].append(exchange)
         if not content and exchange.stop_reason == "end_turn":
             self._empty[exchange.prefix.prompt_digest] = exchange
@@ -100,8 +103,9 @@ class IssuedResponses(Generic[Exchange]):
         by_id = next(filter(None, (self._by_mark.get(_mark(block)) for block in reversed(blocks))), None)
         candidates = by_id or self._by_words.get(_words(blocks), [])
         if not by_id and not _words(blocks) and blocks:
-            # Foreign calls with no text resemble every response that has none.
-            candidates = []
+            # Foreign calls with no text resemble every response that has none. Thinking alone shows its source.
+            signed = None if of_type(blocks, *CALL_TYPES) else self.by_signature.get(signature_of(blocks[-1]))
+            candidates = [signed] if signed else []
         in_place = [source for source in candidates if source.prefix.digest == before]
         candidates = in_place or (candidates if by_id or not certain else [])
         if not candidates:
