@@ -13,6 +13,7 @@ from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
 from ..errors import ReplayError
 from ..fake.core import Fake
+from ..protocol.delivery import Hold
 from ..protocol.values import Json, without_nulls
 from ..protocol.views import Request
 from ..responders.example_input import example_input
@@ -117,14 +118,26 @@ class Scripting:
         if not isinstance(fault, Fault):
             raise ReplayError(f"{fault!r} is not a fault; if it is a function such as `overloaded`, call it")
         with self._run.lock:
-            cassette = self._cassette
-            if turn is None:
-                cassette.add(self._next_turn()).faults.append(fault)
-            elif 1 <= turn <= len(cassette.turns):
-                cassette.turns[turn - 1].faults.append(fault)
-            else:
-                raise ReplayError(f"there is no turn {turn}: `{cassette.name}` has turns 1 to {len(cassette.turns)}")
+            self._turn_numbered(turn).faults.append(fault)
         return self
+
+    def hold(self, at: str = "text", *, turn: int | None = None) -> Hold:
+        """Stop the stream of the next scripted reply, or of turn number `turn`, until the test releases it.
+
+        `at` is `start`, the first piece of `text`, of `thinking` or of a call's `input`, or just before the `end`.
+        """
+        hold = Hold(at)
+        with self._run.lock:
+            self._turn_numbered(turn).holds.append(hold)
+        return hold
+
+    def _turn_numbered(self, number: int | None) -> Turn:
+        cassette = self._cassette
+        if number is None:
+            return cassette.add(self._next_turn())
+        if number not in range(1, len(cassette.turns) + 1):
+            raise ReplayError(f"there is no turn {number}: `{cassette.name}` has turns 1 to {len(cassette.turns)}")
+        return cassette.turns[number - 1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the cassette or script, with its faults, as a cassette file."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import ReplayError, did_you_mean
 from ..protocol.blocks import container_id, of_type, open_server_calls
+from ..protocol.delivery import Hold
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Route
 from ..protocol.values import Json, as_dict, without_nulls
@@ -36,12 +37,22 @@ FAULT_TYPES = (
     "thread_lost",
     "thread_unsupported",
     "container_expired",
+    "response",
+    "error",
+    "stalled_stream",
+    "paced_stream",
+    "split_stream",
+    "connection_reset",
 )
 _FAULT_FIELDS = (
     ("times", int | float, "a number from 0 up"),
     ("seconds", int | float | None, "a number from 0 up"),
     ("tool", str | None, "a name"),
     ("input", dict | None, "a dict"),
+    ("response", dict | None, "a dict"),
+    ("stream", dict | None, "a dict"),
+    ("retry_after", int | float | None, "a number from 0 up"),
+    ("message", str | None, "a string"),
 )
 
 
@@ -54,10 +65,21 @@ class Fault:
     seconds: float | None = None
     tool: str | None = None
     input: Json | None = None
+    # For the type `response`: a scripted response that comes in place of the turn's own, and what its stream holds.
+    response: Json | None = None
+    stream: Json | None = None
+    # For an error.
+    retry_after: float | None = None
+    status: int | None = None
+    message: str | None = None
+    error_type: str | None = None
+    error_code: str | None = None
 
     def __post_init__(self) -> None:
         if self.type not in FAULT_TYPES:
             raise ReplayError(f"there is no fault `{self.type}`{did_you_mean(str(self.type), FAULT_TYPES)}")
+        if self.type == "error" and self.status not in range(400, 600):
+            raise ReplayError(f"an error's `status` must be from 400 to 599, and not {self.status!r}")
         for name, kind, wanted in _FAULT_FIELDS:
             value = getattr(self, name)
             if not isinstance(value, kind) or (isinstance(value, int | float) and not value >= 0):
@@ -81,6 +103,7 @@ class Turn:
     scripted: bool = True
     results: list[Any] | None = None
     faults: list[Fault] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
     compute: Callable[[Exchange], Any] | None = None
     repeats: bool = False
     envelope: Envelope = field(default_factory=Envelope)

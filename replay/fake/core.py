@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from threading import RLock
 
+from ..cassette.scripted import complete
 from ..errors import CallbackError, InternalError, ReplayError
 from ..protocol import traffic
 from ..protocol.compression import decompressed
@@ -84,13 +85,24 @@ class Fake:
         incoming = Incoming(request, exchange, self.responder)
         exchange.recorded = self.responder.recorded_for(incoming)
         incoming.refusal = self.judge.review(exchange)
-        answer = self.responder.respond(incoming) or incoming.refusal
+        answer = self._respond(incoming) or incoming.refusal
         if callable(answer):
             return answer
         answer = self._completed(answer or Answer({"input_tokens": exchange.estimated_tokens}), exchange)
         self.judge.answered(exchange, answer)
         self.responder.answered(incoming, answer)
         return route.codec(answer, exchange)
+
+    def _respond(self, incoming: Incoming) -> Answer | Relay | None:
+        exchange = incoming.exchange
+        # Such a request only fills the cache. It takes a turn only if that has no content either.
+        if exchange.params.data.get("max_tokens") == 0 and not (incoming.refusal or self.forwards):
+            turn = incoming.turn if self.responder.cassette and self.responder.cassette.turns else None
+            if turn is not None and turn.answer is not None and not turn.content:
+                return self.responder.respond(incoming)
+            incoming.turn = exchange.recorded = None
+            return Answer(complete({"content": [], "stop_reason": "max_tokens"}, f"warm/{exchange.number}", [], ""))
+        return self.responder.respond(incoming)
 
     def _completed(self, answer: Answer, exchange: Exchange) -> Answer:
         if not answer.message:

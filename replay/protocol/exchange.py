@@ -55,6 +55,8 @@ class Exchange:
         self.echoed: Exchange | None = None
         # The exchange that was answered last before this one, in any conversation.
         self.previous = issued.latest
+        # All the equal requests of the run, in order, this one among them.
+        self.attempts = [self]
         # The number of the request that opened the conversation.
         self.opener = number
         # Known before the rules run, since what the API accepted is never called invalid.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from threading import Event
+from typing import NamedTuple
 
 # A request with this httpx extension is the recorder's own, on its way upstream.
 GOES_UPSTREAM = "messages_replay_upstream"
@@ -21,19 +23,34 @@ class HttpRequest:
     oversize: int | None = None
 
 
+class Wait(NamedTuple):
+    """Among a body's chunks: nothing is sent for so long, or until the event is set."""
+
+    seconds: float
+    until: Event | None = None
+
+
+Chunks = Generator[bytes | Wait, None, None]
+
+
 @dataclass
 class HttpReply:
-    """Status 0 closes the connection without a response."""
+    """Status 0 ends the connection without a response, in the way that the body ends."""
 
     status: int
     headers: dict[str, str]
-    # A generator is sent chunk by chunk. If it raises `BrokenStream`, the connection breaks there.
-    body: bytes | Generator[bytes, None, None] = b""
+    # A generator is sent chunk by chunk, and closed early if the client hangs up. If it raises `BrokenStream`, the
+    # connection breaks there.
+    body: bytes | Chunks = b""
     delay: float = 0.0
 
 
 class BrokenStream(Exception):
     """The body cannot be finished."""
+
+
+class ConnectionReset(BrokenStream):
+    """The connection ends with a TCP reset."""
 
 
 Handler = Callable[[HttpRequest], HttpReply]

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import orjson
 
 from .blocks import WAITING_STOP_REASONS, blocks_of
+from .delivery import Delivery
 from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, from_json
 
 MESSAGES = "messages"
@@ -113,6 +114,9 @@ class Answer:
     recorded_at: float | None = field(default=None, compare=False)
     fault: str = field(default="", compare=False)
     delay: float = field(default=0.0, compare=False)
+    # The wait that a test asked for, which the client is held to.
+    retry_after: float | None = field(default=None, compare=False)
+    delivery: Delivery | None = field(default=None, compare=False)
 
     @classmethod
     def error(cls, status: int, message: str, code: str | None = None) -> Answer:
@@ -139,6 +143,15 @@ class Answer:
     def error_code(self) -> str:
         details = as_dict(as_dict(as_dict(self.body).get("error")).get("details"))
         return as_text(details.get("error_code"))
+
+    @property
+    def may_be_retried(self) -> bool:
+        return self.status in (408, 409, 429) or self.status >= 500
+
+    @property
+    def was_cancelled(self) -> bool:
+        """The client hung up before the end, as far as the fake could see."""
+        return self.delivery is not None and self.delivery.was_cancelled
 
     @property
     def was_interrupted(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import orjson
 
 from .blocks import calling_code_id, container_id
@@ -23,6 +25,7 @@ class Transcript:
         self.issued = IssuedResponses[Exchange](complete=complete)
         self.cache = PromptCache()
         self._params: dict[bytes, Params] = {}
+        self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
 
     def params_for(self, fields: Json) -> Params:
         encoded = to_json(fields)
@@ -50,6 +53,8 @@ class Transcript:
                 self._read(exchange, interaction.fields())
             except (TooDeep, orjson.JSONEncodeError):
                 exchange.unreadable = Unreadable("depth")
+        exchange.attempts = self._attempts[exchange.endpoint, exchange.prefix, exchange.params, exchange.envelope.betas]
+        exchange.attempts.append(exchange)
         if interaction.answer is not None and not interaction.is_scripted:
             exchange.recorded = Recorded(interaction.answer, exchange.params.model_id, exchange.weight)
         return exchange

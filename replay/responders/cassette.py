@@ -129,7 +129,8 @@ class CassetteResponder(Responder):
         failed = any(finding.failing for finding in self.judge.findings)
         # Even where the user turned its rule off, an abandoned pause explains why the loop stopped.
         paused = any(exchange.stop_reason == "pause_turn" and not exchange.followed for exchange in exchanges)
-        if left and not (cut_short or failed or paused or self._failed_after):
+        cancelled = any(exchange.answer and exchange.answer.was_cancelled for exchange in exchanges)
+        if left and not (cut_short or failed or paused or cancelled or self._failed_after):
             counts = f"{len(left)} of {len(self.cassette.turns)} turns"
             message = f"{counts} were never played, from turn {left[0].number} on"
             self.judge.report(turns_unplayed, Violation(message, notes=self._why_unplayed(left[0])))

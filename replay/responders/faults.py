@@ -6,25 +6,41 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from math import ceil
 
 from ..cassette.model import Fault, Turn
 from ..fake.responder import Incoming, Relay, Responder, Wrapper
 from ..protocol.assemble import parse_partial
 from ..protocol.blocks import of_type, type_of
-from ..protocol.exchange import Exchange
+from ..protocol.delivery import STALL_SECONDS, Delivery
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .script import answer_for
 
 
-def rate_limited(times: int = 1) -> Fault:
-    """A 429. Clients are told to retry after a millisecond."""
-    return Fault("rate_limited", times)
+def error(
+    status: int,
+    message: str | None = None,
+    *,
+    type: str | None = None,
+    code: str | None = None,
+    retry_after: float | None = None,
+    times: int = 1,
+) -> Fault:
+    """Any error of the API. Its `type` is by default the one that goes with `status`; `code` is its `error_code`."""
+    return Fault(
+        "error", times, retry_after=retry_after, status=status, message=message, error_type=type, error_code=code
+    )
 
 
-def overloaded(times: int = 1) -> Fault:
-    """A 529. Clients are told to retry after a millisecond."""
-    return Fault("overloaded", times)
+def rate_limited(times: int = 1, *, retry_after: float | None = None) -> Fault:
+    """A 429. Clients are told to retry after a millisecond, or are held to a wait of `retry_after` seconds."""
+    return Fault("rate_limited", times, retry_after=retry_after)
+
+
+def overloaded(times: int = 1, *, retry_after: float | None = None) -> Fault:
+    """A 529. Clients are told to retry after a millisecond, or are held to a wait of `retry_after` seconds."""
+    return Fault("overloaded", times, retry_after=retry_after)
 
 
 def server_error(times: int = 1) -> Fault:
@@ -53,6 +69,26 @@ def cut_stream(tool: str | None = None, input: Json | None = None) -> Fault:
     A request that does not stream loses its connection.
     """
     return Fault("cut_stream", tool=tool, input=input)
+
+
+def stalled_stream(tool: str | None = None, input: Json | None = None) -> Fault:
+    """The stream falls silent in the middle, and stays open. In process, that is the client's read timeout, at once."""
+    return Fault("stalled_stream", tool=tool, input=input)
+
+
+def paced_stream(seconds: float) -> Fault:
+    """The response is the turn's own, with a wait of `seconds` between one event and the next."""
+    return Fault("paced_stream", seconds=seconds)
+
+
+def split_stream() -> Fault:
+    """The response is the turn's own, in chunks that end inside events and inside UTF-8 characters."""
+    return Fault("split_stream")
+
+
+def connection_reset(times: int = 1) -> Fault:
+    """A TCP reset in the middle of a stream, or in place of a response that does not stream."""
+    return Fault("connection_reset", times)
 
 
 def max_tokens_mid_call(tool: str | None = None, input: Json | None = None) -> Fault:
@@ -93,11 +129,19 @@ def container_expired() -> Fault:
     return Fault("container_expired")
 
 
+def broken_input(given: Json, schema: Json) -> Json:
+    """The input with a value of the wrong type in its first property."""
+    properties = as_dict(schema.get("properties"))
+    name = as_text(next(iter([*as_list(schema.get("required")), *properties]), "unexpected"))
+    is_object = as_dict(properties.get(name)).get("type") == "object"
+    return given | {name: ["wrong type"] if is_object else {"wrong": "type"}}
+
+
 class _FaultedRequest:
     """One fault meeting one request."""
 
-    def __init__(self, fault: Fault, turn: Turn, exchange: Exchange) -> None:
-        self.fault, self.turn, self.exchange = fault, turn, exchange
+    def __init__(self, fault: Fault, turn: Turn, incoming: Incoming) -> None:
+        self.fault, self.turn, self.exchange, self.http = fault, turn, incoming.exchange, incoming.http
 
     def call(self) -> Json:
         earlier = self.exchange.echoed.content if self.exchange.echoed else []
@@ -117,6 +161,13 @@ class _FaultedRequest:
         answer.body["stop_reason"] = stop_reason
         return answer
 
+    def given_response(self) -> Answer:
+        draft, stream = self.fault.response or {"content": []}, self.fault.stream or {}
+        answer = answer_for(draft, self.exchange, f"fault/{self.exchange.number}")
+        if "end" in stream:
+            answer.body["stop_reason"] = None
+        return replace(answer, stream=stream)
+
     def unfinished_call(self, stop_reason: str | None) -> Answer:
         call = self.call()
         text = json.dumps(call["input"], ensure_ascii=False)
@@ -135,38 +186,59 @@ class _FaultedRequest:
         answer.stream["end"] = end
         return answer
 
+    def broken_connection(self, ending: str) -> Answer:
+        answer = self.broken_stream("cut") if self.exchange.params.stream else _DROPPED
+        if ending == "stall" and not answer.status:
+            return replace(answer, delay=STALL_SECONDS)
+        return replace(answer, delivery=Delivery(ending=ending))
+
+    def error(self, status: int | None = None) -> Answer:
+        fault, status = self.fault, status or int(self.fault.status or 500)
+        answer = Answer.error(status, fault.message or _MESSAGES.get(status, "A scripted error"), fault.error_code)
+        answer.body["error"]["type"] = fault.error_type or answer.body["error"]["type"]
+        if fault.retry_after is not None:
+            answer.retry_after, answer.headers["retry-after"] = fault.retry_after, str(ceil(fault.retry_after))
+            # An SDK is known to obey, so the test need not sit out its wait.
+            if "x-stainless-retry-count" in self.http.headers:
+                answer.headers["retry-after-ms"] = "1"
+        return answer
+
     def invalid_call(self) -> Answer:
         call = self.call()
         if self.fault.input is None:
             schema = as_dict(as_dict(self.exchange.params.tool_named(call["name"])).get("input_schema"))
-            properties = as_dict(schema.get("properties"))
-            name = as_text(next(iter([*as_list(schema.get("required")), *properties]), "unexpected"))
-            is_object = as_dict(properties.get(name)).get("type") == "object"
-            call["input"] = call["input"] | {name: ["wrong type"] if is_object else {"wrong": "type"}}
+            call["input"] = broken_input(call["input"], schema)
         return self.message([call], "tool_use")
-
-
-def _overloaded() -> Answer:
-    return Answer.error(529, "Overloaded")
 
 
 def _if(applies: object, answer: Answer) -> Answer | None:
     return answer if applies else None
 
 
+_MESSAGES = {
+    401: "invalid x-api-key",
+    403: "Your API key does not have permission to use the specified resource.",
+    429: "This request would exceed your organization's rate limit.",
+    500: "Internal server error",
+    529: "Overloaded",
+}
 _DROPPED = Answer(None, 0)
 _ANSWERS: dict[str, Callable[[_FaultedRequest], Answer | None]] = {
-    "rate_limited": lambda _: Answer.error(429, "This request would exceed your organization's rate limit."),
-    "overloaded": lambda _: _overloaded(),
-    "server_error": lambda _: Answer.error(500, "Internal server error"),
+    "error": _FaultedRequest.error,
+    "rate_limited": lambda s: s.error(429),
+    "overloaded": lambda s: s.error(529),
+    "server_error": lambda s: s.error(500),
+    "stalled_stream": lambda s: s.broken_connection("stall"),
+    "connection_reset": lambda s: s.broken_connection("reset"),
     "dropped_connection": lambda _: _DROPPED,
-    "stream_error": lambda s: s.broken_stream(_overloaded().body) if s.exchange.params.stream else _overloaded(),
+    "stream_error": lambda s: s.broken_stream(s.error(529).body) if s.exchange.params.stream else s.error(529),
     "cut_stream": lambda s: s.broken_stream("cut") if s.exchange.params.stream else _DROPPED,
     "max_tokens_mid_call": lambda s: s.unfinished_call("max_tokens"),
     "unknown_tool": lambda s: s.message(
         [{"name": s.fault.tool or "no_such_tool", "input": s.fault.input or {}}], "tool_use"
     ),
     "invalid_input": _FaultedRequest.invalid_call,
+    "response": _FaultedRequest.given_response,
     "refusal": lambda s: s.message([s.call()] if s.fault.tool else [], "refusal"),
     "thread_lost": lambda s: _if(
         s.exchange.continues_thread, Answer.error(404, "Thread not found", "thread_not_found")
@@ -190,15 +262,28 @@ class WithFaults(Wrapper):
 
     def respond(self, incoming: Incoming) -> Answer | Relay | None:
         turn = None if incoming.refusal else incoming.turn
-        if turn is None or not turn.faults:
+        if turn is None or not (turn.faults or turn.holds):
             return self.inner.respond(incoming)
-        seconds = 0.0
+        seconds, delivery = 0.0, Delivery()
         in_order = [fault for fault in turn.faults for _ in range(int(fault.times))]
         for fault in in_order[self._played[turn] :]:
             self._played[turn] += 1
             if fault.type == "delay":
                 seconds += fault.seconds or 0.0
-            elif answer := _ANSWERS[fault.type](_FaultedRequest(fault, turn, incoming.exchange)):
-                return replace(answer, fault=fault.type, delay=seconds)
+            elif fault.type == "paced_stream":
+                delivery.seconds_between_events = fault.seconds or 0.0
+            elif fault.type == "split_stream":
+                delivery.splits = True
+            elif answer := _ANSWERS[fault.type](_FaultedRequest(fault, turn, incoming)):
+                return _delivered(replace(answer, fault=fault.type), seconds, delivery)
         response = self.inner.respond(incoming)
-        return replace(response, delay=seconds) if isinstance(response, Answer) else response
+        if not isinstance(response, Answer):
+            return response
+        if response.message:
+            delivery.holds, turn.holds = turn.holds, []
+        return _delivered(response, seconds, delivery)
+
+
+def _delivered(answer: Answer, seconds: float, delivery: Delivery) -> Answer:
+    delivery.ending = answer.delivery.ending if answer.delivery else ""
+    return replace(answer, delay=answer.delay + seconds, delivery=None if delivery == Delivery() else delivery)

@@ -64,7 +64,7 @@ class Judge:
 
     def review(self, exchange: Exchange) -> Answer | None:
         """Judge a request of the transcript. Gives the API's refusal, if it would refuse."""
-        context = (exchange.params.model_id, exchange.envelope.version)
+        context = (exchange.params.model_id, exchange.envelope.version, exchange.envelope.betas)
         cleared = (p for p in exchange.prefix.backwards() if (p, context) in self._cleared)
         exchange.fresh_start = next((prefix.length for prefix in cleared), 0)
         params_key = (

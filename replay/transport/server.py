@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import socket
+import struct
 import threading
 from collections.abc import Generator
 from contextlib import closing, suppress
 from http import HTTPStatus
+from time import monotonic
 
 import httptools
 
 from ..errors import ReplayError
-from ..protocol.http import BrokenStream, Handler, HttpReply, HttpRequest
+from ..protocol.http import BrokenStream, ConnectionReset, Handler, HttpReply, HttpRequest, Wait
 from ..protocol.values import MAX_BODY_BYTES
 
+_POLL_SECONDS = 0.005
 _READ_BYTES = 1 << 18
 _MAX_HEAD_BYTES = 1 << 18
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {529: "Overloaded"}
@@ -105,6 +108,24 @@ class _Reader:
                 yield self.complete.pop(0)
 
 
+def _has_hung_up(connection: socket.socket, within: float) -> bool:
+    connection.settimeout(within)
+    try:
+        return not connection.recv(1, socket.MSG_PEEK)
+    except TimeoutError:
+        return False
+    finally:
+        connection.settimeout(None)
+
+
+def _sit_out(connection: socket.socket, wait: Wait) -> None:
+    """Raises if the client hangs up, which is also how a server that closes ends the wait."""
+    deadline = monotonic() + wait.seconds
+    while (left := deadline - monotonic()) > 0 and not (wait.until and wait.until.is_set()):
+        if _has_hung_up(connection, min(left, _POLL_SECONDS)):
+            raise BrokenStream("the client hung up")
+
+
 def _send(connection: socket.socket, reply: HttpReply, *, head_only: bool = False) -> None:
     framing = f"content-length: {len(reply.body)}" if isinstance(reply.body, bytes) else "transfer-encoding: chunked"
     lines = [f"HTTP/1.1 {reply.status} {_PHRASES.get(reply.status, '')}", framing]
@@ -115,9 +136,12 @@ def _send(connection: socket.socket, reply: HttpReply, *, head_only: bool = Fals
         connection.sendall(head if head_only else head + reply.body)
         return
     with closing(reply.body) as chunks:
-        connection.sendall(head)
+        connection.sendall(head if reply.status else b"")
         for chunk in filter(None, chunks):
-            connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            if isinstance(chunk, Wait):
+                _sit_out(connection, chunk)
+            else:
+                connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         connection.sendall(b"0\r\n\r\n")
 
 
@@ -156,7 +180,7 @@ class Server:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for request, keep_alive in _Reader(connection).requests():
                 reply = self._handler(request)
-                if (reply.delay and self._closing.wait(reply.delay)) or reply.status == 0:
+                if (reply.delay and self._closing.wait(reply.delay)) or not (reply.status or reply.body):
                     break
                 _send(connection, reply, head_only=request.method == "HEAD")
                 if not keep_alive:
@@ -164,6 +188,9 @@ class Server:
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             with suppress(OSError):
                 _send(connection, _NOT_HTTP)
+        except ConnectionReset:
+            # A socket that may not linger closes with a reset.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         except (OSError, BrokenStream):
             pass  # The client hung up, or is meant to see the connection break.
         finally:

@@ -132,3 +132,22 @@ def cassette_inconsistent(bad, folder):
 @case
 def secret_in_recording(bad, folder):
     return checked(written(folder, {"response": "sk-ant-api03-" + "aB3xY7qZ" * 12 if bad else "No key here"}))
+
+
+def sent_twice(fault, between, second):
+    def play(api):
+        post(api.fault(fault).reply("Hi").url, body())
+        api.clock.advance(between)
+        post(api.url, second)
+
+    return played(play)
+
+
+@case
+def retry_after_ignored(bad, _):
+    return sent_twice(replay.rate_limited(retry_after=30), 0 if bad else 30, body())
+
+
+@case
+def refused_request_repeated(bad, _):
+    return sent_twice(replay.error(400), 0, body("Hello" if bad else "Hello again"))

@@ -1,0 +1,53 @@
+"""Retries"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..protocol.exchange import Exchange
+from .finding import Level
+from .registry import Phase, Violation, rule
+
+# A sleep can end a little early by the wall clock.
+_TOLERANCE_SECONDS = 0.02
+
+
+def _sent_again(exchange: Exchange) -> list[Exchange]:
+    return exchange.attempts[exchange.attempts.index(exchange) + 1 :]
+
+
+@rule(
+    "retry-after-ignored",
+    Level.HARMFUL,
+    Phase.END,
+    help="wait for as many seconds as the `retry-after` header says; where a test replaces the wait, let it call "
+    "`api.clock.advance`",
+    evidence="B: the rate limits page says that earlier retries fail",
+    link="https://platform.claude.com/docs/en/api/rate-limits",
+)
+def retry_after_ignored(exchange: Exchange) -> Iterator[Violation]:
+    """A fault gave a `retry_after`, and the client sent the request again before that time by the fake's clock. The
+    SDKs' own retries pass, since the fake tells those to wait for one millisecond."""
+    wait = exchange.answer.retry_after if exchange.answer else None
+    if not wait or not (later := _sent_again(exchange)) or later[0].envelope.is_retry:
+        return
+    # An equal request of another worker may come sooner, and so it is the last one that counts.
+    if (later[-1].time or 0.0) - (exchange.time or 0.0) < wait - _TOLERANCE_SECONDS:
+        message = f"the client was told to wait {wait:g} seconds, and sent the request again sooner"
+        yield Violation(message, "response")
+
+
+@rule(
+    "refused-request-repeated",
+    Level.ADVICE,
+    Phase.END,
+    help="retry only after 408, 409, 429, 5xx and connection errors; change the request or give up after any other",
+    evidence="A: recorded refusals have `x-should-retry: false`",
+    link="https://platform.claude.com/docs/en/api/errors",
+)
+def refused_request_repeated(exchange: Exchange) -> Iterator[Violation]:
+    """A request was refused for what it is, and the client sent it again unchanged."""
+    answer = exchange.answer
+    is_refused = answer is not None and answer.status >= 400 and not answer.may_be_retried and not exchange.unreadable
+    if answer is not None and is_refused and exchange.attempts[0] is exchange and exchange.attempts[1:]:
+        yield Violation(f"the request was refused with status {answer.status}, and came again unchanged", "response")
