@@ -156,14 +156,15 @@ class Cassette:
     def default_parent(self) -> Turn | None:
         return self.turns[-1] if self.turns and self.turns[-1].is_waiting else None
 
-    def add(self, turn: Turn, draft: Any = None) -> Turn:
-        """`draft` is a scripted response, which is completed as the API would."""
+    def add(self, turn: Turn, draft: Any = None, *, stored: bool = False) -> Turn:
+        """`draft` is a scripted response, which is completed as the API would; `stored` if it is from a file."""
         turn.number = len(self.turns) + 1
         parent = turn.parent or Turn()
         if draft is not None:
             seed = f"{self.name}/{turn.number}"
             stream = turn.answer.stream if turn.answer else {}
-            turn.answer = Answer(complete(draft, seed, parent.open_calls, parent.container), stream=stream)
+            message = complete(draft, seed, parent.open_calls, parent.container, stored=stored)
+            turn.answer = Answer(message, stream=stream)
         turn.open_calls = open_server_calls(parent.open_calls + turn.content)
         turn.container = container_id(as_dict(turn.answer and turn.answer.message).get("container")) or parent.container
         if turn.fields is None and parent.fields is not None and parent.is_waiting:

@@ -95,9 +95,11 @@ class Transcript:
 
     def add_answer(self, exchange: Exchange, answer: Answer) -> None:
         exchange.answer = answer
+        # A pause that was sent back is not abandoned, even if the client then gives up at an error.
+        if answer.message or (exchange.echoed is not None and exchange.echoed.stop_reason == "pause_turn"):
+            self.add_ending(exchange)
         if not answer.message:
             return
-        self.add_ending(exchange)
         if exchange.thread_parent is not None:
             exchange.thread_parent.thread_continued = True
         self.issued.add(exchange)

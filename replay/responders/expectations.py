@@ -51,6 +51,10 @@ def _field_differences(recorded: Json, sent: Json, only_given: bool) -> Iterator
     yield from differences(left, right)
 
 
+def _judged(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if key not in ("stream", "thread")}
+
+
 class Expectations:
     def __init__(self, transcript: Transcript, ignored_paths: tuple[str, ...]) -> None:
         self._transcript = transcript
@@ -102,7 +106,8 @@ class Expectations:
         if id(turn.fields) not in self._params:
             self._params[id(turn.fields)] = self._transcript.params_for(turn.fields)
         params = self._params[id(turn.fields)]
-        is_same = history.digest == exchange.prefix.digest and not self.field_drift(turn, exchange)
+        # Drift leaves out fields such as `temperature` and `max_tokens`, which the API can still refuse.
+        is_same = history.digest == exchange.prefix.digest and _judged(turn.fields) == _judged(exchange.params.data)
         return Recorded(turn.answer, params.model_id, prompt_weight(params, history), is_same)
 
     def field_drift(self, turn: Turn, exchange: Exchange) -> list[Difference]:

@@ -133,14 +133,19 @@ class Matcher:
 
     def _opening(self, exchange: Exchange) -> Turn | None:
         """Step 3: an unplayed conversation that has this prompt, or that takes any."""
-        position = self.position_of(exchange)
         fitting = [*islice(self._openers.get((MESSAGES, prompt_words(exchange.prefix)), ()), _MOST_WITH_ONE_PROMPT)]
-        # In a script, a sub-agent's replies may stand between a call and the reply to its result.
-        if not (
-            position and position.is_waiting and (position.fields is not None or position in self._last_played_after)
-        ):
+        if self._may_open_any(self.position_of(exchange)):
             fitting += islice(self._openers.get((MESSAGES, None), ()), 1)
         return self._closest([*fitting, *self._again(exchange)], exchange) if fitting else None
+
+    def _may_open_any(self, position: Turn | None) -> bool:
+        if position is None or not position.is_waiting:
+            return True
+        # A client may take a refused request to another model, and the script goes on with its next reply.
+        if played := self._last_played_after.get(position):
+            return played.answer is not None and played.answer.stop_reason == "refusal"
+        # In a script, a sub-agent's replies may stand between a call and the reply to its result.
+        return position.fields is None
 
     def _nearest(self, exchange: Exchange) -> Turn | None:
         """Step 4: the turn that the request repeats or gave up on, or else the closest one that is left."""

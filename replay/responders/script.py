@@ -45,7 +45,10 @@ def thinking(text: str = "") -> Json:
 
 
 def server_call(name: str = "web_search", /, **arguments: Any) -> Json:
-    """A call to a server tool. Unless the reply answers it, its result opens the next reply."""
+    """A call to a server tool. If text follows it in the reply, its result is filled in and the turn goes on.
+
+    At the end of a reply, or beside a `call`, it stays open, and its result opens the next reply.
+    """
     return {"type": "server_tool_use", "name": name, "input": arguments}
 
 
@@ -66,4 +69,4 @@ def answer_for(draft: Any, exchange: Exchange, seed: str) -> Answer:
     """A response that is made up for this request, completed from what the request leaves open."""
     open_calls = [block.data for block in exchange.conversation.open_server_calls]
     issued = container_id(exchange.echoed.response.get("container")) if exchange.echoed else ""
-    return Answer(complete(draft, seed, open_calls, issued or exchange.params.container_id))
+    return Answer(complete(draft, seed, open_calls, issued or exchange.params.container_id, stored=False))
