@@ -22,7 +22,7 @@ else:
 TABLE = "messages-replay"
 PRICE_KEYS = ("input", "output", "cache-read", "cache-write-5m", "cache-write-1h")
 # What the marker and `MessagesAPI` take.
-TEST_OPTIONS = ("ignore", "levels", "expect", "ignore_drift", "max_requests", "simulate_usage", "rules")
+TEST_OPTIONS = ("ignore", "levels", "expect", "ignore_drift", "max_requests", "simulate_usage", "run_code", "rules")
 
 
 def listed(value: Any) -> tuple[Any, ...]:
@@ -67,6 +67,7 @@ class Settings:
     ignore_drift: tuple[str, ...] = _texts()
     max_requests: int | None = _option(None, "a whole number above 0", lambda value: type(value) is int and value > 0)
     simulate_usage: bool = _switch()
+    run_code: bool = _switch()
     prices: Mapping[str, Mapping[str, float]] = _table(
         f"a table of models, each with dollars per million tokens for {', '.join(PRICE_KEYS)} (the first two at least)",
         _is_price,

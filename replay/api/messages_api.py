@@ -50,6 +50,7 @@ class MessagesAPI(Scripting):
         ignore_drift: str | Iterable[str] = (),
         max_requests: int | None = None,
         simulate_usage: bool | None = None,
+        run_code: bool | None = None,
         rules: Rule | Iterable[Rule] = (),
     ) -> None:
         given = locals()

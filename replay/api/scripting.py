@@ -6,9 +6,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
 from ..cassette import schema
+from ..cassette.build import played_cassette
 from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
 from ..errors import ReplayError
@@ -91,6 +93,19 @@ class Scripting:
             self._cassette.add(turn)
         return self
 
+    def run_code(self, source: str) -> Self:
+        """Script the model writing this Python, which really runs, in CPython and with the rights of the test.
+
+        The tools that code may call are its async functions. The next reply follows its output in one response.
+        """
+        if not isinstance(source, str) or not source.strip():
+            raise ReplayError(f"`run_code` takes Python source as a string, and got {source!r}")
+        with self._run.lock:
+            turn = self._next_turn()
+            turn.code, turn.code_is_trusted = dedent(source), True
+            self._cassette.add(turn)
+        return self
+
     def pause(self, *blocks: Block, container: bool = False) -> Self:
         """Script a `pause_turn` that leaves a web search open; with `container`, a code execution."""
         pending = server_call("code_execution", code="# scripted") if container else server_call(query="scripted")
@@ -139,8 +154,16 @@ class Scripting:
             raise ReplayError(f"there is no turn {number}: `{cassette.name}` has turns 1 to {len(cassette.turns)}")
         return cassette.turns[number - 1]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the cassette or script, with its faults, as a cassette file."""
+    def save(self, path: str | os.PathLike[str], *, as_played: bool = False) -> None:
+        """Write the cassette or script, with its faults, as a cassette file.
+
+        With `as_played`, write the requests so far and their answers instead, which is what `cost` needs.
+        """
+        if as_played:
+            with self._run.lock:
+                played = played_cassette(self._run.exchanges, self._cassette.name)
+            save_cassette(played, Path(path))
+            return
         cassette = self._cassette
         if computed := next((turn for turn in cassette.turns if turn.compute), None):
             raise ReplayError(f"turn {computed.number} is computed by a function, which a cassette cannot hold")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.traffic import ABSENT, Envelope, Interaction
 from ..protocol.transcript import Transcript
 from ..protocol.values import as_dict, as_list, without_nulls
-from .model import RECORDED, Cassette, Turn
+from .model import RECORDED, SCRIPTED, Cassette, Turn
 
 
 def _shared_length(earlier: Prefix, later: Prefix) -> int:
@@ -69,6 +70,16 @@ def cassette_from(exchanges: Iterable[Exchange], name: str) -> Cassette:
             turn.fields = exchange.params.data
             _set_messages(turn, exchange)
         turns[exchange] = cassette.add(turn)
+    return cassette
+
+
+def played_cassette(exchanges: Iterable[Exchange], name: str) -> Cassette:
+    """The fake's own traffic. Its usage is left out, so that no estimate passes for the API's count."""
+    cassette = replace(cassette_from(exchanges, name), origin=SCRIPTED, recorded_at=None)
+    for turn in cassette.turns:
+        turn.at = None
+        if turn.answer and turn.answer.message:
+            turn.answer = replace(turn.answer, body={k: v for k, v in turn.answer.message.items() if k != "usage"})
     return cassette
 
 

@@ -47,7 +47,7 @@ def _parent(data: Json, cassette: Cassette, document: Document) -> Turn | None:
 
 
 def _read_turn(data: Json, cassette: Cassette, document: Document) -> None:
-    if len(answers := [key for key in ("response", "error", "input_tokens") if key in data]) > 1:
+    if len(answers := [key for key in ("response", "error", "input_tokens", "code") if key in data]) > 1:
         problem = f"a turn has `{answers[0]}` or `{answers[1]}`, not both; a `-` may be missing"
         raise document.error(problem, ("turns", len(cassette.turns), answers[1]))
     is_draft = "response" in data and (cassette.origin == SCRIPTED or "usage" not in as_dict(data["response"]))
@@ -56,11 +56,12 @@ def _read_turn(data: Json, cassette: Cassette, document: Document) -> None:
         parent=_parent(data, cassette, document),
         endpoint=data.get("endpoint", COUNT_TOKENS if "input_tokens" in data else MESSAGES),
         keep=int(data["keep"]) if "keep" in data else None,
-        scripted=is_draft or cassette.origin == SCRIPTED,
+        scripted=is_draft or "code" in data or cassette.origin == SCRIPTED,
         results=data.get("results"),
         faults=[Fault(fault) if isinstance(fault, str) else Fault(**fault) for fault in data.get("faults", [])],
         envelope=_envelope(data, cassette.envelope),
         at=data.get("at"),
+        code=data.get("code"),
     )
     if "request" in data:
         inherited = (turn.parent.fields if turn.parent else None) or {}
@@ -128,9 +129,12 @@ def _turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
     if (turn.envelope.betas or ()) != (cassette.envelope.betas or ()):
         data["betas"] = list(turn.envelope.betas or ())
     faults = [_fault_data(fault) for fault in turn.faults] or None
-    return data | without_nulls(
-        {**_request_data(turn), "faults": faults, **_answer_data(turn.answer), "results": turn.results}
-    )
+    answer: Json = _answer_data(turn.answer) if turn.code is None else {"code": turn.code}
+    if turn.parent and turn.parent.code is not None and "response" in answer:
+        # The script's result comes from running it.
+        written = [block for block in turn.content if block.get("tool_use_id") != turn.parent.content[-1]["id"]]
+        answer["response"] = answer["response"] | {"content": written}
+    return data | without_nulls({**_request_data(turn), "faults": faults, **answer, "results": turn.results})
 
 
 def cassette_data(cassette: Cassette) -> Json:

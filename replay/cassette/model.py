@@ -106,6 +106,9 @@ class Turn:
     holds: list[Hold] = field(default_factory=list)
     compute: Callable[[Exchange], Any] | None = None
     repeats: bool = False
+    # A script that the model writes, and that really runs. Only what a test passes is trusted; no file can say so.
+    code: str | None = None
+    code_is_trusted: bool = False
     envelope: Envelope = field(default_factory=Envelope)
     at: float | None = None
     number: int = 0
@@ -160,6 +163,8 @@ class Cassette:
         """`draft` is a scripted response, which is completed as the API would; `stored` if it is from a file."""
         turn.number = len(self.turns) + 1
         parent = turn.parent or Turn()
+        if turn.code is not None:
+            draft = [{"type": "server_tool_use", "name": "code_execution", "input": {"code": turn.code}}]
         if draft is not None:
             seed = f"{self.name}/{turn.number}"
             stream = turn.answer.stream if turn.answer else {}
@@ -167,7 +172,7 @@ class Cassette:
             turn.answer = Answer(message, stream=stream)
         turn.open_calls = open_server_calls(parent.open_calls + turn.content)
         turn.container = container_id(as_dict(turn.answer and turn.answer.message).get("container")) or parent.container
-        if turn.fields is None and parent.fields is not None and parent.is_waiting:
+        if turn.fields is None and parent.fields is not None and parent.is_waiting and parent.code is None:
             turn.messages = parent.reply_messages()
             turn.implied = turn.messages is not None
             turn.fields = _with_container(parent.fields, parent) if turn.implied else None

@@ -45,6 +45,7 @@ replay_options = _together(
     click.option(
         "--simulate-usage", is_flag=True, default=None, help="Serve the cache model's usage, not the recorded."
     ),
+    click.option("--run-code", is_flag=True, default=None, help="Run the cassette's scripts in the sandbox."),
     click.option("--budget-requests", type=click.IntRange(0), help="Fail above this many requests."),
     click.option("--budget-input-tokens", type=click.IntRange(0), help="Fail above this many estimated input tokens."),
     click.option("--budget-usd", type=click.FloatRange(0), help="Fail above this many estimated dollars."),

@@ -125,6 +125,7 @@ class Fake:
         cap, turns = self.settings.max_requests, self.responder.cassette.turns if self.responder.cassette else []
         if cap is None and self._counted > len(turns) + _SPARE_REQUESTS:
             cap = _SPARE_REQUESTS + sum(1 + sum(fault.times for fault in turn.faults) for turn in turns)
+            cap += self.responder.spare_requests
         if cap is None or self._counted <= cap or self.judge.rulebook.level_of(request_cap) is None:
             return None
         message = f"the client sent more than {cap} requests, and seems to be in a loop that never ends"
@@ -139,6 +140,7 @@ class Fake:
         with self.lock:
             if not self.finished:
                 self.finished = True
+                self.responder.close()
                 self._judge_the_end(cut_short=cut_short or self._error is not None)
             return self.verdict
 

@@ -46,6 +46,8 @@ class Responder:
     forwards = False
     # What it plays, if that is a cassette to which a test can add.
     cassette: Cassette | None = None
+    # The requests that it has answered without a turn, by which the default cap rises.
+    spare_requests = 0
 
     def start(self, judge: Judge, lock: RLock) -> None:
         self.judge, self.lock = judge, lock
@@ -72,6 +74,9 @@ class Responder:
         """Report what only the end can show. Of a run `cut_short` by an error, little is expected."""
         # An abandoned pause is often the very reason why a test's own assertion failed.
         self.judge.finish()
+
+    def close(self) -> None:
+        """Release what it holds. This is called however the run ends."""
 
 
 class Wrapper(Responder):

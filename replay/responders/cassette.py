@@ -17,6 +17,7 @@ from ..rules.registry import Rule, Violation
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
+from .code.responder import WithCode
 from .expectations import Expectations
 from .faults import WithFaults
 from .matching import Matcher
@@ -24,7 +25,8 @@ from .script import answer_for
 
 
 def replaying(cassette: Cassette, settings: Settings, name: str | None = None) -> Fake:
-    return Fake(WithFaults(CassetteResponder(cassette, name)), Rulebook(settings))
+    playing = CassetteResponder(cassette, name)
+    return Fake(WithCode(WithFaults(playing), playing), Rulebook(settings))
 
 
 class CassetteResponder(Responder):

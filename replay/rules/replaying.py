@@ -32,6 +32,20 @@ request_cap = raised_rule(
     help="give the loop a limit on its rounds; if it really needs more, raise `max-requests`",
     once=True,
 )
+ptc_script_failed = raised_rule(
+    "ptc-script-failed",
+    Level.HARMFUL,
+    "A script that really ran raised an exception, or was stopped: it reached outside the sandbox, used too much "
+    "memory, or never ended. An exception in a test's own `run_code` is only advice.",
+    help="give the script the results, tools and container that it was written for, or record the cassette again",
+)
+ptc_script_not_run = raised_rule(
+    "ptc-script-not-run",
+    Level.ADVICE,
+    "The sandbox could not run a script of the cassette, which needs a file, the network, a server tool or a part of "
+    "Python that the sandbox lacks. The cassette's own calls and output were served, if it has any.",
+    help="to run this script against today's tools, pass it to `api.run_code`, which has all of Python",
+)
 budget_exceeded = raised_rule(
     "budget-exceeded",
     Level.HARMFUL,

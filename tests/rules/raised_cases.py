@@ -6,12 +6,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pytest
 from support import body, cli, echo, post, tool, tool_result, user
 
 import replay
 from replay import call
 
 RAISED = {}
+CODE_TOOL = {"type": "code_execution_20260120", "name": "code_execution"}
 TOOLS = [tool("a"), tool("b")]
 
 
@@ -112,6 +114,23 @@ def tools_not_in_sequence(bad, _):
             return [{"content": "fine"} for _ in pool.map(lambda name: handlers[name](), "ab")]
 
     return with_two_calls(run_tools)
+
+
+def ran(source, folder):
+    pytest.importorskip("pydantic_monty")
+    file = folder / "code.json"
+    file.write_text(json.dumps({"version": 1, "origin": "scripted", "turns": [{"code": source}, {"response": "Done"}]}))
+    return played(lambda api: post(api.url, body(tools=[CODE_TOOL])), file, run_code=True)
+
+
+@case
+def ptc_script_failed(bad, folder):
+    return ran(f"print(1 / {int(not bad)})", folder)
+
+
+@case
+def ptc_script_not_run(bad, folder):
+    return ran("import pandas" if bad else "import math", folder)
 
 
 @case
