@@ -21,8 +21,19 @@ else:
 
 TABLE = "messages-replay"
 PRICE_KEYS = ("input", "output", "cache-read", "cache-write-5m", "cache-write-1h")
+MATCH_MODES = ("loose", "structure", "exact")
 # What the marker and `MessagesAPI` take.
-TEST_OPTIONS = ("ignore", "levels", "expect", "ignore_drift", "max_requests", "simulate_usage", "run_code", "rules")
+TEST_OPTIONS = (
+    "match",
+    "ignore",
+    "levels",
+    "expect",
+    "ignore_drift",
+    "max_requests",
+    "simulate_usage",
+    "run_code",
+    "rules",
+)
 
 
 def listed(value: Any) -> tuple[Any, ...]:
@@ -64,6 +75,7 @@ class Settings:
     expect: tuple[str, ...] = _texts()
     # Users' rules, or the modules that hold them.
     rules: tuple[Any, ...] = _option((), "a list", lambda _: True)
+    match: str = _option("loose", f"one of {', '.join(MATCH_MODES)}", lambda value: value in MATCH_MODES)
     ignore_drift: tuple[str, ...] = _texts()
     max_requests: int | None = _option(None, "a whole number above 0", lambda value: type(value) is int and value > 0)
     simulate_usage: bool = _switch()
@@ -103,7 +115,8 @@ class Settings:
         before, option = getattr(self, name), _OPTIONS[name]
         value = listed(value) if isinstance(before, tuple) else value
         if not option["accepts"](value):
-            raise ReplayError(f"`{written}` must be {option['wanted']}")
+            hint = did_you_mean(str(value), MATCH_MODES) if name == "match" else ""
+            raise ReplayError(f"`{written}` must be {option['wanted']}{hint}")
         if name == "scrub":
             compiled(value, written)
         if isinstance(before, dict):

@@ -47,6 +47,7 @@ class MessagesAPI(Scripting):
         ignore: str | Iterable[str] = (),
         levels: Mapping[str, str] | None = None,
         expect: str | Iterable[str] = (),
+        match: str | None = None,
         ignore_drift: str | Iterable[str] = (),
         max_requests: int | None = None,
         simulate_usage: bool | None = None,

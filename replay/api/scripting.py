@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..cassette import schema
 from ..cassette.build import played_cassette
+from ..cassette.conditions import Condition, Wanted
 from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
 from ..errors import ReplayError
@@ -45,6 +46,26 @@ def _computed_draft(reply: Any) -> Any:
 
 class Scripting:
     _run: Fake
+    _when: Condition | None = None
+
+    def when(
+        self,
+        function: Callable[[Request], object] | None = None,
+        /,
+        *,
+        system: Wanted = None,
+        text: Wanted = None,
+        tool: Wanted = None,
+        model: Wanted = None,
+        optional: bool = False,
+        repeat: bool = False,
+    ) -> Script:
+        """A script of its own for the conversations that match. Those that match no condition take the plain one.
+
+        `system`, `text` (the opening prompt) and `model` take a substring or a compiled pattern, and `tool` the name
+        of a declared tool. With `optional` no such conversation has to come, and with `repeat` any number may.
+        """
+        return Script(self._run, Condition(function, system, text, tool, model, bool(optional), bool(repeat)))
 
     @property
     def _cassette(self) -> Cassette:
@@ -54,12 +75,11 @@ class Scripting:
 
     def _next_turn(self, *, opens: bool = False) -> Turn:
         """A turn that so far has only faults takes the next reply."""
-        cassette = self._cassette
-        if cassette.turns and cassette.turns[-1].answer is None and cassette.turns[-1].compute is None:
-            turn = cassette.turns.pop()
-            turn.parent = None if opens else turn.parent
-            return turn
-        return Turn(parent=None if opens else cassette.default_parent)
+        last = next((turn for turn in reversed(self._cassette.turns) if turn.when == self._when), None)
+        if last is not None and last.answer is None and last.compute is None:
+            last.parent = None if opens else last.parent
+            return last
+        return Turn(parent=last if last is not None and last.is_waiting and not opens else None, when=self._when)
 
     def reply(
         self,
@@ -169,3 +189,10 @@ class Scripting:
             raise ReplayError(f"turn {computed.number} is computed by a function, which a cassette cannot hold")
         is_scripted = any(turn.scripted and turn.answer for turn in cassette.turns)
         save_cassette(replace(cassette, origin=SCRIPTED) if is_scripted else cassette, Path(path))
+
+
+class Script(Scripting):
+    """What `when` gives. It has the scripting methods of `MessagesAPI`, for the conversations that match."""
+
+    def __init__(self, fake: Fake, when: Condition) -> None:
+        self._run, self._when = fake, when

@@ -63,7 +63,7 @@ def cassette_from(exchanges: Iterable[Exchange], name: str) -> Cassette:
         if exchange.time is not None and start is not None:
             turn.at = round(exchange.time - start)
         if exchange.unreadable is ABSENT:
-            turn.parent = cassette.default_parent
+            turn.parent = cassette.turns[-1] if cassette.turns and cassette.turns[-1].is_waiting else None
         else:
             parent = turns.get(exchange.echoed)
             turn.parent = parent if parent is not None and parent.fields is not None else None

@@ -10,6 +10,7 @@ from ..protocol.times import seconds_of
 from ..protocol.traffic import COUNT_TOKENS, MESSAGES, Answer, Envelope
 from ..protocol.values import Json, as_dict, compact, without_nulls
 from . import schema
+from .conditions import Condition
 from .documents import Document
 from .model import SCRIPTED, Cassette, Fault, Turn
 from .yaml_writer import to_yaml
@@ -36,9 +37,20 @@ def _answer(data: Json) -> Answer | None:
     return Answer(data["response"], stream=data.get("stream", {})) if "response" in data else None
 
 
-def _parent(data: Json, cassette: Cassette, document: Document) -> Turn | None:
+def _condition(data: Json, cassette: Cassette, document: Document) -> Condition | None:
+    try:
+        return Condition.from_data(data["when"]) if "when" in data else None
+    except ReplayError as error:
+        raise document.error(str(error), ("turns", len(cassette.turns), "when")) from None
+
+
+def _default_parent(before: Turn | None, when: Condition | None) -> Turn | None:
+    return before if before is not None and before.is_waiting and when in (None, before.when) else None
+
+
+def _parent(data: Json, when: Condition | None, cassette: Cassette, document: Document) -> Turn | None:
     if "continues" not in data:
-        return None if data.get("opens") else cassette.default_parent
+        return None if data.get("opens") else _default_parent(cassette.turns[-1] if cassette.turns else None, when)
     number = int(data["continues"])
     if number > len(cassette.turns) or not (cassette.turns[number - 1].answer or Answer(None)).message:
         place = ("turns", len(cassette.turns), "continues")
@@ -51,9 +63,12 @@ def _read_turn(data: Json, cassette: Cassette, document: Document) -> None:
         problem = f"a turn has `{answers[0]}` or `{answers[1]}`, not both; a `-` may be missing"
         raise document.error(problem, ("turns", len(cassette.turns), answers[1]))
     is_draft = "response" in data and (cassette.origin == SCRIPTED or "usage" not in as_dict(data["response"]))
+    when = _condition(data, cassette, document)
+    parent = _parent(data, when, cassette, document)
     turn = Turn(
         answer=_answer(data),
-        parent=_parent(data, cassette, document),
+        parent=parent,
+        when=parent.when if parent else when,
         endpoint=data.get("endpoint", COUNT_TOKENS if "input_tokens" in data else MESSAGES),
         keep=int(data["keep"]) if "keep" in data else None,
         scripted=is_draft or "code" in data or cassette.origin == SCRIPTED,
@@ -119,10 +134,10 @@ def _fault_data(fault: Fault) -> Any:
 
 
 def _turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
-    default_parent = before if before is not None and before.is_waiting else None
-    data: Json = {}
-    if turn.parent is not default_parent:
-        data = {"continues": turn.parent.number} if turn.parent else {"opens": True}
+    when = None if turn.parent else turn.when
+    data: Json = {} if when is None else {"when": when.as_data()}
+    if turn.parent is not _default_parent(before, when):
+        data |= {"continues": turn.parent.number} if turn.parent else {"opens": True}
     data |= without_nulls({"at": turn.at, "endpoint": None if turn.endpoint == MESSAGES else turn.endpoint})
     if turn.envelope.version != cassette.envelope.version:
         data["api_version"] = turn.envelope.version

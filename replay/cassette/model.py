@@ -12,6 +12,7 @@ from ..protocol.delivery import Hold
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Route
 from ..protocol.values import Json, as_dict, without_nulls
+from .conditions import Condition
 from .scripted import complete
 
 RECORDED = "recorded"
@@ -92,6 +93,8 @@ class Turn:
     answer: Answer | None = None
     # The turn whose response this request sends back.
     parent: Turn | None = None
+    # Which conversations its script is for. `None` is the plain script.
+    when: Condition | None = None
     endpoint: str = MESSAGES
     # The whole request but for its messages; `None` when any request will do.
     fields: Json | None = None
@@ -119,6 +122,14 @@ class Turn:
     @property
     def content(self) -> list[Json]:
         return self.answer.content if self.answer else []
+
+    @property
+    def opening(self) -> Turn:
+        """The first turn of its conversation."""
+        turn = self
+        while turn.parent is not None:
+            turn = turn.parent
+        return turn
 
     @property
     def is_waiting(self) -> bool:
@@ -155,13 +166,13 @@ class Cassette:
     envelope: Envelope = field(default_factory=Envelope)
     turns: list[Turn] = field(default_factory=list)
 
-    @property
-    def default_parent(self) -> Turn | None:
-        return self.turns[-1] if self.turns and self.turns[-1].is_waiting else None
-
     def add(self, turn: Turn, draft: Any = None, *, stored: bool = False) -> Turn:
-        """`draft` is a scripted response, which is completed as the API would; `stored` if it is from a file."""
-        turn.number = len(self.turns) + 1
+        """`draft` is a scripted response, which is completed as the API would; `stored` if it is from a file.
+
+        A turn that so far has only faults is added again when it gets its response, and keeps its place.
+        """
+        is_new = not turn.number
+        turn.number = turn.number or len(self.turns) + 1
         parent = turn.parent or Turn()
         if turn.code is not None:
             draft = [{"type": "server_tool_use", "name": "code_execution", "input": {"code": turn.code}}]
@@ -176,7 +187,8 @@ class Cassette:
             turn.messages = parent.reply_messages()
             turn.implied = turn.messages is not None
             turn.fields = _with_container(parent.fields, parent) if turn.implied else None
-        self.turns.append(turn)
+        if is_new:
+            self.turns.append(turn)
         return turn
 
     def interactions(self, *, fill_in: bool = False) -> Iterator[Interaction]:

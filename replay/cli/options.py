@@ -14,7 +14,7 @@ from ..cost.budget import Budget
 from ..fake.core import Fake
 from ..responders.cassette import replaying
 from ..rules.rulebook import Rulebook
-from ..settings import Settings, find_settings, parse_levels
+from ..settings import MATCH_MODES, Settings, find_settings, parse_levels
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -40,6 +40,9 @@ verdict_options = _together(
     click.option("--findings", type=OUTPUT_FILE, help="Write the findings to this file, as JSON."),
 )
 replay_options = _together(
+    click.option(
+        "--match", type=click.Choice(MATCH_MODES), help="Which drift from the cassette fails.  [default: loose]"
+    ),
     click.option("--ignore-drift", multiple=True, metavar="PATH", help="A request path that may differ."),
     click.option("--max-requests", type=click.IntRange(1), help="Stop a runaway loop after this many requests."),
     click.option(

@@ -13,7 +13,7 @@ from .blocks import blocks_of, of_type, reports_failure, type_of
 from .history import Prefix
 from .values import Json, as_dict, as_list, as_text, compact
 
-_ABSENT: Any = object()
+ABSENT: Any = object()
 _EXCERPT = 80
 _LEAD_IN = 30
 
@@ -35,7 +35,7 @@ class Difference(NamedTuple):
         """Two short lines, which start just before the sides part."""
         # Masking comes first: a secret that is escaped or cut in half matches nothing.
         before, after = (
-            "(absent)" if side is _ABSENT else mask(compact(_masked(side, mask))) for side in (self.before, self.after)
+            "(absent)" if side is ABSENT else mask(compact(_masked(side, mask))) for side in (self.before, self.after)
         )
         start = max(0, len(commonprefix([before, after])) - _LEAD_IN)  # noqa: RUF071 - not paths
 
@@ -66,10 +66,10 @@ def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]
         return
     if isinstance(before, dict) and isinstance(after, dict):
         for key in {**before, **after}:
-            sides = [_ABSENT if side.get(key) is None else side[key] for side in (before, after)]
+            sides = [ABSENT if side.get(key) is None else side[key] for side in (before, after)]
             yield from differences(sides[0], sides[1], f"{path}.{key}".lstrip("."))
     elif isinstance(before, list) and isinstance(after, list):
-        for index, (left, right) in enumerate(zip_longest(before, after, fillvalue=_ABSENT)):
+        for index, (left, right) in enumerate(zip_longest(before, after, fillvalue=ABSENT)):
             yield from differences(left, right, f"{path}.{index}")
     elif before != SCRUBBED and not (isinstance(before, str) and isinstance(after, str) and _same_text(before, after)):
         yield Difference(path, before, after)
@@ -86,7 +86,7 @@ def _text_differences(before: list[Json], after: list[Json], path: str) -> Itera
         for side in (before, after)
     )
     if not _same_text(left.replace(" ", ""), right.replace(" ", "")):
-        yield Difference(path, left or _ABSENT, right or _ABSENT)
+        yield Difference(path, left or ABSENT, right or ABSENT)
 
 
 def _block_differences(before: Json, after: Json, path: str) -> Iterator[Difference]:
@@ -112,11 +112,11 @@ def _blocks_differences(before: list[Json], after: list[tuple[str, Json]], path:
         is_result = type_of(block) == "tool_result"
         partner = results.pop(as_text(block.get("tool_use_id")), None) if is_result else next(others, None)
         if partner is None:
-            yield Difference(place, _ABSENT, block)
+            yield Difference(place, ABSENT, block)
         else:
             yield from _block_differences(partner, block, place)
     for block in [*others, *results.values()]:
-        yield Difference(path, block, _ABSENT)
+        yield Difference(path, block, ABSENT)
 
 
 def _placed(content: object, path: str) -> list[tuple[str, Json]]:
@@ -147,7 +147,7 @@ def history_differences(
         if left is None or right is None:
             path, role, placed = left or right
             turn = {"role": role, "content": [block for _, block in placed]}
-            yield Difference(path, *((turn, _ABSENT) if right is None else (_ABSENT, turn)))
+            yield Difference(path, *((turn, ABSENT) if right is None else (ABSENT, turn)))
         elif left[1] != right[1]:
             yield Difference(f"{right[0]}.role", left[1], right[1])
         else:

@@ -61,6 +61,8 @@ class Exchange:
         self.opener = number
         # Known before the rules run, since what the API accepted is never called invalid.
         self.recorded: Recorded | None = None
+        # Those of the request that the cassette gives for the turn that answers this one.
+        self.turn_params: Params | None = None
         self.answer: Answer | None = None
         self.cache_use: CacheUse | None = None
         self.thread_continued = False

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from threading import RLock
 
+from ..cassette.conditions import Condition
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..errors import calling_back
 from ..fake.core import Fake
 from ..fake.responder import Incoming, Responder, own_error
 from ..protocol.exchange import Exchange, Recorded
 from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction
-from ..rules.finding import Level
+from ..rules.finding import Finding, Level
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
@@ -29,6 +31,14 @@ def replaying(cassette: Cassette, settings: Settings, name: str | None = None) -
     return Fake(WithCode(WithFaults(playing), playing), Rulebook(settings))
 
 
+def _why_no_script(conditions: Iterable[Condition], exchange: Exchange) -> str:
+    mismatches = {condition: list(condition.mismatches(exchange)) for condition in conditions}
+    nearest = min(mismatches, key=lambda condition: sum(each.distance for each in mismatches[condition]))
+    if not mismatches[nearest]:
+        return f"it matches `{nearest}`, whose script has been played; with `repeat` it would be played again"
+    return f"no plain reply is left, and the nearest condition is `{nearest}`, but {mismatches[nearest][0]}"
+
+
 class CassetteResponder(Responder):
     cassette: Cassette
 
@@ -38,6 +48,7 @@ class CassetteResponder(Responder):
         self._failed_after: set[Turn | None] = set()
         # Conversations, by their opening request, whose history holds a fault's response.
         self._holding_fault: set[int] = set()
+        self._losses: list[Finding] = []
 
     def start(self, judge: Judge, lock: RLock) -> None:
         super().start(judge, lock)
@@ -80,25 +91,48 @@ class CassetteResponder(Responder):
             why = "it has no turns; script a reply, or name a cassette with `@pytest.mark.messages_cassette`"
         elif position := self.matcher.position_of(exchange):
             why = f"the request continues turn {position.number}, and no unplayed turn follows that one"
+        elif conditions := self.matcher.conditions:
+            why = _why_no_script(conditions, exchange)
         else:
             why = "the request opens a conversation, and every conversation has been played"
         message = f"no turn of `{self.cassette.name}` answers request {exchange.number}: {why}"
         violation = Violation(message, f"messages.{max(0, exchange.prefix.length - 1)}")
         return self._refuse(no_matching_turn, violation, exchange)
 
+    def _drift(self, turn: Turn, exchange: Exchange) -> Iterator[tuple[Violation, bool]]:
+        """Each with whether something was lost or changed in kind. Those come first."""
+        mode, expected = self.judge.rulebook.settings.match, self.expectations
+        in_step = exchange.echoed is not None and self.matcher.position_of(exchange) is turn.parent
+        compares_messages = exchange.opener not in self._holding_fault
+        others = expected.field_drift(turn, exchange)[:1]
+        others += filter(None, [expected.message_drift(turn, exchange, parent_compared=in_step)] * compares_messages)
+        if not others and mode == "loose":
+            return
+        losses = expected.losses(
+            turn, exchange, parent_compared=in_step if compares_messages else None, markers=mode != "loose"
+        )
+        # What else differs in the same part of the request is most often a consequence.
+        explained = {change.path.partition(".")[0] for _, change in losses}
+        for words, change in [
+            *losses,
+            *(("", each) for each in others if each.path.partition(".")[0] not in explained),
+        ]:
+            level = Level.HARMFUL if mode == "exact" or (mode == "structure" and words) else None
+            notes = [words] if words else []
+            yield (
+                Violation(f"`{change.path}` differs from the cassette", change.path, notes, change, level),
+                bool(words),
+            )
+
     def _report_drift(self, turn: Turn, exchange: Exchange) -> Answer | None:
         level = self.judge.rulebook.level_of(request_drift)
         if level is None or turn.fields is None or exchange.endpoint != MESSAGES:
             return None
-        found = self.expectations.field_drift(turn, exchange)[:1]
-        if exchange.opener not in self._holding_fault:
-            in_step = exchange.echoed is not None and self.matcher.position_of(exchange) is turn.parent
-            found += filter(None, [self.expectations.message_drift(turn, exchange, parent_compared=in_step)])
-        for difference in found:
-            violation = Violation(f"`{difference.path}` differs from the cassette", difference.path, change=difference)
+        for violation, is_loss in self._drift(turn, exchange):
             if level is Level.REJECTED:
                 return self._refuse(request_drift, violation, exchange)
-            self.judge.report(request_drift, violation, exchange)
+            if (finding := self.judge.report(request_drift, violation, exchange)) and is_loss:
+                self._losses.append(finding)
         return None
 
     def _play(self, turn: Turn, exchange: Exchange) -> Answer:
@@ -106,10 +140,15 @@ class CassetteResponder(Responder):
         if turn.compute is not None:
             with calling_back(f"the function that computes turn {turn.number}"):
                 draft = turn.compute(exchange)
-            answer = answer_for(draft, exchange, f"{self.cassette.name}/{turn.number}/{self.matcher.plays[turn]}")
+            answer = answer_for(
+                draft,
+                exchange,
+                f"{self.cassette.name}/{turn.number}/{exchange.number if turn.when else self.matcher.plays[turn]}",
+            )
         if answer is None:
             return self._miss(exchange)
         self.matcher.play(turn, exchange)
+        exchange.turn_params = self.expectations.params(turn)
         start = self.cassette.recorded_at
         return answer if start is None else replace(answer, recorded_at=start + (turn.at or 0))
 
@@ -127,18 +166,38 @@ class CassetteResponder(Responder):
     def finish(self, *, cut_short: bool) -> None:
         super().finish(cut_short=cut_short)
         exchanges = self.judge.transcript.exchanges
-        left = [turn for turn in self.matcher.unplayed() if self._is_owed(turn)]
+        self.judge.lead_with(self._losses)
         failed = any(finding.failing for finding in self.judge.findings)
         # Even where the user turned its rule off, an abandoned pause explains why the loop stopped.
         paused = any(exchange.stop_reason == "pause_turn" and not exchange.followed for exchange in exchanges)
         cancelled = any(exchange.answer and exchange.answer.was_cancelled for exchange in exchanges)
-        if left and not (cut_short or failed or paused or cancelled or self._failed_after):
-            counts = f"{len(left)} of {len(self.cassette.turns)} turns"
-            message = f"{counts} were never played, from turn {left[0].number} on"
-            self.judge.report(turns_unplayed, Violation(message, notes=self._why_unplayed(left[0])))
+        if not (cut_short or failed or paused or cancelled or self._failed_after):
+            self._report_unplayed([turn for turn in self.matcher.unplayed() if self._is_owed(turn)])
+
+    def _report_unplayed(self, left: list[Turn]) -> None:
+        spare = [turn for turn in left if self.matcher.served and self._is_in_spare_conversation(turn)]
+        for turns in [turn for turn in left if turn not in spare], spare:
+            if not turns:
+                continue
+            message = (
+                f"{len(turns)} of {len(self.cassette.turns)} turns were never played, from turn {turns[0].number} on"
+            )
+            is_advice = turns is spare and self.judge.rulebook.settings.match == "loose"
+            notes = ["the test never opened that conversation"] if turns is spare else self._why_unplayed(turns[0])
+            self.judge.report(
+                turns_unplayed, Violation(message, notes=notes, level=Level.ADVICE if is_advice else None)
+            )
+
+    def _is_in_spare_conversation(self, turn: Turn) -> bool:
+        """A script's next reply is no such conversation: a test wrote it for this run."""
+        opening = turn.opening
+        has_request = opening.fields is not None or not opening.scripted
+        return has_request and opening.when is None and not self.matcher.plays[opening]
 
     def _is_owed(self, turn: Turn) -> bool:
         """An error that was never played was a retry that this client did not need."""
+        if turn.when is not None and turn.when.optional and not self.matcher.plays[turn.opening]:
+            return False
         if turn.answer is not None:
             return turn.answer.status == 200
         return turn.compute is not None or turn not in self.matcher.faulted.values()
@@ -147,6 +206,8 @@ class CassetteResponder(Responder):
         parent = turn.parent
         if not self.judge.transcript.exchanges:
             return ["no request reached the fake; a client in another process finds it through ANTHROPIC_BASE_URL"]
+        if turn.when is not None and parent is None:
+            return [f"no request was left for `{turn.when}`; if none has to come, make it `optional`"]
         if turn.answer is None and turn.compute is None:
             return ["its fault never struck; a fault goes before the reply that it interrupts"]
         if parent is not None and parent.answer is not None and parent.is_waiting:

@@ -18,6 +18,7 @@ from ..protocol.exchange import Exchange, Recorded, prompt_weight
 from ..protocol.history import Prefix
 from ..protocol.models import alias_of
 from ..protocol.params import Params
+from ..protocol.structure import Loss, field_losses, history_losses, marker_losses
 from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_text
 
@@ -95,6 +96,14 @@ class Expectations:
             self._words[turn] = prompt_words(history)
         return self._words.get(turn)
 
+    def _params_of(self, fields: Json) -> Params:
+        if id(fields) not in self._params:
+            self._params[id(fields)] = self._transcript.params_for(fields)
+        return self._params[id(fields)]
+
+    def params(self, turn: Turn) -> Params | None:
+        return None if turn.fields is None else self._params_of(turn.fields)
+
     def recorded(self, turn: Turn, exchange: Exchange) -> Recorded | None:
         if turn.scripted or turn.answer is None:
             return None
@@ -103,9 +112,7 @@ class Expectations:
             return Recorded(
                 turn.answer, as_text(turn.answer.message.get("model")) or exchange.params.model_id, None, False
             )
-        if id(turn.fields) not in self._params:
-            self._params[id(turn.fields)] = self._transcript.params_for(turn.fields)
-        params = self._params[id(turn.fields)]
+        params = self._params_of(turn.fields)
         # Drift leaves out fields such as `temperature` and `max_tokens`, which the API can still refuse.
         is_same = history.digest == exchange.prefix.digest and _judged(turn.fields) == _judged(exchange.params.data)
         return Recorded(turn.answer, params.model_id, prompt_weight(params, history), is_same)
@@ -119,19 +126,31 @@ class Expectations:
             self._field_drift[key] = [difference for difference in found if not self._is_ignored(difference.path)]
         return self._field_drift[key]
 
-    def message_drift(self, turn: Turn, exchange: Exchange, *, parent_compared: bool) -> Difference | None:
+    def _unequal_tails(
+        self, turn: Turn, exchange: Exchange, parent_compared: bool
+    ) -> tuple[list[Prefix], list[Prefix]]:
         """With `parent_compared`, the request echoes the parent turn, and what came before has been looked at."""
-        recorded = self.history(turn)
+        recorded, echoed = self.history(turn), exchange.echoed
         if recorded is None or recorded.digest == exchange.prefix.digest:
-            return None
-        recorded_start = sent_start = 0
+            return [], []
         earlier = self.history(turn.parent) if turn.parent and parent_compared else None
-        if (
-            earlier
-            and exchange.echoed
-            and recorded.extends(earlier)
-            and exchange.prefix.extends(exchange.echoed.prefix)
-        ):
-            recorded_start, sent_start = earlier.length, exchange.echoed.prefix.length
-        found = history_differences(recorded.tail(recorded_start), exchange.prefix.tail(sent_start))
+        if earlier and echoed and recorded.extends(earlier) and exchange.prefix.extends(echoed.prefix):
+            return recorded.tail(earlier.length), exchange.prefix.tail(echoed.prefix.length)
+        return recorded.tail(), exchange.prefix.tail()
+
+    def message_drift(self, turn: Turn, exchange: Exchange, *, parent_compared: bool) -> Difference | None:
+        tails = self._unequal_tails(turn, exchange, parent_compared)
+        found = history_differences(*tails) if any(tails) else ()
         return next((difference for difference in found if not self._is_ignored(difference.path)), None)
+
+    def losses(self, turn: Turn, exchange: Exchange, *, parent_compared: bool | None, markers: bool) -> list[Loss]:
+        """With `None` for `parent_compared`, the messages are left out."""
+        params, history = self.params(turn), self.history(turn)
+        found: list[Loss] = []
+        if params is not None and params is not exchange.params:
+            found += field_losses(params, exchange.params, only_given=turn.scripted)
+        if parent_compared is not None:
+            found += history_losses(*self._unequal_tails(turn, exchange, parent_compared), only_given=turn.scripted)
+        if markers and params is not None and history is not None:
+            found += marker_losses((params, history), (exchange.params, exchange.prefix))
+        return [(words, difference) for words, difference in found if not self._is_ignored(difference.path)]

@@ -6,10 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
+from ..cassette.conditions import Condition
 from ..cassette.model import Cassette, Turn
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
+from .copies import copies_of
 from .expectations import Expectations, prompt_words
 
 # Enough to tell apart requests with one prompt and other settings, without comparing thousands of equal ones.
@@ -18,6 +20,7 @@ _MOST_WITH_ONE_PROMPT = 64
 _ANY_REQUEST = (0.0, 0, 0.5)
 
 Distance = tuple[float, int, float]
+Words = tuple[str, ...] | None
 
 
 def _identity(exchange: Exchange) -> tuple[object, ...]:
@@ -39,7 +42,10 @@ class Matcher:
         self._indexed = 0
         # Unplayed turns, in order. Dicts stand for ordered sets.
         self._children: dict[Turn, dict[Turn, None]] = defaultdict(dict)
-        self._openers: dict[tuple[str, tuple[str, ...] | None], dict[Turn, None]] = defaultdict(dict)
+        self._openers: dict[tuple[Condition | None, str, Words], dict[Turn, None]] = defaultdict(dict)
+        self.conditions: dict[Condition, None] = {}
+        # Of the scripts that repeat.
+        self._copies: list[Turn] = []
         self.served: dict[Exchange, Turn] = {}
         self.plays: Counter[Turn] = Counter()
         # Exchanges that got one of a turn's faults in place of its response.
@@ -57,15 +63,17 @@ class Matcher:
         """A script grows while it is played."""
         for turn in self.cassette.turns[self._indexed :]:
             self._unplayed_beside(turn)[turn] = None
+            self.conditions |= {turn.when: None} if turn.when else {}
         self._indexed = len(self.cassette.turns)
 
     def _unplayed_beside(self, turn: Turn) -> dict[Turn, None]:
         if turn.parent is not None and turn.endpoint == MESSAGES:
             return self._children[turn.parent]
-        return self._openers[turn.endpoint, self.expectations.words(turn)]
+        return self._openers[turn.when, turn.endpoint, self.expectations.words(turn)]
 
     def unplayed(self) -> list[Turn]:
-        return [turn for turn in self.cassette.turns if not self.plays[turn] and turn.endpoint == MESSAGES]
+        turns = [*self.cassette.turns, *(copy for copy in self._copies if self.plays[copy.opening])]
+        return [turn for turn in turns if not self.plays[turn] and turn.endpoint == MESSAGES]
 
     def play(self, turn: Turn, exchange: Exchange) -> None:
         earlier = self._repeated(exchange)
@@ -90,6 +98,10 @@ class Matcher:
         elif exchange.answer is not None and exchange.answer.delay:
             self._delayed.add(exchange)
 
+    def turns_after(self, turn: Turn) -> list[Turn]:
+        """The turns that continue it, played or not."""
+        return [later for later in (*self.cassette.turns[turn.number :], *self._copies) if later.parent is turn]
+
     def position_of(self, exchange: Exchange) -> Turn | None:
         """The turn whose response the request sends back."""
         return self.served.get(exchange.echoed) if exchange.echoed else None
@@ -107,12 +119,18 @@ class Matcher:
         self._index_new_turns()
         if exchange.endpoint != MESSAGES:
             return self._recorded_count(exchange)
-        return (
-            self._interrupted(exchange)
-            or self._continuing(exchange)
-            or self._opening(exchange)
-            or self._nearest(exchange)
-        )
+        scripts = self._scripts_for(exchange)
+        steps = (step(exchange, when) for step in (self._continuing, self._opening, self._nearest) for when in scripts)
+        return self._interrupted(exchange) or next(filter(None, steps), None)
+
+    def _scripts_for(self, exchange: Exchange) -> list[Condition | None]:
+        """A conversation stays in its script, unless it has come to match only other conditions."""
+        if not self.conditions:
+            return [None]
+        position = self.position_of(exchange)
+        own = [position.when] if position is not None and self._children.get(position) else []
+        matching = [condition for condition in self.conditions if condition.holds_for(exchange)]
+        return sorted(matching, key=lambda condition: condition not in own) + own if matching else [*own, None]
 
     def _interrupted(self, exchange: Exchange) -> Turn | None:
         """Step 1: after a fault's response or a timeout, the client gets the turn that it missed."""
@@ -122,20 +140,26 @@ class Matcher:
         timed_out = self._repeated(exchange) if exchange.envelope.is_retry else None
         return self.served[timed_out] if timed_out is not None and timed_out in self._delayed else None
 
-    def _continuing(self, exchange: Exchange) -> Turn | None:
+    def _continuing(self, exchange: Exchange, when: Condition | None) -> Turn | None:
         """Step 2: a turn that follows the one whose response the request sends back."""
         position = self.position_of(exchange)
-        if position is None:
+        if position is None or position.when != when:
             return None
         if following := self._children.get(position):
             return self._closest([*following, *self._again(exchange)], exchange)
         return self._last_played_after.get(position) if exchange.opener in self._second_tries else None
 
-    def _opening(self, exchange: Exchange) -> Turn | None:
+    def _opening(self, exchange: Exchange, when: Condition | None) -> Turn | None:
         """Step 3: an unplayed conversation that has this prompt, or that takes any."""
-        fitting = [*islice(self._openers.get((MESSAGES, prompt_words(exchange.prefix)), ()), _MOST_WITH_ONE_PROMPT)]
-        if self._may_open_any(self.position_of(exchange)):
-            fitting += islice(self._openers.get((MESSAGES, None), ()), 1)
+        position = self.position_of(exchange)
+        is_own = position is not None and position.when == when
+        if when is not None and when.repeat and not (is_own and position and position.is_waiting):
+            self._renew(when)
+        fitting = [
+            *islice(self._openers.get((when, MESSAGES, prompt_words(exchange.prefix)), ()), _MOST_WITH_ONE_PROMPT)
+        ]
+        if self._may_open_any(position if is_own else None):
+            fitting += islice(self._openers.get((when, MESSAGES, None), ()), 1)
         return self._closest([*fitting, *self._again(exchange)], exchange) if fitting else None
 
     def _may_open_any(self, position: Turn | None) -> bool:
@@ -147,14 +171,24 @@ class Matcher:
         # In a script, a sub-agent's replies may stand between a call and the reply to its result.
         return position.fields is None
 
-    def _nearest(self, exchange: Exchange) -> Turn | None:
+    def _renew(self, when: Condition) -> None:
+        if not self._unplayed_openers(when):
+            script = [turn for turn in self.cassette.turns if turn.when == when]
+            for copy in copies_of(script, str(len(self._copies))):
+                self._copies.append(copy)
+                self._unplayed_beside(copy)[copy] = None
+
+    def _unplayed_openers(self, when: Condition | None) -> list[Turn]:
+        return [turn for key, group in self._openers.items() if key[:2] == (when, MESSAGES) for turn in group]
+
+    def _nearest(self, exchange: Exchange, when: Condition | None) -> Turn | None:
         """Step 4: the turn that the request repeats or gave up on, or else the closest one that is left."""
         again, position = self._again(exchange), self.position_of(exchange)
         if not again and (abandoned := self._abandoned(exchange)):
             return abandoned
         if position is not None and position.is_waiting:
             return self._closest(again, exchange)
-        return self._closest([*self._loosely_fitting(exchange), *again], exchange) or self._left_behind()
+        return self._closest([*self._loosely_fitting(exchange, when), *again], exchange) or self._left_behind(when)
 
     def _again(self, exchange: Exchange) -> list[Turn]:
         """The turn of an equal request, which competes with the unplayed ones at every step."""
@@ -169,7 +203,9 @@ class Matcher:
 
     def _recorded_count(self, exchange: Exchange) -> Turn | None:
         earlier = self._by_identity.get(_identity(exchange))
-        groups = (self._openers.get((exchange.endpoint, words), {}) for words in (prompt_words(exchange.prefix), None))
+        groups = (
+            self._openers.get((None, exchange.endpoint, words), {}) for words in (prompt_words(exchange.prefix), None)
+        )
         turns = [*(turn for group in groups for turn in group), *([self.served[earlier]] if earlier else [])]
         return next((turn for turn in turns if self.distance(turn, exchange) <= _ANY_REQUEST), None)
 
@@ -192,16 +228,22 @@ class Matcher:
         # Pausing again would trap a loop that drops pauses, and hide the cause behind the request cap.
         return next(iter(self._children.get(turn, ())), None) if dropped.stop_reason == "pause_turn" else turn
 
-    def _follow_ups(self) -> Iterable[Turn]:
-        return (turn for parent, group in self._children.items() if self.plays[parent] for turn in group)
+    def _follow_ups(self, when: Condition | None) -> Iterable[Turn]:
+        return (
+            turn
+            for parent, group in self._children.items()
+            if self.plays[parent] and parent.when == when
+            for turn in group
+        )
 
-    def _loosely_fitting(self, exchange: Exchange) -> list[Turn]:
+    def _loosely_fitting(self, exchange: Exchange, when: Condition | None) -> list[Turn]:
         """Any opening turn; or a later question of a chat, for a client that no longer sends the earlier ones."""
-        openers = [turn for (endpoint, _), group in self._openers.items() if endpoint == MESSAGES for turn in group]
-        questions = [turn for turn in self._follow_ups() if turn.parent and not turn.parent.is_waiting]
+        questions = [turn for turn in self._follow_ups(when) if turn.parent and not turn.parent.is_waiting]
         similar = [turn for turn in questions if self.distance(turn, exchange)[0] < 0.5]
-        return sorted(openers, key=lambda turn: turn.number) + similar
+        return sorted(self._unplayed_openers(when), key=lambda turn: turn.number) + similar
 
-    def _left_behind(self) -> Turn | None:
+    def _left_behind(self, when: Condition | None) -> Turn | None:
         """A script goes on for a client that trimmed away all that would show where it stands."""
-        return next((turn for turn in self._follow_ups() if turn.fields is None and turn.scripted), None)
+        # Under a condition, such a request is more likely one conversation too many.
+        follow_ups = self._follow_ups(when) if when is None else ()
+        return next((turn for turn in follow_ups if turn.fields is None and turn.scripted), None)

@@ -107,6 +107,15 @@ class Judge:
             for rule, violation in self._violations(Phase.END, exchange):
                 self.report(rule, violation, exchange)
 
+    def lead_with(self, gravest: list[Finding]) -> None:
+        """At the end of a run, puts these before the other findings of their rule, as summaries show only the first."""
+        rules = {finding.rule for finding in gravest}
+        places = [index for index, finding in enumerate(self.findings) if finding.rule in rules]
+        keys = {(finding.request, finding.path) for finding in gravest}
+        in_order = sorted((self.findings[place] for place in places), key=lambda f: (f.request, f.path) not in keys)
+        for place, finding in zip(places, in_order, strict=True):
+            self.findings[place] = finding
+
     def require_expected(self) -> None:
         found = {finding.rule for finding in self.findings}
         for name in self.rulebook.expected:

@@ -15,14 +15,16 @@ turns_unplayed = raised_rule(
     "turns-unplayed",
     Level.HARMFUL,
     "The run ended before the cassette did. It stays quiet after another failure, and after a fault to which "
-    "giving up is a fair answer.",
+    "giving up is a fair answer, or after the client hung up on a stream. A recorded conversation that the test never "
+    'opened is only advice under `match = "loose"`, if another was played.',
     help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`; if the loop is right, shorten the cassette",
 )
 request_drift = raised_rule(
     "request-drift",
     Level.ADVICE,
     "The prompt, system, tools, model or a tool's output differs from the cassette, so the replayed answer may "
-    "be stale. Raise it to `harmful` for exact replay.",
+    'be stale. With `match = "structure"` it is harmful when something was lost or changed in kind, and with '
+    '`match = "exact"` always.',
     help="record the cassette again, or list the path under `ignore-drift`",
 )
 request_cap = raised_rule(

@@ -170,3 +170,9 @@ def retry_after_ignored(bad, _):
 @case
 def refused_request_repeated(bad, _):
     return sent_twice(replay.error(400), 0, body("Hello" if bad else "Hello again"))
+
+
+@case
+def reply_impossible(bad, folder):
+    file = written(folder, {"request": body(tools=TOOLS), "response": [{"name": "a"}]})
+    return played(lambda api: post(api.url, body(tools=TOOLS[bad:])), file, ignore="request-drift")

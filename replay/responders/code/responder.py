@@ -207,7 +207,7 @@ class WithCode(Wrapper):
     def _turn_after(self, turn: Turn) -> Turn | None:
         """An error is played once, and a sibling then answers the retry."""
         matcher = self._matching.matcher
-        following = (later for later in islice(matcher.cassette.turns, turn.number, None) if later.parent is turn)
+        following = matcher.turns_after(turn)
         return next((t for t in following if t.answer is None or t.answer.message or not matcher.plays[t]), None)
 
     def _take_blocks(self, at: _Position, exchange: Exchange) -> list[Json]:

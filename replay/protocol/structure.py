@@ -1,0 +1,97 @@
+"""What a request has lost, or has changed in kind, since it was recorded. Other words are no such change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .blocks import blocks_of, reports_failure, text_of, type_of
+from .compare import ABSENT, Difference
+from .history import Prefix
+from .markers import markers_of
+from .models import alias_of
+from .params import Params
+from .values import Json, as_dict, as_text
+
+# What happened, in words, and where.
+Loss = tuple[str, Difference]
+
+_ATTACHMENTS = {"image": "an image", "document": "a document", "container_upload": "an uploaded file"}
+_THOUGHTS = dict.fromkeys(("thinking", "redacted_thinking"), "a thinking block")
+
+
+def _output_format(params: Params) -> Json:
+    return as_dict(params.output_config.get("format") or params.data.get("output_format"))
+
+
+def _tool_name(tool: Json) -> str:
+    return as_text(tool.get("name") or tool.get("mcp_server_name")) or type_of(tool).rpartition("_")[0]
+
+
+def _lost_properties(recorded: object, sent: object, path: str) -> Iterator[Difference]:
+    """Those of a schema, at any depth, that are gone or have another type."""
+    before, after = as_dict(recorded), as_dict(sent)
+    if "type" in before and "type" in after and before["type"] != after["type"]:
+        yield Difference(f"{path}.type", before["type"], after["type"])
+    for key in ("properties", "$defs") if "$ref" not in after else ():
+        for name, schema in as_dict(before.get(key)).items():
+            if name in as_dict(after.get(key)):
+                yield from _lost_properties(schema, after[key][name], f"{path}.{key}.{name}")
+            elif key == "properties":
+                yield Difference(f"{path}.{key}.{name}", schema, ABSENT)
+    if "items" in before and "items" in after:
+        yield from _lost_properties(before["items"], after["items"], f"{path}.items")
+
+
+def field_losses(recorded: Params, sent: Params, *, only_given: bool) -> Iterator[Loss]:
+    """With `only_given`, `recorded` is a part of a request, and says nothing of what it leaves out."""
+    if recorded.model_id and alias_of(recorded.model_id) != alias_of(sent.model_id):
+        yield "the model changed", Difference("model", recorded.model_id, sent.model_id)
+    if text_of(recorded.system).strip() and not text_of(sent.system).strip():
+        yield "the system prompt was lost", Difference("system", recorded.data["system"], ABSENT)
+    places = {_tool_name(tool): index for index, tool in enumerate(sent.tools)}
+    for index, tool in enumerate(recorded.tools):
+        if (name := _tool_name(tool)) not in places:
+            yield f"the tool `{name}` was lost", Difference(f"tools.{index}", tool, ABSENT)
+            continue
+        schemas = tool.get("input_schema"), sent.tools[places[name]].get("input_schema")
+        for lost in _lost_properties(*schemas, f"tools.{places[name]}.input_schema"):
+            yield f"an argument of `{name}` was lost, or has another type", lost
+    before, after = (type_of(side.thinking) or "disabled" for side in (recorded, sent))
+    if before != after and (recorded.thinking or not only_given):
+        yield "thinking changed", Difference("thinking", recorded.thinking or ABSENT, sent.thinking or ABSENT)
+    was, now = _output_format(recorded), _output_format(sent)
+    path = "output_format" if "output_format" in recorded.data else "output_config.format"
+    if bool(was) != bool(now) and (was or not only_given):
+        yield "the output format changed", Difference(path, was or ABSENT, now or ABSENT)
+    for lost in _lost_properties(was.get("schema"), now.get("schema"), f"{path}.schema") if now else ():
+        yield "the output format changed", lost
+
+
+def marker_losses(recorded: tuple[Params, Prefix], sent: tuple[Params, Prefix]) -> Iterator[Loss]:
+    """Markers may move. A single one at the top level does the work of several."""
+    before, after = (len(markers_of(*side)) for side in (recorded, sent))
+    if after < before and not (sent[0].data.get("cache_control") and not recorded[0].data.get("cache_control")):
+        yield "a cache marker was lost", Difference("cache_control", {"markers": before}, {"markers": after})
+
+
+def _blocks(prefixes: list[Prefix]) -> Iterator[tuple[str, Json]]:
+    for prefix in prefixes:
+        for index, block in enumerate(prefix.message.blocks):
+            yield (path := f"messages.{prefix.length - 1}.content.{index}"), block
+            inner = blocks_of(block.get("content")) if type_of(block) == "tool_result" else []
+            yield from ((f"{path}.content.{n}", each) for n, each in enumerate(inner))
+
+
+def history_losses(recorded: list[Prefix], sent: list[Prefix], *, only_given: bool) -> Iterator[Loss]:
+    before, after = list(_blocks(recorded)), list(_blocks(sent))
+    failed = {as_text(b.get("tool_use_id")): reports_failure(b) for _, b in before if type_of(b) == "tool_result"}
+    for path, block in after:
+        was = failed.get(as_text(block.get("tool_use_id"))) if type_of(block) == "tool_result" else None
+        if was is not None and was != reports_failure(block):
+            yield "`is_error` was flipped", Difference(f"{path}.is_error", was, not was)
+    for kind, words in (_ATTACHMENTS if only_given else _ATTACHMENTS | _THOUGHTS).items():
+        had = [(path, block) for path, block in before if type_of(block) == kind]
+        has = [block for _, block in after if type_of(block) == kind]
+        if len(has) < len(had):
+            path, block = next((pair for pair in had if pair[1] not in has), had[-1])
+            yield f"{words} was lost", Difference(path, block, ABSENT)

@@ -1,0 +1,106 @@
+"""What the model could have replied"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..protocol.blocks import calling_code_id, of_type, text_of, type_of
+from ..protocol.exchange import Exchange
+from ..protocol.params import Params, is_callable_from_code
+from ..protocol.traffic import Answer
+from ..protocol.values import Json, as_count, as_dict, as_text, from_json
+from .finding import Level
+from .registry import Phase, Violation, rule
+from .schema_facts import why_value_is_refused
+
+# What makes a reply impossible: a key that is the same for any request, the words, and the place in the request.
+_Obstacle = tuple[object, str, str]
+
+# Tokens are estimates, and a limit that is only a little lower is no regression.
+_FAR_LONGER = 2
+_FEWEST_TOKENS_TOO_MANY = 16
+
+
+def _is_declared(call: Json, params: Params) -> bool:
+    name = as_text(call.get("name"))
+    if type_of(call) == "mcp_tool_use":
+        return bool(params.data.get("mcp_servers"))
+    if type_of(call) == "server_tool_use" and name.endswith("code_execution"):
+        # The newer web tools bring code execution with them.
+        return params.declares("code_execution") or bool(params.tools_callable_from_code)
+    # A toolset has no name, and its tools are not listed.
+    is_in_toolset = any("name" not in tool and type_of(tool) != "mcp_toolset" for tool in params.tools)
+    return params.tool_named(name) is not None or is_in_toolset
+
+
+def _calls(answer: Answer, params: Params) -> Iterator[_Obstacle]:
+    for call in of_type(answer.content, "tool_use", "server_tool_use", "mcp_tool_use"):
+        name, key = call.get("name"), call.get("id")
+        tool = params.tool_named(name) or {}
+        place = f"tools.{params.tools.index(tool)}" if tool else "tools"
+        if not _is_declared(call, params):
+            yield (key, "name"), f"the reply calls `{name}`, which the request does not declare", place
+        elif tool and calling_code_id(call) and not is_callable_from_code(tool):
+            yield (key, "caller"), f"the reply calls `{name}` from code, which its `allowed_callers` forbids", place
+        schema = as_dict(tool.get("input_schema")) if answer.is_waiting else {}
+        if schema and (why := why_value_is_refused(schema, call.get("input"))):
+            yield (key, "input"), f"the reply calls `{name}` with input that its schema refuses: {why[:200]}", place
+
+
+def _choice(answer: Answer, params: Params) -> Iterator[_Obstacle]:
+    choice, calls = params.tool_choice, of_type(answer.content, "tool_use", "server_tool_use")
+    chosen = [call.get("name") for call in calls if not calling_code_id(call)]
+    own = [call for call in of_type(calls, "tool_use") if not calling_code_id(call)]
+    if type_of(choice) == "none" and chosen:
+        yield "choice", f"the reply calls `{chosen[0]}`, although `tool_choice` is `none`", "tool_choice"
+    elif params.forces_tool and not calls and answer.stop_reason == "end_turn":
+        yield "choice", "the reply calls no tool, although `tool_choice` forces a call", "tool_choice"
+    elif type_of(choice) == "tool" and chosen and choice.get("name") not in chosen:
+        yield "choice", f"the reply calls `{chosen[0]}`, although `tool_choice` names another tool", "tool_choice"
+    elif choice.get("disable_parallel_tool_use") and len(own) > 1:
+        yield "parallel", f"the reply has {len(own)} calls, although parallel tool use is off", "tool_choice"
+
+
+def _output(answer: Answer, params: Params) -> Iterator[_Obstacle]:
+    tokens, limit = as_count(as_dict(answer.message.get("usage")).get("output_tokens")), params.data.get("max_tokens")
+    if isinstance(limit, int) and tokens > max(limit * _FAR_LONGER, limit + _FEWEST_TOKENS_TOO_MANY):
+        yield "length", f"the reply has about {tokens:,} tokens, and `max_tokens` is {limit:,}", "max_tokens"
+    schema = as_dict(as_dict(params.output_config.get("format") or params.data.get("output_format")).get("schema"))
+    if schema and answer.stop_reason == "end_turn" and answer.content:
+        try:
+            why = why_value_is_refused(schema, from_json(text_of(answer.content[-1:])))
+        except ValueError:
+            why = "it is not JSON"
+        if why:
+            yield "format", f"the reply does not fit the output format: {why[:200]}", "output_config.format"
+
+
+def _obstacles(answer: Answer, params: Params) -> list[_Obstacle]:
+    return [*_calls(answer, params), *_choice(answer, params), *_output(answer, params)]
+
+
+@rule(
+    "reply-impossible",
+    Level.HARMFUL,
+    Phase.ANSWERED,
+    help="if the request was changed on purpose, record the cassette again or change the script; for a reply that is "
+    "wrong on purpose, use a fault such as `unknown_tool`",
+    evidence="a rule of messages-replay, not of the API",
+)
+def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
+    """The model could not have given the cassette's reply to this request: it calls a tool that is not declared, or
+    with input that the schema refuses, or from code where that is not allowed; it defies `tool_choice` or the output
+    format; or it is far longer than `max_tokens`. This is harmful if the turn's own request allowed the reply, and
+    advice if the turn has no request."""
+    answer, own = exchange.answer, exchange.turn_params
+    if answer is None or answer.fault or not exchange.issued.complete or exchange.is_partial:
+        return
+    is_recorded = exchange.recorded is not None
+    if is_recorded and own is exchange.params:
+        return
+    found = _obstacles(answer, exchange.params)
+    in_own = {key for key, _, _ in _obstacles(answer, own)} if own and found else set()
+    for key, message, path in found:
+        # What the API did answer to such a request is possible.
+        if not (is_recorded and key in in_own):
+            yield Violation(message, path, level=Level.ADVICE if own is None or key in in_own else None)

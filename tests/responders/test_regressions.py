@@ -1,0 +1,158 @@
+"""Changes to a request that must go red, and those that must not."""
+
+import json
+from contextlib import suppress
+from copy import deepcopy
+
+import pytest
+from support import assistant, body, failing_rules, text, tool, tool_result, tool_use, user
+from upstreams import message
+
+import replay
+from replay import call
+from replay.rules.examples import CODE, IMAGE, MARK
+
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "additionalProperties": False}
+FORMAT = {"format": {"type": "json_schema", "schema": SCHEMA}}
+DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Notes"}}
+RECORDED = body(
+    user(IMAGE, DOCUMENT, "Weather?"),
+    assistant(tool_use("a")),
+    user(tool_result("a", "No such city", is_error=True)),
+    system=[text("It is 10:00.", **MARK)],
+    tools=[tool(input_schema=SCHEMA), tool("other")],
+    thinking={"type": "adaptive"},
+    output_config=FORMAT,
+)
+CALL = message(tool_use("b", input={"city": "Oslo"}), stop_reason="tool_use", usage={"input_tokens": 9, "output_tokens": 90})
+
+
+@pytest.fixture
+def replayed(tmp_path):
+    def play(requests, turns, **options):
+        (file := tmp_path / "c.json").write_text(json.dumps({"version": 1, "origin": "recorded", "turns": turns}))
+        with suppress(replay.FindingsError), replay.MessagesAPI(file, ignore="cache-prefix-too-short", **options) as api:
+            for request in requests:
+                api.client.messages.create(**request)
+        return api.findings
+
+    return play
+
+
+def changed(path, value=None):
+    """`None` removes what is at the path."""
+    *steps, last = (int(step) if step.isdecimal() else step for step in path.split("."))
+    holder = request = deepcopy(RECORDED)
+    for step in steps:
+        holder = holder[step]
+    if value is None:
+        del holder[last]
+    else:
+        holder[last] = value
+    return request
+
+
+LOSSES = {
+    "system prompt": changed("system"),
+    "an image": changed("messages.0.content.0"),
+    "a document": changed("messages.0.content.1"),
+    "tool `other`": changed("tools.1"),
+    "an argument": changed("tools.0.input_schema", {"type": "object", "properties": {"town": {}}}),
+    "cache marker": changed("system.0.cache_control"),
+    "thinking": changed("thinking"),
+    "output format": changed("output_config"),
+    "model": changed("model", "claude-opus-5"),
+    "is_error": changed("messages.2.content.0.is_error"),
+}
+HARMLESS = {
+    "reworded": changed("messages.0.content.2.text", "How is the weather?"),
+    "timestamp": changed("system.0.text", "It is 10:01."),
+    "other output": changed("messages.2.content.0.content", "City not found"),
+    "description": changed("tools.1.description", "Does something else"),
+    "added tool": changed("tools", [*RECORDED["tools"], tool("new")]),
+}
+TURN = [{"request": RECORDED, "response": CALL}]
+
+
+@pytest.mark.parametrize("words", LOSSES)
+def test_a_loss_fails_from_structure_on(replayed, words):
+    assert failing_rules(replayed([LOSSES[words]], TURN)) == []
+    for match in ("structure", "exact"):
+        first, *_ = (finding for finding in replayed([LOSSES[words]], TURN, match=match) if finding.failing)
+        assert first.rule == "request-drift" and words in first.notes[0]
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_other_drift_fails_only_when_exact(replayed, name):
+    assert failing_rules(replayed([HARMLESS[name]], TURN, match="structure")) == []
+    assert failing_rules(replayed([HARMLESS[name]], TURN, match="exact")) == ["request-drift"]
+
+
+def test_the_recorded_request_and_an_ignored_path_pass(replayed):
+    assert replayed([RECORDED], TURN, match="exact") == []
+    assert replayed([LOSSES["thinking"]], TURN, match="exact", ignore_drift="thinking") == []
+
+
+def test_the_gravest_difference_leads(replayed):
+    opening = body(system="It is 10:00.")
+    turns = [{"request": opening, "response": message("Hi")}, *TURN]
+    findings = replayed([opening | {"system": "It is 10:01."}, LOSSES["is_error"]], turns)
+    assert [finding.path for finding in findings if finding.rule == "request-drift"] == ["messages.2.content.0.is_error", "system"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "words"),
+    [
+        (changed("tools.0.name", "renamed"), "does not declare"),
+        (changed("tools.0.input_schema.properties", {"town": {}}), "its schema refuses"),
+        (changed("tool_choice", {"type": "none"}), "`tool_choice` is `none`"),
+        (changed("tool_choice", {"type": "tool", "name": "other"}), "names another tool"),
+        (changed("max_tokens", 20), "`max_tokens` is 20"),
+    ],
+)
+def test_a_reply_that_the_recorded_request_allowed_and_this_one_does_not(replayed, request_, words):
+    (finding,) = (finding for finding in replayed([request_], TURN) if finding.failing)
+    assert finding.rule == "reply-impossible" and words in finding.message
+
+
+def test_what_the_api_did_answer_is_possible(replayed):
+    odd = changed("tools.0.name", "renamed")
+    assert failing_rules(replayed([odd | {"system": "Other"}], [{"request": odd, "response": CALL}])) == []
+
+
+@pytest.mark.parametrize(
+    ("blocks", "fields", "words"),
+    [
+        ([call("lookup", from_code=True)], {"tools": [CODE, tool()]}, "from code"),
+        ([call("lookup")] * 2, {"tools": [tool()], "tool_choice": {"type": "any", "disable_parallel_tool_use": True}}, "2 calls"),
+        (["Hi"], {"tools": [tool()], "tool_choice": {"type": "any"}}, "forces a call"),
+        (["Hi"], {"output_config": FORMAT}, "not JSON"),
+        ([replay.server_call(query="a"), "Hi"], {}, "`web_search`"),
+    ],
+)
+def test_a_turn_with_no_request_gives_advice(blocks, fields, words):
+    with replay.MessagesAPI() as api:
+        api.reply(*blocks).client.messages.create(**body(**fields))
+    assert [(f.level, words in f.message) for f in api.findings if f.rule == "reply-impossible"] == [("advice", True)]
+
+
+def test_a_fault_is_silent():
+    with replay.MessagesAPI() as api:
+        api.fault(replay.unknown_tool()).reply("Hi").client.messages.create(**body())
+    assert api.findings == []
+
+
+@pytest.mark.parametrize(("sent", "match", "level"), [(1, "loose", "advice"), (1, "structure", "harmful"), (0, "loose", "harmful")])
+def test_a_spare_conversation(replayed, sent, match, level):
+    turns = [{"request": body(prompt), "response": message("Hi", id=prompt)} for prompt in ("One", "Two")]
+    assert [(f.rule, f.level) for f in replayed([body("One")] * sent, turns, match=match)] == [("turns-unplayed", level)]
+
+
+def test_a_conversation_that_is_abandoned_halfway_still_fails(replayed):
+    turns = [*TURN, {"request": {"messages": [user(tool_result("b"))]}, "response": message("{}", id="msg_2")}]
+    assert failing_rules(replayed([RECORDED], turns)) == ["turns-unplayed"]
+
+
+def test_a_misspelt_mode_is_named():
+    with pytest.raises(replay.ReplayError, match="did you mean `structure`"):
+        replay.MessagesAPI(match="structural")
