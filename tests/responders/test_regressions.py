@@ -24,14 +24,19 @@ RECORDED = body(
     thinking={"type": "adaptive"},
     output_config=FORMAT,
 )
-CALL = message(tool_use("b", input={"city": "Oslo"}), stop_reason="tool_use", usage={"input_tokens": 9, "output_tokens": 90})
+CALL = message(
+    tool_use("b", input={"city": "Oslo"}), stop_reason="tool_use", usage={"input_tokens": 9, "output_tokens": 90}
+)
 
 
 @pytest.fixture
 def replayed(tmp_path):
     def play(requests, turns, **options):
         (file := tmp_path / "c.json").write_text(json.dumps({"version": 1, "origin": "recorded", "turns": turns}))
-        with suppress(replay.FindingsError), replay.MessagesAPI(file, ignore="cache-prefix-too-short", **options) as api:
+        with (
+            suppress(replay.FindingsError),
+            replay.MessagesAPI(file, ignore="cache-prefix-too-short", **options) as api,
+        ):
             for request in requests:
                 api.client.messages.create(**request)
         return api.findings
@@ -97,7 +102,10 @@ def test_the_gravest_difference_leads(replayed):
     opening = body(system="It is 10:00.")
     turns = [{"request": opening, "response": message("Hi")}, *TURN]
     findings = replayed([opening | {"system": "It is 10:01."}, LOSSES["is_error"]], turns)
-    assert [finding.path for finding in findings if finding.rule == "request-drift"] == ["messages.2.content.0.is_error", "system"]
+    assert [finding.path for finding in findings if finding.rule == "request-drift"] == [
+        "messages.2.content.0.is_error",
+        "system",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +132,11 @@ def test_what_the_api_did_answer_is_possible(replayed):
     ("blocks", "fields", "words"),
     [
         ([call("lookup", from_code=True)], {"tools": [CODE, tool()]}, "from code"),
-        ([call("lookup")] * 2, {"tools": [tool()], "tool_choice": {"type": "any", "disable_parallel_tool_use": True}}, "2 calls"),
+        (
+            [call("lookup")] * 2,
+            {"tools": [tool()], "tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
+            "2 calls",
+        ),
         (["Hi"], {"tools": [tool()], "tool_choice": {"type": "any"}}, "forces a call"),
         (["Hi"], {"output_config": FORMAT}, "not JSON"),
         ([replay.server_call(query="a"), "Hi"], {}, "`web_search`"),
@@ -142,10 +154,14 @@ def test_a_fault_is_silent():
     assert api.findings == []
 
 
-@pytest.mark.parametrize(("sent", "match", "level"), [(1, "loose", "advice"), (1, "structure", "harmful"), (0, "loose", "harmful")])
+@pytest.mark.parametrize(
+    ("sent", "match", "level"), [(1, "loose", "advice"), (1, "structure", "harmful"), (0, "loose", "harmful")]
+)
 def test_a_spare_conversation(replayed, sent, match, level):
     turns = [{"request": body(prompt), "response": message("Hi", id=prompt)} for prompt in ("One", "Two")]
-    assert [(f.rule, f.level) for f in replayed([body("One")] * sent, turns, match=match)] == [("turns-unplayed", level)]
+    assert [(f.rule, f.level) for f in replayed([body("One")] * sent, turns, match=match)] == [
+        ("turns-unplayed", level)
+    ]
 
 
 def test_a_conversation_that_is_abandoned_halfway_still_fails(replayed):

@@ -124,6 +124,8 @@ def test_mistakes_are_named(tmp_path):
             mistake()
     with pytest.raises(replay.ReplayError, match="a cassette cannot hold"):
         api.when(print).reply("Hi").save(tmp_path / "function.yaml")
-    (file := tmp_path / "bad.yaml").write_text("version: 1\norigin: scripted\nturns:\n- when: {text: {pattern: (}}\n  response: Hi")
+    (file := tmp_path / "bad.yaml").write_text(
+        "version: 1\norigin: scripted\nturns:\n- when: {text: {pattern: (}}\n  response: Hi"
+    )
     with pytest.raises(replay.ReplayError, match=r"bad.yaml:4: .*not a regular expression"):
         replay.MessagesAPI(file)
