@@ -123,8 +123,10 @@ def _loss(exchange: Exchange) -> _Loss | None:
 
 
 def _pieces(exchange: Exchange, section: str) -> list[str]:
-    """The words and marks of the tools or the system prompt, without their timestamps."""
-    blocks = [unmarked(block) for block in getattr(exchange.params, section)]
+    """The words and marks of the tools or the system prompt, up to the last marker, without timestamps."""
+    last = exchange.markers[-1]
+    end = last.block + 1 if last.section == section else None
+    blocks = [unmarked(block) for block in getattr(exchange.params, section)[:end]]
     # As JSON, a line break would join the word behind it.
     return re.findall(r"\w+|\S", _TIMESTAMP.sub("0", compact(blocks).replace("\\n", " ")))
 

@@ -212,6 +212,7 @@ def with_schema(*names):
         [with_schema("a", "b"), with_schema("b", "a")],
         [agent("Sites:\nOslo\nBergen"), agent("Sites:\nBergen\nOslo")],
         [agent("Now: 2026-12-26T23:59:59.5Z"), agent("Now: 2026-12-27T00:00:01.25Z")],
+        [{"system": [text(LONG + time, **MARK), text(site)]} for time, site in (("9:00", "Oslo"), ("9:01", "Bergen"))],
         [agent("Now: 1798318200.25"), agent("Now: 1798318201.5")],
         [agent(f"Run {uuid.UUID(int=seed << 100)}") for seed in (0xABC, 0xDEF)],
     ],
