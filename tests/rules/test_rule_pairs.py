@@ -9,7 +9,8 @@ from functools import cache
 
 import pytest
 
-from replay.protocol.traffic import Envelope, Interaction
+from replay.cassette.scripted import complete
+from replay.protocol.traffic import Answer, Envelope, Interaction
 from replay.rules import RULES
 from replay.rules.examples import Step, answered, assistant, body, steps_of, text, tool_result, tool_use, user
 from replay.rules.judge import Judge
@@ -17,8 +18,10 @@ from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
 
 DEFAULTS = body()
-# Here the first mistake really takes the second away, since it adds or removes a tool that the second is about.
+# Here the first mistake really takes the second away, since it adds or removes the tool or marker in question.
 CURES = {
+    ("cache-control-invalid", "cache-not-used"),
+    ("system-message-invalid", "cache-not-used"),
     ("ptc-disable-parallel", "skills-without-code-tool"),
     ("skills-without-code-tool", "ptc-forced-tool"),
     ("skills-without-code-tool", "running-not-allowed"),
@@ -26,12 +29,12 @@ CURES = {
 
 
 @cache
-def request_of(name, bad, id_suffix=""):
+def request_of(name, bad):
     """The body and the headers, if the example is one small request."""
     step, *others = steps_of(RULES[name].example, bad=bad)
-    if others or step.reply or not isinstance(step.body, dict) or len(encoded := json.dumps(step.body)) > 20_000:
+    if others or step.reply or not isinstance(step.body, dict) or len(json.dumps(step.body)) > 20_000:
         return None
-    return json.loads(encoded.replace("toolu_", f"toolu_{id_suffix}")), dict(step.headers)
+    return json.loads(json.dumps(step.body).replace("toolu_", "toolu_first")), dict(step.headers)
 
 
 @cache
@@ -59,10 +62,22 @@ def rulebook_for(name, level):
     return Rulebook(Settings(levels={other: level for other in RULES if other != name}))
 
 
-def trips(name, request, level):
-    fields, headers = request
-    judge = Judge(rulebook_for(name, level), issues_answers=True)
-    judge.observe(Interaction(fields, envelope=Envelope.of(Step(fields, headers).all_headers("key"), complete=True)))
+@cache
+def second_mistakes():
+    """Conversations too. The first mistake is joined to each of their requests."""
+    examples = {name: steps_of(rule.example, bad=True) for name, rule in RULES.items() if rule.example}
+    return {name: steps for name, steps in examples.items() if len(steps) > 1 or name in names()}
+
+
+def trips(name, steps, level, first=({}, {})):
+    judge, responses, now = Judge(rulebook_for(name, level), issues_answers=True), [], 0
+    for step in steps:
+        fields, headers = joined(first, (step.body(responses[0]) if callable(step.body) else step.body, step.headers))
+        envelope, now = Envelope.of(Step(fields, headers).all_headers("key"), complete=True), now + step.wait
+        responses.append(complete(step.reply or "ok", str(len(responses)), [], ""))
+        exchange = judge.transcript.add_request(Interaction(fields, envelope=envelope, time=now))
+        judge.answered(exchange, judge.review(exchange) or Answer(responses[-1]))
+    judge.finish()
     return any(finding.rule == name for finding in judge.findings)
 
 
@@ -70,22 +85,21 @@ def hidden_by(first, seconds, level):
     mistake, neighbour = request_of(first, True), request_of(first, False)
     # Another model or version has other rules, and so is no way of hiding one.
     control = neighbour[0] | {"model": mistake[0].get("model")}, mistake[1]
-    pairs = ((name, request_of(name, True, "b")) for name in seconds if name != first)
+    pairs = ((name, second_mistakes()[name]) for name in seconds if name != first)
     return [
-        name
-        for name, second in pairs
-        if not trips(name, joined(mistake, second), level) and trips(name, joined(control, second), level)
+        name for name, steps in pairs if not trips(name, steps, level, mistake) and trips(name, steps, level, control)
     ]
 
 
 def hidden_pairs(level, one_in):
-    hidden = {first: hidden_by(first, names()[n % one_in :: one_in], level) for n, first in enumerate(names())}
+    seconds = list(second_mistakes())
+    hidden = {first: hidden_by(first, seconds[n % one_in :: one_in], level) for n, first in enumerate(names())}
     return {(first, second) for first, seconds in hidden.items() for second in seconds} - CURES
 
 
 def test_a_sample_of_the_pairs():
     assert len(names()) > 50
-    assert hidden_pairs("ignore", one_in=11) == set()
+    assert hidden_pairs("ignore", one_in=17) == set()
 
 
 @pytest.mark.slow
@@ -105,4 +119,4 @@ IN_ONE_PLACE = [
 
 @pytest.mark.parametrize(("request_body", "first", "second"), IN_ONE_PLACE, ids=[case[2] for case in IN_ONE_PLACE])
 def test_two_mistakes_in_one_place(request_body, first, second):
-    assert trips(first, (request_body, {}), "ignore") and trips(second, (request_body, {}), "ignore")
+    assert trips(first, [Step(request_body)], "ignore") and trips(second, [Step(request_body)], "ignore")
