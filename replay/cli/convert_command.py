@@ -8,7 +8,7 @@ import click
 from ..cassette.documents import MAX_FILE_DEPTH
 from ..cassette.files import read_recording, require_replaceable, write_atomically
 from ..cassette.format import cassette_data, cassette_text
-from ..cassette.leaks import leaks_in
+from ..cassette.leaks import known_secrets, leaks_in
 from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
 from ..cassette.yaml_writer import to_yaml
@@ -50,7 +50,7 @@ def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
     patterns = find_settings().scrub
     recording = read_recording(source)
     # A key from a header may come again in a body, where nothing marks it.
-    cassette = scrubbed(recording.as_cassette(), patterns, (leak.value for leak in leaks_in(recording)))
+    cassette = scrubbed(recording.as_cassette(), patterns, known_secrets(recording, leaks_in(recording)))
     as_json = dest.suffix.lower() in (".json", ".har")
     if to == "vcrpy":
         text, turns = _as_vcrpy(cassette, as_json=as_json, stream=stream)
