@@ -21,7 +21,7 @@ from ..rules.registry import Rule
 from ..rules.rulebook import IGNORE
 from ..settings import TEST_OPTIONS, find_settings
 from ..transport import sdk
-from ..transport.server import Server
+from ..transport.lazy_server import LazyServer
 from .scripting import Scripting
 from .verdict import FindingsError, raise_for
 
@@ -69,7 +69,7 @@ class MessagesAPI(Scripting):
         self._run = fake
         self._budget: Budget | None = None
         fake.end_checks.append(self._judge_budget)
-        self._server: Server | None = None
+        self._server = LazyServer(fake.handle, forwards=fake.forwards)
         self._client: anthropic.Anthropic | None = None
         self._async_client: anthropic.AsyncAnthropic | None = None
 
@@ -77,24 +77,19 @@ class MessagesAPI(Scripting):
     def client(self) -> anthropic.Anthropic:
         """A real SDK client that reaches the fake in process, with no socket."""
         if self._client is None or self._client.is_closed():
-            self._client = sdk.sync_client(self._run)
+            self._client = sdk.sync_client(self._server)
         return self._client
 
     @property
     def async_client(self) -> anthropic.AsyncAnthropic:
         if self._async_client is None or self._async_client.is_closed():
-            self._async_client = sdk.async_client(self._run)
+            self._async_client = sdk.async_client(self._server)
         return self._async_client
 
     @property
     def url(self) -> str:
         """The base URL of a real server on loopback, which starts on first use."""
-        with self._run.lock:
-            if self._server is None:
-                self._server = Server(self._run.handle)
-                if self._run.finished:
-                    self._server.close()
-            return self._server.url
+        return self._server.url
 
     @property
     def clock(self) -> Clock:
@@ -158,8 +153,7 @@ class MessagesAPI(Scripting):
 
     def _close(self, *, cut_short: bool) -> None:
         self._run.finish(cut_short=cut_short)
-        if self._server is not None:
-            self._server.close()
+        self._server.close()
 
     def __enter__(self) -> Self:
         return self

@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
-from typing import Any
 
 import pytest
 
 from ..api import FindingsError, MessagesAPI, raise_for
 from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
-from ..errors import ReplayError, did_you_mean
+from ..errors import ReplayError
 from ..fake.core import Fake
+from ..fake.responder import Incoming, Relay, Wrapper, own_error
+from ..protocol.traffic import Answer
 from ..responders.cassette import replaying
-from ..settings import TEST_OPTIONS, Settings, find_settings, parse_levels
-from ..transport.environment import patched_environment, variables_for
+from ..rules.finding import Level
+from ..rules.registry import Violation
+from ..rules.replaying import no_matching_turn, turns_unplayed
+from ..rules.rulebook import Rulebook
+from ..settings import Settings
+from ..transport.destination import ToFake
+from ..transport.environment import api_variables, patched_environment
+from ..transport.leftover_threads import watching_threads
 from ..transport.redirect import redirected
 from ..words import printable
 from .freezing import frozen_at, moment_for
+from .guard import guard_of
 from .keys import ENVIRONMENT, FAKE, MARKER, RECORDING_SESSION
 from .locating import cassette_path, shown_path
+from .options import marker_option, marker_options, settings_for
+
+__all__ = ["activated", "as_failure", "conclude", "fake_for", "settings_for"]
 
 _FROZEN_AT: pytest.StashKey[datetime | None] = pytest.StashKey()
-_MARKER_OPTIONS = ("name", *TEST_OPTIONS, "freeze")
 
 
 @contextmanager
@@ -37,64 +46,63 @@ def as_failure() -> Iterator[None]:
         raise pytest.fail.Exception(f"messages-replay: {printable(str(error))}", pytrace=False) from None
 
 
-def marker_options(item: pytest.Item) -> Iterator[dict[str, Any]]:
-    """Those of the module's marker, then of the class's, then of the test's."""
-    for marker in reversed(list(item.iter_markers(MARKER))):
-        for key in marker.kwargs.keys() - set(_MARKER_OPTIONS):
-            hint = did_you_mean(key, _MARKER_OPTIONS) or f"; it takes {', '.join(_MARKER_OPTIONS)}"
-            raise ReplayError(f"`{MARKER}` has no option `{key}`{hint}")
-        if len(marker.args) > 1:
-            raise ReplayError(f"`{MARKER}` takes one cassette")
-        yield dict(zip(["name"], marker.args, strict=False)) | dict(marker.kwargs)
+class _MissingCassette(Wrapper):
+    """Stands for a file that is only missed once a request needs it."""
+
+    def respond(self, incoming: Incoming) -> Answer | Relay | None:
+        if self.cassette and self.cassette.turns:
+            return self.inner.respond(incoming)
+        self.judge.report(no_matching_turn, Violation(_missing(self.name)), incoming.exchange)
+        return own_error(_missing(self.name))
 
 
-def marker_option(item: pytest.Item, key: str) -> Any:
-    return ChainMap(*reversed(list(marker_options(item)))).get(key)
+def _missing(name: str) -> str:
+    return f"there is no cassette at {name}; record it with `pytest --messages-record=missing`"
 
 
-def settings_for(item: pytest.Item, markers: Iterable[Mapping[str, Any]] = ()) -> Settings:
-    """`pyproject.toml`, then the command line, then the markers. Each adds to those before it."""
-    flag = item.config.getoption
-    flags = {name: flag(f"messages_{name}") for name in ("ignore", "upstream")}
-    settings = find_settings(item.config.rootpath).with_options(
-        flags | {"levels": parse_levels(flag("messages_level"))}
-    )
-    for options in markers:
-        settings = settings.with_options({key: options[key] for key in options if key in TEST_OPTIONS})
-    return settings
+def _may_send_nothing(item: pytest.Item, settings: Settings) -> bool:
+    """As under vcrpy, where a marker often stands on tests that never reach the API."""
+    is_inherited = all(marker.name != MARKER for marker in item.own_markers)
+    return is_inherited or Rulebook(settings).level_of(turns_unplayed) in (None, Level.ADVICE)
 
 
-def _fake_for(item: pytest.Item) -> Fake:
+def _fake_for(request: pytest.FixtureRequest) -> Fake:
+    item = request.node
     settings, name = settings_for(item, marker_options(item)), marker_option(item, "name")
     if item.get_closest_marker(MARKER) is None:
         return replaying(Cassette(), settings)
-    path = cassette_path(item, name, settings)
-    recording = item.config.pluginmanager.get_plugin(RECORDING_SESSION)
-    fake: Fake | None = recording.fake_for(item, path, settings, is_shared=bool(name)) if recording else None
-    if fake is None and not path.exists():
-        raise ReplayError(
-            f"there is no cassette at {shown_path(item, path)}; record it with `pytest --messages-record=missing`"
-        )
-    return fake or replaying(load_cassette(path), settings, shown_path(item, path))
+    path = cassette_path(item, name, settings, request)
+    shown, is_optional = shown_path(item, path), not name and not path.exists() and _may_send_nothing(item, settings)
+    if recording := item.config.pluginmanager.get_plugin(RECORDING_SESSION):
+        fake: Fake | None = recording.fake_for(item, path, settings, is_shared=bool(name), is_optional=is_optional)
+        if fake is not None:
+            return fake
+    if path.exists():
+        return replaying(load_cassette(path), settings, shown)
+    if not is_optional:
+        raise ReplayError(_missing(shown))
+    return Fake(_MissingCassette(replaying(Cassette(), settings, shown).responder), Rulebook(settings))
 
 
-def fake_for(item: pytest.Item) -> Fake:
+def fake_for(request: pytest.FixtureRequest) -> Fake:
     with as_failure():
-        fake = _fake_for(item)
-        item.stash[_FROZEN_AT] = moment_for(fake) if marker_option(item, "freeze") else None
+        fake = _fake_for(request)
+        request.node.stash[_FROZEN_AT] = moment_for(fake) if marker_option(request.node, "freeze") else None
         return fake
 
 
 @contextmanager
 def activated(item: pytest.Item, fake: Fake) -> Iterator[MessagesAPI]:
-    """Every client reaches `fake`: new ones through the environment, and existing ones through the redirect."""
+    """Every client reaches `fake`: those of this process through the redirect, and others through the environment."""
+    guard_of(item.config)
     api = MessagesAPI._over(fake)
     item.stash[FAKE] = fake
-    item.stash[ENVIRONMENT] = variables_for(api.url, keep_credentials=fake.forwards)
+    item.stash[ENVIRONMENT] = api_variables(api.url, keep_credentials=fake.forwards)
     try:
         with (
             patched_environment(item.stash[ENVIRONMENT]),
-            redirected(fake),
+            watching_threads(),
+            redirected(ToFake(api._server, fake, mocks_first=isinstance(fake.responder, _MissingCassette))),
             frozen_at(moment) if (moment := item.stash.get(_FROZEN_AT, None)) else nullcontext(),
         ):
             yield api

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,9 +16,10 @@ from ..errors import ReplayError
 from ..recording.saving import UNADOPTED, begins_as_cassette
 from ..settings import Settings, find_settings
 from ..words import printable
-from .activation import marker_option
-from .keys import MARKER
-from .locating import cassette_path, own_cassette_path, shown_path
+from .keys import uses_a_fake
+from .locating import BESIDE_VCRPY, cassette_path, own_cassette_path, shown_path
+from .options import marker_option
+from .vcr_files import FOLDER_FIXTURE, FOLDER_KEY, NAME_FIXTURES, vcr_files
 
 Node = pytest.Item | pytest.Collector
 Children = Mapping[pytest.Collector, Sequence[Node]]
@@ -41,11 +43,13 @@ class _Inventory:
 
     def _claimed(self) -> Iterator[Path]:
         for item in (node for nodes in self._children.values() for node in nodes if isinstance(node, pytest.Item)):
-            if item.get_closest_marker(MARKER):
-                yield cassette_path(item, marker_option(item, "name"), self._settings)
-            elif "messages_api" in getattr(item, "fixturenames", ()):
-                # A fixture may add the marker later.
-                yield own_cassette_path(item, self._settings)
+            if name := marker_option(item, "name"):
+                yield cassette_path(item, name, self._settings)
+            # A fixture may add the marker later.
+            elif uses_a_fake(item):
+                yield (own := own_cassette_path(item, self._settings))
+                yield own.with_suffix(BESIDE_VCRPY)
+                yield from filter(os.path.isfile, vcr_files(item, self._settings))
 
     def _candidates(self, collector: pytest.Collector) -> Iterator[tuple[Path, str]]:
         """The files that only tests below `collector` are likely to use, each with the word that would name it."""
@@ -75,6 +79,9 @@ class _Inventory:
         return re.search(rf"""["'/]{re.escape(word)}(?:\.yaml)?["'/]""", self._sources) is not None
 
     def unused(self) -> Iterator[Path]:
+        # Only running the project's fixtures would tell which files they name.
+        if any(word in self._sources for word in (*NAME_FIXTURES, FOLDER_FIXTURE, FOLDER_KEY)):
+            return
         used = set(map(_identity, [*self._claimed(), *bundled_cassettes().values()]))
         for collector in filter(self._is_whole, self._children):
             for file, word in self._candidates(collector):

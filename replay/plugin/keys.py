@@ -1,8 +1,8 @@
-"""The names under which the plugin's parts find each other's markers and state."""
+"""The names under which the plugin's parts find each other's markers and state, and which tests have a fake."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -10,7 +10,21 @@ if TYPE_CHECKING:
     from ..fake.core import Fake
 
 MARKER = "messages_cassette"
+LIVE_MARKER = "messages_live"
+GUARD: pytest.StashKey[Any] = pytest.StashKey()
 FAKE: pytest.StashKey[Fake] = pytest.StashKey()
 ENVIRONMENT: pytest.StashKey[dict[str, str | None]] = pytest.StashKey()
 NEVER, MISSING, ALL, DRIFTED = RECORD_MODES = ("never", "missing", "all", "drifted")
 RECORDING_SESSION = "messages-replay recording"
+
+
+def has_cassette(item: pytest.Item) -> bool:
+    """A test marked as live is let off the marker of its class or module."""
+    for node in reversed(item.listchain()):
+        if names := {marker.name for marker in node.own_markers} & {MARKER, LIVE_MARKER}:
+            return MARKER in names
+    return False
+
+
+def uses_a_fake(item: pytest.Item) -> bool:
+    return has_cassette(item) or not {"messages_api", "messages_drill"}.isdisjoint(getattr(item, "fixturenames", ()))

@@ -5,12 +5,17 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from itertools import chain
 from pathlib import Path
 
 import pytest
 
 from ..cassette.bundled import bundled_cassettes
+from ..cassette.files import read_recording
 from ..settings import Settings
+from .vcr_files import vcr_files
+
+BESIDE_VCRPY = ".messages.yaml"
 
 _LONGEST_STEM = 100
 # Windows reserves these whatever follows the dot.
@@ -44,13 +49,35 @@ def own_cassette_path(item: pytest.Item, settings: Settings) -> Path:
     return item.path.parent / settings.cassette_dir / item.path.stem / f"{stem}.yaml"
 
 
-def cassette_path(item: pytest.Item, name: str | os.PathLike[str] | None, settings: Settings) -> Path:
-    """The file that exists, or else the one to record."""
+def _holds_claude_traffic(file: Path) -> bool:
+    recording = read_recording(file)
+    return recording.cassette is not None or bool(recording.found)
+
+
+def _unnamed_cassette_path(item: pytest.Item, settings: Settings, request: pytest.FixtureRequest | None) -> Path:
+    own = own_cassette_path(item, settings)
+    existing = filter(os.path.isfile, chain([own], vcr_files(item, settings, request)))
+    if item.get_closest_marker("vcr") is None:
+        return next(existing, own)
+    # The usual name may be vcrpy's too, which could not read a cassette of ours.
+    beside = own.with_suffix(BESIDE_VCRPY)
+    return beside if beside.exists() else next(filter(_holds_claude_traffic, existing), beside)
+
+
+def cassette_path(
+    item: pytest.Item,
+    name: str | os.PathLike[str] | None,
+    settings: Settings,
+    request: pytest.FixtureRequest | None = None,
+) -> Path:
+    """The file that exists, or else the one to record. With `request`, the project's vcrpy fixtures have a say."""
     if name is None:
-        return own_cassette_path(item, settings)
+        return _unnamed_cassette_path(item, settings, request)
     folder = item.path.parent / settings.cassette_dir
     own = [folder / name, folder / f"{name}.yaml"]
     candidates = [*own, item.path.parent / name, item.config.rootpath / name, Path(name).absolute()]
+    # pytest-recording takes a name as one in the folder of the module.
+    candidates.append(folder / item.path.stem / name)
     existing = next((path for path in candidates if path.is_file()), None) or bundled_cassettes().get(str(name))
     if existing is not None:
         return existing

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pytest
 from _pytest.runner import runtestprotocol
 
-__all__ = ["TIMING_MODULE", "fixtures_that_outlive", "forget_instance", "runtestprotocol", "skipped"]
+__all__ = ["TIMING_MODULE", "fixtures_that_outlive", "forget_instance", "runtestprotocol", "set_up_fixture", "skipped"]
 
 # pytest times tests by this module, which must not be frozen.
 TIMING_MODULE = "_pytest.timing"
@@ -14,6 +14,10 @@ TIMING_MODULE = "_pytest.timing"
 def fixtures_that_outlive(item: pytest.Item) -> set[str]:
     definitions = item._fixtureinfo.name2fixturedefs  # type: ignore[attr-defined]
     return {name for name, found in definitions.items() if found and found[-1].scope != "function"}
+
+
+def set_up_fixture(item: pytest.Item, name: str) -> None:
+    item._request.getfixturevalue(name)  # type: ignore[attr-defined]
 
 
 def forget_instance(item: pytest.Item) -> None:

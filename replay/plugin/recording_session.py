@@ -39,6 +39,7 @@ class _TestRun:
     recording: RecordingAttempt | None = None
     claim: Claim | None = None
     is_replaceable: bool = False
+    is_optional: bool = False
     passed: bool = False
     failed: bool = False
     # The run that takes this one's place, if the test has to run again.
@@ -77,8 +78,10 @@ class RecordingSession:
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[_CLAIMS] = str(self._claims)
 
-    def fake_for(self, item: pytest.Item, file: Path, settings: Settings, *, is_shared: bool) -> Fake | None:
-        """One that records, or `None` when the test is to replay."""
+    def fake_for(
+        self, item: pytest.Item, file: Path, settings: Settings, *, is_shared: bool, is_optional: bool
+    ) -> Fake | None:
+        """One that records, or `None` when the test is to replay. `is_optional` says that it may send nothing."""
         test_run, name = self._test_run, shown_path(item, file)
         if test_run.mode == NEVER or (test_run.mode == MISSING and file.exists()):
             return None
@@ -89,12 +92,13 @@ class RecordingSession:
         if test_run.claim.was_recorded:
             test_run.claim.release()
             return None
-        test_run.recording = RecordingAttempt(file, name, settings)
+        test_run.recording = RecordingAttempt(file, name, settings, refreshes_vcrpy=True)
+        test_run.is_optional = is_optional
         return test_run.recording.fake
 
     def _may_replace(self, file: Path, name: str, *, breaks_shared: bool) -> bool:
         try:
-            old = replaceable_cassette(file)
+            old = replaceable_cassette(file, or_vcrpy=True)
         except FileError as error:
             reason = error.problem.partition(",")[0]
         else:
@@ -145,7 +149,10 @@ class RecordingSession:
                 note = f"{recording.recorder.name} was only replayed: its test scripts faults or replies"
                 self._test_run.again = _TestRun(NEVER, lines=[note])
             raise
-        if self._test_run.recording and (obstacle := self._test_run.recording.obstacle()):
+        recording = self._test_run.recording
+        if recording and self._test_run.is_optional and not recording.fake.exchanges:
+            self._test_run.settle("its test sent nothing")
+        elif recording and (obstacle := recording.obstacle()):
             pytest.fail(f"messages-replay: nothing was recorded: {printable(obstacle)}", pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

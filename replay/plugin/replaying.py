@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
-from .keys import ENVIRONMENT, FAKE, MARKER
-from .pytest_internals import fixtures_that_outlive
+from .keys import ENVIRONMENT, FAKE, MARKER, has_cassette
+from .pytest_internals import fixtures_that_outlive, set_up_fixture
 
 if TYPE_CHECKING:
     from ..api import MessagesAPI
@@ -23,6 +23,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--messages-ignore", action="append", default=[], metavar="RULE", help="turn a rule off")
     group.addoption(
         "--messages-level", action="append", default=[], metavar="RULE=LEVEL", help="give a rule another level"
+    )
+    group.addoption(
+        "--messages-rules", action="append", default=[], metavar="MODULE", help="add the rules of a module of yours"
     )
     parser.addini(
         "messages_early_key",
@@ -48,23 +51,20 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-def pytest_itemcollected(item: pytest.Item) -> None:
-    """The marker is enough: a test whose application builds its own client has no use for the argument."""
-    names = getattr(item, "fixturenames", None)
-    if names is not None and "messages_api" not in names and item.get_closest_marker(MARKER):
-        names.append("messages_api")
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     """The fake starts before the test's other fixtures, so that none of them reaches the real API.
 
     Those that outlive the test come first still, and must not keep its URL or its frozen time.
     """
-    names: Any = getattr(item, "fixturenames", ())
-    if "messages_api" in names:
+    names = getattr(item, "fixturenames", None)
+    # The marker is enough: a test whose application builds its own client has no use for the argument.
+    if names is not None and ("messages_api" in names or has_cassette(item)):
         outlives = fixtures_that_outlive(item)
-        names.sort(key=lambda name: (name not in outlives, name != "messages_api"))
+        # A new list, since the cases of a parametrized test share theirs.
+        vars(item)["fixturenames"] = sorted(
+            dict.fromkeys([*names, "messages_api"]), key=lambda name: (name not in outlives, name != "messages_api")
+        )
     yield
 
 
@@ -73,7 +73,7 @@ def messages_api(request: pytest.FixtureRequest) -> Iterator[MessagesAPI]:
     """A fake Messages API for this test. Every client is pointed at it, and a broken rule fails the test."""
     from .activation import activated, fake_for
 
-    with activated(request.node, fake_for(request.node)) as api:
+    with activated(request.node, fake_for(request)) as api:
         yield api
 
 
@@ -81,6 +81,9 @@ def messages_api(request: pytest.FixtureRequest) -> Iterator[MessagesAPI]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """The verdict belongs to the call, so that a finding is one failure and not an error at teardown."""
     __tracebackhide__ = True
+    if FAKE not in item.stash and hasattr(item, "fixturenames") and has_cassette(item):
+        # One of the test's fixtures added the marker.
+        set_up_fixture(item, "messages_api")
     try:
         with _pointed_at_the_fake(item):
             yield

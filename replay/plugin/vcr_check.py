@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from contextlib import ExitStack
 
 import pytest
 
+from .keys import FAKE, uses_a_fake
+
 MARKER = "messages_vcr"
+_COUNT = "messages_vcr_requests"
 _WATCH: pytest.StashKey[ExitStack] = pytest.StashKey()
 
 
@@ -20,7 +24,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Before the fixtures, since those may open the conversation that the test goes on with."""
     # With `messages_api` the fake answers, and judges by itself.
-    if item.get_closest_marker("vcr") and "messages_api" not in getattr(item, "fixturenames", ()):
+    if item.get_closest_marker("vcr") and not uses_a_fake(item):
         from .vcr_watch import watched
 
         item.stash[_WATCH] = stack = ExitStack()
@@ -31,3 +35,22 @@ def pytest_runtest_teardown(item: pytest.Item) -> None:
     if _WATCH in item.stash:
         item.stash[_WATCH].close()
         del item.stash[_WATCH]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.when == "call" and _WATCH in item.stash and FAKE in item.stash:
+        # An attribute of the report reaches the controller under xdist.
+        vars(report)[_COUNT] = len(item.stash[FAKE].exchanges)
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Otherwise a clean run looks like one in which nothing was judged."""
+    reports = (report for reports in terminalreporter.stats.values() for report in reports)
+    if counts := [getattr(report, _COUNT) for report in reports if hasattr(report, _COUNT)]:
+        from ..words import counted
+
+        line = f"messages-replay: check-vcr checked {counted(sum(counts), 'request')} in {counted(len(counts), 'test')}"
+        terminalreporter.line(line + (f", {counts.count(0)} of which sent none" if 0 in counts else ""))

@@ -17,8 +17,9 @@ from ..fake.core import Fake
 from ..fake.responder import Responder
 from ..protocol.traffic import Envelope, Interaction, route_of
 from ..rules.rulebook import Rulebook
-from .activation import as_failure, settings_for
+from .activation import as_failure
 from .keys import FAKE
+from .options import settings_for
 
 _OPTIONS = ("ignore", "levels", "expect")
 

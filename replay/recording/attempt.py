@@ -26,8 +26,9 @@ class Outcome(NamedTuple):
 
 
 class RecordingAttempt:
-    def __init__(self, file: Path, name: str, settings: Settings) -> None:
-        self._old = saving.replaceable_cassette(file)
+    def __init__(self, file: Path, name: str, settings: Settings, *, refreshes_vcrpy: bool = False) -> None:
+        self._refreshes_vcrpy = refreshes_vcrpy
+        self._old = saving.replaceable_cassette(file, or_vcrpy=refreshes_vcrpy)
         saving.require_writable(file)
         # A test may change the working directory.
         self._file = file.absolute()
@@ -59,7 +60,7 @@ class RecordingAttempt:
         if reason is None:
             try:
                 # The file may have come into being since the start.
-                saving.replaceable_cassette(self._file)
+                saving.replaceable_cassette(self._file, or_vcrpy=self._refreshes_vcrpy)
                 saving.adopt(self._new, self._file)
                 self._autosave.discard_for(self._file)
                 return Outcome(True, self._adopted_lines())

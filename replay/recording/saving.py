@@ -17,6 +17,7 @@ from ..cassette.model import Cassette
 from ..errors import FileError, ReplayError
 from ..protocol.traffic import Answer
 from ..protocol.values import as_dict, as_text, to_json
+from .vcrpy_refresh import is_vcrpy_file, refreshed_text
 
 UNADOPTED = ".unadopted-"
 
@@ -34,7 +35,7 @@ def begins_as_cassette(file: Path) -> bool:
         return False
 
 
-def replaceable_cassette(file: Path) -> Cassette | None:
+def replaceable_cassette(file: Path, *, or_vcrpy: bool = False) -> Cassette | None:
     """What a recording would replace; `None` if that is nothing, or a damaged cassette. Raises if it must stay."""
     if os.path.realpath(file) in map(os.path.realpath, bundled_cassettes().values()):
         raise FileError(file, "it is a bundled cassette, which is never recorded over")
@@ -43,15 +44,17 @@ def replaceable_cassette(file: Path) -> Cassette | None:
     if not file.is_file():
         raise FileError(file, "it is not a file")
     try:
-        cassette = read_recording(file).cassette
+        recording = read_recording(file)
     except FileError:
         # A merge conflict is a good reason to record again.
         if begins_as_cassette(file) or not file.stat().st_size:
             return None
         raise FileError(file, "it is not a cassette, and is not recorded over; choose another name") from None
-    if cassette is None:
+    if or_vcrpy and is_vcrpy_file(recording, file):
+        return recording.as_cassette()
+    if recording.cassette is None:
         raise FileError(file, "it is another tool's file, and is not recorded over; convert it, or choose another name")
-    return cassette
+    return recording.cassette
 
 
 def require_writable(file: Path) -> None:
@@ -91,7 +94,7 @@ def _as_json(cassette: Cassette) -> str:
     return to_json(cassette_data(cassette), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
 
 
-def _checked_text(cassette: Cassette, file: Path) -> str:
+def checked_text(cassette: Cassette, file: Path) -> str:
     text = _as_json(cassette) if Document(file, b"").is_json else cassette_text(cassette)
     document = Document(file, text.encode())
     data = document.parse()
@@ -102,13 +105,18 @@ def _checked_text(cassette: Cassette, file: Path) -> str:
 
 
 def adopt(cassette: Cassette, file: Path) -> None:
-    write_atomically(file, _checked_text(cassette, file))
+    """A vcrpy file stays one, as vcrpy may still play its other traffic."""
+    text = checked_text(cassette, file)
+    if file.exists() and file.stat().st_size and not begins_as_cassette(file):
+        old = read_recording(file)
+        text = refreshed_text(old, cassette) if is_vcrpy_file(old, file) else text
+    write_atomically(file, text)
 
 
 def keep_aside(cassette: Cassette, file: Path) -> Path:
     """Named by its content, so that no attempt overwrites another."""
     try:
-        text, suffix = _checked_text(cassette, file.with_suffix(".yaml")), ".yaml"
+        text, suffix = checked_text(cassette, file.with_suffix(".yaml")), ".yaml"
     except ReplayError:
         # What is no valid cassette was paid for all the same.
         text, suffix = _as_json(cassette), ".json"

@@ -47,6 +47,12 @@ ptc_script_not_run = raised_rule(
     "The sandbox could not run a script of the cassette, which needs a file, the network, a server tool or a part of "
     "Python that the sandbox lacks. The cassette's own calls and output were served, if it has any.",
     help="to run this script against today's tools, pass it to `api.run_code`, which has all of Python",
+request_escaped = raised_rule(
+    "request-escaped",
+    Level.HARMFUL,
+    "A request for Claude was on its way to the network, from a fixture that outlives a test's fake or while "
+    "`offline` is set. It is refused with a 400 at any level of this rule.",
+    help="give the test `messages_api` or a cassette; mark it `messages_live` if it is meant to reach the API",
 )
 budget_exceeded = raised_rule(
     "budget-exceeded",

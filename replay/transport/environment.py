@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import atexit
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..fake.google_token import TOKEN_PATH
 
 DUMMY_KEY = "messages-replay-dummy-key"
+DUMMY_PROJECT = "messages-replay-dummy-project"
 
 # LangChain and litellm each prefer a variable of their own.
 _URL_VARIABLES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
+_CLOUD_URL_VARIABLES = (
+    *(f"ANTHROPIC_{cloud}_BASE_URL" for cloud in ("AWS", "BEDROCK", "BEDROCK_MANTLE", "FOUNDRY", "GOOGLE_CLOUD")),
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+    "AWS_BEDROCK_RUNTIME_ENDPOINT",
+)
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY")
 _OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE")
 
+# `None` removes a variable.
+Variables = dict[str, str | None]
 
-def variables_for(url: str, *, keep_credentials: bool) -> dict[str, str | None]:
-    """`None` removes a variable."""
-    variables: dict[str, str | None] = dict.fromkeys(_URL_VARIABLES, url)
+
+def api_variables(url: str, *, keep_credentials: bool) -> Variables:
+    variables: Variables = dict.fromkeys(_URL_VARIABLES, url)
     if not keep_credentials:
-        variables |= dict.fromkeys(_OTHER_CREDENTIALS) | {"ANTHROPIC_API_KEY": DUMMY_KEY}
+        variables |= dict.fromkeys(_OTHER_CREDENTIALS) | dict.fromkeys(_KEYS, DUMMY_KEY)
     # A proxy on another machine cannot reach this one's loopback.
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if exempt != "*":
@@ -25,8 +41,48 @@ def variables_for(url: str, *, keep_credentials: bool) -> dict[str, str | None]:
     return variables
 
 
-def child_environment(variables: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
+@cache
+def _folder() -> TemporaryDirectory[str]:
+    """It is deleted when the process ends."""
+    folder = TemporaryDirectory(prefix="messages-replay-")
+    atexit.register(folder.cleanup)
+    return folder
+
+
+def _google_credentials(url: str) -> str:
+    """Of the kinds of file that Google's libraries read, this one needs no private key and may name its own server."""
+    file = Path(_folder().name, f"google-{url.rpartition(':')[2]}.json")
+    if not file.exists():
+        secrets = dict.fromkeys(("refresh_token", "client_id", "client_secret"), DUMMY_KEY)
+        file.write_text(
+            json.dumps({"type": "external_account_authorized_user", "token_url": url + TOKEN_PATH} | secrets)
+        )
+    return str(file)
+
+
+def cloud_variables(url: str) -> Variables:
+    """Dummy credentials come first in each cloud's search, so that no metadata server or token service is asked."""
+    variables: Variables = dict.fromkeys(_CLOUD_URL_VARIABLES, url)
+    variables |= {
+        "ANTHROPIC_VERTEX_BASE_URL": f"{url}/v1",
+        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": None,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "GOOGLE_APPLICATION_CREDENTIALS": _google_credentials(url),
+        "GOOGLE_CLOUD_PROJECT": os.environ.get("GOOGLE_CLOUD_PROJECT") or DUMMY_PROJECT,
+    }
+    # Keys that are there only sign, and the program may need them for other services.
+    if not os.environ.get("AWS_ACCESS_KEY_ID"):
+        variables |= dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), DUMMY_KEY)
+    return variables
+
+
+def variables_for(url: str, *, keep_credentials: bool) -> Variables:
+    """For a command. The recorder's upstream must not be sent the credentials for a cloud."""
+    return api_variables(url, keep_credentials=keep_credentials) | ({} if keep_credentials else cloud_variables(url))
+
+
+def child_environment(variables: Variables, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: value for name, value in {**inherited, **variables}.items() if value is not None}
 
 
 def _apply(variables: Mapping[str, str | None]) -> None:

@@ -15,6 +15,7 @@ import httptools
 from ..errors import ReplayError
 from ..protocol.http import BrokenStream, ConnectionReset, Handler, HttpReply, HttpRequest, Wait
 from ..protocol.values import MAX_BODY_BYTES
+from .sockets import accept, connect_to, listen
 
 _POLL_SECONDS = 0.005
 _READ_BYTES = 1 << 18
@@ -148,14 +149,13 @@ def _send(connection: socket.socket, reply: HttpReply, *, head_only: bool = Fals
 class Server:
     def __init__(self, handler: Handler, host: str = "127.0.0.1", port: int = 0) -> None:
         try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            self._listener = socket.create_server((host, port), family=family, backlog=512)
+            self._listener = listen(host, port)
         except OSError as error:
             raise ReplayError(f"cannot listen on {host}:{port}: {error.strerror or error}") from None
         self._handler = handler
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        self._address = (reachable, self._listener.getsockname()[1])
-        self.url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{self._address[1]}"
+        port = self._listener.getsockname()[1]
+        self.url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}"
         self._closing = threading.Event()
         self._connections: dict[socket.socket, threading.Thread] = {}
         self._acceptor = threading.Thread(target=self._accept, name="messages-replay server", daemon=True)
@@ -165,7 +165,7 @@ class Server:
     def _accept(self) -> None:
         while not self._closing.is_set():
             try:
-                connection, _ = self._listener.accept()
+                connection = accept(self._listener)
             except OSError:
                 # Out of descriptors, or a client that was gone already: the next one may do better.
                 self._closing.wait(0.01)
@@ -207,7 +207,7 @@ class Server:
         except OSError:
             # Only Linux wakes `accept` on a shutdown; elsewhere it takes a connection.
             with suppress(OSError):
-                socket.create_connection(self._address, timeout=1).close()
+                connect_to(self.url, timeout=1).close()
         self._acceptor.join()
         self._listener.close()
         connections = self._connections.copy()

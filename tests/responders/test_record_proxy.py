@@ -34,7 +34,6 @@ from replay.protocol.events import encode
 from replay.protocol.http import BrokenStream, HttpReply, HttpRequest
 from replay.responders import upstream as recorder
 from replay.responders.upstream_client import API_URL, Upstream
-from replay.transport import sdk
 
 # Only a broken recorder makes a test wait this long.
 PATIENCE = 20
@@ -247,7 +246,7 @@ async def test_async_clients_in_process(file, monkeypatch):
             return await stream.get_final_text()
 
     with upstream(parrot) as server, recording(file, server.url) as take:
-        client = sdk.async_client(take.fake)
+        client = sdk.async_client(LazyServer(take.fake.handle, forwards=True))
         assert await asyncio.gather(*(ask(client, p) for p in "abc")) == [f"You said: {p}" for p in "abc"]
     assert len(answers(file)) == 3
 

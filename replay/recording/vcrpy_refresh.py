@@ -1,0 +1,60 @@
+"""A vcrpy file with new Messages traffic in place of the old. Its other entries stay as they are."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import yaml
+
+from ..cassette.documents import MAX_FILE_DEPTH
+from ..cassette.files import Recording
+from ..cassette.foreign import interaction_of
+from ..cassette.model import Cassette
+from ..cassette.yaml_writer import to_yaml
+from ..protocol.values import Json, as_dict
+from .vcrpy_export import vcrpy_data
+
+Entry = TypeVar("Entry")
+
+
+def is_vcrpy_file(recording: Recording, file: Path) -> bool:
+    """go-vcr has `interactions` too, with a `url` where vcrpy has a `uri`."""
+    has_uris = all("uri" in record.request.raw for record in recording.records)
+    return "interactions" in as_dict(recording.data) and has_uris and file.suffix.lower() != ".gz"
+
+
+def _new_entries(old: Recording, cassette: Cassette) -> list[Json]:
+    """vcrpy compares the host and the query, of which a cassette knows nothing."""
+    entries: list[Json] = vcrpy_data(cassette)["interactions"]
+    for request in (entry["request"] for entry in entries):
+        path = urlsplit(request["uri"]).path
+        urls = (record.url for record in old.records if record.url.partition("?")[0].endswith(path))
+        request["uri"] = next(urls, request["uri"])
+    return entries
+
+
+def _spliced(entries: list[Entry], is_replaced: list[bool], new: list[Entry]) -> list[Entry]:
+    kept = [entry for entry, replaced in zip(entries, is_replaced, strict=True) if not replaced]
+    start = [*is_replaced, True].index(True)
+    return kept[:start] + new + kept[start:]
+
+
+def _entry_nodes(root: Any) -> Any:
+    return next(value for key, value in root.value if key.value == "interactions")
+
+
+def refreshed_text(old: Recording, cassette: Cassette) -> str:
+    new = _new_entries(old, cassette)
+    is_replaced = [interaction_of(record, old.document) is not None for record in old.records]
+    if old.document.is_json:
+        entries = _spliced(old.data["interactions"], is_replaced, new)
+        return json.dumps(old.data | {"interactions": entries}, indent=2, ensure_ascii=False) + "\n"
+    # As nodes, the other entries keep their binary bodies and Python tags.
+    root: Any = yaml.compose(old.document.source, yaml.SafeLoader)
+    written = yaml.compose(to_yaml({"interactions": new}, shared_from_depth=MAX_FILE_DEPTH), yaml.SafeLoader)
+    _entry_nodes(root).value = _spliced(_entry_nodes(root).value, is_replaced, _entry_nodes(written).value)
+    text: str = yaml.serialize(root, Dumper=yaml.SafeDumper, allow_unicode=True)
+    return text

@@ -1,0 +1,75 @@
+"""Replaces attributes of other libraries, now or when they are imported, without importing any."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# An owner, the name of its function, and a function that is called in its place with the original as first argument.
+Patch = tuple[Any, str, Callable[..., Any]]
+Patches = Callable[[ModuleType], Iterable[Patch]]
+
+
+@contextmanager
+def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    original = getattr(owner, name)
+
+    @wraps(original)
+    def replacement(*arguments: Any, **options: Any) -> Any:
+        return wrapper(original, *arguments, **options)
+
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        # Someone who has patched over this one still calls it, and puts it back.
+        if vars(owner).get(name) is replacement:
+            setattr(owner, name, original)
+
+
+class _ThenLoader(Loader):
+    def __init__(self, loader: Loader, then: Callable[[ModuleType], None]) -> None:
+        self._loader, self._then = loader, then
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)
+
+
+class _ImportWatcher:
+    def __init__(self, names: Iterable[str], then: Callable[[ModuleType], None]) -> None:
+        self._names, self._then = set(names), then
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self._names:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _ThenLoader(spec.loader, self._then)
+        return spec
+
+
+@contextmanager
+def patched(modules: Mapping[str, Patches]) -> Iterator[None]:
+    with ExitStack() as stack:
+
+        def patch(module: ModuleType) -> None:
+            for each in modules[module.__name__](module):
+                stack.enter_context(_wrapped(*each))
+
+        # A library may go by another's name too, as httpx2 can for httpx.
+        for module in {sys.modules.get(name) for name in modules}:
+            if module is not None and getattr(module, "__name__", None) in modules:
+                patch(module)
+        sys.meta_path.insert(0, watcher := _ImportWatcher(modules, patch))
+        stack.callback(sys.meta_path.remove, watcher)
+        yield

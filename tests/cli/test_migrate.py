@@ -1,0 +1,119 @@
+"""`migrate`, which moves a suite's vcrpy files over."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from recordings import ORPHAN, api_key, cassette, entry, har, message, sse, vcrpy, write
+from support import body, cli, echo, results_for, tool, tool_use
+
+import replay
+from replay.settings import find_settings
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+CALL = message(tool_use(), stop_reason="tool_use")
+FIRST = body("Look it up", tools=[tool()])
+SECOND = body("Look it up", echo(CALL), results_for(CALL), tools=[tool()])
+LOOP = vcrpy(entry(FIRST, CALL), entry(SECOND | {"stream": True}, sse(message("Done", id="msg_2"))))
+OPENAI = entry({"input": "Hi"}, {"output": "Hello"}, url="https://user:word@api.openai.com/v1/responses?key=1")
+FOLDER = Path("tests/cassettes/test_agent")
+
+
+@pytest.fixture(autouse=True)
+def project(in_tmp_path):
+    write(Path("pyproject.toml"), "")
+
+
+def migrate(*arguments, status=0):
+    result = cli("migrate", *arguments)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def advised_settings(output):
+    write(Path("pyproject.toml"), output[output.index("[tool.") :].partition("\n\n")[0])
+    return find_settings()
+
+
+def test_without_write_nothing_changes():
+    file = write(FOLDER / "test_loop[a].yaml", LOOP)
+    output = migrate("tests")
+    assert f"can move  {file}: 2 turns" in output
+    assert "1 file can move, 0 cannot" in output
+    assert file.read_text() == LOOP
+
+
+@pytest.mark.parametrize("name", ["test_loop[a].yaml", "test_loop.json"])
+def test_a_moved_file_plays_under_its_old_name_and_moves_once(name):
+    file = write(FOLDER / name, json.dumps(yaml.safe_load(LOOP)) if name.endswith("json") else LOOP)
+    assert "1 file moved" in migrate("tests", "--write")
+    assert (json.loads if name.endswith("json") else yaml.safe_load)(file.read_text())["origin"] == "recorded"
+    with replay.MessagesAPI(file, levels={"request-drift": "harmful"}) as api:
+        api.client.messages.create(**FIRST)
+        assert api.client.messages.create(**SECOND).content[0].text == "Done"
+    assert "0 files moved, 0 cannot, 1 in our format already" in migrate("tests", "--write")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reason"),
+    [
+        ("both.yaml", vcrpy(entry(), OPENAI), "it also holds 1 request to api.openai.com; keep `@pytest.mark.vcr`"),
+        ("cut.yaml", vcrpy(entry(), entry(body("Again"), "<html>")), "a cassette cannot hold 1 request of it"),
+        ("browser.har", har(body(), message()), "it is not a plain file of vcrpy"),
+    ],
+    ids=["other-traffic", "lost-answer", "har"],
+)
+def test_a_file_that_would_lose_traffic_stays(name, content, reason):
+    file = write(FOLDER / name, content)
+    output = migrate("tests", "--write")
+    assert f"stays     {file}: {reason}" in output
+    assert "0 files moved, 1 cannot" in output
+    assert file.read_text() == content
+
+
+def test_other_files_are_counted_and_a_damaged_one_stops_no_other():
+    write(FOLDER / "a_damaged.yaml", "interactions:\n- request: [\n")
+    write(FOLDER / "loop.yaml", LOOP)
+    write(FOLDER / "openai.yaml", vcrpy(OPENAI))
+    write(FOLDER / "ours.yaml", cassette({"response": "Hi"}))
+    write(FOLDER / "unrelated.yaml", "name: build\n")
+    output = migrate("tests", "--write", status=2)
+    assert "error: tests/cassettes/test_agent/a_damaged.yaml" in output.replace("\\", "/")
+    assert "1 file moved, 0 cannot, 1 in our format already, 1 with an error, 1 with no Messages traffic" in output
+
+
+def test_secrets_stay_behind():
+    file = write(FOLDER / "key.yaml", vcrpy(entry(body(f"My key is {api_key()}"), headers={"x-api-key": api_key()})))
+    output = migrate(file, "--write")
+    assert "secrets scrubbed" in output
+    assert api_key() not in file.read_text() + output
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "match"),
+    [
+        (
+            "conftest.py",
+            'def vcr_config():\n    return {"match_on": [\n        "uri",\n        "body",\n    ]}',
+            "exact",
+        ),
+        ("tests/test_agent.py", '@pytest.mark.vcr(match_on=("method", "json_body"))\ndef test(): ...', "exact"),
+        ("tests/conftest.py", 'config = {"match_on": ["uri"], "filter": ["body"]}  # match_on body', "loose"),
+        ("tests/conftest.py", "match_on = = body", "loose"),
+    ],
+)
+def test_the_settings_follow_what_vcrpy_compares(name, source, match):
+    write(FOLDER / "loop.yaml", LOOP)
+    write(Path(name), source)
+    assert advised_settings(migrate(FOLDER)).match == match
+
+
+def test_the_settings_keep_a_test_green_that_breaks_a_rule():
+    file = write(FOLDER / "orphan.yaml", vcrpy(entry(ORPHAN, {"type": "error"}, status=400)))
+    output = migrate("tests")
+    assert "breaks tool-result-" in output
+    assert cli("check", file).exit_code == 1
+    assert advised_settings(output).levels["turns-unplayed"] == "advice"
+    assert cli("check", file).exit_code == 0
