@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..cassette.documents import Document
@@ -22,7 +23,7 @@ def _key(finding: Finding, baseline: Path) -> tuple[str, ...]:
     return file, finding.rule, finding.path
 
 
-def _read(baseline: Path) -> Counter[tuple[str, ...]]:
+def read_entries(baseline: Path) -> Counter[tuple[str, ...]]:
     document = Document.open(baseline)
     entries = as_dict(document.parse()).get("known_findings")
     if not isinstance(entries, list):
@@ -36,13 +37,17 @@ def _read(baseline: Path) -> Counter[tuple[str, ...]]:
 def write_baseline(result: CheckResult, baseline: Path) -> None:
     # With its arguments mixed up, this would overwrite a recording.
     if baseline.is_file() and baseline.stat().st_size and b"known_findings" not in Document.open(baseline).source:
-        _read(baseline)
-    entries = [dict(zip(_KEYS, key, strict=True)) for key in sorted(_key(f, baseline) for f in result.failures)]
+        read_entries(baseline)
+    write_entries((_key(finding, baseline) for finding in result.failures), baseline)
+
+
+def write_entries(keys: Iterable[tuple[str, ...]], baseline: Path) -> None:
+    entries = [dict(zip(_KEYS, key, strict=True)) for key in sorted(keys)]
     write_atomically(baseline, json.dumps({"known_findings": entries}, indent=2) + "\n")
 
 
 def drop_known(result: CheckResult, baseline: Path) -> None:
-    known = _read(baseline)
+    known = read_entries(baseline)
     new = []
     for finding in result.findings:
         if known[key := _key(finding, baseline)] > 0:

@@ -2,10 +2,14 @@ from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from random import randrange
+from threading import Event
 from typing import Any
 
 import click
@@ -13,19 +17,28 @@ import orjson
 
 from ..checking.files import CheckResult
 from ..drill import card
-from ..drill.choices import AllowedTools, declared_tools
+from ..drill.allowed import AllowedTools, declared_tools
+from ..drill.ending import Ending
+from ..drill.exploring import Exploration
+from ..drill.known import Baseline
 from ..drill.outcome import Grade, Outcome
+from ..drill.process import supervise
 from ..drill.responder import Drill
-from ..drill.scenarios import SCENARIOS, Scenario, scenarios_named
+from ..drill.saving import save_all
+from ..drill.scenarios import SCENARIOS, scenarios_named
 from ..drill.series import NoRequest, Series
+from ..drill.telling import report_of
 from ..errors import FileError, ReplayError
+from ..fake.core import Fake
 from ..protocol.values import from_json
 from ..settings import Settings
+from ..transport.server import Server
 from .options import OUTPUT_FILE, command_argument, rule_options, settings_from
 from .output import print_error, write_findings
 from .program import start
 
-_EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:16}{each.description}" for name, each in SCENARIOS.items())
+_EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:22}{each.description}" for name, each in SCENARIOS.items())
+_INTERRUPTED = 130
 
 
 def _parse_inputs(flags: tuple[str, ...]) -> dict[str, list[Any]]:
@@ -58,9 +71,9 @@ def _interruptible() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _require_tools(look: Drill, *, scenarios_chosen: bool) -> None:
+def _require_tools(look: Drill, *, needs_none: bool) -> None:
     hint = f"; {look.dead_end}, and if that tool is safe to call, name it with `--answer-tool`" if look.dead_end else ""
-    if not look.allowed.tools and not scenarios_chosen:
+    if not look.allowed.tools and not needs_none:
         if not (tools := declared_tools(look.requests)):
             raise ReplayError("the command declares no client tool; `--scenario pause` and the other pauses need none")
         click.echo(card.tool_listing(tools))
@@ -73,22 +86,83 @@ def _require_tools(look: Drill, *, scenarios_chosen: bool) -> None:
         raise ReplayError(f"{error}{hint}") from None
 
 
-def _outcomes(series: Series, scenarios: list[Scenario], *, scenarios_chosen: bool) -> Iterator[Outcome]:
-    look, failure = series.first_look()
-    if failure is not None:
-        yield failure
+def _run_command(program: Sequence[str], timeout: float, cancelled: Event, fake: Fake) -> Ending:
+    with closing(Server(fake.handle)) as server:
+        return supervise(partial(start, program, fake, server), timeout, cancelled)
+
+
+@contextmanager
+def _workers(jobs: int, cancelled: Event) -> Iterator[ThreadPoolExecutor]:
+    executor = ThreadPoolExecutor(jobs, "messages-replay drill")
+    try:
+        yield executor
+    finally:
+        cancelled.set()
+        executor.shutdown(cancel_futures=True)
+
+
+def _print_card(outcomes: Iterator[Outcome], baseline: Baseline) -> list[Outcome]:
+    graded = []
+    for outcome in map(baseline.graded, outcomes):
+        graded.append(outcome)
+        click.echo(card.row(outcome))
+    click.echo(f"\n{card.summary(graded, baseline.gone(graded, explored=False))}")
+    return graded
+
+
+def _explore(exploration: Exploration, count: int) -> None:
+    """Ctrl-C ends it early."""
+    if not sys.stderr.isatty():
+        exploration.explore(count)
         return
-    _require_tools(look, scenarios_chosen=scenarios_chosen)
-    for scenario in scenarios:
-        yield series.play(scenario, look.requests)
+
+    def status(_: object) -> str:
+        is_shrinking = any(not cause.is_shrunk for cause in exploration.causes)
+        return f"{len(exploration.failures)} found{', shrinking' * is_shrinking}, {exploration.runs} runs"
+
+    with click.progressbar(
+        length=count, label="exploring", show_pos=True, item_show_func=status, file=sys.stderr
+    ) as bar:
+
+        def advance() -> None:
+            bar.update(exploration.played - bar.pos)
+            bar.render_progress()
+
+        exploration.explore(count, advance)
+        advance()
+
+
+def _print_causes(
+    exploration: Exploration, baseline: Baseline, folder: Path | None, *, is_whole: bool
+) -> list[Outcome]:
+    graded = {cause: baseline.graded(cause.outcome) for cause in exploration.failures}
+    outcomes = list(graded.values())
+    gone = baseline.gone(outcomes, explored=True) if is_whole else []
+    click.echo(report_of(exploration, graded, save_all(exploration, folder), gone))
+    return outcomes
 
 
 def _write_files(outcomes: list[Outcome], findings: Path | None, report: Path | None, settings: Settings) -> None:
     names = [outcome.scenario for outcome in outcomes if outcome.exchanges]
     requests = sum(len(outcome.exchanges) for outcome in outcomes)
-    write_findings(CheckResult(names, requests, [each for outcome in outcomes for each in outcome.findings]), findings)
+    known = [finding for outcome in outcomes if outcome.grade is Grade.KNOWN for finding in outcome.failures]
+    new = [
+        replace(finding, file=outcome.scenario)
+        for outcome in outcomes
+        for finding in outcome.findings
+        if not (outcome.grade is Grade.KNOWN and finding.failing)
+    ]
+    write_findings(CheckResult(names, requests, new, known=len(known)), findings)
     if report is not None:
         card.write_page(report, outcomes, settings)
+
+
+def _check_flags(**given: object) -> None:
+    for flag, needed in (("seed", "explore"), ("save", "explore"), ("update_baseline", "baseline")):
+        if given[flag] is not None and given[needed] is None:
+            raise click.UsageError(f"--{flag.replace('_', '-')} needs --{needed}")
+    if given["explore"] and given["scenario"]:
+        raise click.UsageError("--explore makes up its own scenarios, and so cannot go with --scenario")
 
 
 @click.command("drill", epilog=_EPILOG)
@@ -100,6 +174,19 @@ def _write_files(outcomes: list[Outcome], findings: Path | None, report: Path | 
 @click.option(
     "--answer-tool", "answer_tools", multiple=True, metavar="NAME", help="A tool whose call is the model's answer."
 )
+@click.option("--expect-answer", is_flag=True, help="Fail unless the command prints the model's final answer.")
+@click.option("--explore", type=click.IntRange(1), metavar="N", help="Play N generated sequences, not the scenarios.")
+@click.option("--seed", type=int, help="Repeat the exploration that printed this seed.")
+@click.option(
+    "--save",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write each failure that exploring finds to this folder, as a cassette.",
+)
+@click.option("--jobs", type=click.IntRange(1, 64), default=1, help="Run the command this many times at once.")
+@click.option("--baseline", "known", type=OUTPUT_FILE, help="Accept the failures that this file lists.")
+@click.option("--update-baseline", is_flag=True, help="Write today's failures to the baseline.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
@@ -118,6 +205,13 @@ def command(
     chosen: tuple[str, ...],
     answer: str | None,
     answer_tools: tuple[str, ...],
+    expect_answer: bool,
+    explore: int | None,
+    seed: int | None,
+    folder: Path | None,
+    jobs: int,
+    known: Path | None,
+    update_baseline: bool,
     timeout: float,
     findings: Path | None,
     report: Path | None,
@@ -127,23 +221,55 @@ def command(
 
     COMMAND runs once for each scenario, and finds the fake through ANTHROPIC_BASE_URL. Its tools really run,
     so only those named with --tool are called. With none named, its tools are listed.
+
+    With --explore, the scenarios are generated, and each failure is shrunk to the fewest responses that show it.
     """
+    _check_flags(
+        explore=explore,
+        seed=seed,
+        save=folder,
+        scenario=chosen,
+        baseline=known,
+        update_baseline=update_baseline or None,
+    )
+    scenarios, baseline, cancelled = scenarios_named(chosen), Baseline(known, update=update_baseline), Event()
     allowed = AllowedTools(tuple(dict.fromkeys(tools)), _parse_inputs(inputs), answer, answer_tools)
-    series = Series(partial(start, program), allowed, settings_from(**options), timeout)
-    outcomes = []
+    series = Series(
+        partial(_run_command, program, timeout, cancelled), allowed, settings_from(**options), expect_answer
+    )
+    exploration, is_whole = None, True
     try:
-        with _interruptible():
-            for outcome in _outcomes(series, scenarios_named(chosen), scenarios_chosen=bool(chosen)):
-                outcomes.append(outcome)
-                click.echo(card.row(outcome))
+        with _interruptible(), _workers(jobs, cancelled) as executor:
+            look = series.run()
+            if look.fails_every_scenario:
+                # Nothing else is tried, so a baseline that accepted this would pass any loop.
+                outcomes = _print_card(iter([look.outcome]), baseline := Baseline(None))
+            elif explore:
+                has_only_server_tools = bool(look.drill.conversation) and not declared_tools(look.drill.requests)
+                _require_tools(look.drill, needs_none=has_only_server_tools)
+                exploration = Exploration(
+                    series, look.drill, randrange(10**6) if seed is None else seed, executor, jobs
+                )
+                _explore(exploration, explore)
+            else:
+                _require_tools(look.drill, needs_none=bool(chosen))
+                outcomes = _print_card(executor.map(partial(series.play, look=look.drill), scenarios), baseline)
     except NoRequest as error:
         print_error(error)
         if quoted := card.quoted_output(error.ending.output):
             click.echo(quoted, err=True)
         sys.exit(2 if error.ending.status == 0 else 1)
-    click.echo(f"\n{card.summary(outcomes)}")
+    except KeyboardInterrupt:
+        if exploration is None:
+            raise
+        is_whole = False
+        click.echo("\ninterrupted; this is what was found so far\n", err=True)
+    if exploration:
+        outcomes = _print_causes(exploration, baseline, folder, is_whole=is_whole)
     _write_files(outcomes, findings, report, series.settings)
     grades = {outcome.grade for outcome in outcomes}
-    if grades == {Grade.NOT_APPLICABLE}:
+    if grades == {Grade.NOT_APPLICABLE} or (exploration and is_whole and not exploration.reached):
         raise ReplayError("nothing was drilled: no scenario applies to this command")
-    sys.exit(1 if Grade.FAILED in grades else 0)
+    if is_whole:
+        baseline.save(outcomes, explored=bool(exploration))
+    sys.exit(1 if Grade.FAILED in grades else 0 if is_whole else _INTERRUPTED)

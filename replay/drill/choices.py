@@ -1,22 +1,25 @@
-"""What the user allows a drill to call, and what one request lets the model do with it."""
+"""What one request lets the model do."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
-from ..cassette.consistency import input_problem
-from ..errors import ReplayError, did_you_mean
-from ..protocol.blocks import type_of
+from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..protocol.params import Params, is_callable_from_code, is_custom
-from ..protocol.values import Json, as_dict, as_list, as_text
-from ..responders.example_input import example_input
+from ..protocol.params import is_callable_from_code, is_custom
+from ..protocol.values import Json, as_dict, as_list
+from .allowed import AllowedTools, client_tools, made_up_input
+from .steps import BROKEN_STREAMS, CLIENT_CALLS, FINISHED_CALLS, SPLIT, THOUGHTS, End, Kind
 
-# Anthropic defines these tools, and the client runs them.
-_CLIENT_TOOL_TYPES = ("bash_", "text_editor_", "computer_", "memory_")
+_SERVER_TOOLS: dict[str, Json] = {
+    "web_search": {"query": "example"},
+    "web_fetch": {"url": "https://example.com/"},
+    "code_execution": {"code": "pass"},
+}
+_NEVER_REDACTS = re.compile("claude-(fable|mythos)")
+# For a model that the catalogue does not know.
 _THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-([5-9]|\d\d)\b")
 
 
@@ -24,151 +27,27 @@ class NotApplicable(Exception):
     """The API would never answer this request in the way that a scenario needs. The text says why."""
 
 
-def client_tools(params: Params) -> dict[str, Json]:
-    tools = (tool for tool in params.tools if is_custom(tool) or type_of(tool).startswith(_CLIENT_TOOL_TYPES))
-    return {as_text(tool.get("name")): tool for tool in tools}
-
-
-@dataclass(frozen=True)
-class AllowedTools:
-    """The only tools that a drill calls, since they really run."""
-
-    tools: Sequence[str] = ()
-    # For each tool, inputs that are used in turn.
-    inputs: Mapping[str, Sequence[Json]] = field(default_factory=dict)
-    answer: str | None = None
-    # The client takes a call to one of these as the model's answer.
-    answer_tools: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        for name, inputs in self.inputs.items():
-            if name not in self.names:
-                hint = did_you_mean(name, self.names)
-                raise ReplayError(f"there is input for `{name}`, which is not a named tool{hint}")
-            if not inputs or not all(isinstance(each, dict) for each in inputs):
-                raise ReplayError(f"the input for `{name}` must be a JSON object, or a list of them")
-
-    @property
-    def names(self) -> list[str]:
-        return [*self.tools, *self.answer_tools]
-
-    def input_for(self, tool: Json, variant: int) -> Json:
-        name, schema = tool["name"], as_dict(tool.get("input_schema"))
-        if given := self.inputs.get(name):
-            chosen = given[variant % len(given)]
-            if problem := input_problem(chosen, schema):
-                raise ReplayError(f"the input given for `{name}` breaks its schema: {problem}")
-            return chosen
-        built = example_input(schema, variant)
-        if problem := input_problem(built, schema) if is_custom(tool) else "the request holds no schema for it":
-            raise ReplayError(
-                f"no input could be built for `{name}` ({problem}); give one with `--input {name}=JSON`, "
-                "or `inputs=` in pytest"
-            )
-        return built
-
-    def check_against(self, requests: Iterable[Params]) -> None:
-        """Every named tool is declared by one of a run's requests, and has input that fits."""
-        declared = declared_tools(requests)
-        for name in self.names:
-            if name not in declared:
-                listing = f"; the requests declare {', '.join(declared) or 'none'}"
-                raise ReplayError(
-                    f"no request declares a client tool `{name}`{did_you_mean(name, declared) or listing}"
-                )
-            for variant in range(len(self.inputs.get(name, [{}]))):
-                self.input_for(declared[name], variant)
-
-
-def declared_tools(requests: Iterable[Params]) -> dict[str, Json]:
-    return {name: tool for params in dict.fromkeys(requests) for name, tool in client_tools(params).items()}
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise NotApplicable(otherwise)
 
 
 class Choices:
-    """The blocks that the model could send in answer to one request. Each raises `NotApplicable` if it could not."""
+    """What the model could send in answer to one request. Each method raises `NotApplicable` if it could not."""
 
-    def __init__(self, params: Params, allowed: AllowedTools, calls_made: Counter[str]) -> None:
-        self.params, self.allowed = params, allowed
-        self.declared = client_tools(params)
-        self._calls_made = calls_made
-        self._choice = params.tool_choice.get("type")
+    def __init__(self, exchange: Exchange, allowed: AllowedTools, calls_made: Iterable[Json] = ()) -> None:
+        self.params, self.allowed = exchange.params, allowed
+        self.declared = client_tools(self.params)
+        self.calls_made = list(calls_made)
+        self._exchange = exchange
+        self._choice = self.params.tool_choice.get("type")
 
     @property
     def is_the_loop(self) -> bool:
         """As opposed to a side request, such as one for a title."""
-        return not self.declared.keys().isdisjoint(self.allowed.tools)
-
-    def may_choose(self, name: object) -> bool:
-        return self._choice != "none" and (self._choice != "tool" or self.params.tool_choice.get("name") == name)
-
-    def require_choice(self, name: object) -> None:
-        if not self.may_choose(name):
-            forced = f"forces `{self.params.tool_choice.get('name')}`"
-            raise NotApplicable(f"`tool_choice` {'is `none`' if self._choice == 'none' else forced}")
-
-    def require_parallel(self) -> None:
-        if self.params.tool_choice.get("disable_parallel_tool_use"):
-            raise NotApplicable("the request disables parallel tool use")
-
-    def named_tools(self) -> list[Json]:
-        if tools := [self.declared[name] for name in self.allowed.tools if name in self.declared]:
-            return tools
-        raise NotApplicable("the request declares no named tool" if self.allowed.tools else "no tool is named")
-
-    def call_to(self, tool: Json) -> Json:
-        self._calls_made[tool["name"]] += 1
-        return {"name": tool["name"], "input": self.allowed.input_for(tool, self._calls_made[tool["name"]] - 1)}
-
-    def _least_called(self, tools: list[Json]) -> Json:
-        return min(tools, key=lambda tool: self._calls_made[tool["name"]])
-
-    def call(self) -> Json:
-        direct = [
-            tool for tool in self.named_tools() if "direct" in (as_list(tool.get("allowed_callers")) or ["direct"])
-        ]
-        if not direct:
-            raise NotApplicable("only a script may call the named tools")
-        tool = self._least_called([tool for tool in direct if self.may_choose(tool["name"])] or direct)
-        self.require_choice(tool["name"])
-        return self.call_to(tool)
-
-    def programmatic_call(self) -> Json:
-        tools = [tool for tool in self.named_tools() if is_callable_from_code(tool)]
-        if not tools or not self.params.declares("code_execution_"):
-            raise NotApplicable("no named tool can be called from code execution")
-        self.require_choice("code_execution")
-        return self.call_to(self._least_called(tools)) | {"from_code": True}
-
-    def server_call(self) -> Json:
-        """Web search where there is a choice, since it needs no container."""
-        # This version runs shell commands, and has no Python tool.
-        runs_bash = self.params.declares("code_execution_20250825")
-        choices: dict[str, tuple[str, Json]] = {
-            "web_search": ("web_search", {"query": "example"}),
-            "web_fetch": ("web_fetch", {"url": "https://example.com/"}),
-            "code_execution": (
-                ("bash_code_execution", {"command": "true"}) if runs_bash else ("code_execution", {"code": "pass"})
-            ),
-        }
-        for tool, (name, arguments) in choices.items():
-            if self.params.declares(f"{tool}_"):
-                self.require_choice(tool)
-                return {"type": "server_tool_use", "name": name, "input": arguments}
-        raise NotApplicable("the request declares no web search, web fetch or code execution")
-
-    def thinking(self) -> Json:
-        mode = self.params.thinking.get("type")
-        by_default = bool(_THINKS_BY_DEFAULT.match(alias_of(self.params.model_id)))
-        if mode == "disabled" or not (mode or by_default):
-            raise NotApplicable("the request does not turn thinking on")
-        if self.params.forces_tool:
-            raise NotApplicable("`tool_choice` forces a call, and so leaves no room for thinking")
-        display = self.params.thinking.get("display") or ("omitted" if by_default else "summarized")
-        return {"type": "thinking", "thinking": "" if display == "omitted" else "A tool can tell me this."}
-
-    def remark(self, text: str) -> list[str]:
-        """Text before a call, which the model leaves out when its output is constrained."""
-        return [] if self.params.forces_tool or self.output_schema else [text]
+        if self.allowed.tools:
+            return not self.declared.keys().isdisjoint(self.allowed.tools)
+        return any(self.params.declares(f"{name}_") for name in _SERVER_TOOLS)
 
     @property
     def output_schema(self) -> Json:
@@ -176,3 +55,164 @@ class Choices:
         return as_dict(
             as_dict(as_dict(data.get("output_config")).get("format") or data.get("output_format")).get("schema")
         )
+
+    @property
+    def is_constrained(self) -> bool:
+        """The model then writes no free text."""
+        return self.params.forces_tool or bool(self.output_schema)
+
+    def may_choose(self, name: object) -> bool:
+        return self._choice != "none" and (self._choice != "tool" or self.params.tool_choice.get("name") == name)
+
+    def _require_choice(self, name: object) -> None:
+        forced = f"forces `{self.params.tool_choice.get('name')}`"
+        _require(self.may_choose(name), f"`tool_choice` {'is `none`' if self._choice == 'none' else forced}")
+
+    def require_parallel(self) -> None:
+        is_serial = self.params.tool_choice.get("disable_parallel_tool_use")
+        _require(not is_serial, "the request disables parallel tool use")
+
+    def require_stream(self) -> None:
+        _require(self.params.stream, "the request does not stream")
+
+    def require_end(self, end: End) -> None:
+        data = self.params.data
+        if end in BROKEN_STREAMS:
+            self.require_stream()
+        elif end is End.PAUSE:
+            self.server_call(None)
+        elif end is End.CONTAINER_EXPIRED:
+            _require(self.params.declares("code_execution_"), "the request declares no code execution")
+        elif end in (End.THREAD_LOST, End.THREAD_UNSUPPORTED):
+            _require(self._exchange.thread, "the request uses no thread")
+        elif end is End.STOP_SEQUENCE:
+            _require(as_list(data.get("stop_sequences")), "the request has no `stop_sequences`")
+        elif end is End.SERVER_TIMEOUT:
+            _require(data.get("resumption"), "the request has no `resumption`")
+        elif end is End.SCHEMA_FAILED:
+            is_strict = any(tool.get("strict") for tool in self.params.tools)
+            _require(is_strict or self.output_schema, "the request has no strict tool and no output format")
+        elif end is End.COMPACTION:
+            edits = map(as_dict, as_list(as_dict(data.get("context_management")).get("edits")))
+            _require(any(edit.get("pause_after_compaction") for edit in edits), "the request asks for no such pause")
+
+    def _callable_tools(self, *, from_code: bool) -> list[Json]:
+        named = [self.declared[name] for name in self.allowed.tools if name in self.declared]
+        _require(named, "the request declares no named tool" if self.allowed.tools else "no tool is named")
+        if from_code:
+            tools = [tool for tool in named if is_callable_from_code(tool)]
+            _require(
+                tools and self.params.declares("code_execution_"), "no named tool can be called from code execution"
+            )
+            self._require_choice("code_execution")
+            return tools
+        tools = [tool for tool in named if "direct" in (as_list(tool.get("allowed_callers")) or ["direct"])]
+        _require(tools, "only a script may call the named tools")
+        tools = [tool for tool in tools if self.may_choose(tool["name"])] or tools
+        self._require_choice(tools[0]["name"])
+        return tools
+
+    def call(self, kind: Kind = Kind.CALL, number: int | None = None) -> tuple[int, Json]:
+        """A call, after the number of its tool among those that could be called."""
+        tools = self._callable_tools(from_code=kind is Kind.SCRIPT_CALL)
+        names = [tool["name"] for tool in tools]
+        if kind is Kind.UNKNOWN_TOOL:
+            return 0, self._unknown_call()
+        if kind is Kind.REPEATED_CALL:
+            earlier = [call for call in self.calls_made if call["name"] in names]
+            _require(earlier, "there is no call to repeat")
+            return names.index(earlier[-1]["name"]), dict(earlier[-1])
+        number = (len(self.calls_made) if number is None else number) % len(tools)
+        call = (
+            self.call_to(tools[number])
+            if kind in (Kind.CALL, Kind.SCRIPT_CALL)
+            else self._odd_call(tools[number], kind)
+        )
+        return number, call | {"from_code": True} if kind is Kind.SCRIPT_CALL else call
+
+    def call_to(self, tool: Json) -> Json:
+        name = tool["name"]
+        # Made-up inputs differ across tools too, so that a result shows which call it belongs to.
+        variant = sum(name not in self.allowed.inputs or call["name"] == name for call in self.calls_made)
+        self.calls_made.append({"name": name, "input": self.allowed.input_for(tool, variant)})
+        return dict(self.calls_made[-1])
+
+    def _unknown_call(self) -> Json:
+        name = "no_such_tool"
+        while self.params.tool_named(name):
+            name += "_either"
+        self._require_choice(name)
+        return {"name": name, "input": {}}
+
+    def _odd_call(self, tool: Json, kind: Kind) -> Json:
+        _require(tool["name"] not in self.allowed.inputs, "the tool's inputs are given")
+        _require(is_custom(tool), "the request holds no schema for the tool")
+        built, problem = made_up_input(tool, kind)
+        if kind is Kind.INVALID_INPUT:
+            _require(problem and not tool.get("strict"), "the tool is strict, or takes any input")
+        else:
+            _require(not problem, "no such input fits the tool's schema")
+        return {"name": tool["name"], "input": built}
+
+    def server_call(self, number: int | None) -> tuple[int, Json]:
+        """Web search comes first, since it needs no container."""
+        declared = [name for name in _SERVER_TOOLS if self.params.declares(f"{name}_")]
+        _require(declared, "the request declares no web search, web fetch or code execution")
+        tools = [name for name in declared if self.may_choose(name)] or declared
+        name = tools[number := (number or 0) % len(tools)]
+        self._require_choice(name)
+        # This version runs shell commands, and has no Python tool.
+        if name == "code_execution" and self.params.declares("code_execution_20250825"):
+            return number, {"type": "server_tool_use", "name": "bash_code_execution", "input": {"command": "true"}}
+        return number, {"type": "server_tool_use", "name": name, "input": _SERVER_TOOLS[name]}
+
+    def require_thinking(self, *, opens_turn: bool) -> None:
+        mode, model = self.params.thinking.get("type"), self.params.model
+        _require(mode != "disabled" and (mode or self._thinks_by_default), "the request does not turn thinking on")
+        _require(not self.params.forces_tool, "`tool_choice` forces a call, and so leaves no room for thinking")
+        betas = self._exchange.envelope.betas or ()
+        has_beta = any(beta.startswith("interleaved-thinking") for beta in betas) and model.interleaved_budget
+        _require(opens_turn or mode != "enabled" or has_beta, "the model thinks only at the start of a turn")
+
+    @property
+    def _thinks_by_default(self) -> bool:
+        known = self.params.model.thinks_by_default
+        return bool(_THINKS_BY_DEFAULT.match(alias_of(self.params.model_id))) if known is None else known
+
+    def thinking(self, *, redacted: bool) -> Json:
+        if redacted:
+            _require(not _NEVER_REDACTS.match(alias_of(self.params.model_id)), "the model redacts no thinking")
+            return {"type": "redacted_thinking"}
+        display = self.params.thinking.get("display") or ("omitted" if self._thinks_by_default else "summarized")
+        return {"type": "thinking", "thinking": "" if display == "omitted" else "A tool can tell me this."}
+
+    def obstacles(self) -> dict[str, str]:
+        """The behaviours that no answer to this request can have, each with the reason."""
+
+        def think(*, redacted: bool) -> None:
+            self.require_thinking(opens_turn=True)
+            self.thinking(redacted=redacted)
+
+        def cite() -> None:
+            _require(self.server_call(None)[1]["name"] == "web_search", "the request declares no web search")
+
+        # Each is possible if any of its attempts succeeds.
+        tools = range(len(self.allowed.tools) or 1)
+        attempts: dict[str, Sequence[Callable[[], object]]] = {
+            **{kind: [partial(self.call, kind, number) for number in tools] for kind in CLIENT_CALLS},
+            **{kind: [partial(think, redacted=kind is Kind.REDACTED)] for kind in THOUGHTS},
+            **{kind: [partial(self.server_call, None)] for kind in (*FINISHED_CALLS, Kind.OPEN_CALL)},
+            **{end: [partial(self.require_end, end)] for end in End},
+            Kind.CITED_TEXT: [cite],
+            SPLIT: [self.require_stream],
+        }
+        reasons = {name: list(map(_reason_against, each)) for name, each in attempts.items()}
+        return {str(name): each[0] for name, each in reasons.items() if all(each)}
+
+
+def _reason_against(attempt: Callable[[], object]) -> str:
+    try:
+        attempt()
+    except NotApplicable as reason:
+        return str(reason)
+    return ""

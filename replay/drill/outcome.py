@@ -5,15 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..fake.core import Fake
+from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
 from ..rules.finding import Finding, Level
+from ..rules.registry import Rule, Violation
+from ..rules.replaying import answer_missing, loop_crashed, loop_timed_out, stream_error_ignored
 from ..words import TextEnum
+from .answers import is_shown, mentions_failure
+from .ending import Ending
 from .responder import Drill
+from .steps import BROKEN_STREAMS, End
 
 
 class Grade(TextEnum):
     PASSED = "passed"
     FAILED = "failed"
+    # It failed, and only as the baseline says.
+    KNOWN = "known"
     NOT_APPLICABLE = "not applicable"
 
 
@@ -33,31 +41,70 @@ class Outcome:
         return self.fake.judge.findings if self.fake else []
 
     @property
+    def failures(self) -> list[Finding]:
+        return self.fake.judge.failures if self.fake else []
+
+    @property
     def exchanges(self) -> list[Exchange]:
         return self.fake.exchanges if self.fake else []
 
 
-def error_is_fair(drill: Drill) -> bool:
+def error_is_fair(drill: Drill, ending: Ending) -> bool:
     """Whether the drill gave the client a reason to end with an error, or never put it to the test."""
-    was_refused = any(finding.level is Level.REJECTED for finding in drill.judge.findings)
-    return bool(drill.fault_struck or was_refused or drill.dead_end or drill.obstacle)
+    if ending.failed_assertion:
+        return False
+    if drill.dead_end or drill.obstacle or any(finding.level is Level.REJECTED for finding in drill.judge.findings):
+        return True
+    last = drill.last_reply
+    if last is None or not (last.step.is_fault or (last.step.is_answer and not last.step.parts)):
+        return False
+    # Exploring wants to see whether the loop trips over the fault, or over what came with it.
+    return not ending.is_mistake or (last.step.is_fault and not drill.scenario.is_generated)
 
 
-def _conduct(drill: Drill, *, ended_in_error: bool) -> str:
+def _wrong_ending(drill: Drill, ending: Ending, *, expect_answer: bool) -> tuple[Rule, str] | None:
+    if ending.status is None or (ending.status and not error_is_fair(drill, ending)):
+        rule = loop_timed_out if ending.status is None else loop_crashed
+        return rule, f"{ending.how}, after request {len(drill.exchanges)}"
+    last = drill.last_reply
+    if ending.status or ending.printed is None or last is None or drill.dead_end or drill.obstacle:
+        return None
+    final = drill.conversation[-1]
+    if not last.step.is_fault:
+        is_missing = expect_answer and not is_shown(last.answer, ending.printed)
+        return (answer_missing, f"the output lacks the model's final answer, {last.answer!r}") if is_missing else None
+    if last.step.end not in BROKEN_STREAMS or final is not drill.exchanges[-1] or mentions_failure(ending.output):
+        return None
+    half = text_of(final.content)
+    shows_half = bool(half.strip()) and is_shown(half, ending.printed)
+    if last.step.end is End.STREAM_ERROR and (shows_half or not ending.output.strip()):
+        return stream_error_ignored, f"an `error` event ended the stream, and {ending.how} as if all were well"
+    if expect_answer and last.answer and shows_half:
+        return answer_missing, f"the stream broke off, and the output passes {half!r} off as the answer"
+    return None
+
+
+def _conduct(drill: Drill, ending: Ending) -> str:
     if drill.dead_end:
         return f"ended by the drill, as {drill.dead_end}"
-    if not drill.fault_struck:
-        return ""
-    if ended_in_error:
+    has_fault = any(drill.replies[exchange].step.is_fault for exchange in drill.played)
+    if ending.status and error_is_fair(drill, ending):
         return "gave up with an error"
+    if not has_fault:
+        return ""
     return "went on" if drill.exchanges[-1] is not drill.played[-1] else "stopped with no error"
 
 
-def outcome_of(fake: Fake, drill: Drill, *, ended_in_error: bool, output: str = "") -> Outcome:
+def outcome_of(fake: Fake, drill: Drill, ending: Ending, *, expect_answer: bool = False) -> Outcome:
+    """Finishes the fake, and judges the way in which the loop ended."""
+    fake.finish(cut_short=ending.status != 0)
+    # After a broken rule, a wrong ending is only a consequence.
+    wrong = None if drill.judge.failures else _wrong_ending(drill, ending, expect_answer=expect_answer)
+    output = ending.output if wrong and drill.judge.report(wrong[0], Violation(wrong[1])) else ""
     if failures := drill.judge.failures:
         grade, detail = Grade.FAILED, ", ".join(dict.fromkeys(finding.rule for finding in failures))
     elif drill.obstacle or not drill.played:
         grade, detail = Grade.NOT_APPLICABLE, drill.obstacle or "no request could take the scenario"
     else:
-        grade, detail = Grade.PASSED, _conduct(drill, ended_in_error=ended_in_error)
+        grade, detail = Grade.PASSED, _conduct(drill, ending)
     return Outcome(drill.name, grade, fake.judge.mask(detail), fake, fake.judge.mask(output))

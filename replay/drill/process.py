@@ -6,19 +6,18 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from threading import Event
+from typing import IO
 
-_KEPT_BYTES = 8192
+from .ending import Ending
 
-
-class Ending(NamedTuple):
-    # `None` if the command was killed at the timeout.
-    status: int | None
-    # The end of stdout and stderr, as they interleaved.
-    output: str
+_QUOTED_BYTES = 8192
+_SEARCHED_BYTES = 1 << 22
 
 
 def _kill_group(process: subprocess.Popen[bytes]) -> None:
@@ -30,18 +29,30 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float) -> Ending:
+def _wait(process: subprocess.Popen[bytes], timeout: float, cancelled: Event) -> int | None:
+    deadline = time.monotonic() + timeout
+    while process.poll() is None and time.monotonic() < deadline:
+        if cancelled.wait(0.005):
+            raise CancelledError
+    return process.returncode
+
+
+def _tail(file: IO[bytes], size: int) -> str:
+    start = file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+    text = file.read().decode(errors="replace")
+    # The rest of a line that was cut could be the rest of a secret, which nothing would recognise.
+    return text.partition("\n")[2] if start else text
+
+
+def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float, cancelled: Event) -> Ending:
     """`start` takes `Popen`'s options."""
-    # A file, since a pipe would fill up, or be held open by a grandchild.
-    with TemporaryFile() as output:
-        process = start(stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT, start_new_session=True)
+    # Files, since a pipe would fill up, or be held open by a grandchild.
+    with TemporaryFile() as stdout, TemporaryFile() as stderr:
+        process = start(stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True)
         try:
-            status = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            status = None
+            status = _wait(process, timeout, cancelled)
         finally:
             _kill_group(process)
-        start_of_tail = output.seek(max(0, output.seek(0, os.SEEK_END) - _KEPT_BYTES))
-        text = output.read().decode(errors="replace")
-        # The rest of a line that was cut could be the rest of a secret, which nothing would recognise.
-        return Ending(status, text.partition("\n")[2] if start_of_tail else text)
+        how = f"was killed after {timeout:g} s" if status is None else f"exited with {status}"
+        output = "\n".join(filter(None, (_tail(file, _QUOTED_BYTES).rstrip() for file in (stdout, stderr))))
+        return Ending(status, f"the command {how}", output, _tail(stdout, _SEARCHED_BYTES))

@@ -2,58 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..api import FindingsError, MessagesAPI
-from ..drill.choices import AllowedTools, declared_tools
+from ..api import MessagesAPI, raise_for
+from ..drill.allowed import AllowedTools, declared_tools
+from ..drill.card import quoted_output
+from ..drill.ending import Ending
+from ..drill.exploring import Exploration
 from ..drill.outcome import Grade, error_is_fair, outcome_of
 from ..drill.responder import Drill
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
+from ..drill.series import NoRequest, Series
 from ..errors import ReplayError
 from ..settings import listed
 from ..words import printable
 from .activation import activated, as_failure, settings_for
+from .drill_exploring import ForwardingFake, ending_after, explore, run_loop
 from .pytest_internals import skipped
+
+Inputs = Mapping[str, dict[str, Any] | Sequence[dict[str, Any]]]
+
+_EXPLORE = Scenario("explore")
+_HOW_TO_EXPLORE = '`@pytest.mark.parametrize("messages_drill", ["explore"], indirect=True)`'
+
+
+def _usage_problem(drill: Drill) -> ReplayError | None:
+    if not drill.requests:
+        return ReplayError("no request reached the fake")
+    if not drill.allowed.tools and (declared := declared_tools(drill.requests)):
+        return ReplayError(f"tools really run, so name those that are safe to call: {', '.join(declared)}")
+    try:
+        drill.allowed.check_against(drill.requests)
+    except ReplayError as problem:
+        return drill.bad_input or problem
+    return drill.bad_input
 
 
 class MessagesDrill:
-    def __init__(self, scenario: Scenario, drill: Drill, api: MessagesAPI) -> None:
-        self._scenario, self._drill, self._api = scenario, drill, api
+    def __init__(self, scenario: Scenario, drill: Drill, fake: ForwardingFake, api: MessagesAPI) -> None:
+        self._scenario, self._drill, self._fake, self._api = scenario, drill, fake, api
         self._used = False
 
     @property
     def scenario(self) -> str:
         return self._scenario.name
 
+    def _use(
+        self, tools: tuple[str, ...], inputs: Inputs | None, answer: str | None, answer_tools: str | Iterable[str]
+    ) -> AllowedTools:
+        if self._used:
+            raise ReplayError("`messages_drill` plays its scenario once in a test")
+        self._used = True
+        if not all(isinstance(name, str) for name in tools):
+            raise ReplayError('`messages_drill` takes the names of tools, as in `messages_drill("a", "b")`')
+        lists = {name: each if isinstance(each, Sequence) else [each] for name, each in (inputs or {}).items()}
+        return AllowedTools(tools, lists, answer, listed(answer_tools))
+
     @contextmanager
     def __call__(
         self,
         *tools: str,
-        inputs: Mapping[str, dict[str, Any] | Sequence[dict[str, Any]]] | None = None,
+        inputs: Inputs | None = None,
         answer: str | None = None,
         answer_tools: str | Iterable[str] = (),
     ) -> Iterator[MessagesAPI]:
         """Play the scenario to the loop in the block, calling only `tools`. Giving up after a fault is no failure."""
         __tracebackhide__ = True
         with as_failure():
-            if self._used:
-                raise ReplayError("`messages_drill` plays its scenario once in a test")
-            self._used = True
-            if not all(isinstance(name, str) for name in tools):
-                raise ReplayError('`messages_drill` takes the names of tools, as in `messages_drill("a", "b")`')
-            lists = {name: each if isinstance(each, Sequence) else [each] for name, each in (inputs or {}).items()}
-            self._drill.allowed = AllowedTools(tools, lists, answer, listed(answer_tools))
+            if self._scenario is _EXPLORE:
+                raise ReplayError('a block runs once, so to explore call `messages_drill.explore(loop, "tool")`')
+            self._drill.allowed = self._use(tools, inputs, answer, answer_tools)
             self._drill.scenario = self._scenario
         try:
             yield self._api
         except (Exception, SystemExit) as error:
             self._conclude(error)
-            # A test's own assertion must be able to fail, whatever the scenario.
-            if isinstance(error, AssertionError) or not error_is_fair(self._drill):
+            if not error_is_fair(self._drill, ending_after(error)):
                 raise
         else:
             self._conclude(None)
@@ -61,34 +92,50 @@ class MessagesDrill:
     def _conclude(self, error: BaseException | None) -> None:
         __tracebackhide__ = True
         drill = self._drill
-        self._api._run.finish(cut_short=error is not None)
-        if drill.judge.failures:
-            raise FindingsError(drill.judge.failures) from error
+        # `sys.exit` is a way to give up, and must not hide a finding.
+        raise_for(self._fake.finish(cut_short=error is not None), None if isinstance(error, SystemExit) else error)
         if error is not None and not drill.requests:
             return
         with as_failure():
-            if problem := self._usage_problem():
+            if problem := _usage_problem(drill):
                 raise ReplayError(f"{problem}; the loop ended with {repr(error)[:200]}" if error else str(problem))
-        outcome = outcome_of(self._api._run, drill, ended_in_error=error is not None)
+        # The loop's own exception says more than `loop-crashed` would.
+        outcome = outcome_of(self._fake, drill, Ending(0))
         if outcome.grade is Grade.NOT_APPLICABLE:
             raise skipped(f"not applicable: {printable(outcome.detail)}")
 
-    def _usage_problem(self) -> ReplayError | None:
-        try:
-            self._check_usage()
-        except ReplayError as problem:
-            return problem
-        return None
-
-    def _check_usage(self) -> None:
-        drill = self._drill
-        if not drill.requests:
-            raise ReplayError("no request reached the fake")
-        if drill.bad_input:
-            raise drill.bad_input
-        if not drill.allowed.tools and (declared := declared_tools(drill.requests)):
-            raise ReplayError(f"tools really run, so name those that are safe to call: {', '.join(declared)}")
-        drill.allowed.check_against(drill.requests)
+    def explore(
+        self,
+        loop: Callable[[MessagesAPI], object],
+        *tools: str,
+        sequences: int = 200,
+        seed: int = 0,
+        expect_answer: bool = False,
+        save: str | os.PathLike[str] | None = None,
+        inputs: Inputs | None = None,
+        answer: str | None = None,
+        answer_tools: str | Iterable[str] = (),
+    ) -> None:
+        """Call `loop` once for each generated sequence, and fail the test with the shortest form of each failure."""
+        __tracebackhide__ = True
+        with as_failure():
+            if self._scenario is not _EXPLORE:
+                raise ReplayError(f"a test that explores runs once, and not for each scenario; add {_HOW_TO_EXPLORE}")
+            if not callable(loop) or not isinstance(sequences, int) or sequences < 1:
+                raise ReplayError("`explore` takes a function of `api`, the names of tools, and `sequences` from 1 up")
+            allowed = self._use(tools, inputs, answer, answer_tools)
+            run = partial(run_loop, loop, self._fake, returns_answer=expect_answer)
+            series = Series(run, allowed, self._fake.settings, expect_answer)
+            try:
+                look = series.run()
+            except NoRequest as error:
+                shown = quoted_output(error.ending.output, "the output ends")
+                pytest.fail(f"messages-replay: {error.ending.how}, and no request reached the fake\n{shown}", False)
+            if look.fails_every_scenario and look.outcome.fake:
+                raise_for(look.outcome.fake.verdict, None)
+            if problem := _usage_problem(look.drill):
+                raise problem
+            explore(Exploration(series, look.drill, seed), sequences, None if save is None else Path(save))
 
     def _require_used(self) -> None:
         if not self._used:
@@ -105,10 +152,10 @@ def drilled(request: pytest.FixtureRequest) -> Iterator[MessagesDrill]:
             raise ReplayError(
                 "`messages_drill` brings its own fake, so its test cannot use `messages_api` or a cassette"
             )
-        (scenario,) = scenarios_named([request.param])
+        (scenario,) = [_EXPLORE] if request.param == _EXPLORE.name else scenarios_named([request.param])
         # Active from the start, so that a request before the block gets a plain answer and never leaves the machine.
         drill = Drill(scenario, AllowedTools())
-        fake = drill.fake(settings_for(request.node))
+        fake = drill.fake(settings_for(request.node), ForwardingFake)
         drill.scenario = FIRST_LOOK
     with activated(request.node, fake) as api:
-        yield MessagesDrill(scenario, drill, api)
+        yield MessagesDrill(scenario, drill, fake, api)

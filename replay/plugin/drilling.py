@@ -16,6 +16,9 @@ SCENARIO_NAMES = (
     "parallel-calls",
     "several-rounds",
     "thinking",
+    "thinking-every-round",
+    "thinking-answer",
+    "empty-answer",
     "unknown-tool",
     "pause",
     "pause-twice",
@@ -25,7 +28,10 @@ SCENARIO_NAMES = (
     "truncated-call",
     "refusal",
     "overloaded",
+    "retry-after",
     "cut-stream",
+    "stream-error",
+    "split-stream",
 )
 _DRILL: pytest.StashKey[MessagesDrill] = pytest.StashKey()
 

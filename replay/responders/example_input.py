@@ -39,7 +39,7 @@ _TIGHTER |= dict.fromkeys(("maximum", "exclusiveMaximum", "maxLength", "maxItems
 # Schemas come from the client, so neither their branches nor their sizes may cost much.
 _MOST_STEPS = 5_000
 _LARGEST = 10_000
-_NOTHING: Any = object()
+NOTHING: Any = object()
 
 
 class _TooHard(Exception):
@@ -112,12 +112,13 @@ def _numbers(schema: Json, variant: int, *, whole: bool) -> Iterator[float]:
     return (int(value) if value.denominator == 1 else float(value) for value in values)
 
 
-class _Builder:
+class Builder:
     def __init__(self, root: Json) -> None:
         from jsonschema import Draft202012Validator
         from referencing import Registry
         from referencing.jsonschema import DRAFT202012
 
+        self.root = root
         # An empty registry keeps a `$ref` from being fetched.
         self.validator = Draft202012Validator(root, registry=Registry())
         self.resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
@@ -131,7 +132,7 @@ class _Builder:
 
     def value(self, schema: Any, variant: int, refs: tuple[str, ...]) -> Any:
         """`refs` are being expanded already, so a value that needs one of them again has no end."""
-        return next((each for each in self.candidates(schema, variant, refs) if self.fits(each, schema)), _NOTHING)
+        return next((each for each in self.candidates(schema, variant, refs) if self.fits(each, schema)), NOTHING)
 
     def candidates(self, schema: Any, variant: int, refs: tuple[str, ...]) -> Iterator[Any]:
         from referencing.exceptions import Unresolvable
@@ -204,7 +205,7 @@ class _Builder:
                 name: self.value(properties.get(name, schema.get("additionalProperties", {})), variant, refs)
                 for name in islice(names, count)
             }
-            if all(value is not _NOTHING for value in built.values()):
+            if all(value is not NOTHING for value in built.values()):
                 yield built
 
     def arrays(self, schema: Json, variant: int, refs: tuple[str, ...]) -> Iterator[list[Any]]:
@@ -215,19 +216,19 @@ class _Builder:
             leading = [*leading, *[{"allOf": [rest, schema["contains"]]}] * (as_count(schema.get("minContains")) or 1)]
         count = min(max(as_count(schema.get("minItems")), len(leading), 1), _LARGEST)
         items = [self.value(leading[i] if i < len(leading) else rest, variant + i, refs) for i in range(count)]
-        if all(item is not _NOTHING for item in items):
+        if all(item is not NOTHING for item in items):
             yield items
         yield []
 
 
-def example_input(schema: Json, variant: int = 0) -> Json:
+def example_input(schema: Json, variant: int = 0, builder: Callable[[Json], Builder] = Builder) -> Json:
     """The same in every run; another `variant` differs where the schema leaves room.
 
     Where nothing that fits is found this is `{}`, so a caller that must be sure checks it with `input_problem`.
     """
     try:
-        builder = _Builder(schema)
-        found = (builder.value({"type": "object"} | schema, each, ()) for each in dict.fromkeys((variant, 0)))
+        build = builder(schema).value
+        found = (build({"type": "object"} | schema, each, ()) for each in dict.fromkeys((variant, 0)))
         return next((value for value in found if isinstance(value, dict)), {})
     except (_TooHard, RecursionError, AttributeError, TypeError, ValueError, OverflowError):
         # The last four are how `referencing` and arithmetic meet a malformed schema.

@@ -9,7 +9,7 @@ import pytest
 from support import tool
 
 from replay import MessagesAPI
-from replay.drill.choices import AllowedTools
+from replay.drill.allowed import AllowedTools
 from replay.drill.outcome import Grade, error_is_fair, outcome_of
 from replay.drill.responder import Drill
 from replay.drill.scenarios import SCENARIOS

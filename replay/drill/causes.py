@@ -1,0 +1,117 @@
+"""Why a sequence failed: what tells one cause from another, and which are no fault of the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .known import EXPLORED
+from .outcome import Outcome
+from .series import Run
+from .shrinking import contains, size_of
+from .steps import CLIENT_CALLS, End, Kind, Step, Steps, behaviours_of, name_of
+
+LIMIT = "the loop stops, which is taken for a limit of its own"
+GIVES_UP = "the loop ends in an error, which counts as giving up"
+
+# What a loop is found guilty of when it merely stops.
+_STOPS = ("turns-unplayed", "pause-turn-abandoned", "loop-crashed")
+# A loop may stop after this many pauses, equal rounds or calls.
+_FEWEST_REPEATS = 3
+_FEWEST_CALLS = 8
+# A failure that needs this many responses comes from the length of the history.
+_LONG = 6
+# Nearly every sequence has these, so sharing one says nothing.
+_COMMON = {Kind.CALL, Kind.TEXT, "answer", "parallel-calls", "same-tool-twice"}
+
+
+class Symptom(NamedTuple):
+    rule: str
+    # For a crash: whether nobody meant it, the error's name, and the line that raised it.
+    is_mistake: bool = False
+    error: str = ""
+    place: str = ""
+
+    @classmethod
+    def of(cls, run: Run) -> Symptom:
+        rule, ending = run.outcome.failures[0].rule, run.ending
+        # A loop that trips at a pause abandons it too, but only as a consequence.
+        if rule == "loop-crashed" or (rule in _STOPS and ending.is_mistake):
+            return cls("loop-crashed", ending.is_mistake, ending.error_name, ending.error_place)
+        return cls(rule)
+
+    @property
+    def is_a_stop(self) -> bool:
+        return self.rule in _STOPS and not self.is_mistake
+
+
+def _is_one_call(step: Step) -> bool:
+    return name_of((step,)) == Kind.CALL
+
+
+@dataclass(eq=False)
+class Cause:
+    steps: Steps
+    symptom: Symptom
+    run: Run
+    # How many of the generated sequences it failed.
+    count: int = 0
+    is_shrunk: bool = False
+    # Other short sequences that seem to show the same bug.
+    variants: tuple[Cause, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return name_of(self.steps)
+
+    @property
+    def outcome(self) -> Outcome:
+        return replace(self.run.outcome, scenario=f"{EXPLORED}{self.name}")
+
+    @property
+    def excuse(self) -> str:
+        """A correct loop may limit its rounds, pauses and calls, and may give up at a fault in any way."""
+        if self.run.ending.failed_assertion or not self.steps:
+            return ""
+        *before, last = self.steps
+        if self.symptom.is_mistake:
+            is_bare = len(last.parts) <= 1 and len(before) <= 1 and all(map(_is_one_call, before))
+            return GIVES_UP if last.is_fault and is_bare else ""
+        is_at_a_limit = (
+            sum(End.PAUSE in behaviours_of(step) for step in self.steps) >= _FEWEST_REPEATS
+            or (len(self.steps) >= _FEWEST_REPEATS and name_of((last,)) == name_of((before[-1],)))
+            or sum(step.count_of(*CLIENT_CALLS) for step in self.steps) >= _FEWEST_CALLS
+        )
+        return LIMIT if self.symptom.is_a_stop and is_at_a_limit else ""
+
+    def explains(self, steps: Steps, symptom: Symptom) -> bool:
+        """Whether a failure can be put down to this cause without shrinking it."""
+        if self.excuse == LIMIT and symptom.is_a_stop:
+            counts_rounds = all(map(_is_one_call, self.steps))
+            return (counts_rounds and len(steps) >= len(self.steps)) or contains(steps, self.steps)
+        return symptom == self.symptom and contains(steps, self.steps)
+
+    def resembles(self, other: Cause) -> bool:
+        if min(len(self.steps), len(other.steps)) >= _LONG:
+            return True
+        if self.symptom.is_mistake and self.symptom.place and not self.run.ending.failed_assertion:
+            return self.symptom.place == other.symptom.place
+        mine, theirs = ({name for step in each.steps for name in behaviours_of(step)} for each in (self, other))
+        remedies = {each.run.outcome.failures[0].help for each in (self, other)}
+        is_alike = len(remedies) == 1 and self.symptom.error == other.symptom.error
+        return is_alike and (bool(mine & theirs - _COMMON) or contains(other.steps, self.steps))
+
+
+def distinct(causes: Iterable[Cause]) -> list[Cause]:
+    """The smallest of those that resemble one another stands for them all."""
+    groups: list[list[Cause]] = []
+    for cause in sorted(causes, key=lambda cause: size_of(cause.steps)):
+        related = [group for group in groups if any(each.resembles(cause) for each in group)]
+        first, *others = related or [[]]
+        first += [*(each for group in others for each in group), cause]
+        groups = [group for group in groups if group not in others] + [first] * (not related)
+    return [
+        replace(first, count=sum(each.count for each in (first, *rest)), variants=tuple(rest))
+        for first, *rest in groups
+    ]

@@ -1,0 +1,255 @@
+"""A step as the response to one request, holding only what the API could answer to that request."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from ..cassette.model import Fault
+from ..cassette.scripted import scripted_id
+from ..protocol import tokens
+from ..protocol.assemble import parse_partial
+from ..protocol.blocks import is_server_result, text_of
+from ..protocol.exchange import Exchange
+from ..protocol.traffic import Answer
+from ..protocol.values import Json, compact
+from ..responders import faults
+from ..responders.example_awkward import AWKWARD_TEXT
+from ..responders.example_input import example_input
+from .choices import Choices, NotApplicable
+from .steps import (
+    BROKEN_STREAMS,
+    CLIENT_CALLS,
+    DIRECT_CALLS,
+    FINISHED_CALLS,
+    TEXTS,
+    THOUGHTS,
+    End,
+    Kind,
+    Part,
+    Step,
+)
+
+ANSWER = "This is the drill's scripted answer."
+_AWKWARD_ANSWER = f"{ANSWER} It ends with Zoë, 東京 and 🏗️."
+_TEXTS = {
+    Kind.TEXT: "I'll look that up.",
+    Kind.BLANK_TEXT: "\n\n",
+    Kind.AWKWARD_TEXT: AWKWARD_TEXT,
+    Kind.LONG_TEXT: "There is more to say about this. " * 50,
+    Kind.CITED_TEXT: "A page says so.",
+}
+_STOP_REASONS = {
+    End.PAUSE: "pause_turn",
+    End.STOP_SEQUENCE: "stop_sequence",
+    End.COMPACTION: "compaction",
+    End.MAX_TOKENS: "max_tokens",
+    End.REFUSAL: "refusal",
+    End.CONTEXT_WINDOW: "model_context_window_exceeded",
+    End.SCHEMA_FAILED: "schema_enforcement_failed",
+    End.SERVER_TIMEOUT: "server_timeout",
+}
+_ERRORS = {
+    End.OVERLOADED: faults.overloaded(),
+    End.RATE_LIMITED: faults.rate_limited(),
+    End.SERVER_ERROR: faults.server_error(),
+    End.DROPPED: faults.dropped_connection(),
+    End.RETRY_AFTER: faults.rate_limited(retry_after=1),
+    End.THREAD_LOST: faults.thread_lost(),
+    End.THREAD_UNSUPPORTED: faults.thread_unsupported(),
+    End.CONTAINER_EXPIRED: faults.container_expired(),
+}
+SPLIT_FAULT = Fault("split_stream")
+_FOUND = {"type": "web_search_tool_result"}
+_CITATION = {
+    "type": "web_search_result_location",
+    "url": "https://example.com/",
+    "title": "A scripted result",
+    "cited_text": "So it is.",
+    "encrypted_index": scripted_id("Eo", "page"),
+}
+_STRIKE_MID_BLOCK = (End.MAX_TOKENS, End.CONTEXT_WINDOW, *BROKEN_STREAMS)
+
+
+def _result_of(tool: str) -> Json:
+    """The rest is filled in when the response is completed."""
+    return {"type": f"{tool}_tool_result"}
+
+
+class Reply(NamedTuple):
+    # What is left of the step that was asked for.
+    step: Step
+    # A scripted response, or a fault.
+    response: Json | Fault
+    # What the user should get to see, if this is the model's last word.
+    answer: str = ""
+
+
+class Composer:
+    """With `whole`, a part that does not fit raises `NotApplicable`; otherwise it is left out, as text always is."""
+
+    def __init__(self, step: Step, exchange: Exchange, choices: Choices, *, whole: bool) -> None:
+        self.wanted, self.exchange, self.choices, self.whole = step, exchange, choices, whole
+        self.step = step._replace(parts=())
+        self.blocks: list[Json] = []
+        # A response that says what the model found, or would have if nothing had cut it short.
+        self.is_answer = not step.waits and not step.count_of(*CLIENT_CALLS)
+
+    def reply(self) -> Reply:
+        self._check_end()
+        if self.step.end in _ERRORS:
+            return Reply(Step(end=self.step.end), _ERRORS[self.step.end])
+        for part in self.wanted.parts:
+            self._add_if_it_fits(part)
+        if self.choices.params.forces_tool and not self.step.count_of(*CLIENT_CALLS, Kind.OPEN_CALL):
+            raise NotApplicable("`tool_choice` forces a call")
+        if self.step.waits != self.wanted.waits or (self.step.end in BROKEN_STREAMS and not self.blocks):
+            raise NotApplicable("the request allows none of the calls")
+        answer = self._write_answer() if self.is_answer else ""
+        return self._ended(answer)
+
+    def _check_end(self) -> None:
+        if self.step.split:
+            try:
+                self.choices.require_stream()
+            except NotApplicable:
+                if self.whole:
+                    raise
+                self.step = self.step._replace(split=False)
+        end, exchange = self.step.end, self.exchange
+        self.choices.require_end(end)
+        needs = {
+            End.PAUSE: exchange.conversation.open_server_calls and not self.wanted.count_of(*CLIENT_CALLS),
+            End.THREAD_LOST: exchange.continues_thread,
+            End.CONTAINER_EXPIRED: exchange.params.container_id,
+            End.COMPACTION: not exchange.conversation.open_server_calls and not self.wanted.parts,
+            End.STOP_SEQUENCE: not self.wanted.count_of(*CLIENT_CALLS),
+        }
+        if not needs.get(end, True):
+            raise NotApplicable(f"`{end}` cannot follow this request")
+
+    def _add_if_it_fits(self, part: Part) -> None:
+        try:
+            self._check_place(part.kind)
+            part, blocks = self._blocks_for(part)
+            weight = sum(map(tokens.block_weight, [*self.blocks, *blocks])) * self.choices.params.token_scale
+            is_needed = self.whole or (part.kind in CLIENT_CALLS and not self.step.count_of(*CLIENT_CALLS))
+            if self.blocks and not is_needed and weight > self.choices.params.data.get("max_tokens", weight):
+                raise NotApplicable("`max_tokens` leaves no room")
+        except NotApplicable:
+            if self.whole and part.kind not in TEXTS:
+                raise
+        else:
+            self.step = self.step._replace(parts=(*self.step.parts, part))
+            self.blocks += blocks
+
+    def _check_place(self, kind: Kind) -> None:
+        """Whether this kind of part can follow those before it."""
+        so_far, wanted = self.step.count_of, self.wanted
+        calls = so_far(*CLIENT_CALLS, Kind.OPEN_CALL)
+        if calls and kind in (*DIRECT_CALLS, Kind.OPEN_CALL):
+            self.choices.require_parallel()
+        open_names = [call.name for call in self.exchange.conversation.open_server_calls]
+        script_runs = so_far(Kind.SCRIPT_CALL) or (wanted.count_of(Kind.SCRIPT_CALL) and "code_execution" in open_names)
+        is_last_word = calls == wanted.count_of(*CLIENT_CALLS, Kind.OPEN_CALL)
+        if kind is Kind.SCRIPT_CALL:
+            fits = wanted.end is End.USUAL and calls == so_far(Kind.SCRIPT_CALL)
+        elif script_runs:
+            fits = False
+        elif kind in THOUGHTS:
+            self.choices.require_thinking(opens_turn=self._opens_turn and so_far(*THOUGHTS) == len(self.step.parts))
+            fits = not (calls and is_last_word)
+        elif kind is Kind.OPEN_CALL:
+            fits = wanted.end is End.USUAL
+        elif kind in FINISHED_CALLS:
+            fits = not calls and not self.choices.params.forces_tool
+        elif kind is Kind.CITED_TEXT:
+            fits = not calls and _FOUND in self.blocks and not self.choices.is_constrained
+        elif kind is Kind.BLANK_TEXT:
+            fits = not is_last_word and not self.choices.is_constrained
+        elif kind in TEXTS:
+            fits = not (calls and is_last_word) and (self.is_answer or not self.choices.is_constrained)
+        else:
+            fits = True
+        # The API joins neighbouring texts, unless a citation parts them.
+        neighbours = {kind, self.step.parts[-1].kind} if self.step.parts else {Kind.CALL}
+        if not fits or (neighbours <= set(TEXTS) and Kind.CITED_TEXT not in neighbours):
+            raise NotApplicable(f"`{kind}` cannot come here")
+
+    @property
+    def _opens_turn(self) -> bool:
+        last = self.exchange.prefix.message
+        return last.role != "assistant" and not any(block.get("type") == "tool_result" for block in last.blocks)
+
+    def _blocks_for(self, part: Part) -> tuple[Part, list[Json]]:
+        """Also gives the part with the tool that it came to."""
+        kind, choices = part.kind, self.choices
+        if kind in CLIENT_CALLS:
+            number, call = choices.call(kind, part.tool)
+            return Part(kind, number), [call]
+        if kind in THOUGHTS:
+            return Part(kind), [choices.thinking(redacted=kind is Kind.REDACTED)]
+        if kind in TEXTS:
+            block: Json = {"type": "text", "text": _TEXTS[kind]}
+            return Part(kind), [block | {"citations": [_CITATION]} if kind is Kind.CITED_TEXT else block]
+        number, call = choices.server_call(part.tool)
+        if kind is Kind.OPEN_CALL:
+            return Part(kind, number), [call]
+        result = _result_of(call["name"])
+        if kind is Kind.SERVER_FAILURE:
+            result["content"] = {"type": f"{result['type']}_error", "error_code": "unavailable"}
+        return Part(kind, number), [call, result]
+
+    def _write_answer(self) -> str:
+        """The answer is shared out among the text blocks that follow the last server result."""
+        choices = self.choices
+        results = [index for index, block in enumerate(self.blocks) if is_server_result(block)]
+        texts = [block for block in self.blocks[max(results, default=0) :] if block.get("type") == "text"]
+        if not texts:
+            return ""
+        answer = choices.allowed.answer or (
+            compact(example_input(choices.output_schema)) if choices.output_schema else ""
+        )
+        if answer:
+            # Whoever parses it may well read one block.
+            self.blocks = [block for block in self.blocks if block.get("type") != "text"] + [{"text": answer}]
+            kept = tuple(part for part in self.step.parts if part.kind not in TEXTS)
+            self.step = self.step._replace(parts=(*kept, Part(Kind.TEXT)))
+            return answer
+        words = (_AWKWARD_ANSWER if self.step.count_of(Kind.AWKWARD_TEXT) else ANSWER).split(" ")
+        ends = [len(words) * number // len(texts) for number in range(len(texts) + 1)]
+        for block, start, end in zip(texts, ends, ends[1:], strict=False):
+            block["text"] = " ".join(words[start:end]) + " " * (end < len(words))
+        return text_of(texts)
+
+    def _ended(self, answer: str) -> Reply:
+        end = self.step.end
+        open_calls = self.exchange.conversation.open_server_calls
+        # Left to be filled in, they would take the results of this response's own calls.
+        if self.step.count_of(*FINISHED_CALLS):
+            self.blocks[:0], open_calls = [_result_of(call.name) for call in open_calls], []
+        draft: Json = {"content": self.blocks}
+        if end in _STOP_REASONS or end in BROKEN_STREAMS:
+            draft["stop_reason"] = _STOP_REASONS.get(end)
+        if end is End.STOP_SEQUENCE:
+            draft["stop_sequence"] = self.choices.params.data["stop_sequences"][0]
+        if end is End.COMPACTION:
+            self.blocks.append({"type": "compaction", "content": "The user asked a question, and tools were called."})
+        if not self.step.is_fault:
+            return Reply(self.step, draft, answer)
+        stream = self._cut_last_block(len(open_calls)) if end in _STRIKE_MID_BLOCK and self.blocks else {}
+        if end in BROKEN_STREAMS:
+            stream["end"] = "cut" if end is End.CUT_STREAM else Answer.error(529, "Overloaded").body
+        return Reply(self.step._replace(split=False), Fault("response", response=draft, stream=stream or None), answer)
+
+    def _cut_last_block(self, results_to_come: int) -> Json:
+        """Gives what the stream holds that the message cannot."""
+        last = self.blocks[-1]
+        if "text" in last:
+            last["text"] = last["text"][: len(last["text"]) * 2 // 3].rstrip()
+        if self.step.parts[-1].kind not in CLIENT_CALLS:
+            return {}
+        # Only the closing brace is lost, so that the call looks fit to run.
+        partial = json.dumps(last["input"], ensure_ascii=False)[:-1]
+        self.blocks[-1] = last | {"input": parse_partial(partial)}
+        return {"partial_json": {str(results_to_come + len(self.blocks) - 1): partial}}

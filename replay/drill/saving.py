@@ -1,0 +1,76 @@
+"""A shrunk failure as a scripted cassette, which goes on to the answer so that a mended loop can pass it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ..cassette.files import write_atomically
+from ..cassette.format import cassette_text
+from ..cassette.model import Cassette, Fault, Turn
+from ..cassette.scripted import scripted_id
+from ..errors import FileError
+from ..protocol.traffic import Answer
+from .causes import Cause
+from .composing import ANSWER, SPLIT_FAULT, Reply
+from .exploring import Exploration
+from .responder import Drill
+from .steps import PLAIN_ANSWER
+from .telling import story_of
+
+_SIGNATURE = "Found by `drill --explore`"
+
+
+def _replies(drill: Drill) -> list[tuple[bool, Reply]]:
+    """Each with whether it is the loop's own, and not for a side request."""
+    own = set(drill.conversation)
+    return [(exchange in own, reply) for exchange, reply in drill.replies.items()]
+
+
+def _is_answer(reply: Reply) -> bool:
+    return reply.step.is_answer and bool(reply.step.parts)
+
+
+def _to_the_end(drill: Drill, look: Drill) -> list[tuple[bool, Reply]]:
+    """The first look shows what the failure kept the loop from asking."""
+    replies = _replies(drill)
+    asked = {True: sum(own and _is_answer(reply) for own, reply in replies), False: sum(not own for own, _ in replies)}
+    for own, reply in _replies(look):
+        asked[own] -= 1
+        replies += [(own, reply)] if asked[own] < 0 else []
+    last = next((reply for own, reply in reversed(replies) if own), None)
+    plain = Reply(PLAIN_ANSWER, {"content": [drill.allowed.answer or ANSWER]})
+    return replies if last and _is_answer(last) else [*replies, (True, plain)]
+
+
+def cassette_for(cause: Cause, look: Drill) -> Cassette:
+    rule = cause.symptom.rule
+    name = f"{rule}-{re.sub('[^a-z0-9]', '', scripted_id('', cause.name, 20).lower())[:6]}"
+    cassette = Cassette(name, description=" ".join([f"{_SIGNATURE}: `{rule}`.", *story_of(cause)]))
+    parent: Turn | None = None
+    faults: list[Fault] = []
+    for own, (step, response, _) in _to_the_end(cause.run.drill, look):
+        if isinstance(response, Fault):
+            faults.append(response)
+        elif not own:
+            cassette.add(Turn(Answer(response)))
+        elif step.is_answer and not step.parts:
+            # As after any fault, a loop may then stop or ask again.
+            faults.append(Fault("response", response=response))
+        else:
+            turn = Turn(Answer(response), parent, faults=faults + [SPLIT_FAULT] * step.split)
+            parent, faults = cassette.add(turn), []
+    return cassette
+
+
+def _save(cause: Cause, look: Drill, folder: Path) -> Path:
+    cassette = cassette_for(cause, look)
+    file = folder / f"{cassette.name}.yaml"
+    if file.is_file() and _SIGNATURE.encode() not in file.read_bytes():
+        raise FileError(file, "it was not written by `drill --explore`, and so is not replaced")
+    write_atomically(file, cassette_text(cassette))
+    return file
+
+
+def save_all(exploration: Exploration, folder: Path | None) -> dict[Cause, Path]:
+    return {cause: _save(cause, exploration.look, folder) for cause in exploration.failures} if folder else {}

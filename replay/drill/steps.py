@@ -1,0 +1,161 @@
+"""What the model does in a drill, as plain data that can be generated, shrunk and told in words.
+
+A step is one response: its parts in order, and how it ends. A sequence is the steps of one conversation.
+"""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import NamedTuple
+
+from ..words import TextEnum
+
+
+class Kind(TextEnum):
+    """What a part of a response is. Simpler kinds come first."""
+
+    CALL = "call"
+    TEXT = "text"
+    THINKING = "thinking"
+    REDACTED = "redacted-thinking"
+    BLANK_TEXT = "blank-text"
+    AWKWARD_TEXT = "awkward-text"
+    LONG_TEXT = "long-text"
+    REPEATED_CALL = "repeated-call"
+    EMPTY_INPUT = "empty-input"
+    AWKWARD_INPUT = "awkward-input"
+    LARGE_INPUT = "large-input"
+    UNKNOWN_TOOL = "unknown-tool"
+    INVALID_INPUT = "invalid-input"
+    SERVER_CALL = "server-call"
+    SERVER_FAILURE = "server-failure"
+    CITED_TEXT = "cited-text"
+    OPEN_CALL = "open-server-call"
+    SCRIPT_CALL = "script-call"
+
+
+class End(TextEnum):
+    """How a response ends, or what comes in its place. Simpler ones come first."""
+
+    # `tool_use`, `pause_turn` or `end_turn`, as the parts decide.
+    USUAL = "usual"
+    PAUSE = "pause"
+    STOP_SEQUENCE = "stop-sequence"
+    COMPACTION = "compaction"
+    MAX_TOKENS = "max-tokens"
+    REFUSAL = "refusal"
+    CONTEXT_WINDOW = "context-window"
+    SCHEMA_FAILED = "schema-failed"
+    SERVER_TIMEOUT = "server-timeout"
+    CUT_STREAM = "cut-stream"
+    STREAM_ERROR = "stream-error"
+    OVERLOADED = "overloaded"
+    RATE_LIMITED = "rate-limited"
+    SERVER_ERROR = "server-error"
+    DROPPED = "dropped-connection"
+    RETRY_AFTER = "retry-after"
+    THREAD_LOST = "thread-lost"
+    THREAD_UNSUPPORTED = "thread-unsupported"
+    CONTAINER_EXPIRED = "container-expired"
+
+
+TEXTS = (Kind.TEXT, Kind.BLANK_TEXT, Kind.AWKWARD_TEXT, Kind.LONG_TEXT, Kind.CITED_TEXT)
+THOUGHTS = (Kind.THINKING, Kind.REDACTED)
+ODD_INPUTS = (Kind.EMPTY_INPUT, Kind.AWKWARD_INPUT, Kind.LARGE_INPUT)
+WRONG_CALLS = (Kind.UNKNOWN_TOOL, Kind.INVALID_INPUT)
+DIRECT_CALLS = (Kind.CALL, Kind.REPEATED_CALL, *ODD_INPUTS, *WRONG_CALLS)
+CLIENT_CALLS = (*DIRECT_CALLS, Kind.SCRIPT_CALL)
+FINISHED_CALLS = (Kind.SERVER_CALL, Kind.SERVER_FAILURE)
+
+# The response arrives, but is unfinished or must not be used.
+EARLY_STOPS = (End.MAX_TOKENS, End.REFUSAL, End.CONTEXT_WINDOW, End.SCHEMA_FAILED, End.SERVER_TIMEOUT)
+BROKEN_STREAMS = (End.CUT_STREAM, End.STREAM_ERROR)
+# No response arrives.
+ERRORS = tuple(End)[tuple(End).index(End.OVERLOADED) :]
+
+
+class Part(NamedTuple):
+    kind: Kind
+    # Counts round the tools that could be called. With `None`, the named tools take turns.
+    tool: int | None = None
+
+
+class Step(NamedTuple):
+    parts: tuple[Part, ...] = ()
+    end: End = End.USUAL
+    # The stream's bytes arrive in chunks that end anywhere.
+    split: bool = False
+
+    def count_of(self, *kinds: Kind) -> int:
+        return sum(part.kind in kinds for part in self.parts)
+
+    @property
+    def waits(self) -> bool:
+        """The model expects to hear from the client again."""
+        is_open = self.end is End.USUAL and bool(self.count_of(*CLIENT_CALLS, Kind.OPEN_CALL))
+        return is_open or self.end in (End.PAUSE, End.COMPACTION)
+
+    @property
+    def is_fault(self) -> bool:
+        """Giving up is a fair answer to it."""
+        return self.end in (*EARLY_STOPS, *BROKEN_STREAMS, *ERRORS) or bool(self.count_of(*WRONG_CALLS))
+
+    @property
+    def is_answer(self) -> bool:
+        return not (self.waits or self.is_fault)
+
+    @property
+    def repeats_a_tool(self) -> bool:
+        tools = [p.tool for p in self.parts if p.kind in CLIENT_CALLS and p.kind is not Kind.UNKNOWN_TOOL]
+        named = [tool for tool in tools if tool is not None]
+        return len(set(named)) < len(named)
+
+
+Steps = tuple[Step, ...]
+
+
+def step(*kinds: Kind, end: End = End.USUAL, split: bool = False) -> Step:
+    return Step(tuple(map(Part, kinds)), end, split)
+
+
+ONE_CALL = step(Kind.CALL)
+PLAIN_ANSWER = step(Kind.TEXT)
+
+SPLIT = "split-stream"
+LONG = "long-conversation"
+_COMBINED = ("parallel-calls", "many-calls", "same-tool-twice", "mixed-turn", "answer", "empty-answer")
+BEHAVIOURS = tuple(map(str, (*Kind, *_COMBINED, LONG, *tuple(End)[1:], SPLIT)))
+
+
+def behaviours_of(step: Step) -> list[str]:
+    """The names under which a step is counted."""
+    calls = step.count_of(*CLIENT_CALLS)
+    derived = {
+        "parallel-calls": calls > 1,
+        "many-calls": calls > 4,
+        "same-tool-twice": step.repeats_a_tool,
+        "mixed-turn": calls and step.count_of(Kind.OPEN_CALL),
+        End.PAUSE: step.waits and not calls and step.count_of(Kind.OPEN_CALL),
+        "answer": step.is_answer and step.parts,
+        "empty-answer": step.is_answer and not step.parts,
+        step.end: step.end is not End.USUAL,
+        SPLIT: step.split,
+    }
+    names = [*(part.kind for part in step.parts), *(name for name, holds in derived.items() if holds)]
+    return list(dict.fromkeys(map(str, names)))
+
+
+def _counted_runs(names: list[str], joint: str) -> str:
+    runs = ((name, len(list(run))) for name, run in groupby(names))
+    return joint.join(name if count == 1 else f"{count}x-{name}" for name, count in runs)
+
+
+def _step_name(step: Step) -> str:
+    names = [str(part.kind) for part in step.parts] + [str(step.end)] * (step.end is not End.USUAL)
+    name = _counted_runs((names or ["empty-answer"]) + [SPLIT] * step.split, "+")
+    return f"({name})" if "+" in name or name[0].isdigit() else name
+
+
+def name_of(steps: Steps) -> str:
+    """Such as `2x-call, (thinking+call), overloaded`. It names no tool, so it stays the same from seed to seed."""
+    return _counted_runs([_step_name(each) for each in steps], ", ") or "answer"

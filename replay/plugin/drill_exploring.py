@@ -1,0 +1,69 @@
+"""Exploring a loop in the test's own process."""
+
+from __future__ import annotations
+
+import asyncio
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from ..api import MessagesAPI
+from ..drill.ending import Ending
+from ..drill.exploring import Exploration
+from ..drill.saving import save_all
+from ..drill.telling import report_of
+from ..fake.core import Fake
+from ..protocol.http import HttpReply, HttpRequest
+
+
+class ForwardingFake(Fake):
+    """A client keeps the address that it was built with, while each sequence needs a fake of its own."""
+
+    current: Fake | None = None
+
+    def handle(self, request: HttpRequest) -> HttpReply:
+        return self.current.handle(request) if self.current else super().handle(request)
+
+
+def ending_after(error: BaseException) -> Ending:
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(type(error), error)]
+    is_assertion = isinstance(error, AssertionError | pytest.fail.Exception)
+    output = "".join(["Traceback (most recent call last):\n", *lines])
+    return Ending(1, f"the loop raised `{type(error).__name__}`", output, failed_assertion=is_assertion)
+
+
+def run_loop(
+    loop: Callable[[MessagesAPI], object], front: ForwardingFake, fake: Fake, *, returns_answer: bool
+) -> Ending:
+    front.current, api = fake, MessagesAPI._over(fake)
+    try:
+        returned = loop(api)
+        returned = asyncio.run(returned) if asyncio.iscoroutine(returned) else returned
+    except (Exception, SystemExit, pytest.fail.Exception) as error:
+        ending = ending_after(error)
+    else:
+        text = None if returned is None and not returns_answer else str(returned)
+        ending = Ending(0, "the loop returned", text or "", text)
+    front.current = None
+    api._close(cut_short=ending.status != 0)
+    return ending
+
+
+def explore(exploration: Exploration, sequences: int, folder: Path | None) -> None:
+    """The summary of a test that passes goes to its captured output."""
+    __tracebackhide__ = True
+
+    def report() -> str:
+        saved = save_all(exploration, folder)
+        return report_of(exploration, {cause: cause.outcome for cause in exploration.failures}, saved)
+
+    try:
+        exploration.explore(sequences)
+    except KeyboardInterrupt:
+        pytest.exit(f"this is what exploring found so far\n\n{report()}")
+    if exploration.failures:
+        pytest.fail(report(), pytrace=False)
+    print(report())
