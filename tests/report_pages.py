@@ -60,7 +60,7 @@ def read_page(file):
 
 def section_of(api, title="run", outcome=""):
     api._close(cut_short=False)
-    return Section.of_run(title, api._run, outcome)
+    return Section.of_run(title, api._fake, outcome)
 
 
 def page_of(api, folder, **options):

@@ -66,7 +66,7 @@ class MessagesAPI(Scripting):
         return api
 
     def _start(self, fake: Fake) -> None:
-        self._run = fake
+        self._fake = fake
         self._budget: Budget | None = None
         fake.end_checks.append(self._judge_budget)
         self._server = LazyServer(fake.handle, forwards=fake.forwards)
@@ -93,22 +93,22 @@ class MessagesAPI(Scripting):
 
     @property
     def clock(self) -> Clock:
-        return self._run.clock
+        return self._fake.clock
 
     @cached_property
     def tools(self) -> ToolDoubles:
         """Tool handlers that give the cassette's results, and checks on how the loop runs them."""
         from ..tools.doubles import ToolDoubles
 
-        return ToolDoubles(self._run)
+        return ToolDoubles(self._fake)
 
     @property
     def requests(self) -> list[Request]:
-        return [Request(exchange) for exchange in self._run.exchanges]
+        return [Request(exchange) for exchange in self._fake.exchanges]
 
     @property
     def findings(self) -> list[Finding]:
-        return self._run.verdict.findings
+        return self._fake.verdict.findings
 
     def result(self, tool: str) -> ToolResult:
         """The latest result that the client sent for a call to `tool`."""
@@ -121,13 +121,13 @@ class MessagesAPI(Scripting):
     def expect(self, *rules: str) -> Self:
         """These rules must trip, and then do not fail the test."""
         for name in rules:
-            self._run.judge.rulebook.expect(name)
+            self._fake.judge.rulebook.expect(name)
         return self
 
     def ignore(self, *rules: str) -> Self:
         """From the next request on, these rules neither refuse nor report."""
         for name in rules:
-            self._run.judge.rulebook.set_level(name, IGNORE)
+            self._fake.judge.rulebook.set_level(name, IGNORE)
         return self
 
     def budget(
@@ -144,7 +144,7 @@ class MessagesAPI(Scripting):
 
     def _judge_budget(self) -> None:
         if self._budget is not None:
-            self._budget.judge(self._run.judge)
+            self._budget.judge(self._fake.judge)
 
     def assert_cache_prefix_stable(self) -> None:
         """No request so far lost a cached prefix, not even in the ways that are only advice."""
@@ -152,7 +152,7 @@ class MessagesAPI(Scripting):
             raise FindingsError(lost)
 
     def _close(self, *, cut_short: bool) -> None:
-        self._run.finish(cut_short=cut_short)
+        self._fake.finish(cut_short=cut_short)
         self._server.close()
 
     def __enter__(self) -> Self:
@@ -163,4 +163,4 @@ class MessagesAPI(Scripting):
     ) -> None:
         __tracebackhide__ = True
         self._close(cut_short=error is not None)
-        raise_for(self._run.verdict, error)
+        raise_for(self._fake.verdict, error)

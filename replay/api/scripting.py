@@ -45,7 +45,7 @@ def _computed_draft(reply: Any) -> Any:
 
 
 class Scripting:
-    _run: Fake
+    _fake: Fake
     _when: Condition | None = None
 
     def when(
@@ -65,11 +65,11 @@ class Scripting:
         `system`, `text` (the opening prompt) and `model` take a substring or a compiled pattern, and `tool` the name
         of a declared tool. With `optional` no such conversation has to come, and with `repeat` any number may.
         """
-        return Script(self._run, Condition(function, system, text, tool, model, bool(optional), bool(repeat)))
+        return Script(self._fake, Condition(function, system, text, tool, model, bool(optional), bool(repeat)))
 
     @property
     def _cassette(self) -> Cassette:
-        if (cassette := self._run.responder.cassette) is None:
+        if (cassette := self._fake.responder.cassette) is None:
             raise ReplayError("a test that is being recorded cannot also script replies or faults")
         return cassette
 
@@ -96,7 +96,7 @@ class Scripting:
         """
         given = without_nulls({"stop_reason": stop_reason, "container": container or None})
         draft = _draft(blocks, given | fields)
-        with self._run.lock:
+        with self._fake.lock:
             turn = self._next_turn(opens=opens)
             turn.results = results_of(blocks)
             self._cassette.add(turn, draft)
@@ -107,7 +107,7 @@ class Scripting:
 
         `compute` gives a block, several blocks, or a whole message with `content` and fields such as `stop_reason`.
         """
-        with self._run.lock:
+        with self._fake.lock:
             turn = self._next_turn()
             turn.compute, turn.repeats = lambda exchange: _computed_draft(compute(Request(exchange))), repeat
             self._cassette.add(turn)
@@ -120,7 +120,7 @@ class Scripting:
         """
         if not isinstance(source, str) or not source.strip():
             raise ReplayError(f"`run_code` takes Python source as a string, and got {source!r}")
-        with self._run.lock:
+        with self._fake.lock:
             turn = self._next_turn()
             turn.code, turn.code_is_trusted = dedent(source), True
             self._cassette.add(turn)
@@ -152,7 +152,7 @@ class Scripting:
         """Make something go wrong before the next scripted reply, or before turn number `turn` of the cassette."""
         if not isinstance(fault, Fault):
             raise ReplayError(f"{fault!r} is not a fault; if it is a function such as `overloaded`, call it")
-        with self._run.lock:
+        with self._fake.lock:
             self._turn_numbered(turn).faults.append(fault)
         return self
 
@@ -162,7 +162,7 @@ class Scripting:
         `at` is `start`, the first piece of `text`, of `thinking` or of a call's `input`, or just before the `end`.
         """
         hold = Hold(at)
-        with self._run.lock:
+        with self._fake.lock:
             self._turn_numbered(turn).holds.append(hold)
         return hold
 
@@ -180,8 +180,8 @@ class Scripting:
         With `as_played`, write the requests so far and their answers instead, which is what `cost` needs.
         """
         if as_played:
-            with self._run.lock:
-                played = played_cassette(self._run.exchanges, self._cassette.name)
+            with self._fake.lock:
+                played = played_cassette(self._fake.exchanges, self._cassette.name)
             save_cassette(played, Path(path))
             return
         cassette = self._cassette
@@ -195,4 +195,4 @@ class Script(Scripting):
     """What `when` gives. It has the scripting methods of `MessagesAPI`, for the conversations that match."""
 
     def __init__(self, fake: Fake, when: Condition) -> None:
-        self._run, self._when = fake, when
+        self._fake, self._when = fake, when

@@ -13,7 +13,7 @@ from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
 from ..protocol.times import seconds_of
-from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body, route_of
+from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body, target_of
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
 from ..secrets.scanner import Steps
 from .documents import Document, Place
@@ -160,8 +160,8 @@ def _encoded(body: Any, place: Place, document: Document, problem: str = "a body
 
 def interaction_of(record: HttpRecord, document: Document) -> Interaction | None:
     """`None` for other traffic."""
-    route = route_of(record.url)
-    if route is None or record.method != "POST":
+    target = target_of(record.url)
+    if target is None or record.method != "POST":
         return None
     sent = _encoded(record.request.body, record.request.place, document)
     # Some recorders are told to leave out request bodies.
@@ -181,7 +181,7 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
     if isinstance(body, Unreadable) and record.status == 200:
         body = ABSENT
     envelope = Envelope.of(record.request.headers, complete=False)
-    return Interaction(body, route, envelope, record.time, answer, tuple(record.request.place))
+    return Interaction(body, target, envelope, record.time, answer, tuple(record.request.place))
 
 
 def _split_streams(events: list[Json]) -> Iterator[list[Json]]:

@@ -10,7 +10,7 @@ from ..errors import ReplayError, did_you_mean
 from ..protocol.blocks import container_id, of_type, open_server_calls
 from ..protocol.delivery import Hold
 from ..protocol.exchange import Exchange
-from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Route
+from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Target
 from ..protocol.values import Json, as_dict, without_nulls
 from .conditions import Condition
 from .scripted import complete
@@ -205,7 +205,7 @@ class Cassette:
             place = ("turns", turn.number - 1, "request")
             yield Interaction(
                 ABSENT if body is None else body,
-                Route(turn.endpoint),
+                Target(turn.endpoint),
                 turn.envelope,
                 time,
                 turn.answer,

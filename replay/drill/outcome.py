@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from ..fake.core import Fake
 from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
+from ..rules.drilling import answer_missing, loop_crashed, loop_timed_out, stream_error_ignored
 from ..rules.finding import Finding, Level
 from ..rules.registry import Rule, Violation
-from ..rules.replaying import answer_missing, loop_crashed, loop_timed_out, stream_error_ignored
 from ..words import TextEnum
 from .answers import is_shown, mentions_failure
 from .ending import Ending

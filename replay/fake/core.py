@@ -62,7 +62,7 @@ class Fake:
 
     def _handle(self, request: HttpRequest) -> HttpReply | Relay:
         route, found = find_route(request.method, request.target)
-        interaction = self._interaction_of(request, found) if isinstance(found, traffic.Route) else None
+        interaction = self._interaction_of(request, found) if isinstance(found, traffic.Target) else None
         with self.lock:
             self.responder.prepare(interaction)
             if self.finished:
@@ -73,13 +73,13 @@ class Fake:
             answer = self.responder.respond_to_other(request) or found or self._not_served(request)
             return route.codec(answer, None) if isinstance(answer, Answer) else answer  # type: ignore[return-value]
 
-    def _interaction_of(self, request: HttpRequest, route: traffic.Route) -> Interaction:
+    def _interaction_of(self, request: HttpRequest, target: traffic.Target) -> Interaction:
         sent, histories = decompressed(request).body, self.judge.transcript.histories
         body = parse_body(sent, request.oversize) if request.oversize else histories.parse(sent)
-        return Interaction(body, route, Envelope.of(request.headers, complete=True), self.clock.now())
+        return Interaction(body, target, Envelope.of(request.headers, complete=True), self.clock.now())
 
     def _judge_and_answer(self, request: HttpRequest, interaction: Interaction, route: Route) -> HttpReply | Relay:
-        if over_cap := self._over_cap(interaction.route.endpoint):
+        if over_cap := self._over_cap(interaction.target.endpoint):
             return route.codec(over_cap, None)
         exchange = self.judge.transcript.add_request(interaction)
         incoming = Incoming(request, exchange, self.responder)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply
-from ..protocol.traffic import Answer, route_of
+from ..protocol.traffic import Answer, target_of
 from .codecs import reply_of
 from .google_token import answer_google_token
 from .models_endpoint import answer_models
@@ -21,7 +21,7 @@ class Route(NamedTuple):
     codec: Callable[[Answer, Exchange | None], HttpReply] = reply_of
 
 
-ROUTES = (Route("POST", route_of), Route("GET", answer_models), Route("POST", answer_google_token))
+ROUTES = (Route("POST", target_of), Route("GET", answer_models), Route("POST", answer_google_token))
 
 
 def find_route(method: str, target: str) -> tuple[Route, object]:

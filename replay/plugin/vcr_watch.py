@@ -15,7 +15,7 @@ from ..cassette.foreign import http_records, interaction_of
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..fake.responder import Responder
-from ..protocol.traffic import Envelope, Interaction, route_of
+from ..protocol.traffic import Envelope, Interaction, target_of
 from ..rules.rulebook import Rulebook
 from .activation import as_failure
 from .keys import FAKE
@@ -49,7 +49,7 @@ class WatchedByVcrpy(Responder):
         self.name = name
 
     def see(self, request: Any, response: Any = None) -> None:
-        if route_of(request.uri) is None:
+        if target_of(request.uri) is None:
             return
         try:
             interaction = _interaction(request, response)

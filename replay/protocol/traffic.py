@@ -38,22 +38,22 @@ _CLOUD_PATH = re.compile(
 )
 
 
-class Route(NamedTuple):
+class Target(NamedTuple):
     endpoint: str
     # Vertex and Bedrock name the model in the path.
     model: str | None = None
 
 
-def route_of(url: str) -> Route | None:
+def target_of(url: str) -> Target | None:
     """Where a POST to this URL or path goes, if to the Messages API. Gateways add prefixes of their own."""
     path = unquote(url.partition("?")[0]).rstrip("/")
     if path.endswith("/messages/count_tokens"):
-        return Route(COUNT_TOKENS)
+        return Target(COUNT_TOKENS)
     if path.endswith("/messages"):
-        return Route(MESSAGES)
+        return Target(MESSAGES)
     if match := _CLOUD_PATH.search(path):
         model = match["vertex"] or match["bedrock"]
-        return Route(COUNT_TOKENS) if model == "count-tokens" else Route(MESSAGES, model)
+        return Target(COUNT_TOKENS) if model == "count-tokens" else Target(MESSAGES, model)
     return None
 
 
@@ -167,7 +167,7 @@ class Interaction:
     """A request as it was sent and, where known, its answer."""
 
     body: Any
-    route: Route = Route(MESSAGES)  # noqa: RUF009 - a tuple
+    target: Target = Target(MESSAGES)  # noqa: RUF009 - a tuple
     envelope: Envelope = Envelope()  # noqa: RUF009 - a tuple
     time: float | None = None
     answer: Answer | None = None
@@ -179,8 +179,8 @@ class Interaction:
     def fields(self) -> Json:
         """The body in its plain form, with what the clouds move about put back."""
         fields = dict(self.body)
-        if self.route.model:
-            fields = {"model": self.route.model, **fields}
+        if self.target.model:
+            fields = {"model": self.target.model, **fields}
         fields.pop("anthropic_version", None)
         fields.pop("anthropic_beta", None)
         return fields

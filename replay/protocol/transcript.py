@@ -36,7 +36,7 @@ class Transcript:
     def add_request(self, interaction: Interaction) -> Exchange:
         exchange = Exchange(
             len(self.exchanges) + 1,
-            interaction.route.endpoint,
+            interaction.target.endpoint,
             interaction.full_envelope(),
             self.params_for({}),
             self.histories.empty,

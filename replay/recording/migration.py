@@ -17,7 +17,7 @@ from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
 from ..checking.files import judge_recording
 from ..errors import FileError
-from ..protocol.traffic import route_of
+from ..protocol.traffic import target_of
 from ..settings import Settings
 from ..words import counted
 from .saving import checked_text
@@ -42,7 +42,7 @@ class Migration:
 
 
 def _other_traffic(recording: Recording) -> str:
-    others = [record for record in recording.records if record.method != "POST" or route_of(record.url) is None]
+    others = [record for record in recording.records if record.method != "POST" or target_of(record.url) is None]
     places = Counter(_place(record.url) for record in others or recording.records)
     named = ", ".join(place for place, _ in places.most_common(_MOST_PLACES))
     return f"{counted(recording.other_traffic, 'request')} to {named}{', …' * (len(places) > _MOST_PLACES)}"

@@ -47,7 +47,7 @@ def _request(interaction: Interaction, body: Json) -> Json:
     }
     return {
         "method": "POST",
-        "uri": _URL if interaction.route.endpoint == MESSAGES else f"{_URL}/count_tokens",
+        "uri": _URL if interaction.target.endpoint == MESSAGES else f"{_URL}/count_tokens",
         "headers": {name: [value] for name, value in headers.items() if value},
         "body": compact(body),
     }

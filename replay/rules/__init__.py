@@ -1,7 +1,6 @@
 """The rulebook. Each family is one module, and importing it registers its rules."""
 
 from importlib import import_module
-from importlib.util import find_spec
 
 from .registry import Rule, registered
 
@@ -33,9 +32,8 @@ _ORDER = (
     "retries",
     "replaying",
     "drilling",
-    "running_code",
 )
-FAMILIES = tuple(import_module(f".{name}", __name__) for name in _ORDER if find_spec(f".{name}", __name__))
+FAMILIES = tuple(import_module(f".{name}", __name__) for name in _ORDER)
 
 # Where one mistake breaks two rules, the API gives the error of the first, though its family comes later.
 _JUST_BEFORE = {"cache-on-ineligible-block": "text-empty", "ptc-only-tool-results": "tool-result-not-first"}

@@ -47,6 +47,7 @@ ptc_script_not_run = raised_rule(
     "The sandbox could not run a script of the cassette, which needs a file, the network, a server tool or a part of "
     "Python that the sandbox lacks. The cassette's own calls and output were served, if it has any.",
     help="to run this script against today's tools, pass it to `api.run_code`, which has all of Python",
+)
 request_escaped = raised_rule(
     "request-escaped",
     Level.HARMFUL,
@@ -85,19 +86,6 @@ tools_not_in_sequence = raised_rule(
     Level.HARMFUL,
     "A test expects the calls of one response to run in order, and one started before the one before it had ended.",
     help="run these tools one by one, in the order of the response",
-)
-loop_crashed = raised_rule(
-    "loop-crashed",
-    Level.HARMFUL,
-    "In a drill, the command exited with an error although nothing had gone wrong on the API's side.",
-    help="mend the error in the command's output; if it comes from a made-up input or answer, give your own "
-    "with `--input` or `--answer`",
-)
-loop_timed_out = raised_rule(
-    "loop-timed-out",
-    Level.HARMFUL,
-    "In a drill, the command was still running at the timeout, and was killed.",
-    help="make the command end after its answer or its error; if it is only slow, raise `--timeout`",
 )
 expected_finding_missing = raised_rule(
     "expected-finding-missing",

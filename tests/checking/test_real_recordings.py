@@ -96,7 +96,7 @@ def test_recordings_replay_as_json_and_as_streams(part):
     for name in replayable()[part::8]:
         recording = read_recording(RECORDINGS / name)
         pairs = [(r, found) for r in recording.records if (found := interaction_of(r, recording.document))]
-        pairs = [(r, found) for r, found in pairs if found.body is not ABSENT and found.route.endpoint == "messages"]
+        pairs = [(r, found) for r, found in pairs if found.body is not ABSENT and found.target.endpoint == "messages"]
         # The plain client cannot read Bedrock's binary streams, so there is nothing to compare them with.
         if any("with-response-stream" in record.url for record, _ in pairs):
             continue
@@ -124,7 +124,7 @@ def test_recorded_requests_get_their_recorded_status_with_the_headers_that_were_
             continue
         with suppress(replay.FindingsError), replay.MessagesAPI(RECORDINGS / name) as api:
             for interaction in found:
-                path = "/v1/messages" + "/count_tokens" * (interaction.route.endpoint != "messages")
+                path = "/v1/messages" + "/count_tokens" * (interaction.target.endpoint != "messages")
                 betas = ",".join(interaction.full_envelope().betas or ()) or None
                 post(api.url, interaction.fields(), path, anthropic_beta=betas)
         assert [request.status for request in api.requests] == [i.answer.status for i in found], name

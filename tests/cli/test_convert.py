@@ -210,7 +210,7 @@ def replayed(file, original):
     responses = []
     for found in original.found:
         if found.answer and found.body is not ABSENT:
-            path = "/v1/messages" + "/count_tokens" * (found.route.endpoint != "messages")
+            path = "/v1/messages" + "/count_tokens" * (found.target.endpoint != "messages")
             headers = {"anthropic-version": "2023-06-01", "anthropic-beta": "as-recorded"}
             client = api.client.with_options(max_retries=0, default_headers=headers)
             try:

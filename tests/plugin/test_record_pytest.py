@@ -319,7 +319,7 @@ def test_dated(prompt, outlives, messages_api):
     ask(prompt)
     assert outlives.year > 2001
     assert time.time() == datetime.datetime.fromisoformat(prompt).timestamp()
-    assert messages_api._run.exchanges[0].time == time.time()
+    assert messages_api._fake.exchanges[0].time == time.time()
 
 def test_after():
     assert datetime.date.today().year > 2001

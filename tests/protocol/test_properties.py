@@ -148,7 +148,9 @@ def test_any_json_body_ends_in_a_reply_or_a_finding(requests, lenient, suffix):
     levels = dict.fromkeys(RULES, "advice") if lenient else {}
     with suppress(replay.FindingsError), replay.MessagesAPI("parallel-site-check", levels=levels) as api:
         for request in requests:
-            reply = api._run.handle(HttpRequest("POST", f"/v1/messages{suffix}", HEADERS, json.dumps(request).encode()))
+            reply = api._fake.handle(
+                HttpRequest("POST", f"/v1/messages{suffix}", HEADERS, json.dumps(request).encode())
+            )
             assert reply.status == 200 or (reply.status < 500 and api.findings)
             assert isinstance(api.requests[-1].tool_results, list)
 

@@ -155,7 +155,7 @@ def test_the_page_works_without_its_script(visit, suite):
 
 def test_420_requests_give_a_page_little_larger_than_their_history(visit, tmp_path):
     api = long_run(420)
-    history = sum(len(prefix.message.encoded) for prefix in api._run.exchanges[-1].prefix.tail())
+    history = sum(len(prefix.message.encoded) for prefix in api._fake.exchanges[-1].prefix.tail())
     write_report(tmp_path / "page.html", "long", [section_of(api)])
     assert 2_000_000 < history < (tmp_path / "page.html").stat().st_size < 1.5 * history
     page = visit(tmp_path / "page.html", "#s1-r420")

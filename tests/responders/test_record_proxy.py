@@ -34,6 +34,8 @@ from replay.protocol.events import encode
 from replay.protocol.http import BrokenStream, HttpReply, HttpRequest
 from replay.responders import upstream as recorder
 from replay.responders.upstream_client import API_URL, Upstream
+from replay.transport import sdk
+from replay.transport.lazy_server import LazyServer
 
 # Only a broken recorder makes a test wait this long.
 PATIENCE = 20

@@ -4,7 +4,7 @@ import pytest
 from anthropic.types.beta import BetaBrowserToolsetConfigsParam, BetaComputerToolsetConfigsParam
 from support import assistant, body, text, tool, tool_result, tool_use, user
 
-from replay.protocol.traffic import Answer, Envelope, Interaction, Route
+from replay.protocol.traffic import Answer, Envelope, Interaction, Target
 from replay.rules.judge import Judge
 from replay.rules.rulebook import Rulebook
 from replay.rules.toolsets import MEMBERS
@@ -47,7 +47,7 @@ def with_betas(request, *betas):
 
 
 def test_a_retired_model_is_refused_with_its_replacement():
-    counting = Interaction({"model": RETIRED, "messages": body()["messages"]}, Route("count_tokens"))
+    counting = Interaction({"model": RETIRED, "messages": body()["messages"]}, Target("count_tokens"))
     for request in (body(model=RETIRED), counting, refused(body(model=RETIRED), 404, f"model: {RETIRED}")):
         (finding,) = findings(request)
         assert (finding.level, finding.message) == ("rejected", f"model: {RETIRED}")

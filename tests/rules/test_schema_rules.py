@@ -147,12 +147,12 @@ def test_what_the_sdk_makes_of_a_model_is_accepted_and_the_raw_schema_is_not():
         name: Annotated[str, pydantic.Field(min_length=2)]
         kind: Literal["bus", "tram"] | None = None
 
-    class Route(pydantic.BaseModel):
+    class Target(pydantic.BaseModel):
         number: Annotated[int, pydantic.Field(ge=1)]
         stops: Annotated[list[Stop], pydantic.Field(min_length=2, max_length=9)]
 
-    assert found(as_format(anthropic.transform_schema(Route))) == []
-    assert found(as_format(Route.model_json_schema())) == [("strict-limits", "rejected")]
+    assert found(as_format(anthropic.transform_schema(Target))) == []
+    assert found(as_format(Target.model_json_schema())) == [("strict-limits", "rejected")]
 
 
 def test_a_recording_of_the_api_accepting_a_schema_stays_green(tmp_path):

@@ -49,7 +49,7 @@ def patches(_: ModuleType) -> Iterator[Patch]:
             scheme = "https" if connection.default_port == http.client.HTTPS_PORT else "http"
             url = _whole_url(scheme, headers.get("host", connection.host), target)
             body = arguments[0] if arguments else None
-            destination = destination_of(request := Outgoing(method, url, headers, body))
+            destination = destination_of(Outgoing(method, url, headers, body))
             if destination is not None:
                 if connection.sock is not None:
                     connection.sock.close()
