@@ -25,6 +25,9 @@ from .faults import WithFaults
 from .matching import Matcher
 from .script import answer_for
 
+# A script that repeats raises the default cap on requests, but a loop that never ends must still be stopped.
+_MOST_REPEATED = 10_000
+
 
 def replaying(cassette: Cassette, settings: Settings, name: str | None = None) -> Fake:
     playing = CassetteResponder(cassette, name)
@@ -148,6 +151,8 @@ class CassetteResponder(Responder):
         if answer is None:
             return self._miss(exchange)
         self.matcher.play(turn, exchange)
+        if turn.when and turn.when.repeat and self.matcher.plays[turn] == 1 and (turn.parent or not exchange.echoed):
+            self.spare_requests = min(self.spare_requests + 1, _MOST_REPEATED)
         exchange.turn_params = self.expectations.params(turn)
         start = self.cassette.recorded_at
         return answer if start is None else replace(answer, recorded_at=start + (turn.at or 0))

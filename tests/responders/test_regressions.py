@@ -112,7 +112,7 @@ def test_the_gravest_difference_leads(replayed):
     ("request_", "words"),
     [
         (changed("tools.0.name", "renamed"), "does not declare"),
-        (changed("tools.0.input_schema.properties", {"town": {}}), "its schema refuses"),
+        (changed("tools.0.input_schema.properties", {"town": {"type": "string"}}), "its schema refuses"),
         (changed("tool_choice", {"type": "none"}), "`tool_choice` is `none`"),
         (changed("tool_choice", {"type": "tool", "name": "other"}), "names another tool"),
         (changed("max_tokens", 20), "`max_tokens` is 20"),

@@ -33,6 +33,7 @@ _PLACEHOLDERS = ("", "# scripted")
 
 class _Matching(Protocol):
     matcher: Matcher
+    spare_requests: int
 
 
 @dataclass
@@ -112,9 +113,14 @@ class WithCode(Wrapper):
         super().__init__(inner)
         self._matching = matching
         self._workspaces = Workspaces()
+        self._own_rounds = 0
         self._positions: dict[Exchange | None, _Position] = {}
         # Responses that were made of several turns, by the last of those and by the history that they answer.
         self._joined: dict[tuple[Turn, int], _Position] = {}
+
+    @property
+    def spare_requests(self) -> int:  # type: ignore[override]
+        return self._own_rounds + self._matching.spare_requests
 
     def start(self, judge: Judge, lock: RLock) -> None:
         super().start(judge, lock)
@@ -164,7 +170,7 @@ class WithCode(Wrapper):
             self._matching.matcher.play(at.turn, incoming.exchange)
             at.follows_cassette, at.is_joined, at.joins_next = False, True, at.joins_next or not at.blocks
             at.stored = replace(at.stored, delay=0.0)
-            self.spare_requests += 1
+            self._own_rounds += 1
         if before.calls:
             run.take_client_results(before.calls, incoming.exchange, _stored_results(before.turn, at.turn))
         before.next = at
