@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from .errors import FileError, ReplayError, did_you_mean
+from .protocol.models import Catalogue
+from .protocol.own_models import catalogue_with
 from .secrets.scanner import compiled
 
 if sys.version_info >= (3, 11):
@@ -33,6 +35,7 @@ TEST_OPTIONS = (
     "simulate_usage",
     "run_code",
     "rules",
+    "models",
 )
 
 
@@ -84,6 +87,7 @@ class Settings:
         f"a table of models, each with dollars per million tokens for {', '.join(PRICE_KEYS)} (the first two at least)",
         _is_price,
     )
+    models: Mapping[str, Mapping[str, Any]] = _table("a table of models, each with what is known of it", lambda _: True)
     scrub: tuple[str, ...] = _texts()
     upstream: str | None = _text(None)
     cassette_dir: str = _text("cassettes")
@@ -95,6 +99,10 @@ class Settings:
     @property
     def root(self) -> Path:
         return self.source[0].parent if self.source else Path.cwd()
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return catalogue_with(self.models)
 
     def with_options(self, options: Mapping[str, Any], known: Iterable[str] | None = None) -> Settings:
         """Lists and tables add up, a level beats an `ignore` from further out, and `None` changes nothing."""
@@ -119,6 +127,8 @@ class Settings:
             raise ReplayError(f"`{written}` must be {option['wanted']}{hint}")
         if name == "scrub":
             compiled(value, written)
+        if name == "models":
+            catalogue_with({**before, **value})
         if isinstance(before, dict):
             return {**before, **value}
         return before + value if isinstance(before, tuple) else value

@@ -17,7 +17,7 @@ LAYERS = [
     {"responders", "tools"},
     {"transport"},
     {"checking", "cost", "report"},
-    {"recording", "drill"},
+    {"recording", "drill", "control"},
     {"api"},
     {"cli", "plugin"},
     {"__init__", "__main__", "pytest_plugin"},

@@ -53,6 +53,7 @@ class MessagesAPI(Scripting):
         simulate_usage: bool | None = None,
         run_code: bool | None = None,
         rules: Rule | Iterable[Rule] = (),
+        models: Mapping[str, Mapping[str, object]] | None = None,
     ) -> None:
         given = locals()
         settings = find_settings().with_options({name: given[name] for name in TEST_OPTIONS})

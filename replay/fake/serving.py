@@ -87,7 +87,7 @@ def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, 
     message = dict(answer.message)
     if is_made_up(answer):
         message |= _as_requested(message, exchange)
-    message.setdefault("model", dated_id(exchange.params.model_id))
+    message.setdefault("model", dated_id(exchange.params.model_id, exchange.params.models))
     message["usage"] = served_usage(exchange, answer) | (simulated_usage(exchange, answer) if simulate else {})
     if exchange.params.data.get("diagnostics") and (simulate or "diagnostics" not in message):
         message["diagnostics"] = diagnose(exchange)
