@@ -7,29 +7,29 @@ from threading import RLock
 
 from ..cassette.scripted import complete
 from ..errors import CallbackError, InternalError, ReplayError
-from ..protocol import traffic
 from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
-from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, parse_body
+from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, Target, parse_body
 from ..protocol.usage import meter
 from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import no_matching_turn, request_cap
 from ..rules.rulebook import Rulebook
 from .clock import Clock
-from .codecs import reply_of
+from .endpoint import Call, Endpoint, States
 from .responder import Incoming, Relay, Responder, own_error
-from .routes import Route, find_route
+from .routes import Codec, Routed, find_route
 from .serving import as_served
 from .verdict import Verdict
 
 _SPARE_REQUESTS = 100
 
 
-def too_late(_: HttpRequest) -> HttpReply:
+def too_late(request: HttpRequest) -> HttpReply:
     causes = "send it before the teardown, and start a worker that tests share in a module or session fixture"
-    return reply_of(own_error(f"this request came after the test or run that started it had ended; {causes}"))
+    error = own_error(f"this request came after the test or run that started it had ended; {causes}")
+    return find_route(request.method, request.target).codec(error, None)
 
 
 class Fake:
@@ -42,6 +42,7 @@ class Fake:
         self.finished = False
         # They run at the end of a run that was not cut short.
         self.end_checks: list[Callable[[], None]] = []
+        self._states = States()
         self._error: BaseException | None = None
         self._counted = 0
         self._capped = False
@@ -49,38 +50,44 @@ class Fake:
 
     def handle(self, request: HttpRequest) -> HttpReply:
         """Safe to call from many threads. What is raised in here is kept for the verdict, as a client would hide it."""
+        routed = find_route(request.method, request.target)
         try:
-            reply = self._handle(request)
+            reply = self._handle(request, routed)
             return reply() if callable(reply) else reply
         except CallbackError as error:
             self._error = self._error or error.__cause__
-            return reply_of(own_error(self.judge.mask(str(error))))
+            return routed.codec(own_error(self.judge.mask(str(error))), None)
         except Exception as error:
             shown = error if isinstance(error, ReplayError) else InternalError(error)
             self._error = self._error or shown
-            return reply_of(own_error(self.judge.mask(str(shown))))
+            return routed.codec(own_error(self.judge.mask(str(shown))), None)
 
-    def _handle(self, request: HttpRequest) -> HttpReply | Relay:
-        route, found = find_route(request.method, request.target)
-        interaction = self._interaction_of(request, found) if isinstance(found, traffic.Target) else None
+    def _handle(self, request: HttpRequest, routed: Routed) -> HttpReply | Relay:
+        to = self._interaction_of(request, routed.to) if isinstance(routed.to, Target) else routed.to
         with self.lock:
-            self.responder.prepare(interaction)
+            self.responder.prepare(to if isinstance(to, Interaction) else None)
             if self.finished:
                 return too_late(request)
             self.judge.add_credentials(request.headers.items())
-            if interaction is not None:
-                return self._judge_and_answer(request, interaction, route)
-            answer = self.responder.respond_to_other(request) or found or self._not_served(request)
-            return route.codec(answer, None) if isinstance(answer, Answer) else answer  # type: ignore[return-value]
+            if isinstance(to, Interaction):
+                return self._judge_and_answer(request, to, routed.codec)
+            answer = self._answer_other(request, to)
+            return answer if callable(answer) else routed.codec(answer, None)
 
-    def _interaction_of(self, request: HttpRequest, target: traffic.Target) -> Interaction:
+    def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | Relay:
+        answer = self.responder.respond_to_other(request)
+        if answer is None and endpoint is not None:
+            answer = endpoint(Call(request, self.clock.now(), self.settings, self._states))
+        return answer or self._not_served(request)
+
+    def _interaction_of(self, request: HttpRequest, target: Target) -> Interaction:
         sent, histories = decompressed(request).body, self.judge.transcript.histories
         body = parse_body(sent, request.oversize) if request.oversize else histories.parse(sent)
         return Interaction(body, target, Envelope.of(request.headers, complete=True), self.clock.now())
 
-    def _judge_and_answer(self, request: HttpRequest, interaction: Interaction, route: Route) -> HttpReply | Relay:
+    def _judge_and_answer(self, request: HttpRequest, interaction: Interaction, codec: Codec) -> HttpReply | Relay:
         if over_cap := self._over_cap(interaction.target.endpoint):
-            return route.codec(over_cap, None)
+            return codec(over_cap, None)
         exchange = self.judge.transcript.add_request(interaction)
         incoming = Incoming(request, exchange, self.responder)
         exchange.recorded = self.responder.recorded_for(incoming)
@@ -91,7 +98,7 @@ class Fake:
         answer = self._completed(answer or Answer({"input_tokens": exchange.estimated_tokens}), exchange)
         self.judge.answered(exchange, answer)
         self.responder.answered(incoming, answer)
-        return route.codec(answer, exchange)
+        return codec(answer, exchange)
 
     def _respond(self, incoming: Incoming) -> Answer | Relay | None:
         exchange = incoming.exchange
