@@ -53,24 +53,42 @@ def _is_worth_keeping(exchange: Exchange) -> bool:
     return answer is not None and exchange.unreadable in (None, ABSENT) and not answer.error_code.startswith("thread_")
 
 
-def cassette_from(exchanges: Iterable[Exchange], name: str) -> Cassette:
-    kept = [exchange for exchange in exchanges if _is_worth_keeping(exchange)]
-    start = min((exchange.time for exchange in kept if exchange.time is not None), default=None)
-    cassette = Cassette(name, RECORDED, recorded_at=start, envelope=_envelope(kept[0]) if kept else Envelope())
-    turns: dict[Exchange | None, Turn] = {}
-    for exchange in kept:
+class CassetteBuilder:
+    """Takes the exchanges one by one, so that a recording can be written while it grows."""
+
+    def __init__(self, name: str, start: float | None = None) -> None:
+        self.cassette = Cassette(name, RECORDED, recorded_at=start)
+        self._turns: dict[Exchange | None, Turn] = {}
+
+    def add(self, exchange: Exchange) -> Turn | None:
+        """Gives its turn, unless no cassette holds such an exchange."""
+        if not _is_worth_keeping(exchange):
+            return None
+        cassette = self.cassette
         turn = Turn(exchange.answer, endpoint=exchange.endpoint, scripted=False, envelope=_envelope(exchange))
-        if exchange.time is not None and start is not None:
-            turn.at = round(exchange.time - start)
+        if not cassette.turns:
+            cassette.envelope = turn.envelope
+        if exchange.time is not None and cassette.recorded_at is not None:
+            turn.at = max(0, round(exchange.time - cassette.recorded_at))
         if exchange.unreadable is ABSENT:
             turn.parent = cassette.turns[-1] if cassette.turns and cassette.turns[-1].is_waiting else None
         else:
-            parent = turns.get(exchange.echoed)
+            parent = self._turns.get(exchange.echoed)
             turn.parent = parent if parent is not None and parent.fields is not None else None
             turn.fields = exchange.params.data
             _set_messages(turn, exchange)
-        turns[exchange] = cassette.add(turn)
-    return cassette
+        self._turns[exchange] = cassette.add(turn)
+        return turn
+
+
+def cassette_from(exchanges: Iterable[Exchange], name: str) -> Cassette:
+    kept = [exchange for exchange in exchanges if _is_worth_keeping(exchange)]
+    builder = CassetteBuilder(
+        name, min((exchange.time for exchange in kept if exchange.time is not None), default=None)
+    )
+    for exchange in kept:
+        builder.add(exchange)
+    return builder.cassette
 
 
 def played_cassette(exchanges: Iterable[Exchange], name: str) -> Cassette:

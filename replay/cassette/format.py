@@ -58,7 +58,7 @@ def _parent(data: Json, when: Condition | None, cassette: Cassette, document: Do
     return cassette.turns[number - 1]
 
 
-def _read_turn(data: Json, cassette: Cassette, document: Document) -> None:
+def read_turn(data: Json, cassette: Cassette, document: Document) -> None:
     if len(answers := [key for key in ("response", "error", "input_tokens", "code") if key in data]) > 1:
         problem = f"a turn has `{answers[0]}` or `{answers[1]}`, not both; a `-` may be missing"
         raise document.error(problem, ("turns", len(cassette.turns), answers[1]))
@@ -97,7 +97,7 @@ def read_cassette(data: Any, document: Document) -> Cassette:
         except ValueError:
             raise document.error("`recorded_at` must look like 2026-06-01T12:00:00Z", ["recorded_at"]) from None
     for turn in data["turns"]:
-        _read_turn(turn, cassette, document)
+        read_turn(turn, cassette, document)
     return cassette
 
 
@@ -133,7 +133,7 @@ def _fault_data(fault: Fault) -> Any:
     return options if len(options) > 1 else fault.type
 
 
-def _turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
+def turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
     when = None if turn.parent else turn.when
     data: Json = {} if when is None else {"when": when.as_data()}
     if turn.parent is not _default_parent(before, when):
@@ -163,7 +163,7 @@ def cassette_data(cassette: Cassette) -> Json:
         "api_version": cassette.envelope.version,
         "betas": list(cassette.envelope.betas or ()) or None,
     }
-    turns = [_turn_data(turn, before, cassette) for turn, before in zip(cassette.turns, befores, strict=False)]
+    turns = [turn_data(turn, before, cassette) for turn, before in zip(cassette.turns, befores, strict=False)]
     return without_nulls(header) | {"turns": turns}
 
 
