@@ -70,8 +70,8 @@ def write_page(file: Path, outcomes: Sequence[Outcome], settings: Settings) -> N
 
     sections = []
     for each in outcomes:
-        section = Section.of_run(each.scenario, each.drill) if each.drill else Section(each.scenario, [], [])
+        section = Section.of_run(each.scenario, each.fake) if each.fake else Section(each.scenario, [], [])
         verdict = ": ".join(filter(None, (each.grade, each.detail)))
-        origin = "scripted by the drill" if each.drill else ""
+        origin = "scripted by the drill" if each.fake else ""
         sections.append(replace(section, outcome=verdict, detail=quoted_output(each.output), origin=origin))
     write_report(file, "Drill", sections, prices=settings.prices, scrub=settings.scrub)

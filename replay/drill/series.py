@@ -58,6 +58,8 @@ class Series:
 
     def play(self, scenario: Scenario, look: Drill) -> Outcome:
         """The first look can save a run."""
-        if reason := Drill(scenario, self.allowed).obstacle_among(look.exchanges):
+        drill = Drill(scenario, self.allowed)
+        drill.fake(self.settings, Fake)
+        if reason := drill.obstacle_among(look.exchanges):
             return Outcome(scenario.name, Grade.NOT_APPLICABLE, reason)
         return self.run(scenario).outcome

@@ -44,7 +44,7 @@ def loop(wrap=lambda results: [results], **fields):
         results = [{"type": "tool_result", "tool_use_id": call["id"], "content": run_tool(call)} for call in calls]
         messages.append({"role": "assistant", "content": response["content"]})
         messages += [{"role": "user", "content": content} for content in wrap(results)]
-    return response["content"][0].get("text")
+    return "".join(block.get("text", "") for block in response["content"])
 """
 ONE_CALL = "--tool lookup --scenario one-call"
 SPLITS = "loop(lambda results: [[result] for result in results])"
@@ -90,11 +90,12 @@ def next_child(witness):
     return connection
 
 
+@pytest.mark.slow
 def test_the_example_loop_passes_every_applicable_scenario():
     result = cli("drill", "--tool", "get_site_weather", "--", sys.executable, ROOT / "examples/agent.py")
     assert result.exit_code == 0
     assert list(card(result)) == list(SCENARIOS)
-    assert result.stdout.endswith("\n8 passed, 0 failed, 6 not applicable\n")
+    assert result.stdout.endswith("\n12 passed, 0 failed, 8 not applicable\n")
     assert card(result)["cut-stream"] == "not applicable: the request does not stream"
 
 

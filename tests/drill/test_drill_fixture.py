@@ -50,7 +50,7 @@ def test_it(messages_drill):
     with messages_drill("get_site_weather"):
         agent.ask(client)
 """)
-    result.assert_outcomes(passed=8, skipped=6)
+    result.assert_outcomes(passed=12, skipped=8)
     result.stdout.fnmatch_lines(["SKIPPED*test_loop.py*not applicable: the request does not stream"])
 
 

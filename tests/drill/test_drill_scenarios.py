@@ -10,30 +10,33 @@ from support import tool
 
 from replay import MessagesAPI
 from replay.drill.allowed import AllowedTools
+from replay.drill.ending import Ending
 from replay.drill.outcome import Grade, error_is_fair, outcome_of
 from replay.drill.responder import Drill
 from replay.drill.scenarios import SCENARIOS
+from replay.fake.core import Fake
+from replay.plugin.drill_exploring import ending_after
 from replay.settings import Settings
 
 WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 CODE = {"type": loops.CODE_EXECUTION, "name": "code_execution"}
 SCRIPTABLE = {"allowed_callers": ["direct", loops.CODE_EXECUTION]}
+STREAMED = ["cut-stream", "stream-error", "split-stream"]
 EVERYTHING = [tool("delete_all", **SCRIPTABLE), tool(**SCRIPTABLE), WEB_SEARCH, CODE]
 
 
 def play(scenario, loop, *tools, settings=None, **cast):
     """An error that is no fair answer fails the test."""
     drill = Drill(SCENARIOS[scenario], AllowedTools(tools or ["lookup"], **cast))
-    fake = drill.fake(settings or Settings())
-    failed = False
+    fake = drill.fake(settings or Settings(), Fake)
+    ending = Ending(0)
     try:
         loop(MessagesAPI._over(fake).client)
-    except Exception:
-        failed = True
-        if not (error_is_fair(drill) or drill.judge.failures):
+    except Exception as error:
+        ending = ending_after(error)
+        if not (error_is_fair(drill, ending) or drill.judge.failures):
             raise
-    fake.finish(cut_short=failed)
-    return outcome_of(fake, drill, ended_in_error=failed)
+    return outcome_of(fake, drill, ending)
 
 
 def ask(client, messages="Hello", **fields):
@@ -77,7 +80,7 @@ def test_each_bug_of_the_loop_matrix_is_caught_under_its_own_rule(bug):
 @pytest.mark.parametrize("change", [None, *loops.HARMLESS])
 def test_harmless_changes_pass_every_scenario(change):
     grades = {name: play(name, lambda client: loops.run(client, change), *loops.SITE_TOOLS).grade for name in SCENARIOS}
-    unplayed = {} if change == "streaming" else {"cut-stream": Grade.NOT_APPLICABLE}
+    unplayed = {} if change == "streaming" else dict.fromkeys(STREAMED, Grade.NOT_APPLICABLE)
     assert grades == dict.fromkeys(SCENARIOS, Grade.PASSED) | unplayed
 
 
@@ -102,10 +105,11 @@ def test_the_sdks_tool_runner_passes_and_runs_no_unfinished_call(stream, thread)
     runs = {}
     for name in SCENARIOS:
         ran.clear()
-        assert play(name, loop).grade is (Grade.PASSED if stream or name != "cut-stream" else Grade.NOT_APPLICABLE)
+        assert play(name, loop).grade is (Grade.PASSED if stream or name not in STREAMED else Grade.NOT_APPLICABLE)
         runs[name] = len(ran)
-    once = dict.fromkeys(["one-call", "thinking", "mixed-turn", "overloaded"], 1)
-    thrice = dict.fromkeys(["parallel-calls", "several-rounds", "programmatic"], 3)
+    once = dict.fromkeys(["one-call", "thinking", "mixed-turn", "overloaded", "retry-after", "empty-answer"], 1)
+    once |= {"split-stream": 1} if stream else {}
+    thrice = dict.fromkeys(["parallel-calls", "several-rounds", "thinking-every-round", "programmatic"], 3)
     assert {name: count for name, count in runs.items() if count} == once | thrice
 
 
