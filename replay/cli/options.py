@@ -65,10 +65,15 @@ def settings_from(level: Iterable[str], **options: Any) -> Settings:
     return settings
 
 
-def fake_from(cassette: str, **options: Any) -> Fake:
+def settings_and_budget(**options: Any) -> tuple[Settings, Budget]:
     """For the commands that take `replay_options`."""
     keys = ("budget_requests", "budget_input_tokens", "budget_usd", "require_cache_reads")
     budget = Budget(*(options.pop(key) for key in keys))
-    fake = replaying(load_cassette(cassette), settings_from(**options), cassette)
+    return settings_from(**options), budget
+
+
+def fake_from(cassette: str, **options: Any) -> Fake:
+    settings, budget = settings_and_budget(**options)
+    fake = replaying(load_cassette(cassette), settings, cassette)
     fake.end_checks.append(partial(budget.judge, fake.judge))
     return fake

@@ -56,21 +56,24 @@ def checked(file):
     return [finding["rule"] for finding in json.loads(cli("check", file, "--format", "json").stdout)["findings"]]
 
 
-def drilled(folder, ending, *options):
-    request = json.dumps(body(tools=TOOLS)).encode()
+def drill_findings(folder, lines, *options):
     program = f"""
 import http.client, json, os, time
 connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
-for _ in range(2):
-    connection.request("POST", "/v1/messages", {request}, {{"x-api-key": "k", "anthropic-version": "2023-06-01"}})
-    response = json.load(connection.getresponse())
-    if response["stop_reason"] == "tool_use":
-        {ending}
+def send(**fields):
+    request = json.dumps({body(tools=TOOLS)} | fields)
+    connection.request("POST", "/v1/messages", request, {{"x-api-key": "k", "anthropic-version": "2023-06-01"}})
+    return connection.getresponse().read()
+{lines}
 """
     findings = folder / "findings.json"
-    options = ["--tool", "a", "--scenario", "one-call", "--ignore", "turns-unplayed", "--findings", findings, *options]
-    cli("drill", *options, "--", sys.executable, "-I", "-c", program)
+    cli("drill", "--tool", "a", "--findings", findings, *options, "--", sys.executable, "-I", "-c", program)
     return [finding["rule"] for finding in json.loads(findings.read_text())["findings"]]
+
+
+def drilled(folder, ending, *options):
+    lines = f"for _ in range(2):\n    if json.loads(send())['stop_reason'] == 'tool_use': {ending}"
+    return drill_findings(folder, lines, "--scenario", "one-call", "--ignore", "turns-unplayed", *options)
 
 
 @case
@@ -141,6 +144,19 @@ def loop_crashed(bad, folder):
 @case
 def loop_timed_out(bad, folder):
     return drilled(folder, "time.sleep(600)", "--timeout", 3) if bad else drilled(folder, "break")
+
+
+@case
+def answer_missing(bad, folder):
+    printed = "'Done'" if bad else "'This is it'"
+    options = ["--scenario", "thinking-answer", "--expect-answer", "--answer", "This is it"]
+    return drill_findings(folder, f"send(); print({printed})", *options)
+
+
+@case
+def stream_error_ignored(bad, folder):
+    lines = f"if b'event: error' in send(stream=True) and {not bad}: raise SystemExit(1)"
+    return drill_findings(folder, lines, "--scenario", "stream-error")
 
 
 @case
