@@ -16,6 +16,7 @@ from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, from_json
 
 MESSAGES = "messages"
 COUNT_TOKENS = "count_tokens"
+BROWSER_ACCESS = "anthropic-dangerous-direct-browser-access"
 
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -64,6 +65,8 @@ class Envelope(NamedTuple):
     betas: tuple[str, ...] | None = None
     has_key: bool | None = None
     is_retry: bool = False
+    # It comes from a web page, and lacks the header with which a page may call the API.
+    lacks_browser_access: bool = False
     # The body is Bedrock's or Vertex's, which name the model in the URL.
     is_cloud: bool = False
 
@@ -77,6 +80,7 @@ class Envelope(NamedTuple):
             betas=betas if betas or complete else None,
             has_key=has_key if complete else None,
             is_retry=headers.get("x-stainless-retry-count", "0") != "0",
+            lacks_browser_access=complete and "origin" in headers and BROWSER_ACCESS not in headers,
         )
 
 

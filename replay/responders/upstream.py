@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -41,6 +42,8 @@ class Recorder(Responder):
         self.problems: list[str] = []
         # Requests to other endpoints, which no cassette holds.
         self.unrecorded: list[str] = []
+        # Called under the lock when a request comes, and with its answer before the client has the end of that.
+        self.on_traffic: Callable[[Exchange | None], None] = lambda _: None
         self._in_flight: dict[Exchange, StreamRelay | None] = {}
         # Equal requests that have not been retried, and those whose answer the client did not wait for.
         self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
@@ -56,11 +59,13 @@ class Recorder(Responder):
 
     def respond_to_other(self, request: HttpRequest) -> Relay:
         self.unrecorded.append(self.judge.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
+        self.on_traffic(None)
         return partial(self._relay, request, None)
 
     def respond(self, incoming: Incoming) -> Relay:
         self._in_flight[incoming.exchange] = None
         self._note_attempt(incoming.exchange)
+        self.on_traffic(incoming.exchange)
         return partial(self._relay, incoming.http, incoming.exchange)
 
     def _relay(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply:
@@ -136,7 +141,10 @@ class Recorder(Responder):
                 self._note_problem(f"the upstream refused the client's key or account, with status {answer.status}")
             elif answer.status == 200 and exchange.unreadable:
                 self._note_problem(f"the upstream answered request {exchange.number}, whose body cannot be stored")
-            self.judge.answered(exchange, answer)
+            try:
+                self.judge.answered(exchange, answer)
+            finally:
+                self.on_traffic(exchange)
 
     def _note_problem(self, problem: str) -> None:
         if problem not in self.problems:

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import API_VERSIONS
+from ..protocol.traffic import BROWSER_ACCESS
 from ..protocol.values import MAX_BODY_BYTES, MAX_DEPTH, Json, to_json
 from .examples import answered, body, pick, sent, tool_result, tool_use
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 
 _MAX_MESSAGES = 100_000
+CORS_REFUSAL = f"CORS requests must set '{BROWSER_ACCESS}' header"
 
 
 def _nested(depth: int) -> Json:
@@ -32,6 +34,23 @@ def api_key_missing(exchange: Exchange) -> Iterator[Violation]:
     """A live request has neither key header. Recordings are exempt, since recorders remove keys."""
     if exchange.envelope.has_key is False:
         yield Violation("x-api-key header is required")
+
+
+@rule(
+    "browser-access-missing",
+    Level.REJECTED,
+    Phase.ENVELOPE,
+    status=401,
+    help=f"send `{BROWSER_ACCESS}: true`, as the TypeScript SDK does with `dangerouslyAllowBrowser`; "
+    "a proxy should drop `Origin` instead",
+    evidence="C: logs of live calls",
+    link=f"{DOCS}/manage-claude/authentication#browser-based-applications",
+    example=lambda bad: sent(body(), origin="http://localhost:5173", **({} if bad else {BROWSER_ACCESS: "true"})),
+)
+def browser_access_missing(exchange: Exchange) -> Iterator[Violation]:
+    """A live request has an `Origin`, as those of a web page do, and not the header that allows browser access."""
+    if exchange.envelope.lacks_browser_access and not exchange.envelope.is_cloud:
+        yield Violation(CORS_REFUSAL)
 
 
 @rule(
