@@ -53,6 +53,8 @@ class IssuedResponses(Generic[Exchange]):
         self.complete = complete
         # Those that a later request sent back, or asked for again. Only the transcript adds to it.
         self.followed: set[Exchange] = set()
+        # The test answers the calls with tool doubles, and so need not declare any tool.
+        self.calls_go_to_doubles = False
         self.latest: Exchange | None = None
         self.by_message_id: dict[str, Exchange] = {}
         self.by_signature: dict[str, Exchange] = {}

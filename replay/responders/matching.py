@@ -18,6 +18,7 @@ from .expectations import Expectations, prompt_words
 _MOST_WITH_ONE_PROMPT = 64
 # A turn that does not say what it answers fits less well than an equal request, and better than any other.
 _ANY_REQUEST = (0.0, 0, 0.5)
+_ASKED_AGAIN = ("refusal", "max_tokens", "server_timeout")
 
 Distance = tuple[float, int, float]
 Words = tuple[str, ...] | None
@@ -165,9 +166,9 @@ class Matcher:
     def _may_open_any(self, position: Turn | None) -> bool:
         if position is None or not position.is_waiting:
             return True
-        # A client may take a refused request to another model, and the script goes on with its next reply.
+        # A client may ask again after a refusal or a limit, and the script goes on with its next reply.
         if played := self._last_played_after.get(position):
-            return played.answer is not None and played.answer.stop_reason == "refusal"
+            return played.answer is not None and played.answer.stop_reason in _ASKED_AGAIN
         # In a script, a sub-agent's replies may stand between a call and the reply to its result.
         return position.fields is None
 
