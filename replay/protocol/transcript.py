@@ -11,6 +11,7 @@ from .cache import PromptCache
 from .exchange import Exchange, Recorded
 from .history import Histories
 from .issued import IssuedResponses
+from .models import MODELS, Catalogue
 from .params import Params
 from .traffic import Answer, Interaction, Unreadable
 from .values import Json, TooDeep, as_dict, as_list, as_text, to_json
@@ -19,7 +20,8 @@ _STORED_ON_THREAD = ("system", "tools")
 
 
 class Transcript:
-    def __init__(self, *, complete: bool = False) -> None:
+    def __init__(self, *, complete: bool = False, models: Catalogue = MODELS) -> None:
+        self.models = models
         self.exchanges: list[Exchange] = []
         self.histories = Histories()
         self.issued = IssuedResponses[Exchange](complete=complete)
@@ -30,7 +32,7 @@ class Transcript:
     def params_for(self, fields: Json) -> Params:
         encoded = to_json(fields)
         if encoded not in self._params:
-            self._params[encoded] = Params(fields)
+            self._params[encoded] = Params(fields, self.models)
         return self._params[encoded]
 
     def add_request(self, interaction: Interaction) -> Exchange:

@@ -47,7 +47,7 @@ class Judge:
         self.scanner = Scanner(rulebook.settings.scrub)
         self.mask = self.scanner.mask
         self.credentials: set[str] = set()
-        self.transcript = Transcript(complete=issues_answers)
+        self.transcript = Transcript(complete=issues_answers, models=rulebook.settings.catalogue)
         self.findings: list[Finding] = []
         # What passed before passes again, which is why a request costs little more than its new messages.
         self._cleared: set[tuple[object, ...]] = set()
