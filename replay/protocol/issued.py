@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from .blocks import CALL_TYPES, is_server_result, of_type, signature_of, signatures_of, text_of, type_of
 from .history import Prefix
@@ -27,6 +27,14 @@ class _Answered(Protocol):
 
 
 Exchange = TypeVar("Exchange", bound=_Answered)
+
+
+class IssuedFile(NamedTuple):
+    """What is known of a file of the Files API."""
+
+    mime_type: str = ""
+    # When it was deleted, or will expire.
+    gone_at: float | None = None
 
 
 def _mark(block: Json) -> str:
@@ -60,6 +68,7 @@ class IssuedResponses(Generic[Exchange]):
         self.by_signature: dict[str, Exchange] = {}
         # When each container was last used.
         self.containers: dict[str, float | None] = {}
+        self.files: dict[str, IssuedFile] = {}
         # Ids repeat when a recorder replaced them by placeholders, and texts such as "ok" repeat anyway.
         self._by_mark: dict[str, list[Exchange]] = defaultdict(list)
         self._blocks: dict[tuple[str, int], Json] = {}
