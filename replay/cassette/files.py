@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import gzip
 import os
+import pickle
 import re
 import shutil
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,7 @@ _REQUEST_SIGNATURE = [
 _RECORDINGS_FOLDER = re.compile("cassette|recordings|vcr", re.IGNORECASE)
 _HEAD_BYTES = 4096
 _MOST_NEIGHBOURS = 100
+_MOST_CACHED_BYTES = 4 * 1024**2
 
 
 @dataclass
@@ -108,7 +111,10 @@ def resolve(name: str | os.PathLike[str]) -> Path:
 
 def read_recording(name: str | os.PathLike[str]) -> Recording:
     """For a file that the user named, which therefore has to be readable."""
-    document = Document.open(resolve(name))
+    return _named_recording(name, Document.open(resolve(name)))
+
+
+def _named_recording(name: str | os.PathLike[str], document: Document) -> Recording:
     recording = _recognise(document, document.parse(), named=True)
     if recording is None:
         raise FileError(name, "it is not a cassette (`version`, `origin`, `turns`), a recording or a request body")
@@ -170,8 +176,17 @@ def read_if_recording(file: Path) -> Recording | None:
     return _recognise(document, data, named=False)
 
 
+@lru_cache(maxsize=16)
+def _pickled_cassette(name: str, file: Path, source: bytes) -> bytes:
+    return pickle.dumps(_named_recording(name, Document(file, source)).as_cassette())
+
+
 def load_cassette(name: str | os.PathLike[str]) -> Cassette:
-    return read_recording(name).as_cassette()
+    """Tests that share a file have it parsed once. Each gets a copy, since a test may add to its cassette."""
+    document = Document.open(resolve(name))
+    if len(document.source) > _MOST_CACHED_BYTES:
+        return _named_recording(name, document).as_cassette()
+    return pickle.loads(_pickled_cassette(str(name), document.file, document.source))
 
 
 def write_atomically(file: Path, text: str) -> None:
