@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from ..fake.core import too_late
+from . import sdk
 from .destination import BetweenTests, Destination, destinations
 from .lazy_server import LazyServer
-from .libraries import aiohttp, anthropic, botocore, http_client, httpx, processes
+from .libraries import aiohttp, botocore, http_client, httpx, processes
 from .patching import Patches, patched
 
 _LIBRARIES: dict[str, Patches] = {
     "aiohttp": aiohttp.patches,
-    "anthropic": anthropic.patches,
+    "anthropic": sdk.patches,
     "botocore.session": botocore.patches,
     "http.client": http_client.patches,
     "httpx": httpx.patches,
