@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, suppress
 from functools import cache
-from math import ceil
+from math import ceil, fsum
 from types import ModuleType
 from typing import Any
 
@@ -92,15 +92,15 @@ class InProcessTransport:
 
     def handle_request(self, request: Any) -> Any:
         reply = self._handler(_request_of(request, request.read()))
-        for seconds in _naps(self._httpx, request, Wait(reply.delay)):
-            time.sleep(seconds)
+        if reply.delay:
+            time.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
         return self._response_of(request, reply)
 
     async def handle_async_request(self, request: Any) -> Any:
         plain = _request_of(request, await request.aread())
         reply = await asyncio.to_thread(self._handler, plain) if self._blocks else self._handler(plain)
-        for seconds in _naps(self._httpx, request, Wait(reply.delay)):
-            await asyncio.sleep(seconds)
+        if reply.delay:
+            await asyncio.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
         return self._response_of(request, reply)
 
     def _response_of(self, request: Any, reply: HttpReply) -> Any:
