@@ -28,6 +28,7 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/messages-replay rules --markdown > docs/rules.md
+	$(BIN)/python scripts/make_reference.py > docs/api.md
 	$(BIN)/python scripts/make_cassettes.py
 
 test-clients: $(READY)

@@ -2,6 +2,8 @@
 
 The names here are the public surface; every submodule is private. They load on first use, because pytest
 imports this package at the start of every run in every project that has it installed.
+
+PYTEST_DONT_REWRITE
 """
 
 TYPE_CHECKING = False

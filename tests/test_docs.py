@@ -28,6 +28,12 @@ def checkout(pytester):
     return pytester
 
 
+def write_files(page):
+    """A block with a title is a file that the page tells its reader to save."""
+    for name, source in re.findall(r'(?ms)^```\w+ title="([^"]+)"\n(.*?)^```', page.read_text("utf-8")):
+        Path(name).write_text(source, "utf-8")
+
+
 @pages_with("python")
 def test_python_examples_pass(page, checkout):
     checkout.makeini("[pytest]\npythonpath = examples\nasyncio_mode = auto")
@@ -36,8 +42,10 @@ def test_python_examples_pass(page, checkout):
     assert result.ret == 0 and result.parseoutcomes()["passed"] >= len(blocks(page, "python"))
 
 
+@pytest.mark.slow
 @pages_with("console")
 def test_console_examples_print_what_they_show(page, checkout):
+    write_files(page)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
         command, *shown = step.splitlines()

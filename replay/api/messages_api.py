@@ -83,6 +83,7 @@ class MessagesAPI(Scripting):
 
     @property
     def async_client(self) -> anthropic.AsyncAnthropic:
+        """The same as `client`, for async code."""
         if self._async_client is None or self._async_client.is_closed():
             self._async_client = sdk.async_client(self._server)
         return self._async_client
@@ -94,6 +95,7 @@ class MessagesAPI(Scripting):
 
     @property
     def clock(self) -> Clock:
+        """The fake's clock, which a test can move forward."""
         return self._fake.clock
 
     @cached_property
@@ -105,10 +107,12 @@ class MessagesAPI(Scripting):
 
     @property
     def requests(self) -> list[Request]:
+        """Every request so far, in the order of arrival."""
         return [Request(exchange) for exchange in self._fake.exchanges]
 
     @property
     def findings(self) -> list[Finding]:
+        """What the rules have found so far, advice included."""
         return self._fake.verdict.findings
 
     def result(self, tool: str) -> ToolResult:

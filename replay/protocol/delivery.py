@@ -73,7 +73,10 @@ class Signal:
 
 
 class Hold:
-    """A stream that stops at one point until the test releases it, or the client hangs up."""
+    """A stream that stops at one point until the test releases it, or the client hangs up.
+
+    `reached` and `hung_up` are true once that has happened. A test can `wait()` for either, or `await` it.
+    """
 
     def __init__(self, at: str) -> None:
         if at not in _POINTS:

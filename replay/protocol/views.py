@@ -13,8 +13,9 @@ from .values import Json, as_dict, as_text
 
 @dataclass(frozen=True)
 class ToolResult:
+    """A `tool_result` that the client sent, with the `name` and `input` of the call that it answers."""
+
     tool_use_id: str
-    # Of the call that it answers.
     name: str
     input: Json
     # As it was sent: a string, a list of blocks, or `None`.
@@ -35,7 +36,7 @@ class Request:
 
     @property
     def number(self) -> int:
-        """Counts from 1, as `Finding.request` does."""
+        """Its place in the run. It counts from 1, as `Finding.request` does."""
         return self._exchange.number
 
     @property
@@ -45,18 +46,22 @@ class Request:
 
     @property
     def body(self) -> Json:
+        """The whole request body."""
         return self._exchange.body
 
     @property
     def messages(self) -> list[Json]:
+        """The history, as a list of messages."""
         return self._exchange.prefix.messages()
 
     @property
     def tools(self) -> list[Json]:
+        """The tools that the request declares."""
         return list(self._exchange.params.tools)
 
     @property
     def container(self) -> str | None:
+        """The id of the container that the request names, if it names one."""
         return self._exchange.params.container_id or None
 
     @property
@@ -86,7 +91,7 @@ class Request:
 
     @property
     def status(self) -> int | None:
-        """0 for a dropped connection."""
+        """The HTTP status of the answer, which is 0 for a dropped connection."""
         return self._exchange.answer.status if self._exchange.answer else None
 
     @property

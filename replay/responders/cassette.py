@@ -20,7 +20,7 @@ from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
 from .code.responder import WithCode
-from .expectations import Expectations
+from .expectations import Expectations, prompt_words
 from .faults import WithFaults
 from .matching import Matcher
 from .script import answer_for
@@ -153,9 +153,16 @@ class CassetteResponder(Responder):
         self.matcher.play(turn, exchange)
         if turn.when and turn.when.repeat and self.matcher.plays[turn] == 1 and (turn.parent or not exchange.echoed):
             self.spare_requests = min(self.spare_requests + 1, _MOST_REPEATED)
-        exchange.turn_params = self.expectations.params(turn)
+        exchange.turn_params = None if self._borrows_replies(turn, exchange) else self.expectations.params(turn)
         start = self.cassette.recorded_at
         return answer if start is None else replace(answer, recorded_at=start + (turn.at or 0))
+
+    def _borrows_replies(self, turn: Turn, exchange: Exchange) -> bool:
+        """A test that asks a scripted cassette something else, with no tool at all, makes no claim to its request."""
+        if not turn.scripted or turn.fields is None or exchange.params.tools:
+            return False
+        opening = self.judge.transcript.exchanges[exchange.opener - 1]
+        return self.expectations.words(turn.opening) != prompt_words(opening.prefix)
 
     def answered(self, incoming: Incoming, answer: Answer) -> None:
         exchange, turn = incoming.exchange, incoming.turn

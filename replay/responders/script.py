@@ -15,7 +15,7 @@ from ..protocol.values import Json
 
 @dataclass(frozen=True)
 class Call:
-    """A `tool_use` block to be. Make one with `call`."""
+    """A scripted call, which the client gets as a `tool_use` block. Make one with `call`."""
 
     name: str
     input: Json

@@ -91,12 +91,13 @@ def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
     """The model could not have given the cassette's reply to this request: it calls a tool that is not declared, or
     with input that the schema refuses, or from code where that is not allowed; it defies `tool_choice` or the output
     format; or it is far longer than `max_tokens`. This is harmful if the turn's own request allowed the reply, and
-    advice if the turn has no request."""
+    advice if the turn has no request. A test that plays a script with tool doubles need not declare any tool."""
     answer, own = exchange.answer, exchange.turn_params
     if answer is None or answer.fault or not exchange.issued.complete or exchange.is_partial:
         return
     is_recorded = exchange.recorded is not None
-    if is_recorded and own is exchange.params:
+    tests_only_the_loop = exchange.issued.calls_go_to_doubles and not exchange.params.tools
+    if own is exchange.params if is_recorded else tests_only_the_loop:
         return
     found = _obstacles(answer, exchange.params)
     in_own = {key for key, _, _ in _obstacles(answer, own)} if own and found else set()

@@ -45,6 +45,8 @@ def _arguments(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: Json)
 
 
 class ToolDoubles:
+    """What `api.tools` gives: stand-ins for the client's tools, and checks on how the loop runs them."""
+
     def __init__(self, fake: Fake) -> None:
         self._fake, self._cassette = fake, fake.responder.cassette or Cassette()
         self._log = ToolLog(fake.exchanges)
@@ -53,6 +55,7 @@ class ToolDoubles:
         self._orderings: list[Concurrency | Sequence] = []
         self._results: tuple[int, list[tuple[Json, Json]]] = (0, [])
         fake.end_checks.insert(0, self._judge)
+        fake.judge.transcript.issued.calls_go_to_doubles = True
 
     @property
     def calls(self) -> list[ToolRun]:
@@ -69,12 +72,15 @@ class ToolDoubles:
 
     @property
     def async_handlers(self) -> dict[str, Callable[..., Awaitable[Any]]]:
+        """The same as `handlers`, as async functions."""
         return {name: self.async_handler(name) for name in self._names()}
 
     def handler(self, name: str) -> Callable[..., Any]:
+        """One double, which may also be for a tool that only a computed reply calls."""
         return self._sync(name, None)
 
     def async_handler(self, name: str) -> Callable[..., Awaitable[Any]]:
+        """The same as `handler`, as an async function."""
         return self._async(name, None)
 
     def wrap(self, handlers: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
@@ -103,7 +109,7 @@ class ToolDoubles:
         return self
 
     def assert_ran_once(self, name: str, /, **arguments: Any) -> None:
-        """With `arguments`, only the runs that had those count."""
+        """The tool ran exactly once, across retries and faults. With `arguments`, only runs that had those count."""
         runs = [run for run in self._log.runs if run.name == name and arguments.items() <= run.input.items()]
         if len(runs) != 1:
             inputs = "".join(f"\n  {run.input!r}" for run in runs)

@@ -31,9 +31,10 @@ def runner_tools(decorator, is_async):
     schema = {"type": "object", "properties": {}}
     names = loops.SITE_TOOLS + loops.HOURS_TOOLS
     handler = async_handler if is_async else sync_handler
+    options = {"input_schema": schema, "allowed_callers": ["direct", loops.CODE_EXECUTION]}
     return [
         *loops.tools()[:2],
-        *(decorator(handler, name=name, description=name, input_schema=schema) for name in names),
+        *(decorator(handler, name=name, description=name, **options) for name in names),
     ]
 
 

@@ -10,6 +10,7 @@ from upstreams import message
 
 import replay
 from replay import call
+from replay.cassette.files import load_cassette
 from replay.rules.examples import CODE, IMAGE, MARK
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "additionalProperties": False}
@@ -172,3 +173,21 @@ def test_a_conversation_that_is_abandoned_halfway_still_fails(replayed):
 def test_a_misspelt_mode_is_named():
     with pytest.raises(replay.ReplayError, match="did you mean `structure`"):
         replay.MessagesAPI(match="structural")
+
+
+@pytest.mark.parametrize(("prompt", "level"), [(None, "harmful"), ("Something else", "advice")])
+def test_a_scripted_cassette_holds_a_request_to_its_tools_unless_it_only_lends_replies(prompt, level):
+    with suppress(replay.FindingsError), replay.MessagesAPI("parallel-site-check", ignore="turns-unplayed") as api:
+        api.client.messages.create(**body(prompt or agent_prompt("parallel-site-check")))
+    assert {finding.level for finding in api.findings if finding.rule == "reply-impossible"} == {level}
+
+
+def agent_prompt(cassette):
+    return load_cassette(cassette).turns[0].messages[0]
+
+
+def test_a_loop_that_runs_tool_doubles_need_declare_no_tool():
+    with replay.MessagesAPI() as api:
+        assert api.reply(call("lookup")).tools.handlers
+        api.client.messages.create(**body())
+    assert api.findings == []
