@@ -17,6 +17,7 @@ from ..rules.registry import Violation
 from ..rules.replaying import no_matching_turn, request_cap
 from ..rules.rulebook import Rulebook
 from .clock import Clock
+from .cors import answer_page
 from .endpoint import Call, Endpoint, States
 from .responder import Incoming, Relay, Responder, own_error
 from .routes import Codec, Routed, find_route
@@ -50,6 +51,11 @@ class Fake:
 
     def handle(self, request: HttpRequest) -> HttpReply:
         """Safe to call from many threads. What is raised in here is kept for the verdict, as a client would hide it."""
+        if "origin" in request.headers and not self.forwards:
+            return answer_page(request, self._handle_or_keep_error, self.judge)
+        return self._handle_or_keep_error(request)
+
+    def _handle_or_keep_error(self, request: HttpRequest) -> HttpReply:
         routed = find_route(request.method, request.target)
         try:
             reply = self._handle(request, routed)

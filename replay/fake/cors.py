@@ -1,0 +1,54 @@
+"""Requests from a web page, with CORS as the API gives it."""
+
+from __future__ import annotations
+
+from ..protocol.http import Handler, HttpReply, HttpRequest
+from ..protocol.traffic import BROWSER_ACCESS
+from ..rules.envelope import CORS_REFUSAL, browser_access_missing
+from ..rules.finding import Level
+from ..rules.judge import Judge
+from ..rules.registry import Violation
+
+_ANY_ORIGIN = {"access-control-allow-origin": "*"}
+_PREFLIGHT = {
+    "access-control-allow-methods": "DELETE, GET, HEAD, OPTIONS, PATCH, POST, PUT",
+    "access-control-allow-credentials": "true",
+    "access-control-max-age": "600",
+}
+
+
+def _is_preflight(request: HttpRequest) -> bool:
+    return request.method == "OPTIONS" and "access-control-request-method" in request.headers
+
+
+def _lacks_browser_access(request: HttpRequest) -> bool:
+    """Each cloud has `anthropic` in its paths, and a CORS policy of its own."""
+    announced = request.headers.get("access-control-request-headers", "").lower().replace(",", " ").split()
+    return BROWSER_ACCESS not in (*request.headers, *announced) and "anthropic" not in request.target
+
+
+def _preflight_reply(request: HttpRequest, *, is_allowed: bool) -> HttpReply:
+    allowed = {"access-control-allow-headers": request.headers.get("access-control-request-headers", "")}
+    headers = {"content-type": "text/plain; charset=utf-8"} | _PREFLIGHT | allowed
+    if is_allowed:
+        return HttpReply(200, headers | _ANY_ORIGIN, b"OK")
+    return HttpReply(400, headers, b"Disallowed CORS origin")
+
+
+def allowing_any_page(request: HttpRequest, handle: Handler) -> HttpReply:
+    if _is_preflight(request):
+        return _preflight_reply(request, is_allowed=True)
+    reply = handle(request)
+    reply.headers = reply.headers | _ANY_ORIGIN | {"access-control-expose-headers": "*"}
+    return reply
+
+
+def answer_page(request: HttpRequest, handle: Handler, judge: Judge) -> HttpReply:
+    """For a request that has an `Origin`."""
+    if not (_lacks_browser_access(request) and judge.rulebook.level_of(browser_access_missing) is Level.REJECTED):
+        return allowing_any_page(request, handle)
+    if not _is_preflight(request):
+        return handle(request)
+    # The browser will not send the request itself, and tells the page only that it failed.
+    judge.report(browser_access_missing, Violation(CORS_REFUSAL, notes=["the browser's preflight was refused"]))
+    return _preflight_reply(request, is_allowed=False)
