@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
+import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import orjson
 
 from .blocks import WAITING_STOP_REASONS, blocks_of
+from .clouds import BEDROCK_PATH, VERTEX_PATH, Platform, is_claude_on_bedrock, path_of, platform_of_headers
 from .delivery import Delivery
 from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, from_json
 
@@ -32,30 +32,40 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 
-_CLOUD_PATH = re.compile(
-    r"/publishers/anthropic/models/(?P<vertex>[^/]+):(?:stream)?rawPredict$"
-    r"|/model/(?P<bedrock>.*anthropic.*)/invoke(?:-with-response-stream)?$",
-    re.IGNORECASE,
-)
+# The keys that Bedrock and Vertex add to a body, or take from the URL instead.
+_CLOUD_KEYS = ("anthropic_version", "anthropic_beta", "model", "stream")
+# Bedrock counts the tokens of a whole request. The API takes only what makes up the prompt.
+_NOT_COUNTED = ("max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "metadata")
 
 
 class Target(NamedTuple):
     endpoint: str
     # Vertex and Bedrock name the model in the path.
     model: str | None = None
+    platform: Platform = Platform.API
+    # Bedrock asks for a stream in the path too.
+    stream: bool = False
+
+    @property
+    def counts_on_bedrock(self) -> bool:
+        return self.platform is Platform.BEDROCK and self.endpoint == COUNT_TOKENS
 
 
 def target_of(url: str) -> Target | None:
     """Where a POST to this URL or path goes, if to the Messages API. Gateways add prefixes of their own."""
-    path = unquote(url.partition("?")[0]).rstrip("/")
+    path = path_of(url)
     if path.endswith("/messages/count_tokens"):
         return Target(COUNT_TOKENS)
     if path.endswith("/messages"):
         return Target(MESSAGES)
-    if match := _CLOUD_PATH.search(path):
-        model = match["vertex"] or match["bedrock"]
-        return Target(COUNT_TOKENS) if model == "count-tokens" else Target(MESSAGES, model)
-    return None
+    if match := VERTEX_PATH.search(path):
+        counts = match["model"] == "count-tokens"
+        return Target(COUNT_TOKENS if counts else MESSAGES, None if counts else match["model"], Platform.VERTEX)
+    match = BEDROCK_PATH.search(path)
+    if match is None or not is_claude_on_bedrock(match["model"]) or match["action"].startswith("converse"):
+        return None
+    endpoint = COUNT_TOKENS if match["action"] == "count-tokens" else MESSAGES
+    return Target(endpoint, match["model"], Platform.BEDROCK, stream=match["action"].endswith("stream"))
 
 
 class Envelope(NamedTuple):
@@ -69,17 +79,25 @@ class Envelope(NamedTuple):
     lacks_browser_access: bool = False
     # The body is Bedrock's or Vertex's, which name the model in the URL.
     is_cloud: bool = False
+    platform: Platform = Platform.API
+    # Of a body for Bedrock or Vertex: its `anthropic_version`, and which of the keys that they treat apart it has.
+    cloud_version: str = ""
+    cloud_keys: tuple[str, ...] = ()
+    # The request is an entry of a batch, and has the headers of that.
+    is_batch: bool = False
 
     @classmethod
     def of(cls, headers: Mapping[str, str], *, complete: bool) -> Envelope:
         """`headers` has lower-case names. Only when they are `complete` does a missing one mean anything."""
         betas = tuple(beta for part in headers.get("anthropic-beta", "").split(",") if (beta := part.strip()))
         has_key = any(headers.get(name) for name in ("x-api-key", "authorization", "api-key"))
+        aws_attempt = headers.get("amz-sdk-request", "attempt=1").replace(";", " ").split()
         return cls(
             version=headers.get("anthropic-version", "" if complete else None),
             betas=betas if betas or complete else None,
             has_key=has_key if complete else None,
-            is_retry=headers.get("x-stainless-retry-count", "0") != "0",
+            is_retry=headers.get("x-stainless-retry-count", "0") != "0" or "attempt=1" not in aws_attempt,
+            platform=platform_of_headers(headers),
             lacks_browser_access=complete and "origin" in headers and BROWSER_ACCESS not in headers,
         )
 
@@ -103,6 +121,17 @@ def parse_body(body: bytes | str, size: int | None = None) -> Any:
         return from_json(body)
     except orjson.JSONDecodeError as error:
         return Unreadable("syntax", str(error))
+
+
+def unwrapped(target: Target, body: Any) -> Any:
+    """Bedrock takes the request whose tokens it counts in base64, inside another."""
+    if not target.counts_on_bedrock or not isinstance(body, dict) or "messages" in body:
+        return body
+    encoded = as_dict(as_dict(body.get("input")).get("invokeModel")).get("body")
+    try:
+        return parse_body(base64.b64decode(encoded, validate=True))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return Unreadable("wrapping", "converse" if "converse" in as_dict(body.get("input")) else "")
 
 
 @dataclass
@@ -180,21 +209,33 @@ class Interaction:
     # The answer was written by someone, and did not come from the API.
     is_scripted: bool = False
 
+    def __post_init__(self) -> None:
+        self.body = unwrapped(self.target, self.body)
+
     def fields(self) -> Json:
         """The body in its plain form, with what the clouds move about put back."""
         fields = dict(self.body)
         if self.target.model:
             fields = {"model": self.target.model, **fields}
-        fields.pop("anthropic_version", None)
-        fields.pop("anthropic_beta", None)
+        if self.target.stream:
+            fields["stream"] = True
+        for key in ("anthropic_version", "anthropic_beta", *(_NOT_COUNTED if self.target.counts_on_bedrock else ())):
+            fields.pop(key, None)
         return fields
 
     def full_envelope(self) -> Envelope:
-        """The clouds carry the version and the betas in the body."""
-        version = as_text(as_dict(self.body).get("anthropic_version"))
-        if not version:
+        """Bedrock and Vertex carry the version and the betas in the body."""
+        body, has_own_path = as_dict(self.body), self.target.platform is not Platform.API
+        version = as_text(body.get("anthropic_version"))
+        if not version and not has_own_path:
             return self.envelope
-        betas = [*(self.envelope.betas or ()), *map(as_text, as_list(self.body.get("anthropic_beta")))]
-        # `vertex-2023-10-16` and the like are the clouds' names for the old version.
-        dated_version = version if version[0].isdigit() else None
-        return self.envelope._replace(version=dated_version, betas=tuple(betas) or None, is_cloud=True)
+        betas = [*(self.envelope.betas or ()), *map(as_text, as_list(body.get("anthropic_beta")))]
+        return self.envelope._replace(
+            # `vertex-2023-10-16` and the like are the clouds' names for the old version.
+            version=version if version[:1].isdigit() else None,
+            betas=tuple(betas) or None,
+            is_cloud=True,
+            platform=self.target.platform if has_own_path else self.envelope.platform,
+            cloud_version=version,
+            cloud_keys=tuple(key for key in _CLOUD_KEYS if key in body),
+        )

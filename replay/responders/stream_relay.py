@@ -14,8 +14,8 @@ from ..protocol.answers import read_answer
 from ..protocol.http import BrokenStream
 from ..protocol.traffic import Answer
 
-# Inside a JSON string these quotes are escaped, so the model's own text does not match.
-_LAST_EVENTS = re.compile(rb'"type"\s*:\s*"(?:message_delta|message_stop|error)"')
+# Only at the start of a line: a tool's input or result may hold an object whose `type` is `error` too.
+_LAST_EVENTS = re.compile(rb'(?<![^\r\n])(?:event: ?|data: ?\{\s*"type"\s*:\s*")(?:message_delta|message_stop|error)')
 _OVERLAP = 64
 
 

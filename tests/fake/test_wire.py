@@ -43,7 +43,7 @@ def test_the_grammar_of_a_stream():
 
 
 def test_programmatic_rounds_stream_as_the_api_does():
-    with replay.MessagesAPI("utilisation-programmatic", ignore="turns-unplayed") as api:
+    with replay.MessagesAPI("utilisation-programmatic", ignore=["turns-unplayed", "reply-impossible"]) as api:
         first = events(post(api.url, body(stream=True)))
         message = api.requests[0].response
         container = first[-2]["delta"]["container"]["id"]

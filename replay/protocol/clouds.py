@@ -1,0 +1,85 @@
+"""The clouds that serve Claude, and how a request shows which of them it is for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from enum import Enum
+from urllib.parse import unquote
+
+
+class Platform(Enum):
+    """Claude Platform on AWS and on Google Cloud count as the API, from which they differ only in their credentials."""
+
+    API = "the Claude API"
+    BEDROCK = "Bedrock"
+    MANTLE = "Bedrock's Messages endpoint"
+    VERTEX = "Vertex"
+    FOUNDRY = "Foundry"
+
+
+CONVERSE_REFUSAL = "Bedrock's Converse is another API than Messages, and is not served"
+CONVERSE_HELP = "use `invoke_model` or `AnthropicBedrock`"
+
+# An ARN has slashes of its own.
+BEDROCK_PATH = re.compile(
+    r"/model/(?P<model>arn:[^/]+/[^/]+|[^/]+)/(?P<action>invoke(?:-with-response-stream)?|count-tokens|converse(?:-stream)?)$"
+)
+VERTEX_PATH = re.compile(r"/publishers/anthropic/models/(?P<model>[^/]+):(?:streamR|r)awPredict$", re.IGNORECASE)
+# The ARN of an application's profile or of provisioned throughput hides which model is behind it.
+_CLAUDE_ON_BEDROCK = re.compile("anthropic|claude|:application-inference-profile/|:provisioned-model/", re.IGNORECASE)
+
+_HOSTS = {
+    Platform.API: r"^api\.anthropic\.com$|^aws-external-anthropic\.[\w-]+\.api\.aws$|^claude\.googleapis\.com$",
+    Platform.BEDROCK: r"\bbedrock-runtime\b.*\.(?:amazonaws\.com|api\.aws)$",
+    Platform.MANTLE: r"^bedrock-mantle\.[\w-]+\.api\.aws$",
+    Platform.VERTEX: r"\baiplatform\.(?:\w+\.rep\.)?googleapis\.com$",
+    Platform.FOUNDRY: r"\.services\.ai\.azure\.com$",
+}
+_OWNER_ID = re.compile(r"(?<=/projects/)[^/]+(?=/locations/)|(?:(?<=:)|(?<=%3[Aa]))\d{12}(?=:|%3[Aa])")
+
+
+def path_of(url: str) -> str:
+    return unquote(url.partition("?")[0]).rstrip("/")
+
+
+def is_claude_on_bedrock(model: str) -> bool:
+    return _CLAUDE_ON_BEDROCK.search(model) is not None
+
+
+def is_converse(url: str) -> bool:
+    match = BEDROCK_PATH.search(path_of(url))
+    return match is not None and match["action"].startswith("converse")
+
+
+def platform_of_path(url: str) -> Platform:
+    """Bedrock and Vertex have paths of their own. The others have the API's."""
+    path = path_of(url)
+    if BEDROCK_PATH.search(path):
+        return Platform.BEDROCK
+    return Platform.VERTEX if VERTEX_PATH.search(path) else Platform.API
+
+
+def platform_of_headers(headers: Mapping[str, str]) -> Platform:
+    """For a request with the API's path. A client that was given our URL still names itself."""
+    client, host = headers.get("user-agent", "").partition("/")[0], headers.get("host", "")
+    if client.endswith("AnthropicFoundry") or host.endswith(".services.ai.azure.com"):
+        return Platform.FOUNDRY
+    if client.endswith("AnthropicBedrockMantle") or host.startswith("bedrock-mantle."):
+        return Platform.MANTLE
+    return Platform.API
+
+
+def platform_of_host(host: str) -> Platform | None:
+    """`None` for a gateway, which may stand in front of any of them."""
+    return next((platform for platform, pattern in _HOSTS.items() if re.search(pattern, host)), None)
+
+
+def ids_in(url: str) -> list[str]:
+    """The Google Cloud project or AWS account that a URL or path names."""
+    return _OWNER_ID.findall(url)
+
+
+def without_ids(url: str) -> str:
+    """The same for every project and account, so that it can be stored and compared."""
+    return _OWNER_ID.sub("-", url)
