@@ -33,7 +33,8 @@ def section_of(value):
 def signature(function):
     """Without annotations, which an editor shows better."""
     whole = inspect.signature(function)
-    parameters = [each.replace(annotation=each.empty) for each in whole.parameters.values() if each.name != "self"]
+    parameters = [each.replace(annotation=each.empty) for each in whole.parameters.values()]
+    parameters = [each for each in parameters if each.name not in ("self", "unknown")]
     return str(whole.replace(parameters=parameters, return_annotation=whole.empty))
 
 

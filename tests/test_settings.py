@@ -64,3 +64,8 @@ def test_an_expected_finding_must_trip():
     with pytest.raises(replay.FindingsError) as raised, replay.MessagesAPI() as api:
         post(api.expect("tool-results-split").reply("ok").url, body())
     assert [finding.rule for finding in raised.value.findings] == ["expected-finding-missing"]
+
+
+def test_a_misspelt_argument_names_the_nearest_option():
+    with pytest.raises(replay.ReplayError, match="did you mean `max_requests`"):
+        replay.MessagesAPI(max_request=5)

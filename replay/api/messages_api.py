@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
@@ -54,9 +54,10 @@ class MessagesAPI(Scripting):
         run_code: bool | None = None,
         rules: Rule | Iterable[Rule] = (),
         models: Mapping[str, Mapping[str, object]] | None = None,
+        **unknown: NoReturn,
     ) -> None:
         given = locals()
-        settings = find_settings().with_options({name: given[name] for name in TEST_OPTIONS})
+        settings = find_settings().with_options({name: given[name] for name in TEST_OPTIONS} | unknown, TEST_OPTIONS)
         loaded = Cassette() if cassette is None else load_cassette(cassette)
         self._start(replaying(loaded, settings, None if cassette is None else str(cassette)))
 

@@ -79,7 +79,9 @@ class Scripting:
         if last is not None and last.answer is None and last.compute is None:
             last.parent = None if opens else last.parent
             return last
-        return Turn(parent=last if last is not None and last.is_waiting and not opens else None, when=self._when)
+        # Each conversation gets the whole of a script that repeats, so there a reply follows the one before it.
+        follows = last is not None and (last.is_waiting or (self._when is not None and self._when.repeat))
+        return Turn(parent=last if follows and not opens else None, when=self._when)
 
     def reply(
         self,
@@ -136,6 +138,8 @@ class Scripting:
 
         The calls go to `tool`, or else to the first tool that the request declares.
         """
+        if not all(type(count) is int and count >= 0 for count in (rounds, parallel)):
+            raise ReplayError(f"`tool_rounds` takes whole numbers, and got {rounds!r} and {parallel!r}")
 
         def calls(request: Request) -> list[Block]:
             declared = [

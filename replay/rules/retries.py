@@ -29,10 +29,13 @@ def retry_after_ignored(exchange: Exchange) -> Iterator[Violation]:
     """A fault gave a `retry_after`, and the client sent the request again before that time by the fake's clock. The
     SDKs' own retries pass, since the fake tells those to wait for one millisecond."""
     wait = exchange.answer.retry_after if exchange.answer else None
-    if not wait or not (later := _sent_again(exchange)) or later[0].envelope.is_retry:
+    if not wait:
         return
-    # An equal request of another worker may come sooner, and so it is the last one that counts.
-    if (later[-1].time or 0.0) - (exchange.time or 0.0) < wait - _TOLERANCE_SECONDS:
+    earliest = (exchange.time or 0.0) + wait - _TOLERANCE_SECONDS
+    sooner = [each for each in _sent_again(exchange) if (each.time or 0.0) < earliest and not each.envelope.is_retry]
+    # Other workers may send an equal request meanwhile, and each of them ends with an answer of its own.
+    workers = sum(each.answer is not None and each.answer.status == 200 for each in exchange.attempts)
+    if len(sooner) >= max(workers, 1):
         message = f"the client was told to wait {wait:g} seconds, and sent the request again sooner"
         yield Violation(message, "response")
 

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from support import body, cli, echo, post, results_for, tool
@@ -129,3 +130,12 @@ def test_mistakes_are_named(tmp_path):
     )
     with pytest.raises(replay.ReplayError, match=r"bad.yaml:4: .*not a regular expression"):
         replay.MessagesAPI(file)
+
+
+def test_each_chat_gets_the_whole_of_a_script_that_repeats(tmp_path):
+    with suppress(replay.FindingsError), replay.MessagesAPI() as api:
+        api.when(text="User", repeat=True).reply("First").reply("Second").save(tmp_path / "chat.yaml")
+    with replay.MessagesAPI(tmp_path / "chat.yaml") as api:
+        firsts = {user: post(api.url, body(user)).json() for user in ("User 1", "User 2", "User 3")}
+        seconds = [post(api.url, body(user, echo(firsts[user]), "And?")).json() for user in reversed(firsts)]
+    assert [each["content"][0]["text"] for each in (*firsts.values(), *seconds)] == ["First"] * 3 + ["Second"] * 3

@@ -61,3 +61,13 @@ def test_warming_the_cache_uses_no_reply():
         warm = api.reply("ok").client.messages.create(**body(max_tokens=0))
         assert (warm.content, warm.stop_reason, warm.usage.output_tokens) == ([], "max_tokens", 0)
         assert api.client.messages.create(**body()).content[0].text == "ok"
+
+
+@pytest.mark.parametrize(("waits", "found"), [((0, 40, 0), ["retry-after-ignored"]), ((0, 40, 0, 0), [])])
+def test_one_early_retry_is_told_from_a_second_worker(waits, found):
+    with suppress(replay.FindingsError), replay.MessagesAPI() as api:
+        api.fault(replay.rate_limited(2, retry_after=30)).reply_with(lambda _: "ok", repeat=True)
+        for wait in waits:
+            post(api.url, body())
+            api.clock.advance(wait)
+    assert [finding.rule for finding in api.findings] == found
