@@ -13,13 +13,14 @@ import orjson
 
 from ..protocol.assemble import parse_events
 from ..protocol.traffic import Answer, Interaction, Unreadable
-from ..protocol.values import Json, as_dict, as_list, from_json
+from ..protocol.values import Json, from_json
 from ..secrets.headers import credentials_in
 from ..secrets.patterns import Certainty, Secret, is_credential_name, is_placeholder, keys_in, named_secret
 from ..secrets.scanner import Hit, Scanner, Steps, Zone
 from .documents import Place
 from .files import Recording
 from .foreign import HttpRecord, Side
+from .scrubbing import kept_events
 
 # Cloudflare and load balancers set these on every visitor, and they sign nobody in.
 _ROUTING_COOKIES = ("__cf", "_cf", "cf_", "awsalb", "awselb", "arraffinity", "gclb")
@@ -87,8 +88,7 @@ def _in_answer(answer: Answer, scanner: Scanner, place: Steps) -> Iterator[Hit]:
 def _in_stream_notes(notes: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
     if notes:
         yield from scanner.hits(notes, place)
-        events = [as_dict(note).get("event") for note in as_list(notes.get("events"))]
-        yield from scanner.hits_across_events(events, (*place, "events"))
+        yield from scanner.hits_across_events(kept_events(notes), (*place, "events"))
 
 
 def _in_any_body(body: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:

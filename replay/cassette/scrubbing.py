@@ -14,16 +14,19 @@ from ..secrets.scanner import Hit, Scanner, Zone
 from .model import Cassette, Turn
 
 
-def _hits(cassette: Cassette, scanner: Scanner) -> Iterator[Hit]:
-    for turn in cassette.turns:
-        yield from scanner.hits([turn.fields, turn.messages, turn.results])
-        yield from scanner.hits([fault.input for fault in turn.faults], zone=Zone.DATA, served=True)
-        if (answer := turn.answer) is not None:
-            yield from scanner.hits(answer.body, served=bool(answer.message))
-            yield from scanner.hits(answer.stream.get("end"))
-            yield from scanner.hits(answer.stream, served=True)
-            events = [as_dict(note).get("event") for note in as_list(answer.stream.get("events"))]
-            yield from scanner.hits_across_events(events)
+def _turn_hits(turn: Turn, scanner: Scanner) -> Iterator[Hit]:
+    yield from scanner.hits([turn.fields, turn.messages, turn.results])
+    yield from scanner.hits([fault.input for fault in turn.faults], zone=Zone.DATA, served=True)
+    if (answer := turn.answer) is not None:
+        yield from scanner.hits(answer.body, served=bool(answer.message))
+        yield from scanner.hits(answer.stream.get("end"))
+        yield from scanner.hits(answer.stream, served=True)
+        yield from scanner.hits_across_events(kept_events(answer.stream))
+
+
+def kept_events(stream_notes: object) -> list[Any]:
+    """The events of a stream that its message does not hold."""
+    return [as_dict(note).get("event") for note in as_list(as_dict(stream_notes).get("events"))]
 
 
 class _Copier:
@@ -57,45 +60,64 @@ class _Copier:
         return copy
 
 
-def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterable[str] = ()) -> Cassette:
-    """A copy with `<scrubbed>` for each secret. `known_secrets` are values such as the key that the client sent."""
-    scanner = Scanner(patterns, known_secrets)
-    hits = list(_hits(cassette, scanner))
-    if scanner.learn_from(hits):
-        scanner.search_again()
-        hits = list(_hits(cassette, scanner))
-    copier = _Copier(hits)
-    # The kept headers hold the protocol's words and numbers, which a user's pattern does not mean.
-    mask = scanner.with_patterns(()).mask
+class Scrubber:
+    """Takes a cassette's turns all at once or a few at a time. What it learns from one applies to all that follow."""
 
-    def envelope(sent: Envelope) -> Envelope:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.scanner = Scanner(patterns)
+        # The kept headers hold the protocol's words and numbers, which a user's pattern does not mean.
+        self._mask_header = self.scanner.with_patterns(()).mask
+        # The latest copy of each turn.
+        self.copies: dict[Turn | None, Turn] = {}
+
+    def _hits(self, turns: Iterable[Turn]) -> list[Hit]:
+        self.scanner.search_again()
+        return [hit for turn in turns for hit in _turn_hits(turn, self.scanner)]
+
+    def learn_from(self, turn: Turn) -> set[str]:
+        """Gives the spellings of the secrets that were new."""
+        return self.scanner.learn_from(self._hits([turn]))
+
+    def scrub(self, turns: Sequence[Turn]) -> list[Turn]:
+        hits = self._hits(turns)
+        copier = _Copier(self._hits(turns) if self.scanner.learn_from(hits) else hits)
+
+        def copy(value: Any) -> Any:
+            return self.scanner.mask(value) if isinstance(value, str) else copier.copy(value)
+
+        def answer(received: Answer) -> Answer:
+            headers = {name: self._mask_header(value) for name, value in received.headers.items()}
+            return Answer(copy(received.body), received.status, headers, copy(received.stream))
+
+        for turn in turns:
+            self.copies[turn] = replace(
+                turn,
+                answer=turn.answer and answer(turn.answer),
+                envelope=self._envelope(turn.envelope),
+                parent=self.copies.get(turn.parent),
+                fields=copy(turn.fields),
+                messages=copy(turn.messages),
+                results=copy(turn.results),
+                faults=[replace(fault, input=copy(fault.input)) for fault in turn.faults],
+                open_calls=[copy(call) for call in turn.open_calls],
+            )
+        return [self.copies[turn] for turn in turns]
+
+    def header(self, cassette: Cassette) -> Cassette:
+        """All but the turns."""
+        description = self.scanner.mask(cassette.description)
+        return replace(cassette, description=description, envelope=self._envelope(cassette.envelope), turns=[])
+
+    def _envelope(self, sent: Envelope) -> Envelope:
+        mask = self._mask_header
         return sent._replace(
             version=sent.version and mask(sent.version), betas=sent.betas and tuple(map(mask, sent.betas))
         )
 
-    def copy(value: Any) -> Any:
-        return scanner.mask(value) if isinstance(value, str) else copier.copy(value)
 
-    def answer(received: Answer) -> Answer:
-        headers = {name: mask(value) for name, value in received.headers.items()}
-        return Answer(copy(received.body), received.status, headers, copy(received.stream))
-
-    turns: dict[Turn | None, Turn] = {}
-    for turn in cassette.turns:
-        turns[turn] = replace(
-            turn,
-            answer=turn.answer and answer(turn.answer),
-            envelope=envelope(turn.envelope),
-            parent=turns.get(turn.parent),
-            fields=copy(turn.fields),
-            messages=copy(turn.messages),
-            results=copy(turn.results),
-            faults=[replace(fault, input=copy(fault.input)) for fault in turn.faults],
-            open_calls=[copy(call) for call in turn.open_calls],
-        )
-    return replace(
-        cassette,
-        description=copy(cassette.description),
-        envelope=envelope(cassette.envelope),
-        turns=list(turns.values()),
-    )
+def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterable[str] = ()) -> Cassette:
+    """A copy with `<scrubbed>` for each secret. `known_secrets` are values such as the key that the client sent."""
+    scrubber = Scrubber(patterns)
+    scrubber.scanner.learn(known_secrets)
+    turns = scrubber.scrub(cassette.turns)
+    return replace(scrubber.header(cassette), turns=turns)

@@ -18,6 +18,8 @@ _MOST_FLOW_BYTES = 100
 # A literal block reads best, but indents every line.
 _MOST_LITERAL_GROWTH = 1.15
 _ALWAYS_LITERAL_BELOW = 600
+# YAML needs a `?` before a longer key.
+_LONGEST_SIMPLE_KEY = 1000
 _NEEDS_ESCAPE = re.compile(f"[\x85\u2028\u2029{INVISIBLE}]")
 # What some reader takes for a number, a time, a constant or a symbol: YAML 1.1 and 1.2, and Ruby's and Go's own ways.
 _NOT_TEXT_EVERYWHERE = re.compile(
@@ -27,12 +29,15 @@ _NOT_TEXT_EVERYWHERE = re.compile(
 )
 
 
+def _constant(value: object) -> str:
+    """A number, a boolean or null. YAML 1.1 readers take `1e-7` for text."""
+    text = re.sub(r"^(-?\d+)e", r"\1.0e", to_json(value).decode())
+    return re.sub(r"e(\d)", r"e+\1", text)
+
+
 def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
     if not isinstance(value, str):
-        text = to_json(value).decode()
-        # YAML 1.1 readers take `1e-7` for text.
-        text = re.sub(r"^(-?\d+)e", r"\1.0e", text)
-        return yaml.ScalarEvent(anchor, None, (True, False), re.sub(r"e(\d)", r"e+\1", text))
+        return yaml.ScalarEvent(anchor, None, (True, False), _constant(value))
     style = None
     if _NEEDS_ESCAPE.search(value):
         style = '"'
@@ -111,3 +116,16 @@ def to_yaml(document: Any, *, shared_from_depth: int) -> str:
     text: str = yaml.emit(events, Dumper=yaml.SafeDumper, allow_unicode=True, width=2**30)
     # It leaves marks of direction as they are, even in double quotes, where they would reorder what a reviewer reads.
     return _NEEDS_ESCAPE.sub(lambda match: printable(match[0]), text)
+
+
+def to_yaml_line(value: Any) -> str:
+    """On one line, in ASCII alone, and nearly JSON."""
+    if isinstance(value, dict):
+        pairs = ((to_yaml_line(key), to_yaml_line(child)) for key, child in value.items())
+        return "{" + ", ".join(f"{'? ' * (len(key) > _LONGEST_SIMPLE_KEY)}{key}: {child}" for key, child in pairs) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(to_yaml_line, value))}]"
+    if isinstance(value, str):
+        # Python's escapes for what is not ASCII are YAML's too.
+        return to_json(value).decode().encode("ascii", "backslashreplace").decode().replace("\x7f", r"\x7f")
+    return _constant(value)

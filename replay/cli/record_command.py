@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import click
 
 from ..cassette.bundled import bundled_cassettes
 from ..errors import FileError
-from ..recording.attempt import RecordingAttempt
+from ..recording.attempt import Outcome, RecordingAttempt
 from ..words import printable
 from .options import command_argument, rule_options, settings_from, verdict_options
 from .output import give_verdict, refuse_to_overwrite
@@ -33,6 +34,20 @@ def _failure(attempt: RecordingAttempt, status: int) -> str | None:
     return "the command failed" if status else None
 
 
+def _record(program: tuple[str, ...], attempt: RecordingAttempt) -> tuple[int, Outcome]:
+    """The first signal ends the command. One that comes while the traffic is being saved ends the saving."""
+    status = _INTERRUPTED
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            status = run_program(program, attempt.fake)
+        return status, attempt.settle(_failure(attempt, status))
+    except KeyboardInterrupt:
+        return status, attempt.settle("the run was interrupted")
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 @click.command("record")
 @click.argument("cassette")
 @command_argument
@@ -48,15 +63,10 @@ def command(program: tuple[str, ...], findings: Path | None, **options: Any) -> 
     """
     refuse_to_overwrite(str(options["cassette"]), findings)
     attempt = _attempt_for(**options)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        status = run_program(program, attempt.fake)
-    except KeyboardInterrupt:
-        status = _INTERRUPTED
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    for line in attempt.left_over:
+        click.echo(f"messages-replay: {printable(line)}", err=True)
     # The traffic is saved before anything else is given the chance to fail.
-    adopted, (headline, *details) = attempt.settle(_failure(attempt, status))
+    status, (adopted, (headline, *details)) = _record(program, attempt)
     try:
         give_verdict(attempt.fake.verdict, findings, status)
     finally:

@@ -45,11 +45,14 @@ class _TestRun:
     # The run that takes this one's place, if the test has to run again.
     again: _TestRun | None = None
     lines: list[str] = field(default_factory=list)
+    left_over: list[str] = field(default_factory=list)
 
     def settle(self, failure: str | None) -> Outcome | None:
-        recording, self.recording, outcome = self.recording, None, None
+        outcome = None
         try:
-            outcome = recording.settle(failure) if recording else None
+            outcome = self.recording.settle(failure) if self.recording else None
+            # After an interruption it stays, to say where the traffic is.
+            self.recording = None
             return outcome
         finally:
             if self.claim is not None:
@@ -93,7 +96,7 @@ class RecordingSession:
             test_run.claim.release()
             return None
         test_run.recording = RecordingAttempt(file, name, settings, refreshes_vcrpy=True)
-        test_run.is_optional = is_optional
+        test_run.is_optional, test_run.left_over = is_optional, test_run.recording.left_over
         return test_run.recording.fake
 
     def _may_replace(self, file: Path, name: str, *, breaks_shared: bool) -> bool:
@@ -170,7 +173,7 @@ class RecordingSession:
             if outcome is not None and is_clean and not outcome.adopted:
                 report.outcome, report.longrepr = "failed", printable(f"messages-replay: {outcome.lines[0]}")
             # An attribute of the report reaches the controller under xdist.
-            vars(report)["messages_recording"] = outcome.lines if outcome else test_run.lines
+            vars(report)["messages_recording"] = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
         return report
 
     def _look_for_drift(self, fake: Fake | None) -> None:

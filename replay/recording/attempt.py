@@ -14,9 +14,9 @@ from ..responders.upstream import Recorder
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
 from ..words import counted
-from . import saving
-from .autosave import Autosave
+from . import fitness, saving
 from .changes import changes
+from .journal import Journal, left_over_journals
 
 
 class Outcome(NamedTuple):
@@ -34,7 +34,14 @@ class RecordingAttempt:
         self._file = file.absolute()
         self.recorder = Recorder(name, settings.upstream)
         self.fake = Fake(self.recorder, Rulebook(settings))
-        self._autosave = Autosave(self.recorder, self._file)
+        # Lines for the user about earlier attempts that were killed.
+        self.left_over = [
+            f"a recording of {name} did not finish; what it had got is in {self._shown(journal)}"
+            for journal in left_over_journals(self._file)
+        ]
+        self._journal = Journal(self._file, self.fake.judge)
+        self.recorder.on_traffic = self._journal.note
+        self._began_to_settle = False
 
     @property
     def replaces(self) -> bool:
@@ -42,7 +49,6 @@ class RecordingAttempt:
 
     @cached_property
     def _new(self) -> Cassette:
-        self._autosave.stop()
         self.fake.finish(cut_short=True)
         # What a script says of itself is not true of a recording.
         description = self._old.description if self._old and self._old.origin == RECORDED else ""
@@ -50,20 +56,27 @@ class RecordingAttempt:
 
     def obstacle(self) -> str | None:
         """Why the traffic is no cassette, however well the client behaved. Ends the run."""
-        emptiness = saving.emptiness(self._new, self._old)
-        return "; ".join(self.recorder.problems) or emptiness
+        unfitness = fitness.emptiness(self._new, self._old) or fitness.incompleteness(self.fake.exchanges, self._old)
+        return "; ".join(self.recorder.problems) or unfitness
 
     def settle(self, failure: str | None) -> Outcome:
-        """Adopt the recording or keep it aside. `failure` says how the test or command went wrong, if it did."""
+        """Adopt the recording or keep it aside. `failure` says how the test or command went wrong, if it did.
+
+        If this is interrupted, a second call only says where the traffic is.
+        """
+        if self._began_to_settle:
+            return Outcome(False, [f"the saving of {self.recorder.name} was interrupted", *self._in_journal()])
+        self._began_to_settle = True
         obstacle = self.obstacle()
         reason = obstacle if self.recorder.problems else failure or obstacle
         if reason is None:
             try:
                 # The file may have come into being since the start.
                 saving.replaceable_cassette(self._file, or_vcrpy=self._refreshes_vcrpy)
+                outcome = Outcome(True, self._adopted_lines())
                 saving.adopt(self._new, self._file)
-                self._autosave.discard_for(self._file)
-                return Outcome(True, self._adopted_lines())
+                self._journal.discard()
+                return outcome
             except ReplayError as error:
                 reason = str(error)
         state = "is unchanged" if self._file.exists() else "was not written"
@@ -79,12 +92,21 @@ class RecordingAttempt:
         return lines
 
     def _keep_aside(self) -> list[str]:
-        if not saving.has_responses(self._new):
-            return []
+        if not fitness.has_responses(self._new):
+            return self._in_journal()
         try:
             aside = saving.keep_aside(self._new, self._file)
         except ReplayError as error:
-            return [f"the traffic could not be kept: {error}"]
-        self._autosave.discard_for(aside)
-        shown = Path(self.recorder.name).with_name(aside.name)
-        return [f"the traffic ({counted(len(self._new.turns), 'turn')}) is kept in {shown}"]
+            return self._in_journal() or [f"the traffic could not be kept: {error}"]
+        self._journal.discard()
+        return [self._kept(len(self._new.turns), aside)]
+
+    def _in_journal(self) -> list[str]:
+        journal = self._journal
+        return [self._kept(journal.turns_written, journal.file)] if journal.file.exists() else []
+
+    def _kept(self, turns: int, file: Path) -> str:
+        return f"the traffic ({counted(turns, 'turn')}) is kept in {self._shown(file)}"
+
+    def _shown(self, beside: Path) -> Path:
+        return Path(self.recorder.name).with_name(beside.name)

@@ -15,16 +15,13 @@ from ..cassette.files import read_recording, write_atomically
 from ..cassette.format import cassette_data, cassette_text, read_cassette
 from ..cassette.model import Cassette
 from ..errors import FileError, ReplayError
-from ..protocol.traffic import Answer
-from ..protocol.values import as_dict, as_text, to_json
+from ..protocol.values import to_json
 from .vcrpy_refresh import is_vcrpy_file, refreshed_text
 
 UNADOPTED = ".unadopted-"
 
 _OUR_HEADER = re.compile(rb'^origin: (?:recorded|scripted)|"origin"\s*:\s*"(?:recorded|scripted)"', re.MULTILINE)
 _HEAD_BYTES = 4096
-# Errors that say something about the request, and not about the moment or the account.
-_LASTING_ERRORS = (400, 404, 413)
 
 
 def begins_as_cassette(file: Path) -> bool:
@@ -68,28 +65,6 @@ def require_writable(file: Path) -> None:
         raise FileError(file, f"cannot be written: {folder} is not a folder that may be written to")
 
 
-def has_responses(cassette: Cassette) -> bool:
-    return any(turn.answer is not None and turn.answer.status == 200 for turn in cassette.turns)
-
-
-def _error_text(answer: Answer) -> str:
-    return as_text(as_dict(as_dict(answer.body).get("error")).get("message"))
-
-
-def emptiness(new: Cassette, old: Cassette | None) -> str | None:
-    """Why a recording holds too little to be adopted, if it does."""
-    if has_responses(new):
-        return None
-    last = new.turns[-1].answer if new.turns else None
-    if last is None:
-        return "no Messages request was answered"
-    # A test of a refusal is fair. But an empty account is a 400 too, and must not cost a good cassette.
-    if last.status in _LASTING_ERRORS and _error_text(last) and not (old and has_responses(old)):
-        return None
-    what = f"status {last.status} {_error_text(last)[:200]}".strip() if last.status else "a closed connection"
-    return f"the upstream gave only errors, the last being {what}"
-
-
 def _as_json(cassette: Cassette) -> str:
     return to_json(cassette_data(cassette), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
 
@@ -113,6 +88,10 @@ def adopt(cassette: Cassette, file: Path) -> None:
     write_atomically(file, text)
 
 
+def unadopted_name(file: Path, tag: str, suffix: str = ".yaml") -> Path:
+    return file.with_name(f"{file.stem[:200]}{UNADOPTED}{tag}{suffix}")
+
+
 def keep_aside(cassette: Cassette, file: Path) -> Path:
     """Named by its content, so that no attempt overwrites another."""
     try:
@@ -120,6 +99,6 @@ def keep_aside(cassette: Cassette, file: Path) -> Path:
     except ReplayError:
         # What is no valid cassette was paid for all the same.
         text, suffix = _as_json(cassette), ".json"
-    aside = file.with_name(f"{file.stem[:200]}{UNADOPTED}{hashlib.sha256(text.encode()).hexdigest()[:8]}{suffix}")
+    aside = unadopted_name(file, hashlib.sha256(text.encode()).hexdigest()[:8], suffix)
     write_atomically(aside, text)
     return aside

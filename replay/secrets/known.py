@@ -10,7 +10,7 @@ from urllib.parse import quote
 from .patterns import SCRUBBED
 
 # A shorter one would turn up in ordinary text.
-_SHORTEST = 8
+SHORTEST = 8
 # Beyond this many beginnings, one pass over a text costs less than a search for each.
 _MOST_SEARCHES = 64
 
@@ -31,18 +31,19 @@ class KnownSecrets:
     def __bool__(self) -> bool:
         return bool(self._values)
 
-    def add(self, secrets: Iterable[str]) -> bool:
-        """Says whether any was new."""
-        new = {s for s in secrets if len(s) >= _SHORTEST and s not in self._values and s not in SCRUBBED}
-        for spelling in (spelling for secret in new for spelling in _spellings(secret)):
-            self._values.add(spelling)
-            self._lengths_by_beginning[spelling[:_SHORTEST]].add(len(spelling))
-        return bool(new)
+    def add(self, secrets: Iterable[str]) -> set[str]:
+        """Gives the spellings of those that were new."""
+        new = {s for s in secrets if len(s) >= SHORTEST and s not in self._values and s not in SCRUBBED}
+        spellings = {spelling for secret in new for spelling in _spellings(secret)}
+        self._values |= spellings
+        for spelling in spellings:
+            self._lengths_by_beginning[spelling[:SHORTEST]].add(len(spelling))
+        return spellings
 
     def _starts(self, text: str) -> Iterator[int]:
         beginnings = self._lengths_by_beginning
         if len(beginnings) > _MOST_SEARCHES:
-            yield from (n for n in range(len(text) - _SHORTEST + 1) if text[n : n + _SHORTEST] in beginnings)
+            yield from (n for n in range(len(text) - SHORTEST + 1) if text[n : n + SHORTEST] in beginnings)
             return
         for beginning in list(beginnings):
             start = -1
@@ -51,6 +52,6 @@ class KnownSecrets:
 
     def spans_in(self, text: str) -> Iterator[tuple[int, int]]:
         for start in self._starts(text):
-            for length in list(self._lengths_by_beginning[text[start : start + _SHORTEST]]):
+            for length in list(self._lengths_by_beginning[text[start : start + SHORTEST]]):
                 if start + length <= len(text) and text[start : start + length] in self._values:
                     yield start, start + length

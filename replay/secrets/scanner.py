@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..errors import ReplayError
+from ..protocol.values import from_json, to_json
 from .known import KnownSecrets
 from .patterns import (
     SCRUBBED,
@@ -95,20 +96,27 @@ def _leaves(event: Any) -> Iterator[tuple[Any, Steps]]:
                 yield value, (*place, key)
 
 
+def _runs(events: list[Any], place: Steps) -> Iterable[list[tuple[Any, Steps]]]:
+    runs: dict[tuple[object, ...], list[tuple[Any, Steps]]] = defaultdict(list)
+    for number, event in enumerate(events):
+        for holder, path in _leaves(event if isinstance(event, dict) else {}):
+            runs[(str(event.get("index")), *path)].append((holder, (*place, number, *path)))
+    return runs.values()
+
+
 @lru_cache(maxsize=4096)
 def _is_telling_key(key: object) -> bool:
     return isinstance(key, str) and (key == "user_id" or is_credential_name(key) or any(secrets_in(key)))
 
 
-def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) -> bool:
-    """A glance with no regard for places, many times faster than the search that it saves."""
+def _text_and_keys(value: Any, met: dict[int, object]) -> tuple[str, set[object]] | None:
+    """All its strings as one, without blobs. `None` if it holds an object that was `met` before."""
     texts, others, keys = [], set(), set()
     waiting = [value]
     # Breadth first, so that the text blocks of a list stay in order and together.
     for holder in waiting:
-        # The search remembers what is shared, and so stays linear.
         if id(holder) in met:
-            return True
+            return None
         met[id(holder)] = holder
         for key, child in holder.items() if type(holder) is dict else enumerate(holder):
             keys.add(key)
@@ -119,10 +127,27 @@ def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) ->
                 texts.append(child)
             elif len(child) < _SHORTEST_BLOB or not _is_opaque(key, holder):
                 others.add(child)
-    text = "".join(texts) + "\n".join(others)
+    return "".join(texts) + "\n".join(others), keys
+
+
+def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) -> bool:
+    """A glance with no regard for places, many times faster than the search that it saves."""
+    # The search remembers what is shared, and so stays linear.
+    if (found := _text_and_keys(value, met)) is None:
+        return True
+    text, keys = found
     if any(map(_is_telling_key, keys)) or may_hold_secret(text):
         return True
     return bool(known) and any(known.spans_in("\n".join([text, *map(str, keys)])))
+
+
+def searched_text(value: Any, events: list[Any]) -> str:
+    """A known secret that the scanner would find in `value`, or across `events`, is a part of this text."""
+    # A copy through JSON shares no objects.
+    found = _text_and_keys(from_json(to_json(value)), {})
+    assert found is not None
+    runs = ("".join(holder[place[-1]] for holder, place in pieces) for pieces in _runs(events, ()))
+    return "\n".join([found[0], *map(str, found[1]), *runs])
 
 
 def compiled(patterns: Sequence[str], source: str = "scrub") -> list[re.Pattern[str]]:
@@ -154,13 +179,13 @@ class Scanner:
         self._visited: dict[tuple[int, Zone, bool], object] = {}
         self._met: dict[int, object] = {}
 
-    def learn(self, secrets: Iterable[str]) -> None:
-        """From now on these are secrets wherever they stand. Giving the same ones again costs next to nothing."""
-        self._known.add(secrets)
+    def learn(self, secrets: Iterable[str]) -> set[str]:
+        """From now on these are secrets wherever they stand. Gives the spellings of those that were new."""
+        return self._known.add(secrets)
 
-    def learn_from(self, hits: Iterable[Hit]) -> bool:
-        """What is a secret in one place is one wherever it is repeated. Says whether any was new."""
-        return self._known.add(value for hit in hits for value in _worth_following(hit))
+    def learn_from(self, hits: Iterable[Hit]) -> set[str]:
+        """What is a secret in one place is one wherever it is repeated."""
+        return self.learn(value for hit in hits for value in _worth_following(hit))
 
     def with_patterns(self, patterns: Sequence[str]) -> Scanner:
         """It knows the same secrets, now and later."""
@@ -171,6 +196,7 @@ class Scanner:
     def search_again(self) -> None:
         """Lets `hits` look at the objects that it has seen."""
         self._visited.clear()
+        self._met.clear()
 
     def secrets_in(self, text: str) -> list[Secret]:
         if text not in self._found:
@@ -248,11 +274,7 @@ class Scanner:
 
     def hits_across_events(self, events: list[Any], place: Steps = ()) -> Iterator[Hit]:
         """For deltas that nothing assembled: the strings at one path of one block are pieces of one text."""
-        runs: dict[tuple[object, ...], list[tuple[Any, Steps]]] = defaultdict(list)
-        for number, event in enumerate(events):
-            for holder, path in _leaves(event if isinstance(event, dict) else {}):
-                runs[(str(event.get("index")), *path)].append((holder, (*place, number, *path)))
-        for pieces in runs.values():
+        for pieces in _runs(events, place):
             yield from self._across(pieces, Certainty.PRIVATE)
 
     def _across(self, pieces: list[tuple[Any, Steps]], least: Certainty) -> Iterator[Hit]:

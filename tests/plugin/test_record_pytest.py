@@ -146,7 +146,7 @@ def test_an_unreachable_upstream_fails_a_test_that_swallows_it(project):
 
 
 def test_a_cassette_that_cannot_be_written_is_an_error(project):
-    project.write("@marked\ndef test_one():\n    ask('1')\n    open('cassettes', 'w').close()")
+    project.write("@marked\ndef test_one():\n    open('cassettes', 'w').close()\n    ask('1')")
     result = project.run("missing")
     result.assert_outcomes(passed=1, errors=1)
     result.stdout.fnmatch_lines(["messages-replay: *test_one.yaml was not written: *cannot be written*"])

@@ -14,8 +14,7 @@ import replay
 from replay.cassette.bundled import bundled_cassettes
 from replay.cassette.files import load_cassette
 from replay.protocol.events import encode
-from replay.protocol.http import HttpReply, HttpRequest
-from replay.recording import autosave
+from replay.protocol.http import BrokenStream, HttpReply, HttpRequest
 from replay.recording import saving as adoption
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -137,7 +136,8 @@ def test_a_recording_that_does_not_read_back_is_not_adopted(url, old, in_tmp_pat
 
 
 def test_traffic_that_cannot_be_kept_is_said_to_be_lost(url):
-    result = record(url, body(), file="gone/site.yaml", then="open('gone', 'w')")
+    block_the_folder = "import shutil; shutil.rmtree('gone'); open('gone', 'w')"
+    result = record(url, body(), file="gone/site.yaml", then=block_the_folder)
     assert result.exit_code == 1
     assert "the traffic could not be kept" in result.stderr
 
@@ -324,29 +324,9 @@ def test_a_signal_in_mid_stream(name, old, in_tmp_path):
         assert "You said: Paid" in next(in_tmp_path.glob("site.unadopted-*")).read_text()
 
 
-SEND_AGAIN = """
-connection.request("POST", "/v1/messages", json.dumps(request), json.loads(sys.argv[1]))
-connection.getresponse().read()
-"""
-# Goes on only when the recorder has saved the response to its last request.
-UNTIL_SAVED = """
-import glob
-def saved():
-    answer = "You said: " + request["messages"][0]["content"]
-    try:
-        return any(answer in open(file).read() for file in glob.glob("site.un*"))
-    except FileNotFoundError:
-        return False
-deadline = time.monotonic() + 60
-while not saved():
-    assert time.monotonic() < deadline
-    time.sleep(0.01)
-"""
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_a_kill_keeps_what_was_paid_for_without_its_secrets(url, old, in_tmp_path):
-    client = program(body("Paid", system="ACME-7"), then=UNTIL_SAVED + "os.kill(os.getppid(), 9)")
+    client = program(body("Paid", system="ACME-7"), then="os.kill(os.getppid(), 9)")
     killed = cli_process("record", "site.yaml", "--upstream", url, "--scrub", "ACME-\\d", "--", *client)
     assert killed.returncode == -signal.SIGKILL
     assert (in_tmp_path / "site.yaml").read_bytes() == old
@@ -354,18 +334,74 @@ def test_a_kill_keeps_what_was_paid_for_without_its_secrets(url, old, in_tmp_pat
     [turn] = load_cassette(aside).turns
     assert (turn.fields["system"], turn.content[0]["text"]) == ("<scrubbed>", "You said: Paid")
 
+    assert cli("run", aside, "--", *program(body("Paid", system="ACME-8"))).exit_code == 0
+    said = record(url, body("Again")).stderr
+    assert f"a recording of site.yaml did not finish; what it had got is in {aside.name}" in said
+    assert load_cassette(aside).turns[0].content == turn.content
+
 
 @pytest.mark.parametrize("status", [0, 3])
-@pytest.mark.parametrize("more", [0, 1, 2])
-def test_a_long_recording_leaves_one_file(status, more, url, in_tmp_path, monkeypatch):
-    monkeypatch.setattr(autosave, "INTERVAL_SECONDS", 0.01)
-    again = 'request["messages"][0]["content"] += "!"\n' + SEND_AGAIN
-    then = UNTIL_SAVED + (again if more else "") + (UNTIL_SAVED if more == 2 else "") + f"sys.exit({status})"
-    result = record(url, body("Paid"), then=then)
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_recording_leaves_one_file(status, count, url, in_tmp_path):
+    result = record(url, *map(body, "ab"[:count]), then=f"sys.exit({status})")
     [name] = files(in_tmp_path)
     assert (name == "site.yaml") is (status == 0)
     assert name in result.stderr
-    assert len(load_cassette(name).turns) == (2 if more else 1)
+    assert len(load_cassette(name).turns) == count
+    assert "did not finish" not in record(url, body()).stderr
+
+
+@pytest.mark.parametrize("then", ["", "sys.exit(1)"])
+def test_an_interrupted_save_says_where_the_traffic_is(then, url, old, in_tmp_path, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(adoption, "cassette_text", interrupted)
+    result = record(url, body("Paid"), then=then)
+    [aside] = in_tmp_path.glob("site.unadopted-*")
+    assert result.exit_code == 1
+    assert f"the saving of site.yaml was interrupted\n  the traffic (1 turn) is kept in {aside.name}" in result.stderr
+    assert load_cassette(aside).turns[0].content[0]["text"] == "You said: Paid"
+    assert (in_tmp_path / "site.yaml").read_bytes() == old
+
+
+def dying(how):
+    def chunks():
+        yield from events(message("Half of it"))[:3]
+        if how == "error":
+            yield encode([{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}])
+        if how == "reset":
+            raise BrokenStream("reset")
+
+    return {"dropped": HttpReply(0, {}), "529": as_error(529)}.get(how) or (lambda _: as_stream(chunks()))
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"),
+    [
+        *((how, "the stream of request 2 died halfway") for how in ("error", "reset", "closed")),
+        ("dropped", "request 2 got no answer"),
+        ("529", "request 2 got status 529"),
+    ],
+)
+def test_a_recording_that_was_cut_off_replaces_no_whole_one(how, reason, old, in_tmp_path):
+    with upstream(parrot, dying(how)) as server:
+        result = record(server.url, body("First"), body("Second", stream=True))
+    assert result.exit_code == 1
+    assert f"site.yaml is unchanged: {reason}" in result.stderr
+    assert (in_tmp_path / "site.yaml").read_bytes() == old
+    assert len(load_cassette(next(in_tmp_path.glob("site.unadopted-*"))).turns) == 2
+
+
+def test_a_dead_stream_that_was_retried_is_adopted(old):
+    with upstream(dying("error"), parrot) as server:
+        assert record(server.url, body("New", stream=True), body("New")).exit_code == 0
+    assert [turn.answer.was_interrupted for turn in load_cassette("site.yaml").turns] == [True, False]
+
+
+def test_a_cassette_of_a_dead_stream_can_be_recorded_and_refreshed():
+    with upstream(dying("error")) as server:
+        assert [record(server.url, body(prompt, stream=True)).exit_code for prompt in "ab"] == [0, 0]
 
 
 # Records once for each line that saving runs in the modules that write, in a child that is killed on that line.
@@ -386,7 +422,7 @@ for fatal in itertools.count():
         lines = itertools.count()
 
         def trace(frame, event, _):
-            if frame.f_code.co_filename.endswith(("take.py", "adoption.py", "files.py")):
+            if frame.f_code.co_filename.endswith(("attempt.py", "saving.py", "files.py")):
                 if event == "line" and next(lines) == fatal:
                     os.kill(os.getpid(), signal.SIGKILL)
                 return trace

@@ -1,0 +1,118 @@
+"""Puts each exchange of a recording on disk as it ends, since a process that is killed cannot save anything.
+
+The journal is a cassette with one line for each turn, and it is whole at every moment. So nothing has to repair it
+after a kill: every command reads it as it is.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..cassette.build import CassetteBuilder
+from ..cassette.files import write_atomically
+from ..cassette.format import cassette_data, turn_data
+from ..cassette.model import Turn
+from ..cassette.scrubbing import Scrubber, kept_events
+from ..cassette.yaml_writer import to_yaml, to_yaml_line
+from ..errors import FileError
+from ..protocol.exchange import Exchange
+from ..rules.judge import Judge
+from ..secrets.scanner import searched_text
+from .saving import unadopted_name
+from .written_texts import WrittenTexts
+
+_FIRST_LINE = "# The journal of a recording that has not finished. It is a cassette, with one turn on each line.\n"
+
+
+def left_over_journals(cassette: Path) -> Iterator[Path]:
+    pattern = unadopted_name(cassette, "").stem
+    for file in sorted(cassette.parent.glob(f"{glob.escape(pattern)}*.yaml")):
+        with suppress(OSError), file.open("rb") as opened:
+            if opened.readline().rstrip() == _FIRST_LINE.rstrip().encode():
+                yield file
+
+
+class Journal:
+    def __init__(self, cassette: Path, judge: Judge) -> None:
+        self.file = unadopted_name(cassette, os.urandom(4).hex())
+        self.turns_written = 0
+        self._judge = judge
+        self._builder = CassetteBuilder(cassette.stem)
+        self._cassette = self._builder.cassette
+        self._scrubber = Scrubber(judge.rulebook.settings.scrub)
+        self._credentials: set[str] = set()
+        self._lines: list[str] = []
+        self._texts = WrittenTexts()
+        # Errors alone cost nothing, and are not worth a file.
+        self._has_response = False
+        # Whether the file holds all the lines, and nothing else.
+        self._is_current = False
+
+    def note(self, exchange: Exchange | None) -> None:
+        """A request has come or has been answered. It is `None` if only its headers matter."""
+        if len(self._judge.credentials) > len(self._credentials):
+            new = self._judge.credentials - self._credentials
+            self._credentials |= new
+            self._scrub_again(self._scrubber.scanner.learn(new))
+        if exchange is not None and exchange.answer is None:
+            request = Turn(fields=exchange.params.data, messages=exchange.prefix.messages(exchange.fresh_start))
+            self._scrub_again(self._scrubber.learn_from(request))
+        elif exchange is not None:
+            self._add(exchange)
+        if self._has_response and not self._is_current:
+            # The next exchange tries again, and the final save reports the error.
+            with suppress(FileError):
+                write_atomically(self.file, self._header() + "".join(self._lines))
+                self._is_current, self.turns_written = True, len(self._lines)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.file.unlink()
+
+    def _add(self, exchange: Exchange) -> None:
+        if not self._cassette.turns and exchange.time is not None:
+            self._cassette.recorded_at = exchange.time // 1
+        if (turn := self._builder.add(exchange)) is None:
+            return
+        self._scrub_again(self._scrubber.learn_from(turn))
+        self._lines.append(self._line(turn))
+        self._has_response |= turn.answer is not None and turn.answer.status == 200
+        if self._is_current:
+            self._is_current = False
+            with suppress(OSError):
+                self._append(self._lines[-1].encode())
+                self._is_current, self.turns_written = True, len(self._lines)
+
+    def _append(self, line: bytes) -> None:
+        """A kill can cut a write short. So the line is written as a comment, and one byte then makes it a turn."""
+        with self.file.open("r+b") as opened:
+            start = opened.seek(0, os.SEEK_END)
+            opened.write(b"#" + line[1:])
+            opened.flush()
+            opened.seek(start)
+            opened.write(line[:1])
+            opened.flush()
+            os.fsync(opened.fileno())
+
+    def _scrub_again(self, new_secrets: Iterable[str]) -> None:
+        """A value may be written before anything shows that it is a secret. Only then is the file replaced."""
+        for index in self._texts.holding(new_secrets):
+            line = self._line(self._cassette.turns[index])
+            self._is_current &= line == self._lines[index]
+            self._lines[index] = line
+
+    def _line(self, turn: Turn) -> str:
+        [copy] = self._scrubber.scrub([turn])
+        before = self._scrubber.copies[self._cassette.turns[turn.number - 2]] if turn.number > 1 else None
+        data = turn_data(copy, before, self._scrubber.header(self._cassette))
+        self._texts.put(turn.number - 1, searched_text(data, kept_events(data.get("stream"))))
+        return f"- {to_yaml_line(data)}\n"
+
+    def _header(self) -> str:
+        data = cassette_data(self._scrubber.header(self._cassette))
+        del data["turns"]
+        return f"{_FIRST_LINE}{to_yaml(data, shared_from_depth=2)}turns:\n"
