@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import unquote
 
-from ..protocol.values import Json, as_dict, as_list, as_text
+from ..protocol.values import Json, as_dict, as_list, as_text, from_json, to_json
 
 if TYPE_CHECKING:
     from jsonschema_rs import Draft202012Validator
@@ -38,13 +38,21 @@ def _fetch_nothing(uri: str) -> NoReturn:
     raise LookupError(uri)
 
 
-def why_value_is_refused(schema: Json, value: Any) -> str | None:
-    """`None` if the value fits, and also if the schema is invalid or refers to another document."""
+# Each reply of a loop is held against the same few schemas.
+@lru_cache(maxsize=256)
+def _validator(encoded_schema: bytes) -> Draft202012Validator | None:
     import jsonschema_rs
 
     try:
-        validator = jsonschema_rs.Draft202012Validator(schema, retriever=_fetch_nothing)
+        return jsonschema_rs.Draft202012Validator(from_json(encoded_schema), retriever=_fetch_nothing)
     except (ValueError, jsonschema_rs.ReferencingError):
+        return None
+
+
+def why_value_is_refused(schema: Json, value: Any) -> str | None:
+    """`None` if the value fits, and also if the schema is invalid or refers to another document."""
+    validator = _validator(to_json(schema))
+    if validator is None or validator.is_valid(value):
         return None
     return next((error.message for error in validator.iter_errors(value)), None)
 
