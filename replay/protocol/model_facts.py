@@ -6,32 +6,7 @@ unset, and an unset value refuses nothing.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
-DOCS = "https://platform.claude.com/docs/en"
-
-
-class Fact(NamedTuple):
-    source: str
-    # When the copy of the source that we read was made or, if that is unknown, when we read it.
-    date: str
-    models: tuple[str, ...]
-    # Fields of `Model`.
-    values: dict[str, Any]
-
-
-class Source(NamedTuple):
-    place: str
-    date: str
-
-    def says(self, models: str | tuple[str, ...], **values: Any) -> Fact:
-        names = (models,) if isinstance(models, str) else models
-        return Fact(self.place, self.date, tuple(f"claude-{name}" for name in names), values)
-
-
-def _page(path: str, date: str = "2026-08-22") -> Source:
-    return Source(f"{DOCS}/{path}", date)
-
+from .model_sources import LIVE_CALLS, REPORTS, SDK, Fact, Source, page
 
 _V5_6 = ("opus-5-6", "sonnet-5-6")
 _V5_2 = ("fable-5-2", "mythos-5-2")
@@ -54,26 +29,23 @@ _OLD_TOOLS = (*_TOOLS_OF_2024, "text_editor_20250124", "text_editor_20250429")
 _TOOLSETS = ("browser_toolset_20260801", "computer_toolset_20260801")
 _TOOL_SEARCH = tuple(f"tool_search_tool_{kind}{date}" for kind in ("bm25", "regex") for date in ("", "_20251119"))
 
-_SDK = Source("the types of the `anthropic` package, version 2.25.0", "2026-12-25")
-_LIVE_CALLS = Source("public logs of live calls", "2026-10-11")
-_REPORTS = Source("errors quoted in public bug reports", "2026-12-26")
-_OVERVIEW = _page("about-claude/models/overview")
-_DEPRECATIONS = _page("about-claude/model-deprecations")
-_LATER_DEPRECATIONS = _page("about-claude/model-deprecations", "2026-11-15")
-_MIGRATION = _page("about-claude/models/migration-guide")
-_ERRORS = _page("api/errors", "2026-12-26")
-_WINDOWS = _page("build-with-claude/context-windows")
-_CACHING = _page("build-with-claude/prompt-caching", "2026-12-25")
-_VISION = _page("build-with-claude/vision")
-_THINKING = _page("build-with-claude/thinking-troubleshooting")
-_EFFORT = _page("build-with-claude/effort")
-_FAST_MODE = _page("build-with-claude/fast-mode", "2026-12-26")
-_COMPUTER = _page("agents-and-tools/tool-use/computer-use-tool")
-_ADVISOR = _page("agents-and-tools/tool-use/advisor-tool")
-_OPUS_5_5 = _page("models/opus-5-5/migration-guide", "2026-12-26")
-_SONNET_5_5 = _page("models/sonnet-5-5/whats-new-sonnet-5-5", "2026-12-26")
-_OPUS_5_6 = _page("models/opus-5-6/whats-new-opus-5-6", "2026-12-26")
-_SONNET_5_6 = _page("models/sonnet-5-6/whats-new-sonnet-5-6", "2026-12-26")
+_OVERVIEW = page("about-claude/models/overview")
+_DEPRECATIONS = page("about-claude/model-deprecations")
+_LATER_DEPRECATIONS = page("about-claude/model-deprecations", "2026-11-15")
+_MIGRATION = page("about-claude/models/migration-guide")
+_ERRORS = page("api/errors", "2026-12-26")
+_WINDOWS = page("build-with-claude/context-windows")
+_CACHING = page("build-with-claude/prompt-caching", "2026-12-25")
+_VISION = page("build-with-claude/vision")
+_THINKING = page("build-with-claude/thinking-troubleshooting")
+_EFFORT = page("build-with-claude/effort")
+_FAST_MODE = page("build-with-claude/fast-mode", "2026-12-26")
+_COMPUTER = page("agents-and-tools/tool-use/computer-use-tool")
+_ADVISOR = page("agents-and-tools/tool-use/advisor-tool")
+_OPUS_5_5 = page("models/opus-5-5/migration-guide", "2026-12-26")
+_SONNET_5_5 = page("models/sonnet-5-5/whats-new-sonnet-5-5", "2026-12-26")
+_OPUS_5_6 = page("models/opus-5-6/whats-new-opus-5-6", "2026-12-26")
+_SONNET_5_6 = page("models/sonnet-5-6/whats-new-sonnet-5-6", "2026-12-26")
 
 
 def _retired(models: str | tuple[str, ...], deprecated_on: str, retires_on: str, replacement: str) -> Fact:
@@ -103,10 +75,10 @@ _SNAPSHOTS = {
 
 FACTS = (
     # Which models there are, newest first, and until when.
-    _SDK.says(_FROM_4_6, lifecycle="active"),
+    SDK.says(_FROM_4_6, lifecycle="active"),
     _DEPRECATIONS.says("mythos-preview", lifecycle="deprecated", replacement="claude-mythos-5"),
     *(_DEPRECATIONS.says(name, snapshot=snapshot) for name, snapshot in _SNAPSHOTS.items()),
-    _SDK.says("opus-4-5", lifecycle="deprecated", retires_on="2027-01-22"),
+    SDK.says("opus-4-5", lifecycle="deprecated", retires_on="2027-01-22"),
     # The date has passed, but we have seen no source say that the retirement took place.
     _LATER_DEPRECATIONS.says(
         "sonnet-4-5",
@@ -130,7 +102,7 @@ FACTS = (
     _WINDOWS.says((*_FROM_4_6, "mythos-preview"), context_window=1_000_000, max_output_tokens=128_000),
     _WINDOWS.says(_UP_TO_4_5, context_window=200_000),
     _OVERVIEW.says(_V4_5, max_output_tokens=64_000),
-    _page("models/sonnet-5-6/overview", "2026-12-26").says(
+    page("models/sonnet-5-6/overview", "2026-12-26").says(
         "sonnet-5-6", context_window=1_000_000, max_output_tokens=128_000
     ),
     Source("https://docs.sim.ai/models/anthropic/claude-opus-5-6.md", "2026-12-21").says(
@@ -144,7 +116,7 @@ FACTS = (
     _DEPRECATIONS.says((*_FROM_4_7, "mythos-preview"), sampling=False),
     _MIGRATION.says((*_V4_6, *_V4_5, "opus-4-1"), temperature_with_top_p=False),
     _ERRORS.says((*_FROM_4_6, "mythos-preview"), prefill=False),
-    _LIVE_CALLS.says(("opus-4-7", *_V4_6, "sonnet-4-5", "haiku-4-5"), system_role=False),
+    LIVE_CALLS.says(("opus-4-7", *_V4_6, "sonnet-4-5", "haiku-4-5"), system_role=False),
     # Thinking.
     _THINKING.says((*_V5, "mythos-preview"), thinks_by_default=True),
     _THINKING.says(("opus-4-8", "opus-4-7", *_V4_6, *_UP_TO_4_5), thinks_by_default=False),
@@ -154,8 +126,8 @@ FACTS = (
     _ERRORS.says((*_FABLE_AND_MYTHOS, "opus-5-5"), refused_thinking=("enabled", "disabled", "between_tools")),
     _ERRORS.says("sonnet-5-5", refused_thinking=("enabled", "disabled")),
     _ERRORS.says("mythos-preview", refused_thinking=("disabled", "between_tools")),
-    _page("build-with-claude/extended-thinking").says(("haiku-4-5", "opus-4-6"), interleaved_budget=False),
-    _page("build-with-claude/preserved-thinking/prefix-checks", "2026-12-25").says(
+    page("build-with-claude/extended-thinking").says(("haiku-4-5", "opus-4-6"), interleaved_budget=False),
+    page("build-with-claude/preserved-thinking/prefix-checks", "2026-12-25").says(
         (*_V5_2, "mythos-5-1"), binds_thinking_to_prefix=True
     ),
     # Effort.
@@ -172,25 +144,25 @@ FACTS = (
     _FAST_MODE.says(tuple(name for name in (*_FROM_4_6, *_UP_TO_4_5) if name not in _V5_6), fast_mode="refused"),
     _FAST_MODE.says(("opus-5-5", "opus-5", "opus-4-8"), fast_mode="fast"),
     _FAST_MODE.says("opus-4-6", fast_mode="standard"),
-    _page("build-with-claude/data-residency").says(_UP_TO_4_5, inference_geo=False),
+    page("build-with-claude/data-residency").says(_UP_TO_4_5, inference_geo=False),
     # The page also names Sonnet 5, which a public log shows to accept a budget.
-    _page("build-with-claude/task-budgets").says((*_V4_6, *_UP_TO_4_5), task_budgets=False),
-    _page("build-with-claude/compaction").says(_UP_TO_4_5, compaction=False),
-    _page("build-with-claude/structured-outputs").says(("opus-4", "sonnet-4", *_V3), structured_outputs=False),
+    page("build-with-claude/task-budgets").says((*_V4_6, *_UP_TO_4_5), task_budgets=False),
+    page("build-with-claude/compaction").says(_UP_TO_4_5, compaction=False),
+    page("build-with-claude/structured-outputs").says(("opus-4", "sonnet-4", *_V3), structured_outputs=False),
     _VISION.says(_FROM_4_7, high_resolution=True),
     _VISION.says((*_V4_6, *_UP_TO_4_5), high_resolution=False),
     # Tools.
     _ERRORS.says((*_V5_2, *_V5_1, "opus-5-5", "sonnet-5-5"), forced_tools=False),
-    _page("agents-and-tools/tool-use/define-tools").says("mythos-preview", forced_tools=False),
-    _page("agents-and-tools/tool-use/code-execution-tool").says(("haiku-4-5", *_V4, *_V3), programmatic_calls=False),
-    _page("build-with-claude/mid-conversation-system-messages").says("sonnet-5", tool_changes=False),
-    _REPORTS.says((*_FROM_4_6, *_V4_5), refused_tools=_OLD_TOOLS),
-    _page("agents-and-tools/tool-use/bash-tool").says((*_V4, "3-7-sonnet"), refused_tools=_TOOLS_OF_2024),
+    page("agents-and-tools/tool-use/define-tools").says("mythos-preview", forced_tools=False),
+    page("agents-and-tools/tool-use/code-execution-tool").says(("haiku-4-5", *_V4, *_V3), programmatic_calls=False),
+    page("build-with-claude/mid-conversation-system-messages").says("sonnet-5", tool_changes=False),
+    REPORTS.says((*_FROM_4_6, *_V4_5), refused_tools=_OLD_TOOLS),
+    page("agents-and-tools/tool-use/bash-tool").says((*_V4, "3-7-sonnet"), refused_tools=_TOOLS_OF_2024),
     _COMPUTER.says((*_FROM_4_6, "opus-4-5"), refused_tools=("computer_20250124",)),
     _COMPUTER.says(("sonnet-4-5", "haiku-4-5", *_V4, *_V3), refused_tools=("computer_20251124",)),
     _COMPUTER.says(("opus-4-7", *_V4_6, *_UP_TO_4_5), refused_tools=_TOOLSETS),
     _ERRORS.says((*_V5_2, *_V5_5), refused_tools=("computer_20251124",), tools_on_bedrock=("computer_20251124",)),
-    _page("agents-and-tools/tool-use/tool-search-tool").says((*_V4, *_V3), refused_tools=_TOOL_SEARCH),
+    page("agents-and-tools/tool-use/tool-search-tool").says((*_V4, *_V3), refused_tools=_TOOL_SEARCH),
     _ADVISOR.says(("opus-4-5", "sonnet-4-5", *_V4, *_V3), refused_tools=("advisor_20260301",)),
     _ADVISOR.says(("haiku-4-5", "sonnet-4-6", "haiku-5-5"), refused_advisors=_refused_advisors()),
     _ADVISOR.says("opus-4-6", refused_advisors=_refused_advisors("sonnet-4-6")),
@@ -203,7 +175,7 @@ FACTS = (
     _SONNET_5_5.says("sonnet-5-5", refused_advisors=("claude-haiku-5-5",)),
     # The 5.6 models.
     *(
-        page.says(
+        source.says(
             name,
             refused_thinking=("enabled", "disabled", "between_tools"),
             binds_thinking_to_prefix=True,
@@ -211,7 +183,7 @@ FACTS = (
             refuses_nonstandard_keywords=True,
             refused_tools=("computer_20251124",),
         )
-        for page, name in zip((_OPUS_5_6, _SONNET_5_6), _V5_6, strict=True)
+        for source, name in zip((_OPUS_5_6, _SONNET_5_6), _V5_6, strict=True)
     ),
     _SONNET_5_6.says("sonnet-5-6", default_effort="medium"),
 )

@@ -12,9 +12,13 @@ from ..shapes.schema import Schema
 from ..shapes.walk import Part
 from .examples import body, pick, sent
 from .finding import Level
-from .parts import fresh_walk, is_bare_cloud_body, was_accepted
+from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
+from .request_facts import (
+    is_bare_cloud_body,
+)
 from .shape_faults import EXTRA, nearest, unknown_tag
+from .shape_walk import fresh_walk
 
 _PAGE = f"{DOCS}/api/beta-headers"
 _FEATURES_OF = {

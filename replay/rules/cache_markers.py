@@ -6,17 +6,20 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ..protocol.blocks import THINKING_TYPES, blocks_of, type_of
-from ..protocol.cache import output_format
 from ..protocol.exchange import Exchange
 from ..protocol.markers import Marker
-from .examples import HOUR, MARK, answered, body, pick, text, tool, tool_result, user
+from .evidence import (
+    CACHING_EVIDENCE,
+    CACHING_PAGE,
+    LOGS,
+)
+from .examples import HOUR, LONG, MARK, answered, body, pick, text, tool, tool_result, user
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import Phase, Violation, rule
+from .request_facts import (
+    output_format,
+)
 
-PAGE = "B: the prompt caching page"
-LINK = f"{DOCS}/build-with-claude/prompt-caching"
-# Long enough for the model of the examples to cache.
-LONG = "site " * 1000
 _MOST_MARKERS = 4
 
 
@@ -30,8 +33,8 @@ def _doubled(markers: list[Marker]) -> bool:
     Level.REJECTED,
     needs="markers",
     help="move the marker to the `tool_result` block itself",
-    evidence="C: logs of live calls",
-    link=LINK,
+    evidence=LOGS,
+    link=CACHING_PAGE,
     example=lambda bad: answered(tool_result(content=[text("a"), text("b", **MARK)][:: pick(bad, -1, 1)]), system=LONG),
 )
 def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
@@ -50,8 +53,8 @@ def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
     "cache-on-ineligible-block",
     Level.REJECTED,
     help="put the marker on the nearest block that has content and is not thinking",
-    evidence=f"{PAGE}; wording C",
-    link=LINK,
+    evidence=f"{CACHING_EVIDENCE}; wording C",
+    link=CACHING_PAGE,
     example=lambda bad: body(tools=[tool("a"), tool("b", description=LONG, defer_loading=bad, **MARK)]),
 )
 def cache_on_ineligible_block(exchange: Exchange) -> Iterator[Violation]:
@@ -74,8 +77,8 @@ def cache_on_ineligible_block(exchange: Exchange) -> Iterator[Violation]:
     "cache-too-many-breakpoints",
     Level.REJECTED,
     help="take the marker off the older message when you mark a newer one",
-    evidence=f"{PAGE}; wording C",
-    link=LINK,
+    evidence=f"{CACHING_EVIDENCE}; wording C",
+    link=CACHING_PAGE,
     example=lambda bad: body(user(LONG, *[text("a", **MARK)] * 4, *["b"] * bad), **MARK),
 )
 def cache_too_many_breakpoints(exchange: Exchange) -> Iterator[Violation]:
@@ -94,8 +97,8 @@ def cache_too_many_breakpoints(exchange: Exchange) -> Iterator[Violation]:
     "cache-auto-ttl-conflict",
     Level.REJECTED,
     help="give both the same `ttl`, or drop one of them",
-    evidence=f"{PAGE}; wording unknown",
-    link=LINK,
+    evidence=f"{CACHING_EVIDENCE}; wording unknown",
+    link=CACHING_PAGE,
     example=lambda bad: body(user(text(LONG, **HOUR)), **pick(bad, MARK, HOUR)),
 )
 def cache_auto_ttl_conflict(exchange: Exchange) -> Iterator[Violation]:
@@ -109,8 +112,8 @@ def cache_auto_ttl_conflict(exchange: Exchange) -> Iterator[Violation]:
     "cache-ttl-order",
     Level.REJECTED,
     help="put the 1-hour markers first, in the order tools, system, messages",
-    evidence=f"{PAGE}; wording C",
-    link=LINK,
+    evidence=f"{CACHING_EVIDENCE}; wording C",
+    link=CACHING_PAGE,
     example=lambda bad: body(user(*[text(LONG, **HOUR), text("b", **MARK)][:: pick(bad, -1, 1)])),
 )
 def cache_ttl_order(exchange: Exchange) -> Iterator[Violation]:
@@ -127,8 +130,8 @@ def cache_ttl_order(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     help="warm the cache with a plain request",
-    evidence=f"{PAGE}; wording unknown",
-    link=LINK,
+    evidence=f"{CACHING_EVIDENCE}; wording unknown",
+    link=CACHING_PAGE,
     example=lambda bad: body(max_tokens=1 - bad, stream=True),
 )
 def cache_prewarm_conflict(exchange: Exchange) -> Iterator[Violation]:
@@ -137,7 +140,7 @@ def cache_prewarm_conflict(exchange: Exchange) -> Iterator[Violation]:
     conflicts = {
         "stream": params.stream,
         "thinking": params.thinking.get("type") == "enabled",
-        "output_config.format": output_format(params),
+        "output_config.format": output_format(params)[1],
         "tool_choice": params.forces_tool,
     }
     for path, conflicting in conflicts.items():

@@ -23,8 +23,23 @@ from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
 from ..protocol.usage import prompt_tokens, prompt_usage
 from ..protocol.values import Json, as_count, compact
-from .cache_markers import LINK, LONG, PAGE
-from .examples import MARK, Step, assistant, body, pick, results_for, round_trip, text, tool, user
+from .evidence import (
+    CACHING_EVIDENCE,
+    CACHING_PAGE,
+)
+from .examples import (
+    LONG,
+    MARK,
+    Step,
+    assistant,
+    body,
+    pick,
+    results_for,
+    round_trip,
+    text,
+    tool,
+    user,
+)
 from .finding import Level
 from .registry import Phase, Violation, rule
 
@@ -163,8 +178,8 @@ def _marked_system(words: str = "") -> Json:
     Level.HARMFUL,
     Phase.ANSWERED,
     help="keep tools and system the same, in the same order; move what varies, such as the time, behind the marker",
-    evidence=PAGE,
-    link=LINK,
+    evidence=CACHING_EVIDENCE,
+    link=CACHING_PAGE,
     example=lambda bad: round_trip(
         {"name": "lookup"}, first=_marked_system("It is 10:00."), second=_marked_system(f"It is 10:0{bad:d}.")
     ),
@@ -199,8 +214,8 @@ def _edited_prompt(bad: bool) -> list[Step]:
     Level.ADVICE,
     Phase.ANSWERED,
     help="only append to the history, or trim it rarely and in large steps",
-    evidence=PAGE,
-    link=LINK,
+    evidence=CACHING_EVIDENCE,
+    link=CACHING_PAGE,
     example=_edited_prompt,
 )
 def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
@@ -238,8 +253,8 @@ def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[s
     Level.ADVICE,
     Phase.ANSWERED,
     help="keep what stands before a marker the same; in a long turn, add a marker at least every 20 blocks",
-    evidence=PAGE,
-    link=LINK,
+    evidence=CACHING_EVIDENCE,
+    link=CACHING_PAGE,
     example=lambda bad: [Step(body(**_marked_system(time))) for time in ("10:00", f"10:0{bad:d}")],
 )
 def cache_missed(exchange: Exchange) -> Iterator[Violation]:
@@ -275,8 +290,8 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     Phase.ANSWERED,
     once=True,
     help="put the marker behind more of the prompt; if the whole prompt is shorter, the marker is idle but free",
-    evidence=PAGE,
-    link=LINK,
+    evidence=CACHING_EVIDENCE,
+    link=CACHING_PAGE,
     example=lambda bad: body(system=[text(pick(bad, "Short", LONG), **MARK)]),
 )
 def cache_prefix_too_short(exchange: Exchange) -> Iterator[Violation]:
@@ -310,8 +325,8 @@ def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:
     Phase.ANSWERED,
     once=True,
     help='add `cache_control={"type": "ephemeral"}` to the request, or to the last tool or system block',
-    evidence=PAGE,
-    link=LINK,
+    evidence=CACHING_EVIDENCE,
+    link=CACHING_PAGE,
     example=lambda bad: [Step(body(**pick(bad, {"system": LONG}, _marked_system())))] * 2,
 )
 def cache_not_used(exchange: Exchange) -> Iterator[Violation]:

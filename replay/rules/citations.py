@@ -8,11 +8,26 @@ from ..protocol.blocks import blocks_of, is_server_result, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.media import Placed, attachments
 from ..protocol.values import Json, as_dict, as_list
-from .examples import SEARCH, answered, assistant, body, pick, text, tool_result, user
+from .evidence import (
+    TOOL_PAGES,
+)
+from .examples import (
+    SEARCH,
+    answered,
+    assistant,
+    body,
+    formatted_as,
+    pick,
+    text,
+    tool_result,
+    user,
+)
 from .finding import Level
-from .media import is_shortened_by_api
 from .registry import DOCS, Violation, rule
-from .schemas import formatted_as, output_format
+from .request_facts import (
+    is_shortened_by_api,
+    output_format,
+)
 
 _CITATIONS = f"{DOCS}/build-with-claude/citations"
 _SEARCH_RESULTS = f"{DOCS}/build-with-claude/search-results"
@@ -154,7 +169,7 @@ _WEB_CITATION = {
     unless_accepted=True,
     help="send the whole response back; if you drop its search results, drop `citations` from its text too",
     evidence="C: bug reports",
-    link=f"{DOCS}/agents-and-tools/tool-use/web-search-tool#citations",
+    link=f"{TOOL_PAGES}/web-search-tool#citations",
     example=lambda bad: body("When?", assistant(text("At six.", citations=pick(bad, [_WEB_CITATION], []))), "Thanks"),
 )
 def citation_source_missing(exchange: Exchange) -> Iterator[Violation]:

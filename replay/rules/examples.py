@@ -21,6 +21,8 @@ SEARCH: Json = {"type": "web_search_20250305", "name": "web_search"}
 WAIT: Json = {"type": "wait_20261101", "name": "wait"}
 MARK = {"cache_control": {"type": "ephemeral"}}
 HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+# Long enough for the model of the examples to cache.
+LONG = "site " * 1000
 # One transparent pixel.
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeqz8AAAAASUVORK5CYII="
 IMAGE: Json = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
@@ -87,6 +89,15 @@ def assistant(*content: str | Json) -> Json:
 
 def tool(name: str = "lookup", **fields: Any) -> Json:
     return {"name": name, "input_schema": {"type": "object"}, **fields}
+
+
+def closed_object(**properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def formatted_as(**properties: Json) -> Json:
+    """The field that asks for an object with these properties."""
+    return {"output_config": {"format": {"type": "json_schema", "schema": closed_object(**properties)}}}
 
 
 def tool_use(id: str = "toolu_1", name: str = "lookup", **fields: Any) -> Json:

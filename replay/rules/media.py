@@ -12,13 +12,18 @@ from io import BytesIO
 from ..protocol.exchange import Exchange
 from ..protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION, Contents, Placed, attachments
 from ..protocol.values import Json, as_dict, as_text
-from .examples import PNG, body, pick, user
+from .evidence import (
+    LOGS_AND_REPORTS,
+)
+from .examples import IMAGE, PNG, body, pick, user
 from .finding import Level
 from .registry import DOCS, Violation, rule
+from .request_facts import (
+    is_shortened_by_api,
+)
 
 _VISION = f"{DOCS}/build-with-claude/vision"
 _PDF_SUPPORT = f"{DOCS}/build-with-claude/pdf-support#check-pdf-requirements"
-_LOGS = "C: logs of live calls and bug reports"
 
 _MEGABYTE = 1024 * 1024
 _MOST_IMAGE_MEGABYTES, _MOST_IMAGE_MEGABYTES_ON_CLOUDS = 10, 5
@@ -27,12 +32,6 @@ _MOST_PAGES, _MOST_PAGES_IN_SMALL_WINDOW, _LARGE_WINDOW = 600, 100, 1_000_000
 # Bytes that are no image and are shorter than this are taken for a test's placeholder.
 _PLACEHOLDER_BYTES = 32
 _PLACEHOLDER_TEXT = re.compile(r"<[\w -]{1,40}>|\$\w{1,40}|\.\.\.")
-
-
-def is_shortened_by_api(exchange: Exchange) -> bool:
-    """The API may drop old turns or results before it counts what they hold."""
-    edits = as_dict(exchange.params.data.get("context_management")).get("edits")
-    return bool(edits) or "compaction" in exchange.prefix.features
 
 
 def _fresh(exchange: Exchange, *types: str) -> Iterator[Placed]:
@@ -91,12 +90,28 @@ def _why_not_base64(encoded: str) -> str:
 
 
 @rule(
+    "too-many-images",
+    Level.REJECTED,
+    needs="image",
+    help="drop old images from the history",
+    evidence="B: the errors page; wording unknown",
+    link=f"{DOCS}/build-with-claude/vision",
+    example=lambda bad: body(user(*[IMAGE] * (100 + bad)), model="claude-haiku-4-5"),
+)
+def too_many_images(exchange: Exchange) -> Iterator[Violation]:
+    """A request has more than 600 images, or more than 100 on a model with a 200,000-token window."""
+    limit = 100 if exchange.params.model.context_window == 200_000 else 600
+    if exchange.prefix.images > limit and not exchange.params.data.get("context_management"):
+        yield Violation(f"messages: too many images: {exchange.prefix.images} > {limit}", "messages")
+
+
+@rule(
     "base64-invalid",
     Level.REJECTED,
     needs="media",
     unless_accepted=True,
     help="send `base64.b64encode(data).decode()` of the whole file, with no `data:` prefix and no line breaks",
-    evidence=_LOGS,
+    evidence=LOGS_AND_REPORTS,
     link="https://github.com/felixarntz/ai-services/pull/19",
     example=lambda bad: body(user(_block("image", "image/png", pick(bad, "data:image/png;base64,", "") + PNG))),
 )
@@ -119,7 +134,7 @@ def base64_invalid(exchange: Exchange) -> Iterator[Violation]:
     needs="media",
     unless_accepted=True,
     help="give a public `https` URL, or send the bytes in a `base64` source",
-    evidence=_LOGS,
+    evidence=LOGS_AND_REPORTS,
     link=f"{_VISION}#url-based-image-example",
     example=lambda bad: body(
         user({"type": "image", "source": {"type": "url", "url": f"data:image/png;base64,{PNG}"}} if bad else _png(1, 1))
@@ -144,7 +159,7 @@ def source_url_unsupported(exchange: Exchange) -> Iterator[Violation]:
     needs="media",
     unless_accepted=True,
     help="take `media_type` from the bytes, and not from a file name or a constant",
-    evidence=_LOGS,
+    evidence=LOGS_AND_REPORTS,
     link="https://github.com/home-assistant/core/issues/167208",
     example=lambda bad: body(user(_block("image", pick(bad, "image/jpeg", "image/png"), PNG))),
 )
@@ -166,7 +181,7 @@ def image_type_mismatch(exchange: Exchange) -> Iterator[Violation]:
     needs="media",
     unless_accepted=True,
     help="convert the file to JPEG, PNG, GIF or WebP, and encode it once",
-    evidence=_LOGS,
+    evidence=LOGS_AND_REPORTS,
     link=f"{_VISION}#supported-formats",
     example=lambda bad: body(
         user(_block("image", "image/png", b'<svg xmlns="http://www.w3.org/2000/svg"/>' if bad else PNG))

@@ -9,6 +9,13 @@ from ..protocol.blocks import reports_failure, type_of
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
+from .evidence import (
+    HANDLING_CALLS_PAGE,
+    LOGS,
+    REFERENCE_PAGE,
+    STOP_REASONS_PAGE,
+    TOOL_PAGES,
+)
 from .examples import (
     Step,
     answered,
@@ -26,8 +33,6 @@ from .examples import (
 from .finding import Level
 from .registry import DOCS, Violation, rule
 
-_HANDLING_CALLS = f"{DOCS}/agents-and-tools/tool-use/handle-tool-calls"
-_STOP_REASONS = f"{DOCS}/build-with-claude/handling-stop-reasons"
 _ID_PATTERN = "^[a-zA-Z0-9_-]+$"
 _SERVER_ID_PATTERN = "^srvtoolu_[a-zA-Z0-9_]+$"
 _VALID_ID = re.compile(_ID_PATTERN)
@@ -68,8 +73,8 @@ def _call_stopped_on(stop_reason: str, *, ran: bool) -> list[Step]:
     Level.REJECTED,
     unless_accepted=True,
     help="keep the ids that the API issued; in ids from elsewhere, replace other characters by `_`",
-    evidence="C: logs of live calls",
-    link=f"{DOCS}/api/messages/create",
+    evidence=LOGS,
+    link=REFERENCE_PAGE,
     example=lambda bad: answered(tool_result(pick(bad, "a.1", "a_1")), calls=[tool_use(pick(bad, "a.1", "a_1"))]),
 )
 def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
@@ -120,7 +125,7 @@ def _why_orphaned(result: Block, before: MergedMessage | None, exchange: Exchang
     Level.REJECTED,
     help="append the response before its results, copy each id from its call, and trim calls and results together",
     evidence="A: a recorded 400",
-    link=_HANDLING_CALLS,
+    link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered(tool_result(), *pick(bad, [tool_result("toolu_2")], [])),
 )
 def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
@@ -143,7 +148,7 @@ def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
     "tool-result-duplicate",
     Level.REJECTED,
     help="send one result for each call; when a tool is retried, replace its result",
-    evidence="C: logs of live calls",
+    evidence=LOGS,
     example=lambda bad: answered(*[tool_result()] * pick(bad, 2, 1)),
 )
 def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
@@ -165,7 +170,7 @@ def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="send one `tool_result` for every `tool_use` block, with `is_error: true` if it failed or was skipped",
     evidence="B: the tool use pages; logs of live calls",
-    link=_HANDLING_CALLS,
+    link=HANDLING_CALLS_PAGE,
     example=lambda bad: _two_calls(user(*map(tool_result, pick(bad, "a", "ab")))),
 )
 def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
@@ -188,7 +193,7 @@ def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     help="put all the results first, and any text or images after them",
     evidence="B: the page on handling tool calls",
-    link=_HANDLING_CALLS,
+    link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered("Here", tool_result()) if bad else answered(tool_result(), "Here"),
 )
 def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
@@ -209,7 +214,7 @@ def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
     Level.HARMFUL,
     help="collect the results of one response, and append them as one user message",
     evidence="B: the parallel tool use page; the 200 is C",
-    link=f"{DOCS}/agents-and-tools/tool-use/parallel-tool-use",
+    link=f"{TOOL_PAGES}/parallel-tool-use",
     example=lambda bad: _two_calls(*(user(*map(tool_result, ids)) for ids in pick(bad, ["a", "b"], ["ab"]))),
 )
 def tool_results_split(exchange: Exchange) -> Iterator[Violation]:
@@ -291,7 +296,7 @@ def _results_that_ran(exchange: Exchange) -> list[Block]:
     Level.HARMFUL,
     help="run tools only when `stop_reason` is `tool_use`; otherwise ask again with a higher `max_tokens`",
     evidence="B: the page on stop reasons",
-    link=_STOP_REASONS,
+    link=STOP_REASONS_PAGE,
     example=lambda bad: _call_stopped_on("max_tokens", ran=bad),
 )
 def truncated_tool_use(exchange: Exchange) -> Iterator[Violation]:
@@ -311,7 +316,7 @@ def truncated_tool_use(exchange: Exchange) -> Iterator[Violation]:
     Level.HARMFUL,
     help="run tools only when `stop_reason` is `tool_use`",
     evidence="A: the SDK's tool runner",
-    link=_STOP_REASONS,
+    link=STOP_REASONS_PAGE,
     example=lambda bad: _call_stopped_on("refusal", ran=bad),
 )
 def discarded_turn_executed(exchange: Exchange) -> Iterator[Violation]:

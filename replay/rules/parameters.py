@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..protocol.exchange import Exchange, Recorded
-from ..protocol.models import NEW_VERSION, alias_of
-from ..protocol.params import Params
+from ..protocol.exchange import Exchange
+from ..protocol.models import NEW_VERSION
 from ..protocol.usage import recorded_usage
-from ..protocol.values import Json, as_dict, as_list
-from .content import prefill
+from ..protocol.values import Json, as_dict
+from .evidence import (
+    ERRORS_PAGE,
+    THINKING_PAGE,
+)
 from .examples import assistant, body, pick, sent, tool
 from .finding import Level
+from .recordings import recorded_for_model
 from .registry import DOCS, Phase, Violation, rule
+from .request_facts import (
+    prefill,
+    with_fallbacks,
+)
 
-_THINKING_PAGE = f"{DOCS}/build-with-claude/thinking"
 _LEAST_THINKING_BUDGET = 1024
 _LEAST_TOP_P_WITH_THINKING = 0.95
 # Some frameworks send this for "no limit", and the API takes it so.
@@ -26,21 +32,6 @@ _TURN_OFF_BETWEEN_TOOLS = (
 )
 
 
-def attempts(exchange: Exchange) -> Iterator[tuple[str, Params]]:
-    """The request, and each of its `fallbacks` with the start of its path.
-
-    An entry's own fields are validated as a request to its model. What it would inherit, the API adapts.
-    """
-    yield "", exchange.params
-    for index, entry in enumerate(as_list(exchange.params.data.get("fallbacks"))):
-        yield f"fallbacks.{index}.", Params(entry, exchange.params.models)
-
-
-def recorded_for_model(exchange: Exchange | None, model_id: str) -> Recorded | None:
-    recorded = exchange.recorded if exchange else None
-    return recorded if recorded and alias_of(recorded.model_id) == alias_of(model_id) else None
-
-
 def _with_budget(*messages: str | Json, **fields: object) -> Json:
     thinking = {"type": "enabled", "budget_tokens": _LEAST_THINKING_BUDGET}
     return body(*messages, **{"model": "claude-haiku-4-5", "max_tokens": 1025, "thinking": thinking, **fields})
@@ -48,6 +39,28 @@ def _with_budget(*messages: str | Json, **fields: object) -> Json:
 
 def _is_default_sampling(key: str, value: float) -> bool:
     return (key, value) in (("temperature", 1), ("top_k", _UNSET_TOP_K)) or (key == "top_p" and value >= 0.99)
+
+
+@rule(
+    "max-tokens-too-high",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="lower `max_tokens`",
+    evidence="B: the thinking page; wording C",
+    link=f"{DOCS}/about-claude/models/overview",
+    example=lambda bad: body(model="claude-haiku-4-5-20251001", max_tokens=pick(bad, 64_001, 64)),
+)
+def max_tokens_too_high(exchange: Exchange) -> Iterator[Violation]:
+    """`max_tokens` is above the model's limit."""
+    raised_by_beta = any(beta.startswith("output-") for beta in exchange.envelope.betas or ())
+    for place, params in () if raised_by_beta else with_fallbacks(exchange):
+        asked, limit = params.data.get("max_tokens"), params.model.max_output_tokens
+        if asked and limit and asked > limit:
+            yield Violation(
+                f"{place}max_tokens: {asked} > {limit}, which is the maximum allowed number of output tokens "
+                f"for {params.model_id}",
+                f"{place}max_tokens",
+            )
 
 
 @rule(
@@ -95,7 +108,7 @@ def temperature_with_top_p(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="use `auto`, and ask for the tool in the prompt",
     evidence="B: the errors page",
-    link=f"{DOCS}/api/errors",
+    link=ERRORS_PAGE,
     example=lambda bad: body(model="claude-sonnet-5-5", tools=[tool()], tool_choice={"type": pick(bad, "any", "auto")}),
 )
 def tool_choice_forced_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -110,12 +123,12 @@ def tool_choice_forced_unsupported(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="choose a `thinking.type` that the model takes, or leave `thinking` out",
     evidence="B: the errors page",
-    link=f"{DOCS}/api/errors",
+    link=ERRORS_PAGE,
     example=lambda bad: body(model=pick(bad, "claude-haiku-4-5", "claude-sonnet-4-6"), thinking={"type": "adaptive"}),
 )
 def thinking_type_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The model does not have this `thinking.type`."""
-    for place, params in attempts(exchange):
+    for place, params in with_fallbacks(exchange):
         if (kind := params.thinking.get("type")) not in params.model.refused_thinking:
             continue
         taken = [other for other in (*_THINKING_ON, *_THINKING_OFF) if other not in params.model.refused_thinking]
@@ -164,7 +177,7 @@ def thinking_budget(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="leave out `temperature`, `top_p` and `top_k` while thinking is on",
     evidence="B: the thinking page; wording C",
-    link=_THINKING_PAGE,
+    link=THINKING_PAGE,
     example=lambda bad: _with_budget(temperature=pick(bad, 0.5, 1)),
 )
 def thinking_with_sampling(exchange: Exchange) -> Iterator[Violation]:
@@ -187,7 +200,7 @@ def thinking_with_sampling(exchange: Exchange) -> Iterator[Violation]:
     needs="assistant_last",
     help="end with a user message, or turn thinking off",
     evidence="B against C: the thinking page forbids it, and a log of live calls shows a 200 without thinking",
-    link=_THINKING_PAGE,
+    link=THINKING_PAGE,
     example=lambda bad: _with_budget("Name a river", *[assistant("The")] * bad),
 )
 def thinking_with_prefill(exchange: Exchange) -> Iterator[Violation]:
@@ -209,7 +222,7 @@ def thinking_with_prefill(exchange: Exchange) -> Iterator[Violation]:
 )
 def effort_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The model does not have this effort level, or has none."""
-    for place, params in attempts(exchange):
+    for place, params in with_fallbacks(exchange):
         effort, levels = params.output_config.get("effort"), params.model.effort_levels
         if effort is not None and levels is not None and effort not in levels:
             what = (
@@ -224,14 +237,14 @@ def effort_unsupported(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help="lower the effort to `high`, or use adaptive thinking",
     evidence="B: the errors page",
-    link=f"{DOCS}/api/errors",
+    link=ERRORS_PAGE,
     example=lambda bad: body(
         model="claude-haiku-5-5", thinking={"type": "disabled"}, output_config={"effort": pick(bad, "xhigh", "high")}
     ),
 )
 def effort_without_thinking(exchange: Exchange) -> Iterator[Violation]:
     """Thinking is off at effort `xhigh` or `max`, on Opus 5, Sonnet 5.5 or Haiku 5.5."""
-    for place, params in attempts(exchange):
+    for place, params in with_fallbacks(exchange):
         effort, is_off = params.output_config.get("effort"), params.thinking.get("type") in _THINKING_OFF
         if is_off and effort in ("xhigh", "max") and params.model.top_effort_needs_thinking:
             yield Violation(
@@ -247,7 +260,7 @@ def effort_without_thinking(exchange: Exchange) -> Iterator[Violation]:
     needs="system_role",
     help="keep one effort for the whole conversation, or use adaptive thinking",
     evidence="B: the errors page",
-    link=f"{DOCS}/api/errors",
+    link=ERRORS_PAGE,
     example=lambda bad: sent(
         body(
             "Hi",
@@ -289,7 +302,7 @@ def effort_changed_without_thinking(exchange: Exchange) -> Iterator[Violation]:
 )
 def param_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The model does not have fast mode, `inference_geo`, task budgets or structured outputs."""
-    for place, params in attempts(exchange):
+    for place, params in with_fallbacks(exchange):
         model, lacks = params.model, f"'{params.model_id}' does not support"
         if params.data.get("speed") == "fast" and model.fast_mode == "refused":
             # Fast mode was taken away from some models, and their recordings stay valid.
@@ -305,25 +318,3 @@ def param_unsupported(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{lacks} output format.", f"{place}output_config.format")
         if not model.structured_outputs and any(entry.get("strict") for entry in params.tools):
             yield Violation(f"{lacks} strict tools.", "tools")
-
-
-@rule(
-    "fallback-repeated",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="name each model once, counting the one in `model`",
-    evidence="B: the page on refusals and fallback; wording unknown",
-    link=f"{DOCS}/build-with-claude/refusals-and-fallback",
-    example=lambda bad: sent(
-        body(model="claude-fable-5", fallbacks=[{"model": pick(bad, "claude-fable-5", "claude-opus-5")}]),
-        "server-side-fallback-2026-07-01",
-    ),
-)
-def fallback_repeated(exchange: Exchange) -> Iterator[Violation]:
-    """An entry of `fallbacks` names the requested model, or the model of an earlier entry."""
-    tried: set[str] = set()
-    for place, params in attempts(exchange):
-        if alias_of(params.model_id) in tried:
-            problem = "must be distinct from the requested model and the other fallbacks"
-            yield Violation(f"{place}model: '{params.model_id}' {problem}", f"{place}model")
-        tried.add(alias_of(params.model_id))

@@ -10,16 +10,32 @@ from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.params import is_custom
 from ..protocol.values import Json, as_list
-from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, results_for, round_trip, text, tool, user
+from .evidence import (
+    TOOL_PAGES,
+)
+from .examples import (
+    CODE,
+    IMAGE,
+    SEARCH,
+    Step,
+    assistant,
+    body,
+    pick,
+    results_for,
+    round_trip,
+    text,
+    tool,
+    user,
+)
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import Phase, Violation, rule
 from .schema_facts import reference_cycle
 
-_PAGE = "B: the programmatic tool calling page"
+_EVIDENCE = "B: the programmatic tool calling page"
 SCRIPT_TIMEOUT_SECONDS = 270
 _CONTAINER_SECONDS = 30 * 24 * 3600
-_LINK = f"{DOCS}/agents-and-tools/tool-use/programmatic-tool-calling"
-_CODE_LINK = f"{DOCS}/agents-and-tools/tool-use/code-execution-tool"
+_PAGE = f"{TOOL_PAGES}/programmatic-tool-calling"
+_CODE_EXECUTION_PAGE = f"{TOOL_PAGES}/code-execution-tool"
 _FOR_SCRIPTS = tool(allowed_callers=[CODE["type"]])
 
 
@@ -77,8 +93,8 @@ def _code_is_waiting(exchange: Exchange) -> bool:
     Level.REJECTED,
     needs="code",
     help="send the results alone, and keep any text for after the script has ended",
-    evidence=f"{_PAGE}; wording C",
-    link=_LINK,
+    evidence=f"{_EVIDENCE}; wording C",
+    link=_PAGE,
     example=lambda bad: _answering_script(*["Here it is"] * bad),
 )
 def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
@@ -95,8 +111,8 @@ def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     needs="code",
     help="give a script its result as a string or as text blocks",
-    evidence=f"{_PAGE}; wording unknown",
-    link=_LINK,
+    evidence=f"{_EVIDENCE}; wording unknown",
+    link=_PAGE,
     example=lambda bad: _answering_script(content=[pick(bad, IMAGE, text("fine"))]),
 )
 def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
@@ -114,7 +130,7 @@ def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
     needs="code",
     help="keep the `server_tool_use` block in the history for as long as any call from it is there",
     evidence="C: quoted errors, for server tools called from a script",
-    link=_LINK,
+    link=_PAGE,
     example=lambda bad: _from_code(
         change=lambda content: [b for b in content if b["type"] != "server_tool_use" or not bad]
     ),
@@ -136,8 +152,8 @@ def ptc_caller_source_missing(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     needs="code",
     help="send `container=response.container.id` with every request that follows a response with a container",
-    evidence=f"{_PAGE}; wording C",
-    link=_LINK,
+    evidence=f"{_EVIDENCE}; wording C",
+    link=_PAGE,
     example=lambda bad: _from_code(second=pick(bad, {"container": None}, {})),
 )
 def container_missing(exchange: Exchange) -> Iterator[Violation]:
@@ -158,7 +174,7 @@ def container_missing(exchange: Exchange) -> Iterator[Violation]:
     status=404,
     help="send the id from the latest response of this conversation",
     evidence="B: the code execution page; the status and wording are C, and reports differ",
-    link=_CODE_LINK,
+    link=_CODE_EXECUTION_PAGE,
     example=lambda bad: _from_code(second=pick(bad, {"container": "container_other"}, {})),
 )
 def container_unknown(exchange: Exchange) -> Iterator[Violation]:
@@ -180,8 +196,8 @@ def container_unknown(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     needs="code",
     help="send the same `tools` until the script has ended",
-    evidence=f"{_PAGE}; wording D",
-    link=_LINK,
+    evidence=f"{_EVIDENCE}; wording D",
+    link=_PAGE,
     example=lambda bad: _from_code(second=pick(bad, {"tools": [_FOR_SCRIPTS]}, {})),
 )
 def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
@@ -203,8 +219,8 @@ def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     help='drop `disable_parallel_tool_use`, or give every tool `allowed_callers: ["direct"]`',
-    evidence=f"{_PAGE}; wording C",
-    link=_LINK,
+    evidence=f"{_EVIDENCE}; wording C",
+    link=_PAGE,
     example=lambda bad: body(
         tools=[SEARCH | pick(bad, {"type": "web_search_20260209"}, {})],
         tool_choice={"type": "auto", "disable_parallel_tool_use": True},
@@ -223,8 +239,8 @@ def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     help="add `direct` to the tool's `allowed_callers`, or don't force it",
-    evidence=f"{_PAGE}; wording unknown",
-    link=_LINK,
+    evidence=f"{_EVIDENCE}; wording unknown",
+    link=_PAGE,
     example=lambda bad: body(
         tools=[CODE, pick(bad, _FOR_SCRIPTS, tool())], tool_choice={"type": "tool", "name": "lookup"}
     ),
@@ -243,8 +259,8 @@ def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     help="unroll the schema to a fixed depth, or make the tool direct only",
-    evidence=_PAGE,
-    link=_LINK,
+    evidence=_EVIDENCE,
+    link=_PAGE,
     example=lambda bad: body(tools=[CODE, _FOR_SCRIPTS | {"input_schema": _linked_to(pick(bad, "Node", "End"))}]),
 )
 def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
@@ -263,7 +279,7 @@ def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
     Phase.PARAMS,
     help='use another model, or set `allowed_callers: ["direct"]` on these tools',
     evidence="B: the code execution page; wording C",
-    link=_CODE_LINK,
+    link=_CODE_EXECUTION_PAGE,
     example=lambda bad: body(model="claude-haiku-4-5", tools=[CODE, pick(bad, _FOR_SCRIPTS, tool())]),
 )
 def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -283,8 +299,8 @@ def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
     Level.HARMFUL,
     Phase.PARAMS,
     help="take `strict` off the tool, or make it direct only",
-    evidence=f"{_PAGE}; a 400 is likely, but was not seen",
-    link=_LINK,
+    evidence=f"{_EVIDENCE}; a 400 is likely, but was not seen",
+    link=_PAGE,
     example=lambda bad: body(
         tools=[CODE, _FOR_SCRIPTS | {"strict": bad, "input_schema": {"type": "object", "additionalProperties": False}}]
     ),
@@ -301,8 +317,8 @@ def ptc_strict_tool(exchange: Exchange) -> Iterator[Violation]:
     Level.HARMFUL,
     needs="code",
     help="give slow tools a timeout of their own, and answer the script with an error in time",
-    evidence=_PAGE,
-    link=_LINK,
+    evidence=_EVIDENCE,
+    link=_PAGE,
     example=lambda bad: _from_code(wait=pick(bad, 271, 0)),
 )
 def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
@@ -325,7 +341,7 @@ def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
     once=True,
     help="append `response.content` as it is",
     evidence="D: several frameworks do this, and the API's answer is not known",
-    link=_LINK,
+    link=_PAGE,
     example=lambda bad: _from_code(
         change=lambda content: [{k: v for k, v in b.items() if k != "caller" or not bad} for b in content]
     ),
@@ -342,8 +358,8 @@ def ptc_caller_stripped(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     needs="code",
     help="send the container id again, if later code should see earlier files and variables",
-    evidence=f"{_PAGE}; logs of live calls",
-    link=_CODE_LINK,
+    evidence=f"{_EVIDENCE}; logs of live calls",
+    link=_CODE_EXECUTION_PAGE,
     example=lambda bad: _after_code(reuse=not bad),
 )
 def container_not_reused(exchange: Exchange) -> Iterator[Violation]:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from ..protocol.compare import Difference
 from ..protocol.exchange import Exchange
+from ..protocol.model_sources import DOCS as DOCS
 from .examples import Example
 from .finding import Level
-
-DOCS = "https://platform.claude.com/docs/en"
+from .recordings import was_accepted
 
 
 class Phase(Enum):
@@ -74,8 +74,7 @@ registered: list[Rule] = []
 
 def _as_advice_if_accepted(check: Check) -> Check:
     def lowered(exchange: Exchange) -> Iterable[Violation]:
-        recorded = exchange.recorded
-        if recorded is None or not recorded.is_same or recorded.answer.status != 200:
+        if not was_accepted(exchange):
             return check(exchange)
         note = "the API accepted this request when it was recorded"
         return (found._replace(notes=[*found.notes, note], level=Level.ADVICE) for found in check(exchange))

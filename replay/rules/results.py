@@ -6,23 +6,22 @@ import re
 from collections.abc import Iterator
 
 from ..protocol.blocks import blocks_of, text_of, type_of
-from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.params import is_custom
 from ..protocol.values import compact
+from .evidence import (
+    HANDLING_CALLS_PAGE,
+    REFERENCE_PAGE,
+)
 from .examples import IMAGE, WAIT, answered, pick, text, tool, tool_result, tool_use
 from .finding import Level
-from .registry import DOCS, Violation, rule
+from .registry import Violation, rule
+from .request_facts import (
+    calls_with_results,
+)
 
-_HANDLING_CALLS = f"{DOCS}/agents-and-tools/tool-use/handle-tool-calls"
 _RESULT_TYPE = "A: the SDK's result type; wording unknown"
 _READS_AS_FAILURE = re.compile(r"Traceback \(most recent call last\)|[A-Za-z]{0,40}(?:Error|Exception)[:(]")
-
-
-def _paired(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
-    for before, turn in exchange.conversation.fresh_rounds:
-        calls = {call.id: call for call in before.calls} if before else {}
-        yield from ((calls[result.id], result) for result in turn.results if result.id in calls)
 
 
 @rule(
@@ -64,7 +63,7 @@ def is_error_non_text(exchange: Exchange) -> Iterator[Violation]:
     needs="is_error",
     help="send `true` or `false`, or leave the key out",
     evidence="D: the field is a non-nullable boolean, and the API refuses such values in other fields",
-    link=f"{DOCS}/api/messages/create",
+    link=REFERENCE_PAGE,
     example=lambda bad: answered(tool_result(is_error="true" if bad else True)),
 )
 def is_error_not_boolean(exchange: Exchange) -> Iterator[Violation]:
@@ -80,12 +79,12 @@ def is_error_not_boolean(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     help="set `is_error: true` on a result that reports a failure",
     evidence="B: the page on handling tool calls",
-    link=_HANDLING_CALLS,
+    link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered(tool_result(content="KeyError: 'site'", is_error=not bad)),
 )
 def error_not_flagged(exchange: Exchange) -> Iterator[Violation]:
     """A result starts like an exception and has no `is_error`. This is a guess from its text."""
-    for call, result in _paired(exchange):
+    for call, result in calls_with_results(exchange):
         flagged = result.data.get("is_error") or result.data.get("status")
         if (
             not flagged
@@ -142,7 +141,7 @@ def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
 )
 def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
     """`running` answers a call from a script, or a call to anything but a declared custom tool."""
-    for call, result in _paired(exchange):
+    for call, result in calls_with_results(exchange):
         declared = exchange.params.tool_named(call.name)
         is_own_tool = exchange.is_partial or (declared is not None and is_custom(declared))
         if result.data.get("status") == "running" and (exchange.calling_code_id(call) or not is_own_tool):
@@ -156,7 +155,7 @@ def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
     needs="toolset_name",
     help="copy `toolset_name` from the call to its result",
     evidence="B: the page on handling tool calls; wording unknown",
-    link=_HANDLING_CALLS,
+    link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered(
         tool_result(**pick(bad, {}, {"toolset_name": "computer"})),
         calls=[tool_use(name="wait", input={"duration": 1}, toolset_name="computer")],
@@ -165,7 +164,7 @@ def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
 )
 def toolset_name_missing(exchange: Exchange) -> Iterator[Violation]:
     """A call to a computer or browser tool has `toolset_name`, and its result does not repeat it."""
-    for call, result in _paired(exchange):
+    for call, result in calls_with_results(exchange):
         if (toolset := call.data.get("toolset_name")) and result.data.get("toolset_name") != toolset:
             yield Violation(
                 f"{result.wire_path}.tool_result.toolset_name: must be '{toolset}', as on its call",

@@ -9,12 +9,17 @@ from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.values import Json, as_dict, as_list
 from ..words import counted
+from .evidence import (
+    LOGS,
+    SERVER_TOOLS_PAGE,
+    STOP_REASONS_PAGE,
+    TOOL_PAGES,
+)
 from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import Phase, Violation, rule
 
-_PAGE = "B: the server tools page"
-_LINK = f"{DOCS}/agents-and-tools/tool-use/server-tools"
+_EVIDENCE = "B: the server tools page"
 _SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
 _NOTHING_FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
 
@@ -30,7 +35,7 @@ def _pages(encrypted_content: str) -> list[Json]:
     needs="server_tools",
     help="keep a `server_tool_use` and its result together; after a pause, append the response and replace nothing",
     evidence="C: quoted errors",
-    link=_LINK,
+    link=SERVER_TOOLS_PAGE,
     example=lambda bad: body(
         "Hi", assistant(*pick(bad, [], [_SEARCHING]), _NOTHING_FOUND, "Nothing."), "More", tools=[SEARCH]
     ),
@@ -55,8 +60,8 @@ def server_result_orphan(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     needs="server_tools",
     help="after `pause_turn`, send the assistant turn back with no user message; in a mixed turn, send results alone",
-    evidence=_PAGE,
-    link=_LINK,
+    evidence=_EVIDENCE,
+    link=SERVER_TOOLS_PAGE,
     example=lambda bad: body("Hi", assistant(_SEARCHING), *pick(bad, ["Continue"], []), tools=[SEARCH]),
 )
 def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
@@ -88,8 +93,8 @@ def _provides(params: Params, name: str) -> bool:
     Level.REJECTED,
     needs="server_tools",
     help="send the same `tools` until the turn has ended",
-    evidence=_PAGE,
-    link=_LINK,
+    evidence=_EVIDENCE,
+    link=SERVER_TOOLS_PAGE,
     example=lambda bad: body("Hi", assistant(_SEARCHING), tools=pick(bad, [], [SEARCH])),
 )
 def server_tool_undeclared(exchange: Exchange) -> Iterator[Violation]:
@@ -113,8 +118,8 @@ def _encrypted(result: Json) -> list[object]:
     Level.REJECTED,
     needs="server_tools",
     help="send search results back unchanged; to save tokens, drop a call and its result together",
-    evidence="C: logs of live calls",
-    link=f"{DOCS}/agents-and-tools/tool-use/web-search-tool",
+    evidence=LOGS,
+    link=f"{TOOL_PAGES}/web-search-tool",
     example=lambda bad: round_trip(
         _SEARCHING,
         _NOTHING_FOUND | {"content": _pages("abc")},
@@ -145,7 +150,7 @@ def _resumptions(exchange: Exchange) -> int:
     Phase.END,
     help="on `pause_turn`, append the response's content as an assistant message and send the request again",
     evidence="B: the page on stop reasons",
-    link=f"{DOCS}/build-with-claude/handling-stop-reasons",
+    link=STOP_REASONS_PAGE,
     example=lambda bad: round_trip(_SEARCHING, first={"tools": [SEARCH]}, stop_reason="pause_turn")[: pick(bad, 1, 2)],
 )
 def pause_turn_abandoned(exchange: Exchange) -> Iterator[Violation]:

@@ -6,15 +6,19 @@ from collections.abc import Iterable
 
 from ..protocol.exchange import Exchange
 from .betas import lacking_their_beta
+from .evidence import (
+    CACHING_PAGE,
+    HANDLING_CALLS_PAGE,
+    LOGS,
+    LOGS_AND_REPORTS,
+    REFERENCE_PAGE,
+)
 from .examples import answered, body, pick, text, tool, tool_result, tool_use, user
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import Phase, Violation, rule
 from .shape_faults import faults_of
 
-_LOGS = "C: logs of live calls"
 _TYPES = "A: the SDK's request types; wording C"
-_REFERENCE = f"{DOCS}/api/messages/create"
-_RESULTS_PAGE = f"{DOCS}/agents-and-tools/tool-use/handle-tool-calls"
 
 
 @rule(
@@ -23,7 +27,7 @@ _RESULTS_PAGE = f"{DOCS}/agents-and-tools/tool-use/handle-tool-calls"
     Phase.SHAPE,
     help="send results as `tool_result` blocks in a `user` message, and instructions in `system`",
     evidence=_TYPES,
-    link=_REFERENCE,
+    link=REFERENCE_PAGE,
     example=lambda bad: body({"role": pick(bad, "tool", "user"), "content": "Hi"}),
 )
 def role_unknown(exchange: Exchange) -> Iterable[Violation]:
@@ -37,7 +41,7 @@ def role_unknown(exchange: Exchange) -> Iterable[Violation]:
     Phase.SHAPE,
     help="translate it to the Messages API's own form",
     evidence=_TYPES,
-    link=_REFERENCE,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(tools=[tool()], tool_choice={"type": pick(bad, "required", "any")}),
 )
 def type_unknown(exchange: Exchange) -> Iterable[Violation]:
@@ -53,7 +57,7 @@ def type_unknown(exchange: Exchange) -> Iterable[Violation]:
     Phase.SHAPE,
     help="check the spelling and the date; if the type is new, upgrade `anthropic`",
     evidence=_TYPES,
-    link=_REFERENCE,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(tools=[{"type": pick(bad, "bash_20250142", "bash_20250124"), "name": "bash"}]),
 )
 def type_unfamiliar(exchange: Exchange) -> Iterable[Violation]:
@@ -69,7 +73,7 @@ def type_unfamiliar(exchange: Exchange) -> Iterable[Violation]:
     Phase.SHAPE,
     help="add the missing key",
     evidence=_TYPES,
-    link=_REFERENCE,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(tools=[tool()], tool_choice={"type": "tool"} | pick(bad, {}, {"name": "lookup"})),
 )
 def field_required(exchange: Exchange) -> Iterable[Violation]:
@@ -83,7 +87,7 @@ def field_required(exchange: Exchange) -> Iterable[Violation]:
     Phase.SHAPE,
     help="send the type that the field takes; leave a key out where it has no value",
     evidence=f"{_TYPES}; A: recorded 400s",
-    link=_REFERENCE,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(max_tokens=pick(bad, 16.0, 16)),
 )
 def field_type(exchange: Exchange) -> Iterable[Violation]:
@@ -99,7 +103,7 @@ def field_type(exchange: Exchange) -> Iterable[Violation]:
     Phase.SHAPE,
     help="send one of the listed values; if the value is new, upgrade `anthropic`",
     evidence=_TYPES,
-    link=_REFERENCE,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(service_tier=pick(bad, "priority", "auto")),
 )
 def field_value(exchange: Exchange) -> Iterable[Violation]:
@@ -114,8 +118,8 @@ def field_value(exchange: Exchange) -> Iterable[Violation]:
     Level.REJECTED,
     Phase.SHAPE,
     help="remove the key, or move it to where it belongs",
-    evidence=_LOGS,
-    link=_REFERENCE,
+    evidence=LOGS,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(user("Hi") | pick(bad, {"id": "msg_1"}, {})),
 )
 def extra_field(exchange: Exchange) -> Iterable[Violation]:
@@ -130,8 +134,8 @@ def extra_field(exchange: Exchange) -> Iterable[Violation]:
     Level.ADVICE,
     Phase.SHAPE,
     help="check the spelling and the place; if the key is new, upgrade `anthropic`",
-    evidence=_LOGS,
-    link=_REFERENCE,
+    evidence=LOGS,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(**{pick(bad, "stop_sequence", "stop_sequences"): ["END"]}),
 )
 def field_unknown(exchange: Exchange) -> Iterable[Violation]:
@@ -146,7 +150,7 @@ def field_unknown(exchange: Exchange) -> Iterable[Violation]:
     Level.REJECTED,
     Phase.SHAPE,
     help="parse streamed input with a JSON parser before sending it back, and send `{}` for no arguments",
-    evidence="C: logs of live calls and bug reports",
+    evidence=LOGS_AND_REPORTS,
     link="https://github.com/anthropics/claude-code/issues/6695",
     example=lambda bad: answered(tool_result(), calls=[tool_use(input=pick(bad, "{}", {}))]),
 )
@@ -160,8 +164,8 @@ def tool_use_input_not_object(exchange: Exchange) -> Iterable[Violation]:
     Level.REJECTED,
     Phase.SHAPE,
     help="turn the tool's return value into text, with `json.dumps` or `str`",
-    evidence=_LOGS,
-    link=_RESULTS_PAGE,
+    evidence=LOGS,
+    link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered(tool_result(content=pick(bad, {"n": 1}, '{"n": 1}'))),
 )
 def tool_result_content_type(exchange: Exchange) -> Iterable[Violation]:
@@ -174,8 +178,8 @@ def tool_result_content_type(exchange: Exchange) -> Iterable[Violation]:
     Level.REJECTED,
     Phase.SHAPE,
     help='send the list as one JSON string, or wrap each item as `{"type": "text", "text": ...}`',
-    evidence=_LOGS,
-    link=_RESULTS_PAGE,
+    evidence=LOGS,
+    link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered(tool_result(content=[pick(bad, {"n": 1}, text('{"n": 1}'))])),
 )
 def tool_result_content_item(exchange: Exchange) -> Iterable[Violation]:
@@ -189,7 +193,7 @@ def tool_result_content_item(exchange: Exchange) -> Iterable[Violation]:
     Phase.SHAPE,
     help='use `{"type": "ephemeral"}`, with an optional `ttl` of `5m` or `1h`',
     evidence=_TYPES,
-    link=f"{DOCS}/build-with-claude/prompt-caching",
+    link=CACHING_PAGE,
     example=lambda bad: body(cache_control=pick(bad, {"type": "persistent"}, None)),
 )
 def cache_control_invalid(exchange: Exchange) -> Iterable[Violation]:

@@ -13,9 +13,13 @@ from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Shape, tag_key
 from ..shapes.walk import Cause, Departure, Walk, has_many_variants
 from .finding import Level
-from .parts import fresh_walk, is_bare_cloud_body, walk_of, was_accepted
+from .recordings import was_accepted
 from .registry import Violation
+from .request_facts import (
+    is_bare_cloud_body,
+)
 from .shape_mistakes import HELP, MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING
+from .shape_walk import fresh_walk, walk_of
 
 EXTRA = "Extra inputs are not permitted"
 

@@ -7,17 +7,19 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
-from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
-from ..protocol.values import as_dict, as_list, as_text, without_nulls
+from ..protocol.values import as_dict, as_list, as_text
 from ..shapes.walk import Cause, Part
-from .examples import MARK, Step, body, pick, sent, text
+from .evidence import (
+    LOGS,
+    LOGS_AND_REPORTS,
+    REFERENCE_PAGE,
+)
+from .examples import body, pick
 from .finding import Level
-from .parts import fresh_walk
 from .registry import DOCS, Phase, Violation, rule
+from .shape_walk import fresh_walk
 
-_LOGS = "C: logs of live calls"
-_REFERENCE = f"{DOCS}/api/messages/create"
 _MOST_STOP_CHARACTERS = 2500
 _GEOS = ["global", "us"]
 _EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,24}")
@@ -84,8 +86,8 @@ def _out_of_range(value: object, bounds: _Range) -> str | None:
     Level.REJECTED,
     Phase.SHAPE,
     help="send a value within the limit, or leave the key out",
-    evidence=f"A: a recorded 400; B: each feature's page; {_LOGS}",
-    link=_REFERENCE,
+    evidence=f"A: a recorded 400; B: each feature's page; {LOGS}",
+    link=REFERENCE_PAGE,
     example=lambda bad: body(model="claude-haiku-4-5", temperature=pick(bad, 1.1, 1)),
     unless_accepted=True,
 )
@@ -107,7 +109,7 @@ def field_range(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     help="give each stop sequence a visible character, and keep the list short",
-    evidence=f"{_LOGS} and bug reports",
+    evidence=LOGS_AND_REPORTS,
     link="https://github.com/BerriAI/litellm/issues/3286",
     example=lambda bad: body(stop_sequences=[pick(bad, "\n", "\nEND")]),
     unless_accepted=True,
@@ -128,8 +130,8 @@ def stop_sequence_invalid(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     Phase.PARAMS,
     help="send a UUID or a hash of the address",
-    evidence=f"{_LOGS} and bug reports",
-    link=_REFERENCE,
+    evidence=LOGS_AND_REPORTS,
+    link=REFERENCE_PAGE,
     example=lambda bad: body(metadata={"user_id": pick(bad, "user@example.com", "user-1")}),
     unless_accepted=True,
 )
@@ -154,43 +156,3 @@ def inference_geo_unknown(exchange: Exchange) -> Iterator[Violation]:
     """`inference_geo` names a region that the API does not offer."""
     if exchange.params.data.get("inference_geo") not in (None, *_GEOS):
         yield Violation(f"inference_geo: must be one of {_GEOS}", "inference_geo")
-
-
-def _with_reminder(**fields: object) -> Step:
-    reminder = {"role": "system", "content": [text("Be brief.", **fields)], "clear_at": "next_user_message"}
-    return sent(body("Hi", reminder, model="claude-opus-5"), "mid-conversation-system-clear-at-2026-08-21")
-
-
-@rule(
-    "system-message-invalid",
-    Level.REJECTED,
-    needs="system_role",
-    help="give the message text, and move settings, tool changes and markers to a message without `clear_at`",
-    evidence="B: the page on system messages; A: the SDK's type",
-    link=f"{DOCS}/build-with-claude/mid-conversation-system-messages",
-    example=lambda bad: _with_reminder(**pick(bad, MARK, {})),
-)
-def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """A `system` message has neither content nor settings. Or it lasts for one turn (`clear_at`), and holds
-    anything but text without a cache marker.
-    """
-    scope = "(clear_at: 'next_user_message')"
-    for prefix in exchange.conversation.fresh_messages:
-        message, path = prefix.message, f"messages.{prefix.length - 1}"
-        if message.role != "system":
-            continue
-        settings = without_nulls(as_dict(message.data.get("output_config")))
-        if not (message.blocks or settings):
-            yield Violation(f"{path}: a system message needs content or `output_config` fields", path)
-        if message.data.get("clear_at") != "next_user_message":
-            continue
-        if settings:
-            yield Violation(f"{path}: output_config is not permitted on a turn-scoped system message {scope}", path)
-        for index, block in enumerate(message.blocks):
-            place = f"{path}.content.{index}"
-            if type_of(block) != "text":
-                yield Violation(f"{path}: a turn-scoped system message supports text blocks only {scope}", place)
-            elif block.get("cache_control"):
-                yield Violation(
-                    f"{place}: cache_control is not permitted on a turn-scoped system message {scope}", place
-                )

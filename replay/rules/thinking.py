@@ -10,12 +10,16 @@ from ..protocol.compare import Difference, content_differences, history_differen
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
+from .evidence import (
+    ERRORS_PAGE,
+    LOGS,
+    THINKING_PAGE,
+)
 from .examples import Step, assistant, body, edit, pick, round_trip
 from .finding import Level
 from .registry import DOCS, Violation, rule
 
 _SEND_BACK = "append `response.content` as it is, thinking blocks included"
-_THINKING_PAGE = f"{DOCS}/build-with-claude/thinking"
 _THOUGHT = {"type": "thinking"}
 _CALL = {"name": "lookup"}
 
@@ -42,8 +46,8 @@ def _was_forged(block: Block, exchange: Exchange) -> bool:
     needs="thinking",
     help="keep each thinking block's `signature` as it came; a stream sends it in a `signature_delta` event, "
     "which code that collects only `thinking_delta` loses",
-    evidence="C: logs of live calls",
-    link=_THINKING_PAGE,
+    evidence=LOGS,
+    link=THINKING_PAGE,
     example=lambda bad: round_trip(_THOUGHT, _CALL, change=edit(0, **pick(bad, {"signature": ""}, {}))),
 )
 def thinking_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
@@ -105,7 +109,7 @@ def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
     needs="thinking",
     help=_SEND_BACK,
     evidence="B: the errors page",
-    link=f"{DOCS}/api/errors",
+    link=ERRORS_PAGE,
     example=lambda bad: round_trip(_THOUGHT, _CALL, change=lambda content: content[:bad] + content),
 )
 def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
@@ -191,7 +195,7 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     needs="thinking",
     help=_SEND_BACK,
     evidence="A against C: the SDK and the documentation say 400, and logs of live calls show 200",
-    link=_THINKING_PAGE,
+    link=THINKING_PAGE,
     example=lambda bad: round_trip(
         _THOUGHT | {"thinking": "Look it up."},
         _CALL,
@@ -214,7 +218,7 @@ def thinking_text_edited(exchange: Exchange) -> Iterator[Violation]:
     Level.HARMFUL,
     help=_SEND_BACK,
     evidence="B: the thinking page; the 200 is A",
-    link=_THINKING_PAGE,
+    link=THINKING_PAGE,
     example=lambda bad: round_trip(_THOUGHT, _CALL, change=lambda content: content[bad:]),
 )
 def thinking_dropped(exchange: Exchange) -> Iterator[Violation]:

@@ -7,14 +7,19 @@ from collections.abc import Iterator
 
 from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, of_type, reports_failure, type_of
-from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list, as_text
+from .evidence import (
+    TOOL_PAGES,
+)
 from .examples import answered, body, pick, text, tool_result, tool_use
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import Phase, Violation, rule
+from .request_facts import (
+    calls_with_results,
+)
 
-_BROWSER_PAGE = f"{DOCS}/agents-and-tools/tool-use/browser-use-tool"
+_BROWSER_PAGE = f"{TOOL_PAGES}/browser-use-tool"
 _BROWSER = {"type": "browser_toolset_20260801"}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _TAB_MEMBERS = ("close_tab", "list_tabs", "new_tab", "switch_tab")
@@ -54,7 +59,7 @@ def _config_problems(entry: Json) -> Iterator[tuple[str, str]]:
     Phase.PARAMS,
     help="declare a toolset once, configure its members in `configs`, and do not force it",
     evidence="B: the tool reference; wording unknown",
-    link=f"{DOCS}/agents-and-tools/tool-use/tool-reference",
+    link=f"{TOOL_PAGES}/tool-reference",
     example=lambda bad: body(tools=[_BROWSER | {"configs": {"zoom": {"defer_loading": bad}}}]),
 )
 def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
@@ -73,12 +78,6 @@ def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
         forced = params.tool_choice.get("name")
         if forced in (name, *MEMBERS[kind]) and not params.tool_named(forced):
             yield Violation(f"tool_choice: cannot name the toolset `{name}` or one of its members", "tool_choice.name")
-
-
-def _results_with_calls(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
-    for before, turn in exchange.conversation.fresh_rounds:
-        calls = {call.id: call for call in before.calls} if before else {}
-        yield from ((result, calls[result.id]) for result in turn.results if result.id in calls)
 
 
 def _browser_result(member: str, *content: Json) -> Json:
@@ -104,7 +103,7 @@ def toolset_result_invalid(exchange: Exchange) -> Iterator[Violation]:
     """The result for a member of the browser toolset holds a block that it may not, or a result has a
     `toolset_name` that its call lacks.
     """
-    for result, call in _results_with_calls(exchange):
+    for call, result in calls_with_results(exchange):
         toolset, where = call.data.get("toolset_name"), f"{result.wire_path}.tool_result"
         kinds = [type_of(block) for block in blocks_of(result.data.get("content"))]
         if not toolset and result.data.get("toolset_name"):
@@ -151,7 +150,7 @@ def browser_state_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A `browser_state` block contradicts itself or holds control characters, or is not the only one of a
     successful result for a member of the browser toolset.
     """
-    for result, call in _results_with_calls(exchange):
+    for call, result in calls_with_results(exchange):
         states = of_type(blocks_of(result.data.get("content")), "browser_state")
         problems = [problem for state in states for problem in _state_problems(state, call.name)]
         if len(states) > 1 or (states and (call.data.get("toolset_name") != "browser" or reports_failure(result.data))):

@@ -4,32 +4,21 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-
-class Source(NamedTuple):
-    name: str
-    read_on: str
-
-
-def _page(name: str) -> Source:
-    return Source(f"https://platform.claude.com/docs/en/{name}", "2026-08-22")
-
-
-_SDK = Source("the types and helpers of anthropic 2.25.0", "2026-12-25")
-_REPORTS = Source("the types of anthropic 2.25.0, and errors quoted in public reports", "2026-12-25")
+from ..protocol.model_sources import REPORTS, SDK, Source, page
 
 # Their features are stable now, or the betas belong to one client. The API still takes them.
 UNLISTED_BETAS = {
-    _page("api/beta"): (
+    page("api/beta"): (
         *("message-batches-2024-09-24", "prompt-caching-2024-07-31", "pdfs-2024-09-25", "token-counting-2024-11-01"),
         *("token-efficient-tools-2025-02-19", "extended-cache-ttl-2025-04-11", "files-api-2025-04-14"),
         *("skills-2025-10-02", "cache-diagnosis-2026-04-07"),
     ),
-    _page("release-notes/overview"): (
+    page("release-notes/overview"): (
         *("max-tokens-3-5-sonnet-2024-07-15", "fine-grained-tool-streaming-2025-05-14", "search-results-2025-06-09"),
         *("effort-2025-11-24", "advanced-tool-use-2025-11-20"),
     ),
-    _page("agents-and-tools/tool-use/code-execution-tool"): ("code-execution-2025-08-25",),
-    _SDK: ("oauth-2025-04-20",),
+    page("agents-and-tools/tool-use/code-execution-tool"): ("code-execution-2025-08-25",),
+    SDK: ("oauth-2025-04-20",),
     Source("what public clients send, in recordings and source code", "2026-12-25"): (
         *("structured-outputs-2025-12-15", "web-fetch-2025-09-10", "web-search-2025-03-05"),
         *("tools-2024-04-04", "tools-2024-05-16", "messages-2023-12-15"),
@@ -71,30 +60,30 @@ _INLINE_TOOLS = ("inline-tools-2026-09-15",)
 _DISPLAYS = ("thinking-display-updates-2026-08-18", "thinking-display-titles-2026-12-01")
 _STABLE_DISPLAYS = "Input should be 'summarized', 'omitted'"
 
-_EDITING_PAGE = _page("build-with-claude/context-editing")
-_COMPACTION_PAGE = _page("build-with-claude/compaction")
-_MCP_PAGE = _page("agents-and-tools/mcp-connector")
-_FALLBACK_PAGE = _page("build-with-claude/refusals-and-fallback")
-_TOOLS_PAGE = _page("agents-and-tools/tool-use/tool-reference")
+_EDITING_PAGE = page("build-with-claude/context-editing")
+_COMPACTION_PAGE = page("build-with-claude/compaction")
+_MCP_PAGE = page("agents-and-tools/mcp-connector")
+_FALLBACK_PAGE = page("build-with-claude/refusals-and-fallback")
+_TOOLS_PAGE = page("agents-and-tools/tool-use/tool-reference")
 
 FEATURES = (
     Feature(_REQUEST, "context_management", _EDITING + _COMPACTING, _EDITING_PAGE),
     _objects("edits:clear_tool_uses_20250919 edits:clear_thinking_20251015", _EDITING, _EDITING_PAGE),
     _objects("edits:compact_20260112 content:compaction", _COMPACTING, _COMPACTION_PAGE),
-    Feature(_REQUEST, "compaction", _COMPACTING[1:], _SDK),
+    Feature(_REQUEST, "compaction", _COMPACTING[1:], SDK),
     Feature(_REQUEST, "mcp_servers", (*_MCP, "mcp-client-2025-04-04"), _MCP_PAGE),
     _objects("tools:mcp_toolset", _MCP, _MCP_PAGE),
-    _objects("definition:mcp_toolset", _MCP[1:], _SDK),
-    Feature(_REQUEST, "thread", ("message-threads-2026-08-12",), _SDK),
-    Feature(_REQUEST, "resumption", ("resumption-2026-10-08",), _SDK),
+    _objects("definition:mcp_toolset", _MCP[1:], SDK),
+    Feature(_REQUEST, "thread", ("message-threads-2026-08-12",), SDK),
+    Feature(_REQUEST, "resumption", ("resumption-2026-10-08",), SDK),
     Feature(_REQUEST, "fallbacks", _FALLBACKS, _FALLBACK_PAGE),
     Feature(_REQUEST, "fallbacks", _FALLBACKS[:1], _FALLBACK_PAGE, "default", problem="Input should be a valid array"),
-    Feature(_REQUEST, "fallback_credit_token", _CREDIT + _FALLBACKS, _page("build-with-claude/fallback-credit")),
+    Feature(_REQUEST, "fallback_credit_token", _CREDIT + _FALLBACKS, page("build-with-claude/fallback-credit")),
     Feature(
         _REQUEST,
         "fallback_credit_token",
         _CREDIT[:1] + _FALLBACKS[:1],
-        _SDK,
+        SDK,
         dict,
         problem="Input should be a valid string",
     ),
@@ -102,7 +91,7 @@ FEATURES = (
         _REQUEST,
         "speed",
         ("fast-mode-2026-02-01",),
-        _page("build-with-claude/fast-mode"),
+        page("build-with-claude/fast-mode"),
         "fast",
         models=("claude-opus-5", "claude-opus-4-8"),
     ),
@@ -110,29 +99,29 @@ FEATURES = (
         _REQUEST,
         "output_format",
         ("structured-outputs-2025-11-13", "structured-outputs-2025-12-15"),
-        _REPORTS,
+        REPORTS,
         problem="This field is deprecated. Use 'output_config.format' instead.",
     ),
-    Feature(("output_config:",), "task_budget", ("task-budgets-2026-03-13",), _page("build-with-claude/task-budgets")),
-    Feature(_THINKING, "block_binding", ("thinking-binding-controls-2026-08-01",), _REPORTS),
-    Feature(_THINKING, "display", _DISPLAYS, _REPORTS, "updates", problem=_STABLE_DISPLAYS),
-    Feature(_THINKING, "display", _DISPLAYS[1:], _REPORTS, "titles", problem=_STABLE_DISPLAYS),
-    Feature(("messages:system",), "clear_at", ("mid-conversation-system-clear-at-2026-08-21",), _REPORTS),
-    Feature(("messages:system",), "output_config", ("mid-conversation-output-config-2026-07-01",), _REPORTS),
+    Feature(("output_config:",), "task_budget", ("task-budgets-2026-03-13",), page("build-with-claude/task-budgets")),
+    Feature(_THINKING, "block_binding", ("thinking-binding-controls-2026-08-01",), REPORTS),
+    Feature(_THINKING, "display", _DISPLAYS, REPORTS, "updates", problem=_STABLE_DISPLAYS),
+    Feature(_THINKING, "display", _DISPLAYS[1:], REPORTS, "titles", problem=_STABLE_DISPLAYS),
+    Feature(("messages:system",), "clear_at", ("mid-conversation-system-clear-at-2026-08-21",), REPORTS),
+    Feature(("messages:system",), "output_config", ("mid-conversation-output-config-2026-07-01",), REPORTS),
     _objects(
         "content:tool_addition content:tool_removal",
         ("mid-conversation-tool-changes-2026-07-01", *_INLINE_TOOLS),
-        _page("build-with-claude/mid-conversation-system-messages"),
+        page("build-with-claude/mid-conversation-system-messages"),
     ),
-    _objects("tool:tool_definition", _INLINE_TOOLS, _SDK),
+    _objects("tool:tool_definition", _INLINE_TOOLS, SDK),
     _objects(
         "tools:advisor_20260301 content:advisor_tool_result",
         ("advisor-tool-2026-03-01",),
-        _page("agents-and-tools/tool-use/advisor-tool"),
+        page("agents-and-tools/tool-use/advisor-tool"),
     ),
     _objects("tools:computer_20251124", ("computer-use-2025-11-24",), _TOOLS_PAGE),
     _objects("tools:computer_20250124", ("computer-use-2025-01-24",), _TOOLS_PAGE),
     _objects(
-        "tools:computer_20241022 tools:bash_20241022 tools:text_editor_20241022", ("computer-use-2024-10-22",), _SDK
+        "tools:computer_20241022 tools:bash_20241022 tools:text_editor_20241022", ("computer-use-2024-10-22",), SDK
     ),
 )

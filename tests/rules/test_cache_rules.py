@@ -24,7 +24,7 @@ def found(api):
 
 
 def two_rounds(first, second, *, opening=LONG, reopening=None, before_call=(), expect=()):
-    with replay.MessagesAPI(expect=expect) as api:
+    with replay.MessagesAPI(expect=expect, ignore="reply-impossible") as api:
         api.reply(*before_call, replay.call("lookup")).reply("Done.")
         response = send(api, body(opening, **first))
         send(api, body(reopening or opening, echo(response), results_for(response), **second))

@@ -14,8 +14,9 @@ EXAMPLES = [name for name, rule in RULES.items() if rule.example]
 
 def play(name, bad):
     steps = steps_of(RULES[name].example, bad=bad)
-    # A server tool alone makes a prompt long enough to cache.
-    with suppress(replay.FindingsError), replay.MessagesAPI(ignore={"cache-not-used"} - {name}) as api:
+    # A server tool alone makes a prompt long enough to cache, and "ok" is no reply to a forced tool.
+    ignored = {"cache-not-used", "reply-impossible"} - {name}
+    with suppress(replay.FindingsError), replay.MessagesAPI(ignore=ignored) as api:
         for step in steps:
             reply = dict(step.reply or {"content": ["ok"]})
             api.reply(*reply.pop("content"), **reply)

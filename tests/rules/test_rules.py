@@ -34,8 +34,8 @@ from replay.rules import RULES
 
 def play(case):
     """The findings, and the status of the last response."""
-    # A server tool alone makes a prompt long enough to cache.
-    with suppress(replay.FindingsError), replay.MessagesAPI(ignore="cache-not-used") as api:
+    # A server tool alone makes a prompt long enough to cache, and few of these requests declare their tools.
+    with suppress(replay.FindingsError), replay.MessagesAPI(ignore=["cache-not-used", "reply-impossible"]) as api:
         case(api)
     return api.findings, api.requests[-1].status
 

@@ -29,14 +29,3 @@ def walk_of(exchange: Exchange, schema: Schema) -> Walk:
 @lru_cache(maxsize=1)
 def fresh_walk(exchange: Exchange) -> Walk:
     return walk_of(exchange, saved_schema())
-
-
-def is_bare_cloud_body(exchange: Exchange) -> bool:
-    """Bedrock and Vertex take the model from the URL, and betas from a header too. A bare body has neither."""
-    return exchange.envelope.is_cloud and exchange.envelope.has_key is None
-
-
-def was_accepted(exchange: Exchange) -> bool:
-    """The real API answered this very request, and so knows more than the saved schema does."""
-    recorded = exchange.recorded
-    return recorded is not None and recorded.is_same and recorded.answer.status == 200

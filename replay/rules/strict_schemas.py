@@ -1,4 +1,4 @@
-"""Schemas of tools and of the output format"""
+"""Schemas of strict tools and of the output format"""
 
 from __future__ import annotations
 
@@ -8,25 +8,24 @@ from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..protocol.params import Params
-from ..protocol.values import Json, as_dict, as_list, as_text, compact
-from .examples import body, pick, tool
+from ..protocol.values import Json, as_dict, as_list, as_text
+from .examples import body, closed_object, formatted_as, pick, tool
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
+from .request_facts import (
+    input_schemas,
+    output_format,
+)
 from .schema_facts import (
     broken_references,
     nonstandard_keywords,
     reference_cycle,
     subschemas,
     types_of,
-    where_invalid,
-    why_value_is_refused,
 )
 
 _LIMITATIONS = f"{DOCS}/build-with-claude/structured-outputs#json-schema-limitations"
-_DEFINE_TOOLS = f"{DOCS}/agents-and-tools/tool-use/define-tools"
 
-_PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
 _MOST_STRICT_TOOLS, _MOST_OPTIONAL, _MOST_UNIONS = 20, 24, 16
 _RECORDED_TOO_COMPLEX = "claude-sonnet-4-6"
 
@@ -68,118 +67,14 @@ class _Strict(NamedTuple):
         return Violation(f"{self.wire_path}: {problem}", self.path, notes, level=level, help=help)
 
 
-def output_format(params: Params) -> tuple[str, Json]:
-    """The path and the value of the output format, which is `{}` if there is none."""
-    if older := as_dict(params.data.get("output_format")):
-        return "output_format", older
-    return "output_config.format", as_dict(as_dict(params.data.get("output_config")).get("format"))
-
-
-def _input_schemas(exchange: Exchange) -> Iterator[tuple[int, Json, Json]]:
-    for index, declared in exchange.params.custom_tools:
-        if isinstance(schema := declared.get("input_schema"), dict):
-            yield index, declared, schema
-
-
 def _strict_schemas(exchange: Exchange) -> Iterator[_Strict]:
-    for index, declared, schema in _input_schemas(exchange):
+    for index, declared, schema in input_schemas(exchange):
         if declared.get("strict") is True:
             is_loaded = not declared.get("defer_loading")
             yield _Strict(schema, f"tools.{index}.input_schema", f"tools.{index}.custom", is_loaded)
     path, value = output_format(exchange.params)
     if value.get("type") == "json_schema" and isinstance(value.get("schema"), dict):
         yield _Strict(value["schema"], f"{path}.schema", f"{path}.schema")
-
-
-def _closed(**properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def formatted_as(**properties: Json) -> Json:
-    """For examples: the field that asks for an object with these properties."""
-    return {"output_config": {"format": {"type": "json_schema", "schema": _closed(**properties)}}}
-
-
-@rule(
-    "input-schema-invalid",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help='give the root of the schema `"type": "object"`',
-    evidence="A: recorded 400s",
-    link=_DEFINE_TOOLS,
-    example=lambda bad: body(tools=[tool(input_schema=pick(bad, {}, {"type": "object"}))]),
-)
-def input_schema_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """The root of an `input_schema` has no `type`, or is not an object."""
-    for index, _, schema in _input_schemas(exchange):
-        if schema.get("type") != "object":
-            problem = "Input should be 'object'" if "type" in schema else "Field required"
-            yield Violation(f"tools.{index}.custom.input_schema.type: {problem}", f"tools.{index}.input_schema.type")
-
-
-@rule(
-    "input-schema-unsupported",
-    Level.REJECTED,
-    Phase.PARAMS,
-    help="write draft 2020-12, and move a union from the root into a property",
-    evidence="C: bug reports",
-    link="https://github.com/anthropics/claude-code/issues/86664",
-    example=lambda bad: body(tools=[tool(input_schema=_closed(city={"type": pick(bad, "str", "string")}))]),
-)
-def input_schema_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """An `input_schema` has `oneOf`, `allOf` or `anyOf` at its root, or is not valid JSON Schema."""
-    for index, _, schema in _input_schemas(exchange):
-        wire_path, path = f"tools.{index}.custom.input_schema", f"tools.{index}.input_schema"
-        if schema.keys() & {"oneOf", "allOf", "anyOf"}:
-            problem = "input_schema does not support oneOf, allOf, or anyOf at the top level"
-            yield Violation(f"{wire_path}: {problem}", path, help="move the union from the root into a property")
-        elif where := where_invalid(schema):
-            problem = "JSON schema is invalid. It must match JSON Schema draft 2020-12"
-            yield Violation(f"{wire_path}: {problem}", path, help=f"correct `{where}` in the schema to draft 2020-12")
-
-
-@rule(
-    "property-key-pattern",
-    Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
-    help="name each parameter with 1 to 64 ASCII letters, digits, `_`, `.` and `-`",
-    evidence="C: bug reports",
-    link="https://github.com/beautyfree/appstore-connect-mcp/issues/2",
-    example=lambda bad: body(tools=[tool(input_schema=_closed(**{pick(bad, "tags[]", "tags"): {"type": "string"}}))]),
-)
-def property_key_pattern(exchange: Exchange) -> Iterator[Violation]:
-    """A parameter of a tool has a bracket, a space, a `$` or another character outside the pattern in its name,
-    or the name is too long. Only the top level of the schema counts.
-    """
-    for index, _, schema in _input_schemas(exchange):
-        if keys := [key for key in as_dict(schema.get("properties")) if not re.fullmatch(_PROPERTY_KEY, key)]:
-            yield Violation(
-                f"tools.{index}.custom.input_schema.properties: Property keys should match pattern '{_PROPERTY_KEY}'",
-                f"tools.{index}.input_schema.properties",
-                [f"the key is {compact(keys[0][:100])}"],
-            )
-
-
-@rule(
-    "input-example-invalid",
-    Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
-    help="correct the example, or the schema",
-    evidence="B: the tool definition page; wording unknown",
-    link=f"{_DEFINE_TOOLS}#providing-tool-use-examples",
-    example=lambda bad: body(
-        tools=[tool(input_schema=_closed(day={"type": "integer"}), input_examples=[{"day": "1" if bad else 1}])]
-    ),
-)
-def input_example_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """One of a tool's `input_examples` does not fit its `input_schema`."""
-    for index, declared, schema in _input_schemas(exchange):
-        for number, example in enumerate(as_list(declared.get("input_examples"))):
-            if problem := why_value_is_refused(schema, example):
-                message = f"tools.{index}.custom: Example at index {number} is invalid: {problem}"
-                yield Violation(message, f"tools.{index}.input_examples.{number}")
 
 
 class _Counts(NamedTuple):
@@ -221,7 +116,7 @@ def _structure_problems(strict: _Strict) -> Iterator[Violation]:
     help="simplify the schemas, or take `strict` off the tools that need it least",
     evidence="A: recorded 400s; `additionalProperties` B",
     link=f"{DOCS}/build-with-claude/structured-outputs#schema-complexity-limits",
-    example=lambda bad: body(tools=[tool(strict=True, input_schema=_closed() | {"additionalProperties": bad})]),
+    example=lambda bad: body(tools=[tool(strict=True, input_schema=closed_object() | {"additionalProperties": bad})]),
 )
 def strict_limits(exchange: Exchange) -> Iterator[Violation]:
     """The schema of a strict tool or of the output format leaves an object open, is recursive, or has a boolean
@@ -257,7 +152,7 @@ def strict_limits(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _optional_strings(count: int) -> Json:
-    return _closed(**{f"p{number}": {"type": "string"} for number in range(count)}) | {"required": []}
+    return closed_object(**{f"p{number}": {"type": "string"} for number in range(count)}) | {"required": []}
 
 
 @rule(

@@ -1,0 +1,108 @@
+"""Schemas of tools"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..protocol.exchange import Exchange
+from ..protocol.values import as_dict, as_list, compact
+from .evidence import (
+    DEFINING_TOOLS_PAGE,
+)
+from .examples import body, closed_object, pick, tool
+from .finding import Level
+from .registry import Phase, Violation, rule
+from .request_facts import (
+    input_schemas,
+)
+from .schema_facts import (
+    where_invalid,
+    why_value_is_refused,
+)
+
+_PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
+
+
+@rule(
+    "input-schema-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help='give the root of the schema `"type": "object"`',
+    evidence="A: recorded 400s",
+    link=DEFINING_TOOLS_PAGE,
+    example=lambda bad: body(tools=[tool(input_schema=pick(bad, {}, {"type": "object"}))]),
+)
+def input_schema_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """The root of an `input_schema` has no `type`, or is not an object."""
+    for index, _, schema in input_schemas(exchange):
+        if schema.get("type") != "object":
+            problem = "Input should be 'object'" if "type" in schema else "Field required"
+            yield Violation(f"tools.{index}.custom.input_schema.type: {problem}", f"tools.{index}.input_schema.type")
+
+
+@rule(
+    "input-schema-unsupported",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="write draft 2020-12, and move a union from the root into a property",
+    evidence="C: bug reports",
+    link="https://github.com/anthropics/claude-code/issues/86664",
+    example=lambda bad: body(tools=[tool(input_schema=closed_object(city={"type": pick(bad, "str", "string")}))]),
+)
+def input_schema_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """An `input_schema` has `oneOf`, `allOf` or `anyOf` at its root, or is not valid JSON Schema."""
+    for index, _, schema in input_schemas(exchange):
+        wire_path, path = f"tools.{index}.custom.input_schema", f"tools.{index}.input_schema"
+        if schema.keys() & {"oneOf", "allOf", "anyOf"}:
+            problem = "input_schema does not support oneOf, allOf, or anyOf at the top level"
+            yield Violation(f"{wire_path}: {problem}", path, help="move the union from the root into a property")
+        elif where := where_invalid(schema):
+            problem = "JSON schema is invalid. It must match JSON Schema draft 2020-12"
+            yield Violation(f"{wire_path}: {problem}", path, help=f"correct `{where}` in the schema to draft 2020-12")
+
+
+@rule(
+    "property-key-pattern",
+    Level.REJECTED,
+    Phase.PARAMS,
+    unless_accepted=True,
+    help="name each parameter with 1 to 64 ASCII letters, digits, `_`, `.` and `-`",
+    evidence="C: bug reports",
+    link="https://github.com/beautyfree/appstore-connect-mcp/issues/2",
+    example=lambda bad: body(
+        tools=[tool(input_schema=closed_object(**{pick(bad, "tags[]", "tags"): {"type": "string"}}))]
+    ),
+)
+def property_key_pattern(exchange: Exchange) -> Iterator[Violation]:
+    """A parameter of a tool has a bracket, a space, a `$` or another character outside the pattern in its name,
+    or the name is too long. Only the top level of the schema counts.
+    """
+    for index, _, schema in input_schemas(exchange):
+        if keys := [key for key in as_dict(schema.get("properties")) if not re.fullmatch(_PROPERTY_KEY, key)]:
+            yield Violation(
+                f"tools.{index}.custom.input_schema.properties: Property keys should match pattern '{_PROPERTY_KEY}'",
+                f"tools.{index}.input_schema.properties",
+                [f"the key is {compact(keys[0][:100])}"],
+            )
+
+
+@rule(
+    "input-example-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    unless_accepted=True,
+    help="correct the example, or the schema",
+    evidence="B: the tool definition page; wording unknown",
+    link=f"{DEFINING_TOOLS_PAGE}#providing-tool-use-examples",
+    example=lambda bad: body(
+        tools=[tool(input_schema=closed_object(day={"type": "integer"}), input_examples=[{"day": "1" if bad else 1}])]
+    ),
+)
+def input_example_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """One of a tool's `input_examples` does not fit its `input_schema`."""
+    for index, declared, schema in input_schemas(exchange):
+        for number, example in enumerate(as_list(declared.get("input_examples"))):
+            if problem := why_value_is_refused(schema, example):
+                message = f"tools.{index}.custom: Example at index {number} is invalid: {problem}"
+                yield Violation(message, f"tools.{index}.input_examples.{number}")

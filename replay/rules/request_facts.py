@@ -1,0 +1,91 @@
+"""What rules of several families need to know of a request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..protocol.blocks import SERVER_CALL_TYPES, blocks_of, is_server_result, of_type, type_of
+from ..protocol.conversation import Block, MergedMessage
+from ..protocol.exchange import Exchange
+from ..protocol.params import Params
+from ..protocol.values import Json, as_dict, as_list
+
+
+def is_bare_cloud_body(exchange: Exchange) -> bool:
+    """Bedrock and Vertex take the model from the URL, and betas from a header too. A bare body has neither."""
+    return exchange.envelope.is_cloud and exchange.envelope.has_key is None
+
+
+def with_fallbacks(exchange: Exchange) -> Iterator[tuple[str, Params]]:
+    """The request, and each of its `fallbacks` with the start of its path.
+
+    An entry's own fields are validated as a request to its model. What it would inherit, the API adapts.
+    """
+    yield "", exchange.params
+    for index, entry in enumerate(as_list(exchange.params.data.get("fallbacks"))):
+        yield f"fallbacks.{index}.", Params(entry, exchange.params.models)
+
+
+def output_format(params: Params) -> tuple[str, Json]:
+    """The path and the value of the output format, which is `{}` if there is none."""
+    if older := as_dict(params.data.get("output_format")):
+        return "output_format", older
+    return "output_config.format", as_dict(as_dict(params.data.get("output_config")).get("format"))
+
+
+def tools_of_type(params: Params, prefix: str | tuple[str, ...]) -> list[tuple[int, Json]]:
+    return [(index, tool) for index, tool in enumerate(params.tools) if type_of(tool).startswith(prefix)]
+
+
+def lists_every_tool(exchange: Exchange, tools: list[Json]) -> bool:
+    """Toolsets and MCP servers bring tools whose names the request does not show."""
+    return not (exchange.is_partial or exchange.params.data.get("mcp_servers") or any("name" not in t for t in tools))
+
+
+def all_blocks(exchange: Exchange) -> list[Block]:
+    return [block for turn in exchange.conversation.merged for block in turn.blocks]
+
+
+def tool_changes(blocks: list[Block]) -> Iterator[tuple[Block, Json]]:
+    """The `tool` of each addition and removal, in order. A compaction block holds those that it replaced."""
+    for block in blocks:
+        changes = blocks_of(block.data.get("tool_changes")) if block.type == "compaction" else [block.data]
+        for change in of_type(changes, "tool_addition", "tool_removal"):
+            yield block, as_dict(change.get("tool"))
+
+
+def tools_defined_in_messages(exchange: Exchange) -> list[Json]:
+    changes = tool_changes(all_blocks(exchange)) if exchange.features & {"system_role", "compaction"} else ()
+    return [as_dict(changed["definition"]) for _, changed in changes if "definition" in changed]
+
+
+def calls_with_results(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
+    for before, turn in exchange.conversation.fresh_rounds:
+        calls = {call.id: call for call in before.calls} if before else {}
+        yield from ((calls[result.id], result) for result in turn.results if result.id in calls)
+
+
+def prefill(exchange: Exchange) -> MergedMessage | None:
+    """The last turn, which is the assistant's, if it is text that the model is to go on from."""
+    turn = exchange.conversation.recent_merged[-1]
+    resumes = exchange.echoed is not None and exchange.echoed.stop_reason in ("pause_turn", "compaction")
+    # A token lets a client send back a turn that stopped early, or one that another model refused to finish.
+    fields = exchange.params.data
+    resumes |= bool(as_dict(fields.get("resumption")).get("token") or fields.get("fallback_credit_token"))
+    # Without knowing what was issued, any turn with server blocks may be a paused one.
+    may_resume = any(b.type in (*SERVER_CALL_TYPES, "compaction") or is_server_result(b.data) for b in turn.blocks)
+    # Asking for a summary of the history is not asking for more of the turn.
+    summarises = fields.get("compaction") is not None
+    return turn if turn.of_type("text") and not (resumes or may_resume or summarises or turn.calls) else None
+
+
+def is_shortened_by_api(exchange: Exchange) -> bool:
+    """The API may drop old turns or results before it counts what they hold."""
+    return bool(exchange.params.context_edits) or "compaction" in exchange.prefix.features
+
+
+def input_schemas(exchange: Exchange) -> Iterator[tuple[int, Json, Json]]:
+    """The index, the tool and the schema of each custom tool."""
+    for index, declared in exchange.params.custom_tools:
+        if isinstance(schema := declared.get("input_schema"), dict):
+            yield index, declared, schema
