@@ -67,6 +67,8 @@ class Rule(NamedTuple):
     # A public page that shows the evidence.
     link: str | None = None
     example: Example | None = None
+    # `count_tokens` is known to make this check too. It makes all those up to `Phase.SHAPE`.
+    when_counting: bool = False
 
 
 registered: list[Rule] = []
@@ -95,6 +97,7 @@ def rule(
     needs: str | None = None,
     link: str | None = None,
     example: Example | None = None,
+    when_counting: bool = False,
     unless_accepted: bool = False,
 ) -> Callable[[Check], Rule]:
     """Register a check. Its docstring is the rule's explanation.
@@ -107,7 +110,7 @@ def rule(
         explanation = " ".join(cleandoc(check.__doc__ or "").splitlines())
         run = _as_advice_if_accepted(check) if unless_accepted else check
         declared = (name, level, explanation, help, evidence, phase, run, check.__module__)
-        registered.append(Rule(*declared, status, error_code, once, needs, link, example))
+        registered.append(Rule(*declared, status, error_code, once, needs, link, example, when_counting))
         return registered[-1]
 
     return register

@@ -17,7 +17,10 @@ IGNORE = "ignore"
 
 @cache
 def _own_rules_for(phase: Phase, features: frozenset[str]) -> list[Rule]:
-    return [rule for rule in RULES.values() if rule.phase is phase and rule.needs in (None, *features)]
+    rules = [rule for rule in RULES.values() if rule.phase is phase and rule.needs in (None, *features)]
+    if "counting" in features and phase in (Phase.PARAMS, Phase.HISTORY):
+        return [rule for rule in rules if rule.when_counting]
+    return rules
 
 
 class Rulebook:
@@ -40,7 +43,7 @@ class Rulebook:
 
     def rules_for(self, phase: Phase, features: frozenset[str]) -> Iterable[Rule]:
         own = _own_rules_for(phase, features)
-        if phase is not Phase.HISTORY or not self.user_rules:
+        if phase is not Phase.HISTORY or not self.user_rules or "counting" in features:
             return own
         return [*own, *filter(self.level_of, self.user_rules.values())]
 
