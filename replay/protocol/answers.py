@@ -2,38 +2,36 @@
 
 from __future__ import annotations
 
-import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
+from . import event_stream
 from .assemble import assemble, parse_events
+from .cloud_errors import in_api_envelope
 from .traffic import Answer
-from .values import Json, as_dict, from_json, require_shallow
+from .values import as_dict, from_json, require_shallow
 
 # The headers that change what a client does. No other is ever stored.
 KEPT_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
 
 _SSE_START = re.compile(rb"\s*(?:event|data)?:")
-# Recorders often store Bedrock's binary frames as text, which ruins the framing and spares the payloads.
-_BEDROCK_PAYLOAD = re.compile(rb'\{"bytes":"([A-Za-z0-9+/=]+)"')
 
 
-def _bedrock_events(body: bytes) -> Iterator[Json]:
-    return (as_dict(from_json(base64.b64decode(payload))) for payload in _BEDROCK_PAYLOAD.findall(body))
-
-
-def _parse(status: int, body: bytes) -> Answer:
-    if status == 200 and _SSE_START.match(body):
+def _parse(status: int, headers: Mapping[str, str], body: bytes) -> Answer:
+    if status != 200:
+        return Answer(in_api_envelope(status, headers, from_json(body)), status)
+    if _SSE_START.match(body):
         return assemble(parse_events(body))
-    if status == 200 and b":event-type" in body[:200]:
-        return assemble(_bedrock_events(body))
-    return Answer(from_json(body), status)
+    if event_stream.is_event_stream(body):
+        return assemble(event_stream.parse_events(body))
+    value = from_json(body)
+    return Answer({"input_tokens": value["inputTokens"]} if "inputTokens" in as_dict(value) else value)
 
 
 def read_answer(status: int, headers: Mapping[str, str], body: bytes) -> Answer | None:
     """`None` for a success whose body cannot be read. An error keeps such a body as text."""
     try:
-        answer = _parse(status, body)
+        answer = _parse(status, headers, body)
         require_shallow(answer.body)
     except ValueError:
         if status == 200:
