@@ -121,6 +121,8 @@ def _billing(exchange: Exchange, recorded: Json) -> Json:
 
 
 def _output_tokens(exchange: Exchange, content: list[Json], recorded: Json) -> int:
+    if exchange.params.data.get("max_tokens") == 0:
+        return 0
     written = [block for block in content if not calling_code_id(block)]
     return as_count(recorded.get("output_tokens")) or tokens.output_tokens(written, exchange.params.model_id)
 
