@@ -1,0 +1,87 @@
+"""A fake from the body of a control request."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..cassette import schema
+from ..cassette.documents import Document
+from ..cassette.files import load_cassette
+from ..cassette.format import read_turn
+from ..cassette.model import SCRIPTED, Cassette, Turn
+from ..cost.budget import Budget
+from ..errors import FileError, ReplayError
+from ..fake.core import Fake
+from ..protocol.values import Json
+from ..responders.cassette import replaying
+from ..settings import TEST_OPTIONS, Settings
+from .access import Refusal, cassette_file
+
+_SETTINGS = tuple(name for name in TEST_OPTIONS if name != "rules")
+_SWITCHES = ("default", "freeze")
+FAKE_KEYS = ("cassette", "turns", *_SWITCHES, *_SETTINGS)
+
+
+def _read_turns(turns: Any, cassette: Cassette) -> list[Turn]:
+    """The turns as they would follow those of `cassette`, which is left as it is."""
+    if problem := schema.problem_with({"version": schema.VERSION, "origin": SCRIPTED, "turns": turns}):
+        words, place = problem
+        where = ".".join(map(str, place[:2]))
+        raise ReplayError(words if where in words else f"in `{where}`, {words}")
+    longer = replace(cassette, origin=SCRIPTED, turns=[*cassette.turns])
+    for index, turn in enumerate(turns):
+        try:
+            read_turn(turn, longer, Document(Path("body.json"), b"{}"))
+        except FileError as error:
+            raise ReplayError(f"in `turns.{index}`, {error.problem}") from None
+    return longer.turns[len(cassette.turns) :]
+
+
+@dataclass(frozen=True)
+class Maker:
+    """What whoever started the server has decided for all its fakes."""
+
+    settings: Settings
+    # The only one whose files a request may name, with its links resolved.
+    folder: Path
+    budget: Budget = field(default_factory=Budget)
+
+    def make(self, fields: Json) -> Fake:
+        for key in _SWITCHES:
+            if not isinstance(fields.get(key, False), bool):
+                raise ReplayError(f"`{key}` must be true or false")
+        settings = self.settings.with_options({key: fields[key] for key in _SETTINGS if key in fields})
+        if settings.run_code and not self.settings.run_code:
+            raise Refusal(403, "`run_code` needs a server that was started with `--run-code`")
+        cassette = self._cassette(fields["cassette"]) if "cassette" in fields else Cassette()
+        self._require_runnable(cassette.turns, settings)
+        self.add_turns(fields.get("turns", []), cassette, settings)
+        fake = replaying(cassette, settings, fields.get("cassette"))
+        fake.end_checks.append(partial(self.budget.judge, fake.judge))
+        if fields.get("freeze"):
+            if cassette.recorded_at is None:
+                raise ReplayError("`freeze` needs a cassette with `recorded_at`")
+            fake.clock.advance(cassette.recorded_at - fake.clock.now())
+        return fake
+
+    def add_turns(self, turns: Any, cassette: Cassette, settings: Settings) -> None:
+        """All of them, or none."""
+        added = _read_turns(turns, cassette)
+        self._require_runnable(added, settings)
+        cassette.turns += added
+
+    def _cassette(self, name: object) -> Cassette:
+        if not (isinstance(name, str) and name):
+            raise ReplayError("`cassette` must be a name or a path; a script goes in `turns`")
+        try:
+            return load_cassette(cassette_file(name, self.folder, self.settings.cassette_dir))
+        except FileError as error:
+            raise FileError(name, error.problem, error.line) from None
+
+    def _require_runnable(self, turns: list[Turn], settings: Settings) -> None:
+        if not settings.run_code and (code := next((turn for turn in turns if turn.code is not None), None)):
+            needed = "`run_code`" if self.settings.run_code else "a server that was started with `--run-code`"
+            raise Refusal(403, f"turn {code.number} is code, which needs {needed}")
