@@ -69,6 +69,7 @@ class Guard:
         __tracebackhide__ = True
         has_fake = uses_a_fake(item)
         self._refusing.is_on = (self._is_offline or has_fake) and not item.get_closest_marker(LIVE_MARKER)
+        self._refusing.takes_children = True
         self._why = _OUTSIDE_THE_FAKE if has_fake else _OFFLINE
         try:
             yield
@@ -77,6 +78,7 @@ class Guard:
             raise
         finally:
             self._refusing.is_on, self._why = self._is_offline, _OFFLINE
+            self._refusing.takes_children = False
         self._fail_for_escapes()
 
     def _fail_for_escapes(self) -> None:

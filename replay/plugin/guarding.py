@@ -50,6 +50,14 @@ def pytest_make_collect_report(
     return report
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """An interrupted run tears its fixtures down only now, outside any test."""
+    if GUARD in session.config.stash and (failure := session.config.stash[GUARD].take_failure()):
+        session.config.get_terminal_writer().line(f"\n{failure}")
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
 def _guarded(item: pytest.Item) -> AbstractContextManager[None]:
     if GUARD not in item.config.stash and not uses_a_fake(item):
         return nullcontext()

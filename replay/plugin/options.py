@@ -13,7 +13,7 @@ from ..settings import TEST_OPTIONS, Settings, find_settings, parse_levels
 from .keys import MARKER
 
 _MARKER_OPTIONS = ("name", *TEST_OPTIONS, "freeze")
-_FLAGS = ("ignore", "rules", "upstream")
+_FLAGS = ("ignore", "match", "rules", "run_code", "upstream")
 
 
 def marker_options(item: pytest.Item) -> Iterator[dict[str, Any]]:

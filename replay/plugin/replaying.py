@@ -27,6 +27,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--messages-rules", action="append", default=[], metavar="MODULE", help="add the rules of a module of yours"
     )
+    group.addoption(
+        "--messages-match",
+        choices=("loose", "structure", "exact"),
+        help="which differences from the recorded request fail a test (default: loose)",
+    )
+    group.addoption(
+        "--messages-run-code", action="store_true", default=None, help="run the cassettes' scripts in the sandbox"
+    )
     parser.addini(
         "messages_early_key",
         "set a dummy ANTHROPIC_API_KEY before conftest.py loads, for code that needs one at import time",
@@ -46,8 +54,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{MARKER}(name=None, *, ignore, levels, expect, ignore_drift, max_requests, simulate_usage, rules, freeze): "
-        "replay a cassette; with no name, the one named after the test",
+        f"{MARKER}(name=None, *, match, ignore, levels, expect, ignore_drift, max_requests, simulate_usage, run_code, "
+        "rules, freeze): replay a cassette; with no name, the one named after the test",
     )
 
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import http.client
 import re
-import sys
-import traceback
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from ..fake.core import Fake
 from ..fake.routes import find_route
-from .environment import DUMMY_KEY
+from .environment import DUMMY_KEY, Variables, api_variables, cloud_url_variables, cloud_variables
 from .in_process import IN_PROCESS_HOST
 from .lazy_server import LazyServer
 from .leftover_threads import is_left_over
+from .libraries import vcrpy
 from .server import live_origins
 
 API_HOST = "api.anthropic.com"
@@ -58,14 +56,6 @@ class Outgoing(NamedTuple):
         return _SDK_AGENT.match(str(self.headers.get("user-agent", ""))) is not None
 
 
-def _vcrpy_is_at_work() -> bool:
-    """A cassette of vcrpy is open. It takes its stubs away while it makes a real request, but is then on the stack."""
-    if "vcr" not in sys.modules:
-        return False
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
-    return hasattr(http.client.HTTPConnection, "_baseclass") or any(name.startswith("vcr.") for name in modules)
-
-
 class Destination:
     """Takes the requests for Claude that would reach a network. Mocks and other recorders come first."""
 
@@ -81,6 +71,10 @@ class Destination:
         """Whether it takes this request even from a mock."""
         return False
 
+    def lets_through(self) -> bool:
+        """Asked at the last step before the network, of a request that it takes and that no mock has answered."""
+        return False
+
     @property
     def spares_credentials(self) -> bool:
         """Whether clients are kept from looking for cloud credentials."""
@@ -91,16 +85,28 @@ class Destination:
         """Whether a client that has no key may send all the same."""
         return False
 
+    def child_variables(self) -> Variables:
+        """The environment that leads a child process here."""
+        return {}
+
 
 class Refusing(Destination):
     """Refuses what no other recorder takes."""
 
-    def takes(self, request: Outgoing) -> bool:
-        return super().takes(request) and not _vcrpy_is_at_work()
+    # A child that pytest starts between tests may be a worker, whose live tests must reach the API.
+    takes_children = False
+
+    def lets_through(self) -> bool:
+        return vcrpy.is_recording()
 
     @property
     def spares_credentials(self) -> bool:
-        return not _vcrpy_is_at_work()
+        return not vcrpy.has_open_cassette()
+
+    def child_variables(self) -> Variables:
+        if not self.takes_children:
+            return {}
+        return api_variables(self.server.url, keep_credentials=True) | cloud_url_variables(self.server.url)
 
 
 class BetweenTests(Destination):
@@ -109,7 +115,7 @@ class BetweenTests(Destination):
     def takes(self, request: Outgoing) -> bool:
         keys = (str(request.headers.get(name)) for name in ("x-api-key", "authorization"))
         has_dummy_key = request.host == API_HOST and any(DUMMY_KEY in key for key in keys)
-        return super().takes(request) and (is_left_over() or (has_dummy_key and not _vcrpy_is_at_work()))
+        return super().takes(request) and (is_left_over() or (has_dummy_key and not vcrpy.has_open_cassette()))
 
 
 class ToFake(Destination):
@@ -133,6 +139,10 @@ class ToFake(Destination):
     @property
     def supplies_key(self) -> bool:
         return not self.fake.forwards
+
+    def child_variables(self) -> Variables:
+        clouds = {} if self.fake.forwards else cloud_variables(self.server.url)
+        return api_variables(self.server.url, keep_credentials=True) | clouds
 
 
 # The innermost is the last, and `BetweenTests` the first.

@@ -60,12 +60,14 @@ def _google_credentials(url: str) -> str:
     return str(file)
 
 
+def cloud_url_variables(url: str) -> Variables:
+    others = {"ANTHROPIC_VERTEX_BASE_URL": f"{url}/v1", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": None}
+    return dict.fromkeys(_CLOUD_URL_VARIABLES, url) | others
+
+
 def cloud_variables(url: str) -> Variables:
     """Dummy credentials come first in each cloud's search, so that no metadata server or token service is asked."""
-    variables: Variables = dict.fromkeys(_CLOUD_URL_VARIABLES, url)
-    variables |= {
-        "ANTHROPIC_VERTEX_BASE_URL": f"{url}/v1",
-        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": None,
+    variables = cloud_url_variables(url) | {
         "AWS_EC2_METADATA_DISABLED": "true",
         "GOOGLE_APPLICATION_CREDENTIALS": _google_credentials(url),
         "GOOGLE_CLOUD_PROJECT": os.environ.get("GOOGLE_CLOUD_PROJECT") or DUMMY_PROJECT,

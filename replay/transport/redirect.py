@@ -9,7 +9,7 @@ from ..fake.core import too_late
 from . import sdk
 from .destination import BetweenTests, Destination, destinations
 from .lazy_server import LazyServer
-from .libraries import aiohttp, botocore, http_client, httpx, processes
+from .libraries import aiohttp, botocore, http_client, httpx, processes, vcrpy
 from .patching import Patches, patched
 
 _LIBRARIES: dict[str, Patches] = {
@@ -22,6 +22,7 @@ _LIBRARIES: dict[str, Patches] = {
     "subprocess": processes.patches,
     "urllib.request": http_client.urllib_patches,
     "urllib3": http_client.urllib3_patches,
+    "vcr.cassette": vcrpy.patches,
 }
 
 

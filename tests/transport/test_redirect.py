@@ -194,9 +194,9 @@ def test_only_children_get_the_variables_for_the_clouds(messages_api, host, tmp_
     command = [sys.executable, "-S", "-c", f"import os; print(os.environ.get('{name}'))"]
     printed = [
         subprocess.check_output(command, env=environment, text=True).strip()
-        for environment in (None, {**os.environ}, {**os.environ, name: "chosen"}, {})
+        for environment in (None, {**os.environ}, {**os.environ, name: "chosen"}, {}, {"ANTHROPIC_BASE_URL": "own"})
     ]
-    assert printed == [messages_api.url, messages_api.url, "chosen", "None"]
+    assert printed == [messages_api.url, messages_api.url, "chosen", messages_api.url, "None"]
     os.system(f"{subprocess.list2cmdline(command)} > {tmp_path / 'printed'}")
     assert (tmp_path / "printed").read_text().strip() == messages_api.url
     assert name not in os.environ

@@ -11,18 +11,14 @@ from urllib.parse import urlsplit
 from ..destination import Outgoing, destination_of
 from ..patching import Patch
 from ..sockets import connect_to
-
-
-def _real(connection_class: Any) -> Any:
-    """vcrpy puts its stubs in the place of these classes."""
-    return getattr(connection_class, "_baseclass", connection_class)
+from .vcrpy import without_stub
 
 
 def _connections_to(url: str, connection_class: Any) -> type:
     def connect(connection: Any) -> None:
         connection.sock = connect_to(url, connection.timeout)
 
-    return type("LoopbackConnection", (_real(connection_class),), {"connect": connect, "is_redirected": True})
+    return type("LoopbackConnection", (without_stub(connection_class),), {"connect": connect, "is_redirected": True})
 
 
 def _text(value: object) -> str:
@@ -50,13 +46,13 @@ def patches(_: ModuleType) -> Iterator[Patch]:
             url = _whole_url(scheme, headers.get("host", connection.host), target)
             body = arguments[0] if arguments else None
             destination = destination_of(Outgoing(method, url, headers, body))
-            if destination is not None:
+            if destination is not None and not destination.lets_through():
                 if connection.sock is not None:
                     connection.sock.close()
                 connection.sock = connect_to(destination.server.url, connection.timeout)
         original(connection, *arguments, **options)
 
-    yield _real(http.client.HTTPConnection), "endheaders", endheaders
+    yield without_stub(http.client.HTTPConnection), "endheaders", endheaders
 
 
 def urllib_patches(urllib_request: ModuleType) -> Iterator[Patch]:
@@ -85,7 +81,7 @@ def urllib3_patches(urllib3: ModuleType) -> Iterator[Patch]:
         whole = _whole_url(pool.scheme, f"{pool.host}:{pool.port or pool.ConnectionCls.default_port}", url)
         request = outgoing(method, whole, pool.headers if headers is None else headers, body)
         destination = None if hasattr(pool.ConnectionCls, "is_redirected") else destination_of(request)
-        is_stubbed = _real(pool.ConnectionCls) is not pool.ConnectionCls
+        is_stubbed = without_stub(pool.ConnectionCls) is not pool.ConnectionCls
         if destination is None or (is_stubbed and not destination.comes_first(request)):
             return original(pool, method, url, body, headers, *more, **options)
         target = urlsplit(whole)._replace(scheme="", netloc="").geturl()

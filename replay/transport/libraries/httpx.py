@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
@@ -12,25 +12,27 @@ from ...protocol.traffic import Envelope
 from ..destination import Destination, Outgoing, destination_of
 from ..environment import DUMMY_KEY
 from ..patching import Patch
+from . import vcrpy
 
 
 class _ReachedTheNetwork(BaseException):
     """No `Exception`, so that it passes the transports that retry."""
 
 
-def _stop(event: str, details: object) -> None:
-    if event.endswith(".started") and (".connect_" in event or ".send_" in event):
-        raise _ReachedTheNetwork
-
-
-async def _stop_async(event: str, details: object) -> None:
-    _stop(event, details)
-
-
 @contextmanager
-def _up_to_the_network(request: Any, trace: Callable[..., Any]) -> Iterator[None]:
+def _up_to_the_network(request: Any, destination: Destination, *, is_async: bool) -> Iterator[None]:
     """httpcore calls the `trace` extension before it connects or sends, which is below every mock and recorder."""
-    extensions, request.extensions = request.extensions, {**request.extensions, "trace": trace}
+
+    def stop(event: str, details: object) -> None:
+        is_leaving = event.endswith(".started") and (".connect_" in event or ".send_" in event)
+        if is_leaving and not destination.lets_through():
+            raise _ReachedTheNetwork
+
+    async def stop_async(event: str, details: object) -> None:
+        stop(event, details)
+
+    extensions = request.extensions
+    request.extensions = {**extensions, "trace": stop_async if is_async else stop}
     try:
         with suppress(_ReachedTheNetwork):
             yield
@@ -40,10 +42,6 @@ def _up_to_the_network(request: Any, trace: Callable[..., Any]) -> Iterator[None
 
 def outgoing(request: Any) -> Outgoing:
     return Outgoing(request.method, str(request.url), request.headers, getattr(request, "_content", None))
-
-
-def _destination_of(request: Any) -> Destination | None:
-    return None if request.extensions.get(GOES_UPSTREAM) else destination_of(outgoing(request))
 
 
 def patches(httpx: ModuleType) -> Iterator[Patch]:
@@ -60,18 +58,21 @@ def patches(httpx: ModuleType) -> Iterator[Patch]:
         return client
 
     def send(original: Any, client: Any, request: Any) -> Any:
-        if (destination := _destination_of(request)) is None:
+        if request.extensions.get(GOES_UPSTREAM):
+            with vcrpy.looking_away():
+                return original(client, request)
+        if (destination := destination_of(outgoing(request))) is None:
             return original(client, request)
         if not destination.comes_first(outgoing(request)):
-            with _up_to_the_network(request, _stop):
+            with _up_to_the_network(request, destination, is_async=False):
                 return original(client, request)
         return original(stand_in(httpx.Client, destination, request), request)
 
     async def send_async(original: Any, client: Any, request: Any) -> Any:
-        if (destination := _destination_of(request)) is None:
+        if (destination := destination_of(outgoing(request))) is None:
             return await original(client, request)
         if not destination.comes_first(outgoing(request)):
-            with _up_to_the_network(request, _stop_async):
+            with _up_to_the_network(request, destination, is_async=True):
                 return await original(client, request)
         return await original(stand_in(httpx.AsyncClient, destination, request), request)
 

@@ -1,39 +1,46 @@
-"""Gives child processes the variables for the clouds' clients.
+"""Gives child processes the variables that lead to the destination.
 
-They stay out of this process's own environment, where they would also catch its traffic to other models and services.
+Those for the clouds stay out of this process's own environment, where they would also catch its traffic to other models
+and services.
 """
 
 from __future__ import annotations
 
 import multiprocessing.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from ..destination import ToFake, innermost
-from ..environment import child_environment, cloud_variables, patched_environment
+from ..destination import innermost
+from ..environment import Variables, child_environment, patched_environment
 from ..patching import Patch
+from ..server import live_origins
 
 
-def _variables() -> dict[str, str | None]:
-    destination = innermost()
-    is_replaying = isinstance(destination, ToFake) and not destination.fake.forwards
-    return cloud_variables(destination.server.url) if destination and is_replaying else {}
+def _variables(given: Mapping[str, str]) -> Variables:
+    """What the test chose for its child stands, and so does the URL of another fake."""
+
+    def is_chosen(name: str) -> bool:
+        return given.get(name) not in (None, os.environ.get(name))
+
+    if (destination := innermost()) is None:
+        return {}
+    url = given.get("ANTHROPIC_BASE_URL", "")
+    if not destination.server.listens_at(url) and (url in live_origins or is_chosen("ANTHROPIC_BASE_URL")):
+        return {}
+    return {name: value for name, value in destination.child_variables().items() if not is_chosen(name)}
 
 
 def _popen(original: Any, *arguments: Any, **options: Any) -> None:
-    if variables := _variables():
-        given = os.environ if options.get("env") is None else options["env"]
-        # What the test chose for its child stands, and so does an environment that it made from nothing.
-        if given.get("ANTHROPIC_BASE_URL") == os.environ.get("ANTHROPIC_BASE_URL"):
-            inherited = {name: value for name, value in variables.items() if given.get(name) == os.environ.get(name)}
-            options["env"] = child_environment(inherited, given)
+    given = os.environ if options.get("env") is None else options["env"]
+    if variables := _variables(given):
+        options["env"] = child_environment(variables, given)
     original(*arguments, **options)
 
 
 def _inheriting(original: Any, *arguments: Any) -> Any:
-    with patched_environment(_variables()):
+    with patched_environment(_variables(os.environ)):
         return original(*arguments)
 
 
