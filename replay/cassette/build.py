@@ -11,6 +11,7 @@ from ..protocol.traffic import ABSENT, Envelope, Interaction
 from ..protocol.transcript import Transcript
 from ..protocol.values import as_dict, as_list, without_nulls
 from .model import RECORDED, SCRIPTED, Cassette, Turn
+from .other import OtherExchange, in_order
 
 
 def _shared_length(earlier: Prefix, later: Prefix) -> int:
@@ -42,13 +43,15 @@ def _set_messages(turn: Turn, exchange: Exchange) -> None:
         turn.keep, turn.messages = shared, new
 
 
-def _envelope(exchange: Exchange) -> Envelope:
+def _envelope(exchange: Exchange | OtherExchange) -> Envelope:
     # The cassette holds whole histories, so that it serves clients with and without threads.
     betas = tuple(beta for beta in exchange.envelope.betas or () if not beta.startswith("message-threads"))
     return Envelope(exchange.envelope.version or None, betas or None)
 
 
-def _is_worth_keeping(exchange: Exchange) -> bool:
+def _is_worth_keeping(exchange: Exchange | OtherExchange) -> bool:
+    if isinstance(exchange, OtherExchange):
+        return True
     answer = exchange.answer
     return answer is not None and exchange.unreadable in (None, ABSENT) and not answer.error_code.startswith("thread_")
 
@@ -60,18 +63,21 @@ class CassetteBuilder:
         self.cassette = Cassette(name, RECORDED, recorded_at=start)
         self._turns: dict[Exchange | None, Turn] = {}
 
-    def add(self, exchange: Exchange) -> Turn | None:
+    def add(self, exchange: Exchange | OtherExchange) -> Turn | None:
         """Gives its turn, unless no cassette holds such an exchange."""
         if not _is_worth_keeping(exchange):
             return None
-        cassette = self.cassette
-        turn = Turn(exchange.answer, endpoint=exchange.endpoint, scripted=False, envelope=_envelope(exchange))
+        cassette, envelope, at = self.cassette, _envelope(exchange), None
         if not cassette.turns:
-            cassette.envelope = turn.envelope
+            cassette.envelope = envelope
         if exchange.time is not None and cassette.recorded_at is not None:
-            turn.at = max(0, round(exchange.time - cassette.recorded_at))
+            at = max(0, round(exchange.time - cassette.recorded_at))
+        if isinstance(exchange, OtherExchange):
+            return cassette.add_other(replace(exchange, envelope=envelope), at)
+        turn = Turn(exchange.answer, endpoint=exchange.endpoint, scripted=False, envelope=envelope, at=at)
         if exchange.unreadable is ABSENT:
-            turn.parent = cassette.turns[-1] if cassette.turns and cassette.turns[-1].is_waiting else None
+            last = cassette.last_of_messages
+            turn.parent = last if last is not None and last.is_waiting else None
         else:
             parent = self._turns.get(exchange.echoed)
             turn.parent = parent if parent is not None and parent.fields is not None else None
@@ -81,8 +87,9 @@ class CassetteBuilder:
         return turn
 
 
-def cassette_from(exchanges: Iterable[Exchange], name: str) -> Cassette:
-    kept = [exchange for exchange in exchanges if _is_worth_keeping(exchange)]
+def cassette_from(exchanges: Iterable[Exchange], name: str, others: Iterable[OtherExchange] = ()) -> Cassette:
+    traffic = in_order(((exchange.number, exchange) for exchange in exchanges), others)
+    kept = [exchange for exchange in traffic if _is_worth_keeping(exchange)]
     builder = CassetteBuilder(
         name, min((exchange.time for exchange in kept if exchange.time is not None), default=None)
     )
@@ -101,10 +108,12 @@ def played_cassette(exchanges: Iterable[Exchange], name: str) -> Cassette:
     return cassette
 
 
-def cassette_from_interactions(interactions: Iterable[Interaction], name: str) -> Cassette:
+def cassette_from_interactions(
+    interactions: Iterable[Interaction], name: str, others: Iterable[OtherExchange] = ()
+) -> Cassette:
     transcript = Transcript()
     for interaction in interactions:
         exchange = transcript.add_request(interaction)
         if interaction.answer is not None:
             transcript.add_answer(exchange, interaction.answer)
-    return cassette_from(transcript.exchanges, name)
+    return cassette_from(transcript.exchanges, name, others)

@@ -19,13 +19,23 @@ from typing import Any
 from ..errors import FileError, did_you_mean
 from ..protocol.traffic import ABSENT, Interaction
 from ..protocol.values import as_dict, as_list
+from .batches import with_batch_entries
 from .build import cassette_from_interactions
 from .bundled import bundled_cassettes
 from .compression import GZIP_START
 from .documents import JSON_LINES_SUFFIXES, Document, as_utf8, why_no_content
-from .foreign import ORIGIN_HEADER, HttpRecord, bare_requests, bare_responses, http_records, interaction_of
+from .foreign import (
+    ORIGIN_HEADER,
+    HttpRecord,
+    bare_requests,
+    bare_responses,
+    http_records,
+    interaction_of,
+    other_exchange_of,
+)
 from .format import cassette_data, cassette_text, read_cassette
 from .model import RECORDED, SCRIPTED, Cassette
+from .other import OtherExchange, in_order
 
 _DATA_SUFFIXES = {".yaml", ".yml", ".json", ".har"}
 # How the formats that we read begin. A file that has one of these and cannot be parsed is damaged, not unrelated.
@@ -49,30 +59,42 @@ _MOST_CACHED_BYTES = 4 * 1024**2
 
 @dataclass
 class Recording:
-    """Whatever a file holds of Messages traffic: one of our cassettes, another tool's, or bare requests."""
+    """Whatever a file holds of the API's traffic: one of our cassettes, another tool's, or bare requests."""
 
     document: Document
     data: Any = None
     cassette: Cassette | None = None
     # All the entries of another tool's recording, whatever service they went to.
     records: list[HttpRecord] = field(default_factory=list)
+    # The Messages requests among them, and the exchanges with the API's other endpoints.
     found: list[Interaction] = field(default_factory=list)
+    others: list[OtherExchange] = field(default_factory=list)
+
+    def traffic(self, *, fill_in: bool = False) -> Iterable[Interaction | OtherExchange]:
+        """In order. The entries of a batch follow the exchange that made it."""
+        cassette = self.cassette
+        if fill_in and any(interaction.body is ABSENT for interaction in self.found):
+            cassette = self.as_cassette()
+        if cassette is not None:
+            return with_batch_entries(cassette.traffic(fill_in=fill_in), cassette.others)
+        return with_batch_entries(in_order(enumerate(self.found, 1), self.others), self.others)
 
     def interactions(self, *, fill_in: bool = False) -> Iterable[Interaction]:
-        if self.cassette is not None:
-            return self.cassette.interactions(fill_in=fill_in)
-        if fill_in and any(interaction.body is ABSENT for interaction in self.found):
-            return self.as_cassette().interactions(fill_in=True)
-        return self.found
+        return (item for item in self.traffic(fill_in=fill_in) if isinstance(item, Interaction))
 
     @property
     def other_traffic(self) -> int:
         return max(0, len(self.records) - len(self.found))
 
+    @property
+    def for_other_services(self) -> int:
+        """How many of its entries no cassette holds."""
+        return self.other_traffic - len(self.others)
+
     def as_cassette(self) -> Cassette:
         if self.cassette is not None:
             return self.cassette
-        cassette = cassette_from_interactions(self.found, self.document.file.stem)
+        cassette = cassette_from_interactions(self.found, self.document.file.stem, self.others)
         if not cassette.turns:
             raise FileError(self.document.file, "it holds no response of the Messages API")
         if any(record.response.headers.get(ORIGIN_HEADER) == SCRIPTED for record in self.records):
@@ -90,8 +112,13 @@ def _is_cassette(data: Any, *, named: bool) -> bool:
 
 def _recognise(document: Document, data: Any, *, named: bool) -> Recording | None:
     if (records := http_records(data, document)) is not None:
-        found = [interaction for record in records if (interaction := interaction_of(record, document))]
-        return Recording(document, data, records=records, found=found)
+        recording = Recording(document, data, records=records)
+        for record in records:
+            if interaction := interaction_of(record, document):
+                recording.found.append(interaction)
+            elif other := other_exchange_of(record, document, len(recording.found)):
+                recording.others.append(other)
+        return recording
     if _is_cassette(data, named=named):
         return Recording(document, data, read_cassette(data, document))
     bare = bare_responses(data, document) or bare_requests(data, document, named=named)
@@ -186,7 +213,8 @@ def load_cassette(name: str | os.PathLike[str]) -> Cassette:
     document = Document.open(resolve(name))
     if len(document.source) > _MOST_CACHED_BYTES:
         return _named_recording(name, document).as_cassette()
-    return pickle.loads(_pickled_cassette(str(name), document.file, document.source))
+    cassette: Cassette = pickle.loads(_pickled_cassette(str(name), document.file, document.source))
+    return cassette
 
 
 def write_atomically(file: Path, text: str) -> None:

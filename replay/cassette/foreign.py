@@ -13,10 +13,11 @@ from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
 from ..protocol.times import seconds_of
-from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body, target_of
+from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body, target_of, unwrapped
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
 from ..secrets.scanner import Steps
 from .documents import Document, Place
+from .other import OtherExchange, api_path, side_of
 
 # On each response of a scripted cassette that was converted for vcrpy, which has no other place to say so.
 ORIGIN_HEADER = "x-messages-replay-origin"
@@ -165,7 +166,7 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
         return None
     sent = _encoded(record.request.body, record.request.place, document)
     # Some recorders are told to leave out request bodies.
-    body = parse_body(sent) if sent not in (b"", b"null") else ABSENT
+    body = unwrapped(target, parse_body(sent)) if sent not in (b"", b"null") else ABSENT
     if not _is_messages_traffic(record, body):
         return None
     answer = None
@@ -182,6 +183,25 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
         body = ABSENT
     envelope = Envelope.of(record.request.headers, complete=False)
     return Interaction(body, target, envelope, record.time, answer, tuple(record.request.place))
+
+
+def _is_for_api(record: HttpRecord) -> bool:
+    headers, target = record.request.headers, target_of(record.url)
+    is_cloud = target is not None and target.model is not None
+    return is_cloud or "anthropic-version" in headers or "//api.anthropic.com/" in record.url
+
+
+def other_exchange_of(record: HttpRecord, document: Document, after: int) -> OtherExchange | None:
+    """For a record that is no Messages request. `None` if it went to another service, or got no response."""
+    if not _is_for_api(record) or record.status is None or not record.method.isalpha():
+        return None
+    request, response = (
+        side_of(record.url, side.headers, _encoded(side.body, side.place, document))
+        for side in (record.request, record.response)
+    )
+    envelope, place = Envelope.of(record.request.headers, complete=False), tuple(record.request.place)
+    response = {"status": record.status, **response}
+    return OtherExchange(record.method, api_path(record.url), request, response, envelope, record.time, after, place)
 
 
 def _split_streams(events: list[Json]) -> Iterator[list[Json]]:
@@ -232,4 +252,11 @@ def bare_requests(data: object, document: Document, *, named: bool) -> list[Inte
     if strays:
         raise document.error("this is neither a request body nor a batch entry (`custom_id`, `params`)", strays[0])
     problem = "it holds a value that a request cannot"
-    return [Interaction(parse_body(_encoded(b, place, document, problem)), place=place) for b, place in bodies]
+    return [
+        Interaction(
+            parse_body(_encoded(body, place, document, problem)),
+            envelope=Envelope(is_batch=place[-1:] == ("params",)),
+            place=place,
+        )
+        for body, place in bodies
+    ]

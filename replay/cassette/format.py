@@ -13,6 +13,7 @@ from . import schema
 from .conditions import Condition
 from .documents import Document
 from .model import SCRIPTED, Cassette, Fault, Turn
+from .other import OtherExchange, api_path, as_read, as_written
 from .yaml_writer import to_yaml
 
 # Editors look the schema up beside the cassette; `messages-replay list --schemas` says where to copy it from.
@@ -50,7 +51,7 @@ def _default_parent(before: Turn | None, when: Condition | None) -> Turn | None:
 
 def _parent(data: Json, when: Condition | None, cassette: Cassette, document: Document) -> Turn | None:
     if "continues" not in data:
-        return None if data.get("opens") else _default_parent(cassette.turns[-1] if cassette.turns else None, when)
+        return None if data.get("opens") else _default_parent(cassette.last_of_messages, when)
     number = int(data["continues"])
     if number > len(cassette.turns) or not (cassette.turns[number - 1].answer or Answer(None)).message:
         place = ("turns", len(cassette.turns), "continues")
@@ -58,7 +59,22 @@ def _parent(data: Json, when: Condition | None, cassette: Cassette, document: Do
     return cassette.turns[number - 1]
 
 
+def _read_other(data: Json, cassette: Cassette, document: Document) -> None:
+    sides = []
+    for key in ("request", "response"):
+        try:
+            sides.append(as_read(data.get(key, {})))
+        except ValueError:
+            raise document.error("this is not base64", ("turns", len(cassette.turns), key, "base64")) from None
+    method, _, path = data["http"].partition(" ")
+    other = OtherExchange(method, api_path(path), sides[0], sides[1], _envelope(data, cassette.envelope))
+    cassette.add_other(other, data.get("at"))
+
+
 def read_turn(data: Json, cassette: Cassette, document: Document) -> None:
+    if "http" in data:
+        _read_other(data, cassette, document)
+        return
     if len(answers := [key for key in ("response", "error", "input_tokens", "code") if key in data]) > 1:
         problem = f"a turn has `{answers[0]}` or `{answers[1]}`, not both; a `-` may be missing"
         raise document.error(problem, ("turns", len(cassette.turns), answers[1]))
@@ -133,16 +149,26 @@ def _fault_data(fault: Fault) -> Any:
     return options if len(options) > 1 else fault.type
 
 
-def turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
-    when = None if turn.parent else turn.when
-    data: Json = {} if when is None else {"when": when.as_data()}
-    if turn.parent is not _default_parent(before, when):
-        data |= {"continues": turn.parent.number} if turn.parent else {"opens": True}
-    data |= without_nulls({"at": turn.at, "endpoint": None if turn.endpoint == MESSAGES else turn.endpoint})
+def _envelope_data(turn: Turn, cassette: Cassette) -> Json:
+    data: Json = {}
     if turn.envelope.version != cassette.envelope.version:
         data["api_version"] = turn.envelope.version
     if (turn.envelope.betas or ()) != (cassette.envelope.betas or ()):
         data["betas"] = list(turn.envelope.betas or ())
+    return data
+
+
+def turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
+    if other := turn.other:
+        sides = without_nulls({"request": as_written(other.request) or None, "response": as_written(other.response)})
+        start = without_nulls({"http": f"{other.method} {other.path}", "at": turn.at})
+        return start | _envelope_data(turn, cassette) | sides
+    when = None if turn.parent else turn.when
+    data: Json = {} if when is None else {"when": when.as_data()}
+    if (before and before.other) or turn.parent is not _default_parent(before, when):
+        data |= {"continues": turn.parent.number} if turn.parent else {"opens": True}
+    data |= without_nulls({"at": turn.at, "endpoint": None if turn.endpoint == MESSAGES else turn.endpoint})
+    data |= _envelope_data(turn, cassette)
     faults = [_fault_data(fault) for fault in turn.faults] or None
     answer: Json = _answer_data(turn.answer) if turn.code is None else {"code": turn.code}
     if turn.parent and turn.parent.code is not None and "response" in answer:
@@ -154,7 +180,6 @@ def turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
 
 def cassette_data(cassette: Cassette) -> Json:
     moment = None if cassette.recorded_at is None else datetime.fromtimestamp(cassette.recorded_at, timezone.utc)
-    befores = [None, *cassette.turns]
     header = {
         "version": schema.VERSION,
         "origin": cassette.origin,
@@ -163,7 +188,10 @@ def cassette_data(cassette: Cassette) -> Json:
         "api_version": cassette.envelope.version,
         "betas": list(cassette.envelope.betas or ()) or None,
     }
-    turns = [turn_data(turn, before, cassette) for turn, before in zip(cassette.turns, befores, strict=False)]
+    turns, before = [], None
+    for turn in cassette.turns:
+        turns.append(turn_data(turn, before, cassette))
+        before = before if turn.other else turn
     return without_nulls(header) | {"turns": turns}
 
 

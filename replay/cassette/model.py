@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import ReplayError, did_you_mean
@@ -13,6 +13,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Target
 from ..protocol.values import Json, as_dict, without_nulls
 from .conditions import Condition
+from .other import OTHER, OtherExchange
 from .scripted import complete
 
 RECORDED = "recorded"
@@ -96,6 +97,8 @@ class Turn:
     # Which conversations its script is for. `None` is the plain script.
     when: Condition | None = None
     endpoint: str = MESSAGES
+    # All that a turn holds whose endpoint is `OTHER`.
+    other: OtherExchange | None = None
     # The whole request but for its messages; `None` when any request will do.
     fields: Json | None = None
     # What follows the first `keep` messages of the parent's history and response. `None` keeps them all.
@@ -191,17 +194,36 @@ class Cassette:
             self.turns.append(turn)
         return turn
 
+    def add_other(self, other: OtherExchange, at: float | None = None) -> Turn:
+        other = replace(other, place=("turns", len(self.turns), "request"), is_scripted=self.origin == SCRIPTED)
+        return self.add(Turn(endpoint=OTHER, other=other, scripted=other.is_scripted, envelope=other.envelope, at=at))
+
+    @property
+    def others(self) -> list[OtherExchange]:
+        return [turn.other for turn in self.turns if turn.other]
+
+    @property
+    def last_of_messages(self) -> Turn | None:
+        """An exchange with another endpoint interrupts no conversation."""
+        return next((turn for turn in reversed(self.turns) if turn.other is None), None)
+
     def interactions(self, *, fill_in: bool = False) -> Iterator[Interaction]:
+        return (item for item in self.traffic(fill_in=fill_in) if isinstance(item, Interaction))
+
+    def traffic(self, *, fill_in: bool = False) -> Iterator[Interaction | OtherExchange]:
         """Each turn with its whole request. With `fill_in`, placeholders stand where any request will do."""
         bodies: dict[Turn, Json] = {}
         last_children = {turn.parent: turn for turn in self.turns}
         for turn in self.turns:
+            time = None if turn.at is None else (self.recorded_at or 0.0) + turn.at
+            if turn.other:
+                yield replace(turn.other, time=time)
+                continue
             body = _whole_request(turn, bodies.get(turn.parent) if turn.parent else None, fill_in)
             if body is not None and turn in last_children:
                 bodies[turn] = body
             if turn.parent is not None and last_children[turn.parent] is turn:
                 bodies.pop(turn.parent, None)
-            time = None if turn.at is None else (self.recorded_at or 0.0) + turn.at
             place = ("turns", turn.number - 1, "request")
             yield Interaction(
                 ABSENT if body is None else body,

@@ -89,6 +89,8 @@ def _explain(error: ValidationError) -> tuple[str, Place]:
         quote = "; put it in quotes" if "string" in types and isinstance(instance, int | float) else ""
         quote = "; it is empty, so give it a value or remove it" if instance is None else quote
         return f"{name} must be of type {' or '.join(map(str, types))}{quote}", place
+    if wording := as_dict(error.schema).get("$comment"):
+        return f"{name} {wording}", place
     return f"{name}: {error.message[:200]}", place
 
 
@@ -117,9 +119,13 @@ def _open_objects(turn: Json) -> Iterator[tuple[Json, list[str], Place]]:
         yield as_dict(block), list(_BLOCK_KEYS), [*place, index]
 
 
+def _messages_turns(data: Json) -> Iterator[tuple[int, Json]]:
+    return ((number, turn) for number, turn in enumerate(data["turns"]) if "http" not in turn)
+
+
 def _typos(data: Json) -> Iterator[tuple[str, Place]]:
     """Unknown keys pass, as the API keeps adding them; but not one that is nearly a known key that is absent."""
-    for number, turn in enumerate(data["turns"]):
+    for number, turn in _messages_turns(data):
         # A mistyped key may be the very reason for a recorded error.
         for fields, known, place in _open_objects(turn) if "error" not in turn else ():
             absent = set(known) - set(fields)
@@ -132,7 +138,7 @@ def _typos(data: Json) -> Iterator[tuple[str, Place]]:
 
 def _slips(data: Json) -> Iterator[tuple[str, Place]]:
     """In a response that someone wrote: a word from another API, or a key that a shorthand block cannot mean."""
-    for number, turn in enumerate(data["turns"] if data["origin"] == "scripted" else ()):
+    for number, turn in _messages_turns(data) if data["origin"] == "scripted" else ():
         for fields, known, place in _open_objects(turn):
             if place[0] != "response":
                 continue

@@ -17,6 +17,7 @@ CODE_EXECUTION = "code_execution_20260120"
 _ID_PREFIXES = {"tool_use": "toolu_01", "server_tool_use": "srvtoolu_01", "mcp_tool_use": "mcptoolu_01"}
 _TYPE_BY_KEY = {"name": "tool_use", "thinking": "thinking", "text": "text"}
 _CONTAINER_TOOLS = ("code_execution", "bash_code_execution", "text_editor_code_execution")
+_RUN_RESULTS = ("code_execution_result", "bash_code_execution_result")
 _URL = "https://example.com/"
 _TEXT = "A scripted result"
 
@@ -133,6 +134,31 @@ def _with_calls_finished(content: list[Json], stop_reason: object) -> list[Json]
     return finished + results if stop_reason == "end_turn" else finished
 
 
+def made_file_id(name: str, content: str | Json) -> str:
+    """For an item of a scripted response's `files`."""
+    return scripted_id("file_011", f"{name}/{content}", 21)
+
+
+def file_outputs(result_type: str, files: Json) -> list[Json]:
+    kind = result_type.removesuffix("_result") + "_output"
+    return [{"type": kind, "file_id": made_file_id(name, content)} for name, content in files.items()]
+
+
+def _with_files(content: list[Json], files: Json, seed: str) -> list[Json]:
+    """They are the outputs of the last code execution. Where there is none, one opens the response."""
+    runs = [block for block in content if type_of(as_dict(block.get("content"))) in _RUN_RESULTS]
+    if not runs:
+        command = {"type": "server_tool_use", "name": "bash_code_execution", "input": {"command": "# scripted"}}
+        call = _with_defaults(command, f"{seed}/files")
+        runs = [_server_result(call, stored=False)]
+        start = next((n for n, block in enumerate(content) if "thinking" not in type_of(block)), len(content))
+        content = [*content[:start], call, *runs, *content[start:]]
+    outcome = runs[-1]["content"]
+    outputs = as_list(outcome.get("content"))
+    outputs = outputs + [each for each in file_outputs(outcome["type"], files) if each not in outputs]
+    return [block | {"content": outcome | {"content": outputs}} if block is runs[-1] else block for block in content]
+
+
 def _uses_container(block: Json) -> bool:
     tool = block.get("name") if type_of(block) == "server_tool_use" else type_of(block).removesuffix("_tool_result")
     return tool in _CONTAINER_TOOLS or bool(calling_code_id(block))
@@ -151,6 +177,8 @@ def complete(draft: Any, seed: str, earlier_calls: list[Json], earlier_container
     content = _content(items, seed, earlier_calls, stored=stored)
     if not stored:
         content = _with_calls_finished(content, given.get("stop_reason"))
+    if files := as_dict(given.get("files")):
+        content = _with_files(content, files, seed)
     pauses = "pause_turn" if open_server_calls(content) else "end_turn"
     stop_reason = given.get("stop_reason") or ("tool_use" if of_type(content, "tool_use") else pauses)
     container = given.pop("container", None)

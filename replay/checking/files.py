@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import signal
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +16,10 @@ from ..cassette.consistency import inconsistencies
 from ..cassette.documents import Place
 from ..cassette.files import Recording, read_if_recording, read_recording
 from ..cassette.leaks import Leak, known_secrets, leaks_in
+from ..cassette.other import OtherExchange
 from ..errors import FileError
 from ..protocol.traffic import ABSENT
+from ..rules.files import note_file
 from ..rules.finding import Finding
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
@@ -89,7 +92,10 @@ class _FileJudge:
             self.report_at(secret_in_recording, violation, line, first.request)
 
     def judge_traffic(self, *, fill_in: bool) -> None:
-        for interaction in self.recording.interactions(fill_in=fill_in):
+        for interaction in self.recording.traffic(fill_in=fill_in):
+            if isinstance(interaction, OtherExchange):
+                note_file(self.judge.transcript.issued.files, interaction)
+                continue
             exchange = self.judge.observe(interaction)
             self.request_places[exchange.number] = interaction.place
             self.requests += interaction.body is not ABSENT
@@ -101,11 +107,12 @@ class _FileJudge:
         place = self.request_places.get(finding.request, ())
         steps: list[str | int] = [int(step) if step.isdecimal() else step for step in finding.path.split(".")]
         cassette = self.recording.cassette
+        turn = cassette.turns[int(place[1])] if cassette is not None and place else None
         if steps[0] == "response":
             place = place[:-1]
-        elif cassette is not None and finding.request and steps[0] == "messages" and isinstance([*steps, ""][1], int):
+        elif turn and not turn.other and finding.request and re.match(r"messages\.\d", finding.path):
             # A turn spells out only the end of its history.
-            written = len(cassette.turns[finding.request - 1].messages or ())
+            written = len(turn.messages or ())
             steps[1] = int(steps[1]) - self.judge.transcript.exchanges[finding.request - 1].prefix.length + written
         document = self.recording.document
         candidates = ([*place, *steps], [*place, "parsed_body", *steps], [*place, "body"], [*place, "postData", "text"])

@@ -60,9 +60,10 @@ def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
         raise FileError(source, "it holds no response to convert")
     require_replaceable(dest)
     write_atomically(dest, text)
+    requests = len(recording.found) + len(recording.others) or len(cassette.turns)
     left_out = {
-        "request{} to other APIs": recording.other_traffic,
-        "request{} with no answer to replay": (len(recording.found) or len(cassette.turns)) - turns,
+        "request{} to other APIs": recording.for_other_services,
+        "request{} with no answer to replay": requests - turns,
         "fault{}, which vcrpy cannot play": sum(len(turn.faults) for turn in cassette.turns) if to == "vcrpy" else 0,
     }
     notes = [f"; left out {count:,} {what.format('s' * (count > 1))}" for what, count in left_out.items() if count]

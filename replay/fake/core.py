@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from threading import RLock
 
+from ..cassette.model import Turn
 from ..cassette.scripted import complete
 from ..errors import CallbackError, InternalError, ReplayError
+from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, is_converse
 from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, Target, parse_body
 from ..protocol.usage import meter
+from ..protocol.values import as_dict
+from ..rules.files import note_file
 from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import no_matching_turn, request_cap
@@ -19,6 +23,8 @@ from ..rules.rulebook import Rulebook
 from .clock import Clock
 from .cors import answer_page
 from .endpoint import Call, Endpoint, States
+from .files import keep_made_files, without_files
+from .recorded import RecordedExchanges, recorded_reply
 from .responder import Incoming, Relay, Responder, own_error
 from .routes import Codec, Routed, find_route
 from .serving import as_served
@@ -33,6 +39,12 @@ def too_late(request: HttpRequest) -> HttpReply:
     return find_route(request.method, request.target).codec(error, None)
 
 
+def _is_text_completion(interaction: Interaction) -> bool:
+    """Bedrock serves the API's legacy completions at the path of Messages."""
+    keys = as_dict(interaction.body).keys()
+    return interaction.target.model is not None and "prompt" in keys and "messages" not in keys
+
+
 class Fake:
     def __init__(self, responder: Responder, rulebook: Rulebook, clock: Clock | None = None) -> None:
         self.responder, self.settings, self.clock = responder, rulebook.settings, clock or Clock()
@@ -43,7 +55,8 @@ class Fake:
         self.finished = False
         # They run at the end of a run that was not cut short.
         self.end_checks: list[Callable[[], None]] = []
-        self._states = States()
+        self.states = States()
+        self._recorded = RecordedExchanges(responder.cassette)
         self._error: BaseException | None = None
         self._counted = 0
         self._capped = False
@@ -75,16 +88,21 @@ class Fake:
             if self.finished:
                 return too_late(request)
             self.judge.add_credentials(request.headers.items())
-            if isinstance(to, Interaction):
+            if not isinstance(to, Interaction):
+                answer = self._answer_other(request, to)
+            elif _is_text_completion(to) and (self.forwards or self._recorded.waiting_for(request)):
+                answer = self._answer_other(request, None)
+            else:
                 return self._judge_and_answer(request, to, routed.codec)
-            answer = self._answer_other(request, to)
-            return answer if callable(answer) else routed.codec(answer, None)
+            return routed.codec(answer, None) if isinstance(answer, Answer) else answer
 
-    def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | Relay:
-        answer = self.responder.respond_to_other(request)
-        if answer is None and endpoint is not None:
-            answer = endpoint(Call(request, self.clock.now(), self.settings, self._states))
-        return answer or self._not_served(request)
+    def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | HttpReply | Relay:
+        if answer := self.responder.respond_to_other(request):
+            return answer
+        if recorded := self._recorded.play(request):
+            note_file(self.judge.transcript.issued.files, recorded)
+        served = endpoint(Call(request, self.clock.now(), self, recorded)) if endpoint else None
+        return served or (recorded_reply(recorded) if recorded else self._not_served(request))
 
     def _interaction_of(self, request: HttpRequest, target: Target) -> Interaction:
         sent, histories = decompressed(request).body, self.judge.transcript.histories
@@ -94,17 +112,29 @@ class Fake:
     def _judge_and_answer(self, request: HttpRequest, interaction: Interaction, codec: Codec) -> HttpReply | Relay:
         if over_cap := self._over_cap(interaction.target.endpoint):
             return codec(over_cap, None)
+        incoming = self.review(request, interaction)
+        answer = self.answer(incoming)
+        return answer if callable(answer) else codec(answer, incoming.exchange)
+
+    def review(self, request: HttpRequest, interaction: Interaction, turn: Turn | None = None) -> Incoming:
+        """Has the rules judge a Messages request. With `turn`, the responder does not choose one."""
         exchange = self.judge.transcript.add_request(interaction)
         incoming = Incoming(request, exchange, self.responder)
+        if turn is not None:
+            incoming.turn = turn
         exchange.recorded = self.responder.recorded_for(incoming)
         incoming.refusal = self.judge.review(exchange)
+        return incoming
+
+    def answer(self, incoming: Incoming) -> Answer | Relay:
+        exchange = incoming.exchange
         answer = self._respond(incoming) or incoming.refusal
         if callable(answer):
             return answer
         answer = self._completed(answer or Answer({"input_tokens": exchange.estimated_tokens}), exchange)
         self.judge.answered(exchange, answer)
         self.responder.answered(incoming, answer)
-        return codec(answer, exchange)
+        return answer
 
     def _respond(self, incoming: Incoming) -> Answer | Relay | None:
         exchange = incoming.exchange
@@ -120,11 +150,19 @@ class Fake:
     def _completed(self, answer: Answer, exchange: Exchange) -> Answer:
         if not answer.message:
             return answer
+        keep_made_files(answer, exchange, self.states)
+        answer = without_files(answer)
         weight = exchange.recorded.weight if exchange.recorded and not answer.fault else None
         meter(self.judge.transcript.cache, exchange, answer, weight)
-        return as_served(answer, exchange, recorded_at=answer.recorded_at, simulate=self.settings.simulate_usage)
+        answer = as_served(answer, exchange, recorded_at=answer.recorded_at, simulate=self.settings.simulate_usage)
+        if exchange.envelope.is_batch:
+            answer.body["usage"]["service_tier"] = "batch"
+        return answer
 
     def _not_served(self, request: HttpRequest) -> Answer:
+        if is_converse(request.target):
+            self.judge.report(no_matching_turn, Violation(CONVERSE_REFUSAL, help=CONVERSE_HELP))
+            return own_error(f"{CONVERSE_REFUSAL}; {CONVERSE_HELP}")
         message = f"nothing is served at {request.method} {request.target[:200]}"
         if "/v1/v1/" in request.target:
             message += "; this client adds `/v1` itself, so leave it out of the base URL"

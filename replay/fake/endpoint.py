@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar, cast
+from urllib.parse import parse_qsl
 
-from ..protocol.http import HttpRequest
-from ..protocol.traffic import Answer
+from ..cassette.model import Turn
+from ..cassette.other import OtherExchange
+from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.traffic import Answer, Interaction
+from ..protocol.values import MAX_BODY_BYTES, Json
+from ..rules.judge import Judge
+from ..rules.registry import Rule, Violation
 from ..settings import Settings
+from .codecs import reply_of
+from .responder import Incoming, Relay, Responder, own_error
 
 State = TypeVar("State")
+
+_LARGEST_PAGE = 1000
+TOO_LARGE = own_error(f"the fake takes no body of more than {MAX_BODY_BYTES // 1024**2} MB", 413)
 
 
 class States:
@@ -25,13 +37,55 @@ class States:
         return cast(State, self._objects[kind])
 
 
+class Host(Protocol):
+    """The fake, as an endpoint sees it."""
+
+    settings: Settings
+    judge: Judge
+    responder: Responder
+    states: States
+
+    def review(self, request: HttpRequest, interaction: Interaction, turn: Turn | None = None) -> Incoming: ...
+
+    def answer(self, incoming: Incoming) -> Answer | Relay: ...
+
+
 @dataclass(frozen=True)
 class Call:
     http: HttpRequest
     now: float
-    settings: Settings
-    states: States
+    fake: Host
+    # What the cassette has for this request.
+    recorded: OtherExchange | None = None
+
+    @property
+    def query(self) -> list[tuple[str, str]]:
+        return parse_qsl(self.http.target.partition("?")[2])
+
+    def refuse(self, rule: Rule, violation: Violation) -> Answer:
+        self.fake.judge.report(rule, violation._replace(notes=[f"in {self.http.method} {self.http.target[:200]}"]))
+        return Answer.error(rule.status, self.fake.judge.mask(violation.message))
 
 
-# It runs under the fake's lock. `None` means that nothing is served there after all.
-Endpoint = Callable[[Call], Answer | None]
+# It runs under the fake's lock. `None` leaves the request to the cassette.
+Endpoint = Callable[[Call], Answer | HttpReply | None]
+
+
+def raw_reply(body: bytes, headers: dict[str, str], status: int = 200) -> HttpReply:
+    """For a body that need not be JSON, with the headers that the API always sends."""
+    usual = reply_of(Answer(None, status, headers))
+    printable = {re.sub(r"[^\w-]", "", name, flags=re.ASCII): re.sub("[^ -~]", "", v) for name, v in headers.items()}
+    return replace(usual, headers=usual.headers | {n: v.strip() for n, v in printable.items() if n}, body=body)
+
+
+def page_of(items: Sequence[Json], query: dict[str, str], is_listed: Callable[[str], bool]) -> Answer:
+    """By `limit`, and by `after_id` or `before_id`, which may name an item that is not listed."""
+    limit = query.get("limit", "20")
+    if not re.fullmatch("[0-9]{1,4}", limit) or not 1 <= int(limit) <= _LARGEST_PAGE:
+        return Answer.error(400, f"limit: Input should be an integer from 1 to {_LARGEST_PAGE}")
+    places = {item["id"]: place for place, item in enumerate(items)}
+    before = places.get(query.get("before_id"))
+    listed = [item for item in items[places.get(query.get("after_id"), -1) + 1 : before] if is_listed(item["id"])]
+    data = listed[: int(limit)] if before is None else listed[-int(limit) :]
+    ends = {"first_id": data[0]["id"] if data else None, "last_id": data[-1]["id"] if data else None}
+    return Answer({"data": data, "has_more": len(listed) > len(data), **ends})

@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl, unquote
 from ..protocol.models import AS_OF, MODELS, Catalogue, Model, model_for
 from ..protocol.traffic import Answer
 from ..protocol.values import Json
+from .endpoint import page_of
 
 _PATH = re.compile(r"/models(?:/([^/]+))?/?$")
-_LARGEST_PAGE = 1000
 _LINES = ("haiku", "sonnet", "opus", "fable", "mythos")
 _LIFECYCLES = ("active", "deprecated", "retired")
 
@@ -65,22 +65,13 @@ def _info(model: Model) -> Json:
 
 
 def _page(pairs: list[tuple[str, str]], models: Catalogue) -> Answer:
-    query = dict(pairs)
-    limit = query.get("limit", "20")
-    if not re.fullmatch("[0-9]{1,4}", limit) or not 1 <= int(limit) <= _LARGEST_PAGE:
-        return Answer.error(400, f"limit: Input should be an integer from 1 to {_LARGEST_PAGE}")
     # Clients write a list as `lifecycle[]=a&lifecycle[]=b`, without the brackets, or with commas.
     wanted = {stage for key, value in pairs if key.startswith("lifecycle") for stage in value.split(",")}
     if not wanted.issubset(_LIFECYCLES):
         return Answer.error(400, "lifecycle: Input should be 'active', 'deprecated' or 'retired'")
-    listed = [model for model in models.values() if model.lifecycle in (wanted or ("active", "deprecated"))]
-    if (after := model_for(query.get("after_id", ""), models)) in listed:
-        listed = listed[listed.index(after) + 1 :]
-    if (before := model_for(query.get("before_id", ""), models)) in listed:
-        listed = listed[: listed.index(before)]
-    data = [_info(model) for model in (listed[-int(limit) :] if before.name else listed[: int(limit)])]
-    ends = {"first_id": data[0]["id"] if data else None, "last_id": data[-1]["id"] if data else None}
-    return Answer({"data": data, "has_more": len(listed) > len(data), **ends})
+    cursors = {key: model_for(value, models).dated_id for key, value in pairs if key in ("after_id", "before_id")}
+    listed = {model.dated_id for model in models.values() if model.lifecycle in (wanted or ("active", "deprecated"))}
+    return page_of([_info(model) for model in models.values()], dict(pairs) | cursors, listed.__contains__)
 
 
 def answer_models(target: str, models: Catalogue = MODELS) -> Answer | None:

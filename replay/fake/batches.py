@@ -1,0 +1,271 @@
+"""The Message Batches API. Each entry is judged and answered as a Messages request is."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..cassette.batches import BATCHES, recorded_entries, recorded_results
+from ..cassette.model import Turn
+from ..cassette.other import JSON_LINES, OtherExchange, body_of
+from ..cassette.scripted import scripted_id
+from ..protocol.compression import decompressed
+from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.times import timestamp
+from ..protocol.traffic import Answer, Envelope, Interaction, parse_body
+from ..protocol.values import Json, as_dict, as_list, as_text
+from ..rules.batches import batch_invalid, batch_violation
+from .endpoint import TOO_LARGE, Call, Host, page_of, raw_reply
+from .responder import Incoming
+
+# A client that polls once and then asks for the results must fail, as it would against the API.
+_POLLS_TO_END = 3
+# Small batches in real recordings took about this long.
+_SECONDS_TO_END = 120
+_SECONDS_TO_EXPIRE = 86400
+_SECONDS_TO_ARCHIVE = 29 * 86400
+_OUTCOMES = ("succeeded", "errored", "canceled", "expired")
+_CANCELED: Json = {"type": "canceled"}
+
+
+class _RecordedEntry(NamedTuple):
+    custom_id: str
+    interaction: Interaction
+    # Empty if it was never fetched.
+    result: Json
+    # Where it stands among the results.
+    position: int
+
+    @property
+    def turn(self) -> Turn | None:
+        request = self.interaction
+        if request.answer is None:
+            return None
+        fields = dict(as_dict(request.body))
+        messages = as_list(fields.pop("messages", None))
+        return Turn(request.answer, fields=fields, messages=messages, scripted=request.is_scripted)
+
+
+@dataclass
+class _Entry:
+    custom_id: str
+    incoming: Incoming
+    position: int
+    result: Json | None = None
+    seconds: float = 0.0
+
+    def settle(self, fake: Host) -> None:
+        if self.result is None:
+            answer = fake.answer(self.incoming)
+            assert isinstance(answer, Answer)
+            self.result, self.seconds = _result_of(answer), answer.delay if answer.status else 0.0
+
+
+def _result_of(answer: Answer) -> Json:
+    if answer.delay >= _SECONDS_TO_EXPIRE:
+        return {"type": "expired"}
+    if answer.message and not answer.was_interrupted:
+        return {"type": "succeeded", "message": answer.message}
+    # No connection to the client can break, so whatever else went wrong is the server's error.
+    error = answer.body if "error" in as_dict(answer.body) else Answer.error(500, "Internal server error").body
+    return {"type": "errored", "error": {"request_id": None} | error}
+
+
+@dataclass
+class _Batch:
+    # As the client saw it last.
+    shown: Json
+    entries: list[_Entry]
+    created_at: float
+    polls_left: int = _POLLS_TO_END
+    is_deleted: bool = False
+    # The latest recorded exchange that was shown.
+    followed: OtherExchange | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.shown.get("processing_status") == "ended"
+
+    def is_due(self, now: float) -> bool:
+        longest = max(_SECONDS_TO_END, *(entry.seconds for entry in self.entries))
+        return self.polls_left <= 0 or now >= self.created_at + min(longest, _SECONDS_TO_EXPIRE)
+
+    def settle(self, fake: Host) -> None:
+        for entry in self.entries:
+            if self.shown.get("cancel_initiated_at") and not (self.followed and entry.result):
+                entry.result = _CANCELED
+            entry.settle(fake)
+
+    def counts(self) -> Json:
+        counted = Counter(as_dict(entry.result).get("type") for entry in self.entries)
+        return {"processing": 0} | {outcome: counted[outcome] for outcome in _OUTCOMES}
+
+    def catch_up(self, call: Call) -> None:
+        if not self.has_ended and self.is_due(call.now):
+            self.settle(call.fake)
+            ended = {"processing_status": "ended", "ended_at": timestamp(call.now), "request_counts": self.counts()}
+            self.shown = self.shown | ended
+        if call.now >= self.created_at + _SECONDS_TO_ARCHIVE:
+            self.shown = self.shown | {"archived_at": timestamp(self.created_at + _SECONDS_TO_ARCHIVE)}
+
+    def follow(self, recorded: OtherExchange | None) -> bool:
+        """Takes on the state that was recorded. Once the recording has run out, the batch goes on by itself."""
+        if recorded is None or recorded is self.followed:
+            return False
+        self.followed, self.shown = recorded, recorded.result
+        if self.has_ended and all(entry.result for entry in self.entries):
+            self.shown = self.shown | {"request_counts": self.counts()}
+        return True
+
+
+class Batches(dict[str, _Batch]):
+    """By id, oldest first. A deleted batch stays, since a client may go on from it in a list."""
+
+
+def with_own_results_url(body: Json, request: HttpRequest) -> Json:
+    """Of a batch, or a page of them. A client follows that URL, which must not lead it past the fake."""
+    if "data" in body:
+        return body | {"data": [with_own_results_url(as_dict(batch), request) for batch in as_list(body["data"])]}
+    if body.get("processing_status") != "ended":
+        return body
+    host = request.headers.get("host", "")
+    scheme = request.headers.get("x-forwarded-proto") or ("https" if host == "api.anthropic.com" else "http")
+    prefix = request.headers.get("x-forwarded-prefix", "") + request.target.partition(BATCHES)[0]
+    return body | {"results_url": f"{scheme}://{host}{prefix}{BATCHES}/{body.get('id')}/results"}
+
+
+def _recorded_entries(call: Call) -> Iterator[_RecordedEntry]:
+    if call.recorded and (cassette := call.fake.responder.cassette):
+        results = recorded_results(as_text(call.recorded.result.get("id")), cassette.others)
+        positions = {custom_id: position for position, custom_id in enumerate(results)}
+        for custom_id, interaction in recorded_entries(call.recorded, cassette.others):
+            yield _RecordedEntry(custom_id, interaction, results.get(custom_id, {}), positions.get(custom_id, 0))
+
+
+def _paired(sent: list[Json], recorded: list[_RecordedEntry]) -> dict[int, _RecordedEntry]:
+    """By the index of the entry that was sent. Ids may be new in every run, and prompts may have changed."""
+    likenesses: list[Callable[[str, object], object]] = [
+        lambda id, params: (id, str(as_dict(params).get("messages"))),
+        lambda _, params: str(as_dict(params).get("messages")),
+        lambda id, _: id,
+        lambda *_: None,
+    ]
+    pairs: dict[int, _RecordedEntry] = {}
+    for likeness in likenesses:
+        alike: dict[object, list[_RecordedEntry]] = {}
+        for entry in reversed(recorded):
+            alike.setdefault(likeness(entry.custom_id, entry.interaction.body), []).append(entry)
+        for index, each in enumerate(sent):
+            if index not in pairs and (fitting := alike.get(likeness(each["custom_id"], each["params"]))):
+                pairs[index] = fitting.pop()
+        taken = set(map(id, pairs.values()))
+        recorded = [entry for entry in recorded if id(entry) not in taken]
+    return pairs
+
+
+def _entries(call: Call, sent: list[Json]) -> Iterator[_Entry]:
+    envelope = Envelope.of(call.http.headers, complete=True)._replace(is_batch=True)
+    pairs = _paired(sent, list(_recorded_entries(call)))
+    for index, each in enumerate(sent):
+        recorded = pairs.get(index)
+        interaction = Interaction(each["params"], envelope=envelope, time=call.now)
+        incoming = call.fake.review(call.http, interaction, recorded.turn if recorded else None)
+        # The API promises no order. With the first result last, none stands where its request stood.
+        entry = _Entry(each["custom_id"], incoming, recorded.position if recorded else (index - 1) % len(sent))
+        if recorded and recorded.interaction.answer is None and not incoming.refusal:
+            entry.result = recorded.result or None
+        elif incoming.refusal or incoming.turn:
+            entry.settle(call.fake)
+        else:
+            # A test that never reads the results needs no replies, and one that does may still script them.
+            entry.incoming = replace(incoming)
+        yield entry
+
+
+def create(call: Call) -> Answer | None:
+    if call.http.oversize:
+        return TOO_LARGE
+    body = parse_body(decompressed(call.http).body)
+    if violation := batch_violation(body):
+        return call.refuse(batch_invalid, violation)
+    if call.recorded and not call.recorded.result:
+        return None
+    batches, entries = call.fake.states[Batches], list(_entries(call, body["requests"]))
+    shown = {
+        "id": scripted_id("msgbatch_01", str(len(batches))),
+        "type": "message_batch",
+        "processing_status": "in_progress",
+        "request_counts": {"processing": len(entries)} | dict.fromkeys(_OUTCOMES, 0),
+        "created_at": timestamp(call.now),
+        "expires_at": timestamp(call.now + _SECONDS_TO_EXPIRE),
+    } | dict.fromkeys(("ended_at", "archived_at", "cancel_initiated_at", "results_url"))
+    batch = _Batch(shown, entries, call.now)
+    batch.follow(call.recorded)
+    batches[as_text(batch.shown.get("id"))] = batch
+    return Answer(with_own_results_url(batch.shown, call.http))
+
+
+def _on_batch(action: Callable[[Call, _Batch], Answer | HttpReply | None]) -> Callable[..., Answer | HttpReply | None]:
+    def endpoint(call: Call, id: str) -> Answer | HttpReply | None:
+        batch, recorded = call.fake.states[Batches].get(id), call.recorded
+        if batch and not batch.is_deleted and not (recorded and recorded.status != 200):
+            return action(call, batch)
+        if recorded:
+            return Answer(with_own_results_url(recorded.result, call.http)) if recorded.result else None
+        return Answer.error(404, f"Message Batch {id} not found.")
+
+    return endpoint
+
+
+def _polled(call: Call, batch: _Batch) -> Json:
+    if not batch.follow(call.recorded):
+        batch.polls_left -= 1
+        batch.catch_up(call)
+    return with_own_results_url(batch.shown, call.http)
+
+
+@_on_batch
+def retrieve(call: Call, batch: _Batch) -> Answer:
+    return Answer(_polled(call, batch))
+
+
+@_on_batch
+def cancel(call: Call, batch: _Batch) -> Answer:
+    if not batch.follow(call.recorded):
+        batch.catch_up(call)
+        if batch.has_ended:
+            return Answer.error(400, f"Message Batch {batch.shown['id']} has ended, and cannot be canceled.")
+        since = batch.shown.get("cancel_initiated_at") or timestamp(call.now)
+        batch.shown = batch.shown | {"processing_status": "canceling", "cancel_initiated_at": since}
+    batch.polls_left = 1
+    return Answer(batch.shown)
+
+
+@_on_batch
+def delete(call: Call, batch: _Batch) -> Answer | None:
+    batch.catch_up(call)
+    if not (batch.has_ended or call.recorded):
+        return Answer.error(400, "In progress batches cannot be deleted. Consider canceling the batch instead.")
+    batch.is_deleted, id = True, batch.shown["id"]
+    return None if call.recorded else Answer({"id": id, "message_batch_id": id, "type": "message_batch_deleted"})
+
+
+@_on_batch
+def results(call: Call, batch: _Batch) -> Answer | HttpReply:
+    batch.catch_up(call)
+    if not (batch.has_ended or call.recorded) or batch.shown.get("archived_at"):
+        return Answer.error(404, f"Message Batch {batch.shown['id']} has no available results.")
+    batch.settle(call.fake)
+    in_order = sorted(batch.entries, key=lambda entry: entry.position)
+    lines = [{"custom_id": entry.custom_id, "result": entry.result} for entry in in_order]
+    return raw_reply(body_of({"json_lines": lines}), {"content-type": JSON_LINES})
+
+
+def list_batches(call: Call) -> Answer | None:
+    if recorded := call.recorded:
+        return Answer(with_own_results_url(recorded.result, call.http)) if recorded.result else None
+    batches = call.fake.states[Batches]
+    newest_first = [_polled(call, batch) for batch in batches.values()][::-1]
+    return page_of(newest_first, dict(call.query), lambda id: not batches[id].is_deleted)

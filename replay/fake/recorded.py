@@ -1,0 +1,46 @@
+"""Plays a cassette's exchanges with endpoints other than Messages: by method and path, in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ..cassette.model import Cassette
+from ..cassette.other import OtherExchange, body_of, headers_of, query_of, resource_of
+from ..protocol.http import HttpReply, HttpRequest
+from .endpoint import raw_reply
+
+
+def recorded_reply(other: OtherExchange) -> HttpReply:
+    return raw_reply(body_of(other.response), headers_of(other.response), other.status)
+
+
+class RecordedExchanges:
+    def __init__(self, cassette: Cassette | None) -> None:
+        self._turns = cassette.turns if cassette else []
+        self._indexed = 0
+        self._unplayed: dict[tuple[str, str], list[OtherExchange]] = defaultdict(list)
+        # The latest answer to each GET, by its path and query.
+        self._fetched: dict[str, dict[str, OtherExchange]] = defaultdict(dict)
+
+    def waiting_for(self, request: HttpRequest) -> list[OtherExchange]:
+        # A cassette grows while it is played.
+        for other in filter(None, (turn.other for turn in self._turns[self._indexed :])):
+            self._unplayed[other.method, other.resource].append(other)
+        self._indexed = len(self._turns)
+        return self._unplayed.get((request.method, resource_of(request.target)), [])
+
+    def play(self, request: HttpRequest) -> OtherExchange | None:
+        """The next one, or the next with this very query. A client may poll more often than it did."""
+        resource, query = resource_of(request.target), query_of(request.target)
+        if request.method == "DELETE":
+            for deleted in [path for path in self._fetched if f"{path}/".startswith(f"{resource}/")]:
+                del self._fetched[deleted]
+        waiting = self.waiting_for(request)
+        index = next((index for index, other in enumerate(waiting) if query_of(other.path) == query), None)
+        again = self._fetched[resource].get(str(query)) if request.method == "GET" else None
+        if index is None and (again or not waiting):
+            return again
+        other = waiting.pop(index or 0)
+        if request.method == "GET":
+            self._fetched[resource][str(query)] = other
+        return other

@@ -1,0 +1,92 @@
+"""Batches"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..protocol.exchange import Exchange
+from ..protocol.traffic import Unreadable
+from ..protocol.values import as_dict
+from .finding import Level
+from .registry import DOCS, Phase, Violation, rule
+
+_BATCHES = f"{DOCS}/build-with-claude/batch-processing"
+_MOST_ENTRIES = 100_000
+_LONGEST_ID = 64
+_ID = f"^[a-zA-Z0-9_-]{{1,{_LONGEST_ID}}}$"
+_UNSUPPORTED = ("store", "previous_thread_event_id", "cache_hint", "context_hint")
+
+
+@rule(
+    "batch-invalid",
+    Level.REJECTED,
+    Phase.RAISED,
+    help="give each entry `params` and a `custom_id` of its own, of at most 64 letters, digits, `_` and `-`",
+    evidence="B: the batch page; wording C",
+    link=f"{_BATCHES}#prepare-and-create-your-batch",
+)
+def batch_invalid(_: Exchange) -> tuple[()]:
+    """A batch has no entries or too many, or a `custom_id` is missing, malformed or used twice.
+
+    The API refuses the whole batch. A mistake inside an entry's `params` fails only that entry.
+    """
+    return ()
+
+
+def _entry_problems(entry: object) -> Iterator[tuple[str, str]]:
+    fields = as_dict(entry)
+    yield from ((key, "Field required") for key in ("custom_id", "params") if key not in fields)
+    if not isinstance(custom_id := fields.get("custom_id"), str):
+        yield "custom_id", "Input should be a valid string"
+    elif len(custom_id) > _LONGEST_ID:
+        yield "custom_id", f"String should have at most {_LONGEST_ID} characters"
+    elif not re.fullmatch(_ID, custom_id):
+        yield "custom_id", f"String should match pattern '{_ID}'"
+    if not isinstance(fields.get("params"), dict):
+        yield "params", "Input should be a valid dictionary"
+
+
+def _problems(entries: object) -> Iterator[tuple[str, str]]:
+    if not isinstance(entries, list):
+        yield "requests", "Field required" if entries is None else "Input should be a valid list"
+        return
+    if not 1 <= len(entries) <= _MOST_ENTRIES:
+        limit = f"most {_MOST_ENTRIES} items" if entries else "least 1 item"
+        yield "requests", f"List should have at {limit} after validation, not {len(entries)}"
+    seen = set()
+    for index, entry in enumerate(entries):
+        yield from ((f"requests.{index}.{key}", problem) for key, problem in _entry_problems(entry))
+        if (custom_id := entry["custom_id"]) in seen:
+            yield "requests", f"custom_id's must be unique within a batch. Duplicate custom_id found: {custom_id}"
+        seen.add(custom_id)
+
+
+def batch_violation(body: object) -> Violation | None:
+    """The first reason for which the API would refuse a whole batch."""
+    if isinstance(body, Unreadable):
+        return Violation(f"The request body is not valid JSON: {body.detail}")
+    problems = _problems(as_dict(body).get("requests"))
+    return next((Violation(f"{path}: {problem}", path) for path, problem in problems), None)
+
+
+@rule(
+    "batch-param-unsupported",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="leave the parameter out of a batch's entries",
+    evidence="B: the batch page; wording C for `stream` and `max_tokens`",
+    link=f"{_BATCHES}#what-can-be-batched",
+    unless_accepted=True,
+)
+def batch_param_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """An entry of a batch asks for a stream, for fast mode, for no tokens, or for something else that no batch has."""
+    if not exchange.envelope.is_batch:
+        return
+    fields = exchange.params.data
+    if exchange.params.stream:
+        yield Violation('"stream=True" is not supported in the Message Batches API', "stream")
+    if fields.get("max_tokens") == 0:
+        yield Violation("max_tokens: must be greater than or equal to 1", "max_tokens")
+    for key in [*filter(fields.get, _UNSUPPORTED), *(["speed"] if fields.get("speed") == "fast" else [])]:
+        yield Violation(f"{key}: not supported in the Message Batches API", key)
