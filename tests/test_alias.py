@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -35,7 +36,8 @@ def test_both_names_give_the_same_modules_and_classes():
 
 def test_the_source_never_imports_the_shorter_name():
     for file in (ROOT / "replay").rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        source = file.read_text("utf-8")
+        for node in ast.walk(ast.parse(source if re.search(r"(import|from) .*\breplay\b", source) else "")):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
             assert "replay" not in [name.partition(".")[0] for name in names], file

@@ -71,10 +71,20 @@ def _whole_cassette(recording: Recording) -> Cassette:
     return cassette
 
 
+def _failing_rules(recording: Recording, settings: Settings) -> frozenset[str]:
+    """A request is refused for one rule, and the next shows only once that is lowered."""
+    rules: frozenset[str] = frozenset()
+    while True:
+        lowered = settings.with_options({"levels": dict.fromkeys(rules, "advice")})
+        failures = judge_recording(recording, str(recording.document.file), lowered).failures
+        if not (more := {finding.rule for finding in failures} - rules):
+            return rules
+        rules |= more
+
+
 def migration_of(recording: Recording, settings: Settings) -> Migration:
     file = recording.document.file
-    failures = judge_recording(recording, str(file), settings).failures
-    migration = Migration(file, failing_rules=frozenset(finding.rule for finding in failures))
+    migration = Migration(file, failing_rules=_failing_rules(recording, settings))
     # A key from a header may come again in a body, where nothing marks it.
     secrets = [leak.value for leak in leaks_in(recording, settings.scrub)]
     try:

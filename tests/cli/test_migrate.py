@@ -113,7 +113,7 @@ def test_the_settings_follow_what_vcrpy_compares(name, source, match):
 def test_the_settings_keep_a_test_green_that_breaks_a_rule():
     file = write(FOLDER / "orphan.yaml", vcrpy(entry(ORPHAN, {"type": "error"}, status=400)))
     output = migrate("tests")
-    assert "breaks tool-result-" in output
+    assert "breaks tool-result-missing, tool-result-orphan" in output
     assert cli("check", file).exit_code == 1
     assert advised_settings(output).levels["turns-unplayed"] == "advice"
     assert cli("check", file).exit_code == 0

@@ -1,7 +1,11 @@
 """Nested pytest runs, as in a user's repository."""
 
+import subprocess
+import sys
+
 import pytest
-from support import ROOT
+from nested import run_here
+from support import ROOT, body
 
 BROKEN = """
 import agent, broken_agent, anthropic, pytest, replay
@@ -16,12 +20,12 @@ def run(pytester):
             f"[pytest]\npythonpath = {(ROOT / 'examples').as_posix()}\nasyncio_mode = auto\n" + files.pop("ini", "")
         )
         pytester.makepyfile(test_it=BROKEN + source, **files)
-        return pytester.runpytest_subprocess("-p", "no:cacheprovider", *arguments, timeout=200)
+        return run_here(pytester, *arguments, plugins=["pytest_asyncio.plugin", "xdist.plugin"])
 
     return run
 
 
-@pytest.mark.parametrize("arguments", [[], ["-n2"]])
+@pytest.mark.parametrize("arguments", [[], pytest.param(["-n2"], marks=pytest.mark.slow)])
 def test_a_swallowed_400_is_one_failure_and_advice_is_summarised(run, arguments):
     result = run(
         """
@@ -83,15 +87,13 @@ def test_computed(messages_api):
 def test_unchanged_application_code_is_redirected_and_other_traffic_is_not(run):
     result = run(
         """
-import os, subprocess, sys, httpx, app
+import os, httpx, app
 
 def test_clients_from_import_time(messages_api):
-    messages_api.reply("a").reply("b").reply("c")
+    messages_api.reply("a").reply("b")
     assert app.keyless.messages.create(**REQUEST).content[0].text == "a"
     assert app.plain.post(app.DEAD + "/v1/messages", json=REQUEST).json()["content"][0]["text"] == "b"
     assert app.seen == [200]
-    code = f"import anthropic; print(anthropic.Anthropic().messages.create(**{REQUEST}).content[0].text)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "c\\n"
     with pytest.raises(httpx.ConnectError):
         httpx.get(app.DEAD)
     with replay.MessagesAPI() as other:
@@ -120,6 +122,13 @@ plain = httpx.Client(headers={"anthropic-version": "2023-06-01"}, event_hooks=ho
 """,
     )
     result.assert_outcomes(passed=3)
+
+
+@pytest.mark.slow
+def test_the_sdk_in_a_subprocess_reaches_the_fake(messages_api):
+    messages_api.reply("c")
+    code = f"import anthropic; print(anthropic.Anthropic().messages.create(**{body()}).content[0].text)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "c\n"
 
 
 def test_a_request_that_outlives_its_test_is_not_charged_to_the_next(run):
@@ -220,14 +229,15 @@ def test_an_early_key_serves_code_that_reads_it_at_import_time(run):
     run(source, ini="messages_early_key = true").assert_outcomes(passed=1)
 
 
-def test_an_unused_plugin_imports_nothing_heavy(pytester):
+def test_an_unused_plugin_imports_nothing_heavy(pytester, monkeypatch):
     pytester.makepyfile("""
         import sys
         def test_it():
             heavy = {"anthropic", "orjson", "jsonschema", "httptools", "freezegun", "messages_replay.rules"}
             assert not heavy & set(sys.modules)
     """)
-    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.runpytest_subprocess("-p", "messages_replay.pytest_plugin").assert_outcomes(passed=1)
 
 
 def test_the_tests_other_fixtures_reach_the_fake_and_cannot_unset_it(run):

@@ -4,6 +4,7 @@ import io
 import json
 
 import pytest
+from nested import run_here
 from recordings import ORPHAN, URL, cassette, entry, message, packed, vcrpy, write
 from support import body, cli
 from vcr.request import Request
@@ -155,9 +156,13 @@ JSON = {"content-type": "application/json"}
 GZIP = JSON | {"content-encoding": "gzip"}
 
 
-@pytest.mark.parametrize("flags", [(), ("-n", "1")], ids=["alone", "xdist"])
+def run(project, *flags):
+    return run_here(project, *flags, plugins=["pytest_asyncio.plugin", "pytest_recording.plugin", "xdist.plugin"])
+
+
+@pytest.mark.parametrize("flags", [(), pytest.param(("-n", "1"), marks=pytest.mark.slow)], ids=["alone", "xdist"])
 def test_a_wrong_loop_fails_in_its_own_test_and_a_right_one_passes(project, flags):
-    result = project(TESTS).runpytest_subprocess("-rA", *flags)
+    result = run(project(TESTS), "-rA", *flags)
     result.assert_outcomes(passed=13, failed=8)
     assert all("wrong" in line for line in result.outlines if line.startswith("FAILED "))
     result.stdout.fnmatch_lines_random(
@@ -167,12 +172,13 @@ def test_a_wrong_loop_fails_in_its_own_test_and_a_right_one_passes(project, flag
             "rejected[[]user-content-empty[]]*",
             "harmful[[]pause-turn-abandoned[]]*",
             "advice[[]tool-result-missing[]]*",
+            "messages-replay: check-vcr checked 37 requests in 19 tests",
         ]
     )
 
 
 def test_without_the_setting_vcrpy_lets_them_all_pass(project):
-    project(TESTS, setting="").runpytest_subprocess().assert_outcomes(passed=21)
+    run(project(TESTS, setting="")).assert_outcomes(passed=21)
 
 
 def test_recording_is_judged_too(project):
@@ -186,22 +192,23 @@ def test_recording_is_judged_too(project):
     """
     with replay.MessagesAPI(ignore="tool-result-missing") as upstream:
         upstream.reply(replay.call("a"), replay.call("b")).reply("Done")
-        result = project(tests.format(upstream.url)).runpytest_subprocess("--record-mode=once")
+        result = run(project(tests.format(upstream.url)), "--record-mode=once")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["rejected[[]tool-result-missing[]]*"])
 
 
 def test_a_mistaken_marker_is_an_error_with_no_traceback(project):
     tests = "import pytest\n@pytest.mark.vcr\n@pytest.mark.messages_vcr(ignored='x')\ndef test_it(): pass"
-    result = project(tests).runpytest_subprocess()
+    result = run(project(tests))
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines(["messages-replay: `messages_vcr` takes only the keywords ignore, levels, expect"])
 
 
-def test_nothing_is_imported_until_a_marked_test_runs(project):
+def test_nothing_is_imported_until_a_marked_test_runs(project, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     heavy = {"messages_replay.plugin.vcr_watch", "messages_replay.rules"}
     tests = f"import sys\ndef test_it(): assert not {heavy} & set(sys.modules)"
-    project(tests).runpytest_subprocess().assert_outcomes(passed=1)
+    project(tests).runpytest_subprocess("-p", "messages_replay.pytest_plugin").assert_outcomes(passed=1)
 
 
 @pytest.mark.parametrize("wrap", [io.BytesIO, lambda sent: iter([sent[:9], sent[9:]])], ids=["file", "iterator"])

@@ -28,8 +28,10 @@ def open_files():
     return len(list(descriptors.iterdir())) if descriptors.is_dir() else 0
 
 
-def test_64_clients_and_10_000_requests(tmp_path):
-    clients, rounds = 64, 156
+@pytest.mark.parametrize(
+    ("clients", "rounds", "requests"), [(16, 20, 336), pytest.param(64, 156, 10_048, marks=pytest.mark.slow)]
+)
+def test_many_clients_at_once(clients, rounds, requests, tmp_path):
     turns = []
     for client in range(clients):
         calls = [{"response": [{"name": "f", "input": {"client": client, "round": n}}]} for n in range(rounds)]
@@ -56,7 +58,7 @@ def test_64_clients_and_10_000_requests(tmp_path):
         with ThreadPoolExecutor(clients) as pool:
             answers = list(pool.map(converse, range(clients)))
     assert answers == [[*({"client": c, "round": n} for n in range(rounds)), f"done {c}"] for c in range(clients)]
-    assert len(api.requests) == 10_048
+    assert len(api.requests) == requests
     planted = sorted(finding.path for finding in api.findings if finding.failing)
     assert planted == sorted(f"messages.{2 * client + 2}.content.0.is_error" for client in range(clients))
     assert threading.active_count() <= before[0] and open_files() <= before[1]
@@ -115,6 +117,7 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent():
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
 def test_the_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
     capped = (
