@@ -1,13 +1,17 @@
 """Cases for the rules that no single request can trip. Each takes `bad` and a folder, and gives the rules found."""
 
 import json
+import os
+import re
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from support import body, cli, echo, post, tool, tool_result, user
+from support import HEADERS, body, cli, echo, post, tool, tool_result, user
+from upstreams import as_json, upstream
 
 import replay
 from replay import call
@@ -192,3 +196,16 @@ def refused_request_repeated(bad, _):
 def reply_impossible(bad, folder):
     file = written(folder, {"request": body(tools=TOOLS), "response": [{"name": "a"}]})
     return played(lambda api: post(api.url, body(tools=TOOLS[bad:])), file, ignore="request-drift")
+
+
+@case
+def request_escaped(bad, folder):
+    with upstream(as_json({})) as host:
+        headers = HEADERS if bad else {}
+        test = f"import urllib.request as u\ndef test(): u.urlopen(u.Request({host.url!r}, None, {headers}))"
+        (folder / "test_it.py").write_text(test)
+        command = [sys.executable, "-m", "pytest", "-p", "messages_replay.pytest_plugin", "--messages-offline"]
+        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        output = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True).stdout
+    assert len(host.seen) == (not bad)
+    return re.findall(r"^harmful\[(.*?)\]", output, re.MULTILINE)
