@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import NamedTuple
 
 from ..errors import ReplayError, calling_back
@@ -83,6 +84,11 @@ class Condition:
     def _parts(self) -> list[tuple[str, str | re.Pattern[str]]]:
         return [(key, wanted) for key in _SUBJECTS if (wanted := getattr(self, key)) is not None]
 
+    @cached_property
+    def substring(self) -> tuple[str, str]:
+        """A subject, and text without which the condition cannot hold."""
+        return next(((key, wanted) for key, wanted in self._parts() if isinstance(wanted, str)), ("model", ""))
+
     def mismatches(self, exchange: Exchange) -> Iterator[Mismatch]:
         for key, wanted in self._parts():
             found = _candidates(key, exchange)
@@ -117,6 +123,12 @@ class Condition:
             key: wanted if isinstance(wanted, str) else _pattern_data(wanted) for key, wanted in self._parts()
         }
         return data | {key: True for key in ("optional", "repeat") if getattr(self, key)}
+
+
+def holding_for(exchange: Exchange, conditions: Iterable[Condition]) -> list[Condition]:
+    """There may be hundreds, and a look for one substring rules out most."""
+    texts = {key: "\n".join(_candidates(key, exchange)) for key in _SUBJECTS}
+    return [each for each in conditions if each.substring[1] in texts[each.substring[0]] and each.holds_for(exchange)]
 
 
 def _pattern_data(pattern: re.Pattern[str]) -> Json:
