@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
+from ..protocol.exchange import Exchange
 from .known import EXPLORED
 from .outcome import Outcome
 from .series import Run
 from .shrinking import contains, size_of
-from .steps import CLIENT_CALLS, End, Kind, Step, Steps, behaviours_of, name_of
+from .steps import BROKEN_STREAMS, CLIENT_CALLS, EARLY_STOPS, End, Kind, Step, Steps, behaviours_of, name_of
 
 LIMIT = "the loop stops, which is taken for a limit of its own"
 GIVES_UP = "the loop ends in an error, which counts as giving up"
@@ -24,6 +26,13 @@ _FEWEST_CALLS = 8
 _LONG = 6
 # Nearly every sequence has these, so sharing one says nothing.
 _COMMON = {Kind.CALL, Kind.TEXT, "answer", "parallel-calls", "same-tool-twice"}
+# To most loops these are one thing.
+_ALIKE: dict[str, str] = {
+    Kind.SCRIPT_CALL: Kind.OPEN_CALL,
+    Kind.REDACTED: Kind.THINKING,
+    Kind.INVALID_INPUT: Kind.UNKNOWN_TOOL,
+    **dict.fromkeys((*EARLY_STOPS, *BROKEN_STREAMS), End.MAX_TOKENS),
+}
 
 
 class Symptom(NamedTuple):
@@ -44,6 +53,13 @@ class Symptom(NamedTuple):
     @property
     def is_a_stop(self) -> bool:
         return self.rule in _STOPS and not self.is_mistake
+
+
+def is_cut(earlier: Exchange, later: Exchange) -> bool:
+    """Whether the loop left out messages that it had sent before."""
+    is_shorter = later.prefix.length < earlier.prefix.length
+    has_grown = later.echoed is earlier and earlier.prefix.message.role != "assistant"
+    return is_shorter or (has_grown and later.prefix.length == earlier.prefix.length)
 
 
 def _is_one_call(step: Step) -> bool:
@@ -77,7 +93,9 @@ class Cause:
         *before, last = self.steps
         if self.symptom.is_mistake:
             is_bare = len(last.parts) <= 1 and len(before) <= 1 and all(map(_is_one_call, before))
-            return GIVES_UP if last.is_fault and is_bare else ""
+            # Such a response is well formed, and holds nothing that a loop has to refuse.
+            is_readable = last.end in EARLY_STOPS and not last.count_of(*CLIENT_CALLS)
+            return GIVES_UP if last.is_fault and is_bare and not is_readable else ""
         is_at_a_limit = (
             sum(End.PAUSE in behaviours_of(step) for step in self.steps) >= _FEWEST_REPEATS
             or (len(self.steps) >= _FEWEST_REPEATS and name_of((last,)) == name_of((before[-1],)))
@@ -92,15 +110,25 @@ class Cause:
             return (counts_rounds and len(steps) >= len(self.steps)) or contains(steps, self.steps)
         return symptom == self.symptom and contains(steps, self.steps)
 
+    @property
+    def _traits(self) -> set[str]:
+        return {_ALIKE.get(name, name) for step in self.steps for name in behaviours_of(step)} - _COMMON
+
+    @property
+    def _comes_from_length(self) -> bool:
+        """A history that is cut in the wrong place breaks one rule or another, by what stood there."""
+        failing = self.run.outcome.failures[0].request
+        pairs = pairwise(self.run.drill.conversation)
+        return len(self.steps) >= _LONG or any(is_cut(*pair) for pair in pairs if pair[1].number == failing)
+
     def resembles(self, other: Cause) -> bool:
-        if min(len(self.steps), len(other.steps)) >= _LONG:
+        if self._comes_from_length and other._comes_from_length:
             return True
         if self.symptom.is_mistake and self.symptom.place and not self.run.ending.failed_assertion:
             return self.symptom.place == other.symptom.place
-        mine, theirs = ({name for step in each.steps for name in behaviours_of(step)} for each in (self, other))
         remedies = {each.run.outcome.failures[0].help for each in (self, other)}
         is_alike = len(remedies) == 1 and self.symptom.error == other.symptom.error
-        return is_alike and (bool(mine & theirs - _COMMON) or contains(other.steps, self.steps))
+        return is_alike and (bool(self._traits & other._traits) or contains(other.steps, self.steps))
 
 
 def distinct(causes: Iterable[Cause]) -> list[Cause]:

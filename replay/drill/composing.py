@@ -68,6 +68,7 @@ _CITATION = {
     "cited_text": "So it is.",
     "encrypted_index": scripted_id("Eo", "page"),
 }
+_USUAL_WINDOW = 200_000
 _STRIKE_MID_BLOCK = (End.MAX_TOKENS, End.CONTEXT_WINDOW, *BROKEN_STREAMS)
 
 
@@ -97,6 +98,9 @@ class Composer:
 
     def reply(self) -> Reply:
         self._check_end()
+        if self.step.end is End.TOO_LONG:
+            message = f"prompt is too long: {self._window + 1000} tokens > {self._window} maximum"
+            return Reply(Step(end=End.TOO_LONG), faults.error(400, message))
         if self.step.end in _ERRORS:
             return Reply(Step(end=self.step.end), _ERRORS[self.step.end])
         for part in self.wanted.parts:
@@ -105,8 +109,14 @@ class Composer:
             raise NotApplicable("`tool_choice` forces a call")
         if self.step.waits != self.wanted.waits or (self.step.end in BROKEN_STREAMS and not self.blocks):
             raise NotApplicable("the request allows none of the calls")
+        if self.step.is_empty_answer and self.exchange.conversation.open_server_calls:
+            raise NotApplicable("a server call is open, so its result has to come")
         answer = self._write_answer() if self.is_answer else ""
         return self._ended(answer)
+
+    @property
+    def _window(self) -> int:
+        return self.choices.params.model.context_window or _USUAL_WINDOW
 
     def _check_end(self) -> None:
         if self.step.split:
@@ -121,6 +131,7 @@ class Composer:
         needs = {
             End.PAUSE: exchange.conversation.open_server_calls and not self.wanted.count_of(*CLIENT_CALLS),
             End.THREAD_LOST: exchange.continues_thread,
+            End.TOO_LONG: exchange.echoed,
             End.CONTAINER_EXPIRED: exchange.params.container_id,
             End.COMPACTION: not exchange.conversation.open_server_calls and not self.wanted.parts,
             End.STOP_SEQUENCE: not self.wanted.count_of(*CLIENT_CALLS),
@@ -161,6 +172,8 @@ class Composer:
             fits = not (calls and is_last_word)
         elif kind is Kind.OPEN_CALL:
             fits = wanted.end is End.USUAL
+        elif kind is Kind.HIGH_USAGE:
+            fits = wanted.end is End.USUAL and bool(calls) and is_last_word
         elif kind in FINISHED_CALLS:
             fits = not calls and not self.choices.params.forces_tool
         elif kind is Kind.CITED_TEXT:
@@ -187,6 +200,8 @@ class Composer:
         if kind in CLIENT_CALLS:
             number, call = choices.call(kind, part.tool)
             return Part(kind, number), [call]
+        if kind is Kind.HIGH_USAGE:
+            return Part(kind), []
         if kind in THOUGHTS:
             return Part(kind), [choices.thinking(redacted=kind is Kind.REDACTED)]
         if kind in TEXTS:
@@ -231,6 +246,8 @@ class Composer:
         draft: Json = {"content": self.blocks}
         if end in _STOP_REASONS or end in BROKEN_STREAMS:
             draft["stop_reason"] = _STOP_REASONS.get(end)
+        if self.step.count_of(Kind.HIGH_USAGE):
+            draft["usage"] = {"input_tokens": self._window * 9 // 10, "output_tokens": 100}
         if end is End.STOP_SEQUENCE:
             draft["stop_sequence"] = self.choices.params.data["stop_sequences"][0]
         if end is End.COMPACTION:

@@ -52,6 +52,7 @@ _FAMILIES: list[tuple[str, ...]] = [
     (Kind.OPEN_CALL, End.PAUSE),
     (Kind.SCRIPT_CALL,),
     (End.COMPACTION,),
+    (Kind.HIGH_USAGE, End.TOO_LONG),
     ERRORS,
     (*EARLY_STOPS, *BROKEN_STREAMS),
     (SPLIT,),
@@ -122,11 +123,11 @@ class _Draft:
                 return self.step([*self.thoughts(0.3), Part(Kind.TEXT)], End.PAUSE)
             case End.COMPACTION:
                 return self.step([], End.COMPACTION)
-        return self.step(self.opening() + self.calls())
+        return self.step(self.opening() + self.calls() + self.some(0.1, {Kind.HIGH_USAGE: 1}))
 
     def errors(self, odds: float) -> list[Step]:
         """At most two in a row, since the SDKs then give up."""
-        weights = dict.fromkeys(ERRORS, 1.0) | {End.OVERLOADED: 3, End.CONTAINER_EXPIRED: 0.3}
+        weights = dict.fromkeys(ERRORS, 1.0) | {End.OVERLOADED: 3, End.TOO_LONG: 0.7, End.CONTAINER_EXPIRED: 0.3}
         ends = [self.pick(weights | dict.fromkeys(_SLOW, 20)) for _ in range(1 + self.chance(0.25))]
         return [Step(end=end) for end in ends if end] if self.chance(odds) else []
 
@@ -137,8 +138,8 @@ class _Draft:
 
     def answer(self) -> Step:
         end = self.pick({End.USUAL: 4, End.STOP_SEQUENCE: 1}) or End.USUAL
-        if self.chance(0.08):
-            return self.step([], end)
+        if self.chance(0.12):
+            return self.step(self.thoughts(0.5), end)
         parts = self.opening() + self.some(1, {Kind.TEXT: 3, Kind.AWKWARD_TEXT: 1})
         more = self.thoughts(0.15)
         return self.step([*parts, *more, Part(Kind.TEXT)] if more else parts, end)

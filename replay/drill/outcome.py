@@ -56,7 +56,7 @@ def error_is_fair(drill: Drill, ending: Ending) -> bool:
     if drill.dead_end or drill.obstacle or any(finding.level is Level.REJECTED for finding in drill.judge.findings):
         return True
     last = drill.last_reply
-    if last is None or not (last.step.is_fault or (last.step.is_answer and not last.step.parts)):
+    if last is None or not (last.step.is_fault or last.step.is_empty_answer):
         return False
     # Exploring wants to see whether the loop trips over the fault, or over what came with it.
     return not ending.is_mistake or (last.step.is_fault and not drill.scenario.is_generated)

@@ -28,7 +28,7 @@ def _replies(drill: Drill) -> list[tuple[bool, Reply]]:
 
 
 def _is_answer(reply: Reply) -> bool:
-    return reply.step.is_answer and bool(reply.step.parts)
+    return reply.step.is_answer and not reply.step.is_empty_answer
 
 
 def _to_the_end(drill: Drill, look: Drill) -> list[tuple[bool, Reply]]:
@@ -54,7 +54,7 @@ def cassette_for(cause: Cause, look: Drill) -> Cassette:
             faults.append(response)
         elif not own:
             cassette.add(Turn(Answer(response)))
-        elif step.is_answer and not step.parts:
+        elif step.is_empty_answer:
             # As after any fault, a loop may then stop or ask again.
             faults.append(Fault("response", response=response))
         else:

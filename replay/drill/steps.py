@@ -32,6 +32,8 @@ class Kind(TextEnum):
     CITED_TEXT = "cited-text"
     OPEN_CALL = "open-server-call"
     SCRIPT_CALL = "script-call"
+    # No block: `usage` says that the context window is nearly full, as it would late in a long conversation.
+    HIGH_USAGE = "high-usage"
 
 
 class End(TextEnum):
@@ -54,6 +56,7 @@ class End(TextEnum):
     SERVER_ERROR = "server-error"
     DROPPED = "dropped-connection"
     RETRY_AFTER = "retry-after"
+    TOO_LONG = "prompt-too-long"
     THREAD_LOST = "thread-lost"
     THREAD_UNSUPPORTED = "thread-unsupported"
     CONTAINER_EXPIRED = "container-expired"
@@ -97,12 +100,18 @@ class Step(NamedTuple):
 
     @property
     def is_fault(self) -> bool:
-        """Giving up is a fair answer to it."""
-        return self.end in (*EARLY_STOPS, *BROKEN_STREAMS, *ERRORS) or bool(self.count_of(*WRONG_CALLS))
+        """Giving up, or starting again, is a fair answer to it."""
+        is_unusable = self.end in (*EARLY_STOPS, *BROKEN_STREAMS, *ERRORS)
+        return is_unusable or bool(self.count_of(*WRONG_CALLS, Kind.HIGH_USAGE))
 
     @property
     def is_answer(self) -> bool:
         return not (self.waits or self.is_fault)
+
+    @property
+    def is_empty_answer(self) -> bool:
+        """The turn ends with nothing to show to the user."""
+        return self.is_answer and not self.count_of(*TEXTS)
 
     @property
     def repeats_a_tool(self) -> bool:
@@ -136,8 +145,8 @@ def behaviours_of(step: Step) -> list[str]:
         "same-tool-twice": step.repeats_a_tool,
         "mixed-turn": calls and step.count_of(Kind.OPEN_CALL),
         End.PAUSE: step.waits and not calls and step.count_of(Kind.OPEN_CALL),
-        "answer": step.is_answer and step.parts,
-        "empty-answer": step.is_answer and not step.parts,
+        "answer": step.is_answer and not step.is_empty_answer,
+        "empty-answer": step.is_empty_answer,
         step.end: step.end is not End.USUAL,
         SPLIT: step.split,
     }

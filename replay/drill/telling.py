@@ -14,7 +14,7 @@ from ..protocol.views import Request
 from ..report.text import describe
 from ..words import counted
 from .card import gone_lines, plain, quoted_output
-from .causes import Cause
+from .causes import Cause, is_cut
 from .exploring import Exploration
 from .outcome import Grade, Outcome
 from .steps import BEHAVIOURS, CLIENT_CALLS, ERRORS, FINISHED_CALLS, ODD_INPUTS, TEXTS, End, Kind, Step
@@ -37,6 +37,7 @@ _PARTS = {
     Kind.SERVER_FAILURE: "a `{name}` that failed",
     Kind.OPEN_CALL: "a `{name}` with no result yet",
     Kind.SCRIPT_CALL: "a script's call to `{name}`",
+    Kind.HIGH_USAGE: "a `usage` that nearly fills the context window",
 }
 _ENDS = {
     End.CUT_STREAM: "the stream broke off",
@@ -46,6 +47,7 @@ _ENDS = {
     End.SERVER_ERROR: "The API answered 500",
     End.DROPPED: "The connection closed with no response",
     End.RETRY_AFTER: "The API answered 429, and asked for a wait of 1 s",
+    End.TOO_LONG: "The API answered 400, prompt too long",
     End.THREAD_LOST: "The API answered that it had lost the thread",
     End.THREAD_UNSUPPORTED: "The API answered that the request cannot use a thread",
     End.CONTAINER_EXPIRED: "The API answered that the container had expired",
@@ -85,7 +87,7 @@ def _what_the_loop_did(earlier: Exchange, later: Exchange) -> str:
         deed = f"sent {counted(len(results), 'result')}" + f" ({failed} with `is_error`)" * bool(failed)
     else:
         deed = "sent a new message" if later.echoed is earlier else "asked again with another history"
-    if later.echoed is earlier and later.prefix.length <= earlier.prefix.length:
+    if is_cut(earlier, later):
         deed += f", and cut its history to {counted(later.prefix.length, 'message')}"
     return f"The loop {deed}."
 

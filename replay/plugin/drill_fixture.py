@@ -46,12 +46,15 @@ def _usage_problem(drill: Drill) -> ReplayError | None:
 
 
 class MessagesDrill:
+    """The `messages_drill` fixture. Put the loop in its block: `with messages_drill("tool") as api:`."""
+
     def __init__(self, scenario: Scenario, drill: Drill, fake: ForwardingFake, api: MessagesAPI) -> None:
         self._scenario, self._drill, self._fake, self._api = scenario, drill, fake, api
         self._used = False
 
     @property
     def scenario(self) -> str:
+        """The name of the scenario that this run of the test plays."""
         return self._scenario.name
 
     def _use(

@@ -4,6 +4,7 @@ As a program: `python subtle_loops.py [CLASS]`, with the client taken from the e
 """
 
 import sys
+import time
 
 import anthropic
 
@@ -39,8 +40,8 @@ def of_type(blocks, *types):
 class Loop:
     """The reference: it retries errors by itself, and asks again after a response that it must not use."""
 
-    def __init__(self, client, **fields):
-        self.client = client.with_options(max_retries=0)
+    def __init__(self, client, sleep=time.sleep, **fields):
+        self.client, self.sleep = client.with_options(max_retries=0), sleep
         self.fields = {"model": "claude-sonnet-5", "max_tokens": 4096, "tools": TOOLS} | fields
         self.messages = []
         self.container = None
@@ -82,13 +83,8 @@ class Loop:
     def on_error(self, error):
         if 400 <= getattr(error, "status_code", 0) < 500 and error.status_code != 429:
             raise error
-        if hasattr(error, "response") and "retry-after-ms" not in error.response.headers:
-            self.wait(float(error.response.headers.get("retry-after", 0)))
-
-    def wait(self, seconds):
-        import time
-
-        time.sleep(seconds)
+        if hasattr(error, "response"):
+            self.sleep(float(error.response.headers.get("retry-after", 0)))
 
     def history(self):
         return self.messages
@@ -129,16 +125,21 @@ class Loop:
         self.messages.append({"role": "user", "content": results})
 
 
-# Each loop, with the rule that it breaks and the fewest responses that show it.
+def bugs_in(table):
+    """Gives a decorator that lists a loop with the rule that it breaks and the fewest responses that show it."""
+
+    def bug(rule, responses):
+        def register(loop):
+            table[loop] = (rule, responses)
+            return loop
+
+        return register
+
+    return bug
+
+
 BUGS = {}
-
-
-def bug(rule, responses):
-    def register(loop):
-        BUGS[loop] = (rule, responses)
-        return loop
-
-    return register
+bug = bugs_in(BUGS)
 
 
 @bug("pause-turn-abandoned", 2)
@@ -186,8 +187,8 @@ class SkipsARepeatedCall(Loop):
 
 @bug("tool-result-orphan", 2)
 class CachesWholeResults(Loop):
-    def __init__(self, client, **fields):
-        super().__init__(client, **fields)
+    def __init__(self, *arguments, **fields):
+        super().__init__(*arguments, **fields)
         self.cache = {}
 
     def results(self, calls):
