@@ -21,7 +21,7 @@ from ..checking.files import judge_recording
 from ..cost.prices import Prices
 from ..fake.core import Fake
 from ..protocol.exchange import Exchange
-from ..rules.finding import Finding, Level
+from ..rules.finding import Finding, Level, masked, remarks_of
 from ..rules.masking import TrafficMask
 from ..secrets.scanner import Scanner
 from ..settings import Settings
@@ -134,6 +134,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.filters.update(counted=counted, dollars=dollars, thousands="{:,}".format, percent="{:.5g}%".format)
+    environment.filters["remarks"] = remarks_of
     return environment
 
 
@@ -142,7 +143,7 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
     scanner = section.scanner.with_patterns(scrub)
     TrafficMask(scanner, section.exchanges).catch_up()
     redactor = Redactor(scanner)
-    findings = [finding.masked(redactor.text) for finding in section.findings]
+    findings = [masked(finding, redactor.text) for finding in section.findings]
     links = [
         FindingLink(
             finding.rule,
@@ -150,7 +151,7 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
             finding.message,
             redactor.label(place_of(replace(finding, file=None, line=None))),
             f"{anchor}-f{position}",
-            list(finding.remarks),
+            list(remarks_of(finding)),
             redactor.text(finding.help),
         )
         for position, finding in enumerate(findings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from ..rules.finding import Finding, Level
+from ..rules.finding import Finding, Level, remarks_of
 from ..words import counted, printable
 
 _MOST_NOTES = 8
@@ -25,10 +25,11 @@ def place_of(finding: Finding) -> str:
 
 def describe(finding: Finding, repeats: Sequence[Finding] = ()) -> str:
     """What, where and how to mend it. `repeats` are further findings of the same rule."""
+    remarks = remarks_of(finding)
     lines = [f"{finding.level}[{finding.rule}]: {_clipped(finding.message)}"]
     lines += [f"  --> {place}"] if (place := place_of(finding)) else []
-    lines += [f"  note: {_clipped(note)}" for note in finding.remarks[:_MOST_NOTES]]
-    lines += [f"  note: and {len(finding.remarks) - _MOST_NOTES} more"] if finding.remarks[_MOST_NOTES:] else []
+    lines += [f"  note: {_clipped(note)}" for note in remarks[:_MOST_NOTES]]
+    lines += [f"  note: and {len(remarks) - _MOST_NOTES} more"] if remarks[_MOST_NOTES:] else []
     lines += [f"  - {finding.diff[0]}", f"  + {finding.diff[1]}"] if finding.diff else []
     lines += [f"  also: {place_of(repeat) if repeat.request else repeat.message}" for repeat in repeats[:_MOST_PLACES]]
     lines += [f"  also: {counted(len(repeats) - _MOST_PLACES, 'more place')}"] if len(repeats) > _MOST_PLACES else []

@@ -11,6 +11,8 @@ from ..words import TextEnum
 
 
 class Level(TextEnum):
+    """How grave a finding is: the API refuses the request, or it works badly, or it could be better."""
+
     REJECTED = "rejected"
     HARMFUL = "harmful"
     ADVICE = "advice"
@@ -24,6 +26,8 @@ def level_named(level: str, rule: str, *others: str) -> Level:
 
 @dataclass(frozen=True)
 class Finding:
+    """One place where a rule was broken, with what went wrong and how to mend it."""
+
     rule: str
     level: Level
     # In the API's words where it has any. Indexes in those words count merged turns.
@@ -42,22 +46,37 @@ class Finding:
 
     @property
     def remarks(self) -> tuple[str, ...]:
-        """The notes without the diff."""
-        return self.notes[:-2] if self.diff else self.notes
+        return remarks_of(self)
 
     def with_details(self, remarks: Iterable[str], diff: tuple[str, str] | None) -> Finding:
-        return replace(self, notes=(*remarks, *((f"- {diff[0]}", f"+ {diff[1]}") if diff else ())), diff=diff)
+        return with_details(self, remarks, diff)
 
     def masked(self, mask: Callable[[str], str]) -> Finding:
-        finding = replace(self, message=mask(self.message), path=mask(self.path))
-        return finding.with_details(map(mask, self.remarks), self.diff and (mask(self.diff[0]), mask(self.diff[1])))
+        return masked(self, mask)
 
     @property
     def failing(self) -> bool:
+        """Whether its level fails a test, which all but advice does."""
         return self.level is not Level.ADVICE
 
     def as_json(self) -> dict[str, Any]:
+        """The finding as it stands in the file that `--findings` writes."""
         return {key: value for key, value in vars(self).items() if key != "diff"} | {
             "level": self.level.value,
             "notes": list(self.notes),
         }
+
+
+def remarks_of(finding: Finding) -> tuple[str, ...]:
+    """The notes without the diff."""
+    return finding.notes[:-2] if finding.diff else finding.notes
+
+
+def with_details(finding: Finding, remarks: Iterable[str], diff: tuple[str, str] | None) -> Finding:
+    return replace(finding, notes=(*remarks, *((f"- {diff[0]}", f"+ {diff[1]}") if diff else ())), diff=diff)
+
+
+def masked(finding: Finding, mask: Callable[[str], str]) -> Finding:
+    diff = finding.diff and (mask(finding.diff[0]), mask(finding.diff[1]))
+    headline = replace(finding, message=mask(finding.message), path=mask(finding.path))
+    return with_details(headline, map(mask, remarks_of(finding)), diff)

@@ -6,9 +6,13 @@ import sys
 import threading
 from datetime import datetime
 
+import httpcore2  # noqa: F401
 import pytest
 from upstreams import KEY, as_error, as_json, closed_url, message, parrot, upstream
 
+# A nested run forgets the modules that it imports, and a second copy of a module has other exception classes.
+import replay.plugin.activation
+import replay.plugin.recording_session  # noqa: F401
 from replay.cassette.files import load_cassette
 from replay.plugin.claims import Claim
 from replay.plugin.locating import portable_stem
@@ -30,10 +34,15 @@ def ask(prompt, **fields):
     return answer.get("content", [{}])[0].get("text")
 """
 
+alone_and_under_xdist = pytest.mark.parametrize(
+    "flags", [[], pytest.param(["-p", "xdist", "-n", "2"], marks=pytest.mark.slow)], ids=["alone", "xdist"]
+)
+
 
 class Project:
     def __init__(self, pytester, server):
         self.pytester, self.server = pytester, server
+        self.runpytest = pytester.runpytest_inprocess
         self.folder = pytester.path / "cassettes" / "test_app"
 
     def write(self, source):
@@ -43,7 +52,7 @@ class Project:
         """Gives the result. `prompts` are then those that reached the upstream."""
         self.server.seen.clear()
         flags = [f"--messages-record={mode}", f"--messages-upstream={url or self.server.url}", *flags]
-        return self.pytester.runpytest_subprocess(*flags, timeout=240)
+        return self.runpytest(*flags)
 
     @property
     def prompts(self):
@@ -58,7 +67,7 @@ def project(pytester, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    pytester.makeini("[pytest]\naddopts = -p messages_replay")
+    pytester.makeini("[pytest]\naddopts = -p messages_replay -p no:cacheprovider")
     with upstream(parrot) as server:
         yield Project(pytester, server)
 
@@ -156,13 +165,26 @@ def test_a_cassette_that_cannot_be_written_is_an_error(project):
 @pytest.mark.parametrize("stop", ["raise KeyboardInterrupt", f"os.kill(os.getpid(), {int(signal.SIGTERM)})"])
 def test_an_interrupted_run_keeps_the_traffic(stop, project):
     project.write(f"@marked\ndef test_one():\n    ask('1')\n    {stop}")
+    project.runpytest = project.pytester.runpytest_subprocess
     result = project.run("missing")
     assert result.ret == pytest.ExitCode.INTERRUPTED
     result.stdout.fnmatch_lines(["*test_one.yaml was not written: the run was interrupted", "*is kept in*"])
     assert [name.partition("-")[0] for name in project.files()] == ["test_one.unadopted"]
 
 
-@pytest.mark.parametrize("flags", [[], ["-p", "xdist", "-n", "2"]], ids=["alone", "xdist"])
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_the_next_run_names_what_a_killed_one_had_got(project):
+    project.write("@marked\ndef test_one():\n    ask('1')\n    os.kill(os.getpid(), 9)")
+    project.runpytest = project.pytester.runpytest_subprocess
+    assert project.run("missing").ret == -signal.SIGKILL
+    [journal] = project.folder.iterdir()
+    assert load_cassette(journal).turns[0].content[0]["text"] == "You said: 1"
+    project.write(asking(one="1"))
+    project.runpytest = project.pytester.runpytest_inprocess
+    project.run("missing").stdout.fnmatch_lines([f"*did not finish; what it had got is in *{journal.name}"])
+
+
+@alone_and_under_xdist
 def test_drifted_records_only_what_no_longer_matches(flags, project):
     method = """
 class TestState:
@@ -210,7 +232,8 @@ def test_faulty(messages_api):
     )
 
 
-def test_a_shared_cassette_is_recorded_once_under_xdist(project):
+@alone_and_under_xdist
+def test_a_shared_cassette_is_recorded_once(flags, project):
     source = """
 @marked("shared")
 @pytest.mark.parametrize("number", range(6))
@@ -225,7 +248,7 @@ def test_own(prompt):
     own = ["A B", "a b", "a/b"]
     for mode, prompt, expected in [("missing", "1", own), ("all", "2", own), ("drifted", "3", [])]:
         project.write(source.format(prompt))
-        project.run(mode, "-p", "xdist", "-n", "2").assert_outcomes(passed=9)
+        project.run(mode, *flags).assert_outcomes(passed=9)
         assert project.prompts == [prompt, *expected]
     assert len({name.lower() for name in project.files()}) == 3
 
@@ -256,7 +279,7 @@ def test_what_all_leaves_alone(project):
 @marked
 def test_scripted():
     assert ask("1") == "ok"
-@marked("parallel-site-check", ignore="turns-unplayed")
+@marked("parallel-site-check", ignore=["turns-unplayed", "reply-impossible"])
 def test_bundled():
     assert ask("2") == "I'll check all three."
 @marked("shared", expect="request-drift")
@@ -281,6 +304,8 @@ def test_faulty(messages_api):
 
 
 def test_sdk_clients_of_every_kind_are_recorded(project):
+    # In this process the other server would count as a fake, to which a client may go.
+    project.runpytest = project.pytester.runpytest_subprocess
     with upstream(as_json(message("elsewhere"))) as other:
         project.write(f"""
 import anthropic, asyncio
@@ -361,7 +386,7 @@ def test_scripted():
     pass
 """)
     reply = message("Hi", container={"id": "container_1", "expires_at": "2999-01-01T00:00:00Z"})
-    flags = ["-p", "asyncio", "--asyncio-mode=auto"]
+    flags = ["-p", "asyncio", "--asyncio-mode=auto", "-o", "asyncio_default_fixture_loop_scope=function"]
     with upstream(as_error(529, retry_after_ms="1"), as_json(reply)) as server:
         project.run("missing", *flags, "-k", "retry", url=server.url).assert_outcomes(passed=1)
     result = project.run("never", *flags)
