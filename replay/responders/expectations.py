@@ -61,9 +61,9 @@ class Expectations:
         self._transcript = transcript
         self._is_ignored = path_matcher(ignored_paths)
         self._histories: dict[Turn, Prefix | None] = {}
-        self._words: dict[Turn, tuple[str, ...]] = {}
+        self._words: dict[Prefix, tuple[str, ...]] = {}
         self._params: dict[int, Params] = {}
-        self._field_drift: dict[tuple[int, Params], list[Difference]] = {}
+        self._field_drift: dict[tuple[Params, bool, Params], list[Difference]] = {}
 
     def history(self, turn: Turn) -> Prefix | None:
         """`None` where the cassette does not say."""
@@ -91,10 +91,14 @@ class Expectations:
             return histories.extend(sent, turn.messages or [])
         return histories.extend(earlier, [echo, *(turn.messages or [])])
 
+    def words_of(self, history: Prefix) -> tuple[str, ...]:
+        if history not in self._words:
+            self._words[history] = prompt_words(history)
+        return self._words[history]
+
     def words(self, turn: Turn) -> tuple[str, ...] | None:
-        if turn not in self._words and (history := self.history(turn)) is not None:
-            self._words[turn] = prompt_words(history)
-        return self._words.get(turn)
+        history = self.history(turn)
+        return None if history is None else self.words_of(history)
 
     def _params_of(self, fields: Json) -> Params:
         if id(fields) not in self._params:
@@ -118,11 +122,12 @@ class Expectations:
         return Recorded(turn.answer, params.model_id, prompt_weight(params, history), is_same)
 
     def field_drift(self, turn: Turn, exchange: Exchange) -> list[Difference]:
-        if turn.fields is None:
+        params = self.params(turn)
+        if params is None or params is exchange.params:
             return []
-        key = (id(turn.fields), exchange.params)
+        key = (params, turn.scripted, exchange.params)
         if key not in self._field_drift:
-            found = _field_differences(turn.fields, exchange.params.data, only_given=turn.scripted)
+            found = _field_differences(params.data, exchange.params.data, only_given=turn.scripted)
             self._field_drift[key] = [difference for difference in found if not self._is_ignored(difference.path)]
         return self._field_drift[key]
 

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from itertools import islice
+from functools import partial
 
-from ..cassette.conditions import Condition
+from ..cassette.conditions import Condition, holding_for
 from ..cassette.model import Cassette, Turn
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
 from .copies import copies_of
-from .expectations import Expectations, prompt_words
+from .expectations import Expectations
+from .turn_index import TurnIndex, similarity
 
-# Enough to tell apart requests with one prompt and other settings, without comparing thousands of equal ones.
-_MOST_WITH_ONE_PROMPT = 64
 # A turn that does not say what it answers fits less well than an equal request, and better than any other.
 _ANY_REQUEST = (0.0, 0, 0.5)
+_EQUAL = (0.0, 0, 0.0)
 _ASKED_AGAIN = ("refusal", "max_tokens", "server_timeout")
 
 Distance = tuple[float, int, float]
-Words = tuple[str, ...] | None
 
 
 def _identity(exchange: Exchange) -> tuple[object, ...]:
@@ -41,10 +39,15 @@ class Matcher:
         self._transcript = transcript
         self.expectations = expectations
         self._indexed = 0
-        # Unplayed turns, in order. Dicts stand for ordered sets.
-        self._children: dict[Turn, dict[Turn, None]] = defaultdict(dict)
-        self._openers: dict[tuple[Condition | None, str, Words], dict[Turn, None]] = defaultdict(dict)
-        self.conditions: dict[Condition, None] = {}
+        index = partial(TurnIndex, expectations)
+        # Unplayed turns: by the turn that they follow, or else by their script and endpoint.
+        self._children: dict[Turn, TurnIndex] = defaultdict(index)
+        self._openers: dict[tuple[Condition | None, str], TurnIndex] = defaultdict(index)
+        # By script, those that follow a played turn which waits for nothing: the next questions of chats.
+        self._questions: dict[Condition | None, TurnIndex] = defaultdict(index)
+        # The turns of each script that has a condition.
+        self.conditions: dict[Condition, list[Turn]] = {}
+        self._all_children: dict[Turn | None, list[Turn]] = defaultdict(list)
         # Of the scripts that repeat.
         self._copies: list[Turn] = []
         self.served: dict[Exchange, Turn] = {}
@@ -63,14 +66,25 @@ class Matcher:
     def _index_new_turns(self) -> None:
         """A script grows while it is played."""
         for turn in self.cassette.turns[self._indexed :]:
-            self._unplayed_beside(turn)[turn] = None
-            self.conditions |= {turn.when: None} if turn.when else {}
+            self._add(turn)
+            if turn.when is not None:
+                self.conditions.setdefault(turn.when, []).append(turn)
         self._indexed = len(self.cassette.turns)
 
-    def _unplayed_beside(self, turn: Turn) -> dict[Turn, None]:
+    def _add(self, turn: Turn) -> None:
+        self._unplayed_beside(turn).add(turn)
+        self._all_children[turn.parent].append(turn)
+        if turn.parent is not None and self.plays[turn.parent]:
+            self._add_questions(turn.parent)
+
+    def _add_questions(self, played: Turn) -> None:
+        for question in () if played.is_waiting else self._children.get(played, ()):
+            self._questions[played.when].add(question)
+
+    def _unplayed_beside(self, turn: Turn) -> TurnIndex:
         if turn.parent is not None and turn.endpoint == MESSAGES:
             return self._children[turn.parent]
-        return self._openers[turn.when, turn.endpoint, self.expectations.words(turn)]
+        return self._openers[turn.when, turn.endpoint]
 
     def unplayed(self) -> list[Turn]:
         turns = [*self.cassette.turns, *(copy for copy in self._copies if self.plays[copy.opening])]
@@ -84,7 +98,11 @@ class Matcher:
                 self._second_tries.add(exchange.opener)
         self._last_played_after[turn.parent] = turn
         if not turn.repeats:
-            self._unplayed_beside(turn).pop(turn, None)
+            self._unplayed_beside(turn).discard(turn)
+            if turn.parent is not None and not turn.parent.is_waiting:
+                self._questions[turn.parent.when].discard(turn)
+        if not self.plays[turn]:
+            self._add_questions(turn)
         self.plays[turn] += 1
         self.served[exchange] = turn
         self._by_identity[_identity(exchange)] = exchange
@@ -101,18 +119,20 @@ class Matcher:
 
     def turns_after(self, turn: Turn) -> list[Turn]:
         """The turns that continue it, played or not."""
-        return [later for later in (*self.cassette.turns[turn.number :], *self._copies) if later.parent is turn]
+        self._index_new_turns()
+        return self._all_children[turn]
 
     def position_of(self, exchange: Exchange) -> Turn | None:
         """The turn whose response the request sends back."""
         return self.served.get(exchange.echoed) if exchange.echoed else None
 
     def distance(self, turn: Turn, exchange: Exchange) -> Distance:
-        recorded, sent = self.expectations.words(turn), prompt_words(exchange.prefix)
+        recorded, sent = self.expectations.words(turn), self.expectations.words_of(exchange.prefix)
         changed_fields = len(self.expectations.field_drift(turn, exchange))
         if recorded is None:
             return (0.0, changed_fields, 0.5) if changed_fields else _ANY_REQUEST
-        shared = len(set(recorded) & set(sent)) / (len({*recorded, *sent}) + 1)
+        ours, theirs = set(recorded), set(sent)
+        shared = similarity(len(ours & theirs), len(ours), len(theirs))
         other_history = self.expectations.message_drift(turn, exchange, parent_compared=False) is not None
         return 0.0 if recorded == sent else 1 - shared, changed_fields, float(other_history)
 
@@ -130,7 +150,7 @@ class Matcher:
             return [None]
         position = self.position_of(exchange)
         own = [position.when] if position is not None and self._children.get(position) else []
-        matching = [condition for condition in self.conditions if condition.holds_for(exchange)]
+        matching = holding_for(exchange, self.conditions)
         return sorted(matching, key=lambda condition: condition not in own) + own if matching else [*own, None]
 
     def _interrupted(self, exchange: Exchange) -> Turn | None:
@@ -147,7 +167,7 @@ class Matcher:
         if position is None or position.when != when:
             return None
         if following := self._children.get(position):
-            return self._closest([*following, *self._again(exchange)], exchange)
+            return self._closest([*following.near(exchange), *self._again(exchange)], exchange)
         return self._last_played_after.get(position) if exchange.opener in self._second_tries else None
 
     def _opening(self, exchange: Exchange, when: Condition | None) -> Turn | None:
@@ -156,11 +176,10 @@ class Matcher:
         is_own = position is not None and position.when == when
         if when is not None and when.repeat and not (is_own and position and position.is_waiting):
             self._renew(when)
-        fitting = [
-            *islice(self._openers.get((when, MESSAGES, prompt_words(exchange.prefix)), ()), _MOST_WITH_ONE_PROMPT)
-        ]
+        openers = self._openers[when, MESSAGES]
+        fitting = openers.with_prompt_of(exchange)
         if self._may_open_any(position if is_own else None):
-            fitting += islice(self._openers.get((when, MESSAGES, None), ()), 1)
+            fitting += openers.for_any_prompt()[:1]
         return self._closest([*fitting, *self._again(exchange)], exchange) if fitting else None
 
     def _may_open_any(self, position: Turn | None) -> bool:
@@ -173,14 +192,10 @@ class Matcher:
         return position.fields is None
 
     def _renew(self, when: Condition) -> None:
-        if not self._unplayed_openers(when):
-            script = [turn for turn in self.cassette.turns if turn.when == when]
-            for copy in copies_of(script, str(len(self._copies))):
+        if not self._openers[when, MESSAGES]:
+            for copy in copies_of(self.conditions.get(when, []), str(len(self._copies))):
                 self._copies.append(copy)
-                self._unplayed_beside(copy)[copy] = None
-
-    def _unplayed_openers(self, when: Condition | None) -> list[Turn]:
-        return [turn for key, group in self._openers.items() if key[:2] == (when, MESSAGES) for turn in group]
+                self._add(copy)
 
     def _nearest(self, exchange: Exchange, when: Condition | None) -> Turn | None:
         """Step 4: the turn that the request repeats or gave up on, or else the closest one that is left."""
@@ -199,15 +214,21 @@ class Matcher:
     def _closest(self, turns: list[Turn], exchange: Exchange) -> Turn | None:
         if len(turns) < 2:
             return turns[0] if turns else None
+        distances = {}
+        for turn in turns:
+            distances[turn] = self.distance(turn, exchange)
+            if distances[turn] == _EQUAL:
+                break
         # `min` takes the first of equals: recorded order, and an unplayed turn before a repeat.
-        return min(turns, key=lambda turn: self.distance(turn, exchange))
+        return min(distances, key=distances.__getitem__)
 
     def _recorded_count(self, exchange: Exchange) -> Turn | None:
-        earlier = self._by_identity.get(_identity(exchange))
-        groups = (
-            self._openers.get((None, exchange.endpoint, words), {}) for words in (prompt_words(exchange.prefix), None)
-        )
-        turns = [*(turn for group in groups for turn in group), *([self.served[earlier]] if earlier else [])]
+        earlier, counts = self._by_identity.get(_identity(exchange)), self._openers[None, exchange.endpoint]
+        turns = [
+            *counts.with_prompt_of(exchange),
+            *counts.for_any_prompt(),
+            *([self.served[earlier]] if earlier else []),
+        ]
         return next((turn for turn in turns if self.distance(turn, exchange) <= _ANY_REQUEST), None)
 
     def _repeated(self, exchange: Exchange) -> Exchange | None:
@@ -229,22 +250,20 @@ class Matcher:
         # Pausing again would trap a loop that drops pauses, and hide the cause behind the request cap.
         return next(iter(self._children.get(turn, ())), None) if dropped.stop_reason == "pause_turn" else turn
 
-    def _follow_ups(self, when: Condition | None) -> Iterable[Turn]:
-        return (
-            turn
-            for parent, group in self._children.items()
-            if self.plays[parent] and parent.when == when
-            for turn in group
-        )
-
     def _loosely_fitting(self, exchange: Exchange, when: Condition | None) -> list[Turn]:
         """Any opening turn; or a later question of a chat, for a client that no longer sends the earlier ones."""
-        questions = [turn for turn in self._follow_ups(when) if turn.parent and not turn.parent.is_waiting]
-        similar = [turn for turn in questions if self.distance(turn, exchange)[0] < 0.5]
-        return sorted(self._unplayed_openers(when), key=lambda turn: turn.number) + similar
+        similar = [turn for turn in self._questions[when].near(exchange) if self.distance(turn, exchange)[0] < 0.5]
+        return self._openers[when, MESSAGES].near(exchange) + similar
 
     def _left_behind(self, when: Condition | None) -> Turn | None:
         """A script goes on for a client that trimmed away all that would show where it stands."""
         # Under a condition, such a request is more likely one conversation too many.
-        follow_ups = self._follow_ups(when) if when is None else ()
+        if when is not None:
+            return None
+        follow_ups = (
+            turn
+            for parent, turns in self._children.items()
+            if self.plays[parent] and parent.when is None
+            for turn in turns
+        )
         return next((turn for turn in follow_ups if turn.fields is None and turn.scripted), None)
