@@ -13,7 +13,7 @@ from .history import Prefix
 from .issued import IssuedResponses
 from .markers import Marker, markers_of
 from .params import Params
-from .traffic import Answer, Envelope, Unreadable
+from .traffic import COUNT_TOKENS, Answer, Envelope, Unreadable
 from .values import Json, as_text
 
 
@@ -82,6 +82,7 @@ class Exchange:
     def features(self) -> frozenset[str]:
         """What is in play, beyond plain text and direct calls."""
         beside_history = {
+            "counting": self.endpoint == COUNT_TOKENS,
             "thread": self.thread,
             "unreadable": self.unreadable,
             "code": self.issued.containers,

@@ -42,6 +42,9 @@ class Params:
         self.forces_tool = self.tool_choice.get("type") in ("any", "tool")
         self.thinking = as_dict(data.get("thinking"))
         self.output_config = as_dict(data.get("output_config"))
+        # Older clients send the format at the top level.
+        self.output_format_path = "output_format" if data.get("output_format") else "output_config.format"
+        self.output_format = as_dict(data.get("output_format") or self.output_config.get("format"))
         self.container_id = container_id(data.get("container"))
         self.stream = data.get("stream") is True
         self.token_scale = tokens.scale_for(self.model_id)

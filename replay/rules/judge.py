@@ -163,9 +163,6 @@ class Judge:
         yield from misshapen
         # A request only gets this far with a wrong shape if the user has turned that rule off or lowered it.
         self._let_wrong_shape_pass |= any((found.level or rule.level) is Level.REJECTED for rule, found in misshapen)
-        # Nothing shows that counting tokens checks more than shapes.
-        if exchange.endpoint != MESSAGES:
-            return
         if exchange.fresh_params:
             yield from self._violations(Phase.PARAMS, exchange)
         yield from self._violations(Phase.HISTORY, exchange)
