@@ -223,12 +223,10 @@ class Matcher:
         return min(distances, key=distances.__getitem__)
 
     def _recorded_count(self, exchange: Exchange) -> Turn | None:
-        earlier, counts = self._by_identity.get(_identity(exchange)), self._openers[None, exchange.endpoint]
-        turns = [
-            *counts.with_prompt_of(exchange),
-            *counts.for_any_prompt(),
-            *([self.served[earlier]] if earlier else []),
-        ]
+        counts = self._openers[None, exchange.endpoint]
+        turns = counts.with_prompt_of(exchange) + counts.for_any_prompt()
+        if earlier := self._by_identity.get(_identity(exchange)):
+            turns.append(self.served[earlier])
         return next((turn for turn in turns if self.distance(turn, exchange) <= _ANY_REQUEST), None)
 
     def _repeated(self, exchange: Exchange) -> Exchange | None:

@@ -1,5 +1,6 @@
 """Which turn answers a request, and what counts as drift."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -53,6 +54,40 @@ def test_one_prompt_is_told_apart_by_its_other_fields(recorded):
 def test_identical_requests_get_their_answers_in_order_and_then_a_retry(recorded, prompt):
     with replay.MessagesAPI(recorded(asked("Roll", "3"), asked("Roll", "5"))) as api:
         assert [say(api, prompt) for _ in range(3)] == ["3", "5", "5"]
+
+
+def test_one_prompt_is_told_apart_among_very_many_in_any_order(recorded):
+    order = random.Random(1).sample(range(80), 80)
+    cassette = recorded(*(asked("Go", f"{n}", system=f"Agent {n}") for n in range(80)))
+    for prompt in ("Go", "Go on"):
+        with replay.MessagesAPI(cassette) as api:
+            assert [int(say(api, prompt, system=f"Agent {n}")) for n in order] == order
+
+
+@pytest.mark.parametrize(("seed", "different_words"), [(1, 8), (2, 40), (3, 200)])
+def test_the_index_finds_the_prompt_that_comparing_all_would(recorded, seed, different_words):
+    pick = random.Random(seed)
+    vocabulary = [f"w{n}" for n in range(different_words)]
+    prompts = [pick.sample(vocabulary, pick.randint(1, 6)) for _ in range(90)]
+    left = dict(enumerate(map(set, prompts)))
+    with replay.MessagesAPI(recorded(*(asked(" ".join(words), f"{n}") for n, words in enumerate(prompts)))) as api:
+        for number in range(90):
+            sent = {f"new{number}", *pick.sample(vocabulary, pick.randint(0, 6))}
+            closest = max(left, key=lambda n: len(left[n] & sent) / (len(left[n] | sent) + 1))
+            assert int(say(api, " ".join(sorted(sent)))) == closest
+            del left[closest]
+
+
+@pytest.mark.parametrize("keeps_history", [True, False])
+def test_one_of_many_next_questions_is_found_by_its_words(recorded, keeps_history):
+    questions = [
+        {"continues": 1, "request": {"messages": [user(f"What of part {n} then")]}, "response": f"{n}"}
+        for n in range(40)
+    ]
+    with replay.MessagesAPI(recorded(asked("Hi", "Hello"), *questions), ignore="turns-unplayed") as api:
+        history = ["Hi", assistant(say(api, "Hi"))] * keeps_history
+        assert say(api, *history, "What of part 31 then") == "31"
+        assert say(api, *history, "What of part 22 now") == "22"
 
 
 def test_conversations_interleave_without_crossing(recorded):
