@@ -121,6 +121,10 @@ class IssuedResponses(Generic[Exchange]):
         candidates = in_place or (candidates if by_id or not certain else [])
         if not candidates:
             return None
+        # A response that the client threw away shares the result of an open server call with the one that it kept.
+        if by_id and len(candidates) > 1:
+            said = _words(blocks), signatures_of(blocks)
+            candidates = [s for s in candidates if (_words(s.content), signatures_of(s.content)) == said] or candidates
         # Of equal answers the client saw the latest that was not already sent back.
         return next((source for source in reversed(candidates) if source not in self.followed), candidates[-1])
 
