@@ -12,7 +12,8 @@ from ..protocol.transcript import Transcript
 from ..protocol.usage import meter
 from ..secrets.headers import credentials_in
 from ..secrets.scanner import Scanner
-from .finding import Finding, Level
+from .finding import Finding, Level, masked, with_details
+from .masking import TrafficMask
 from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
 from .rulebook import Rulebook
@@ -45,9 +46,9 @@ class Judge:
         self.rulebook = rulebook
         # Findings quote requests, and go to terminals and files. It learns the keys that headers carry.
         self.scanner = Scanner(rulebook.settings.scrub)
-        self.mask = self.scanner.mask
         self.credentials: set[str] = set()
         self.transcript = Transcript(complete=issues_answers, models=rulebook.settings.catalogue)
+        self.mask = TrafficMask(self.scanner, self.transcript.exchanges)
         self.findings: list[Finding] = []
         # What passed before passes again, which is why a request costs little more than its new messages.
         self._cleared: set[tuple[object, ...]] = set()
@@ -59,8 +60,11 @@ class Judge:
         if new := set(credentials_in(headers)) - self.credentials:
             self.credentials |= new
             self.scanner.learn(new)
-            # A finding may quote a credential that only a later request gives away.
-            self.findings[:] = [finding.masked(self.mask) for finding in self.findings]
+            self._mask_again()
+
+    def _mask_again(self) -> None:
+        """A finding may quote a secret that only a later request gives away."""
+        self.findings[:] = [masked(finding, self.mask) for finding in self.findings]
 
     def review(self, exchange: Exchange) -> Answer | None:
         """Judge a request of the transcript. Gives the API's refusal, if it would refuse."""
@@ -106,6 +110,7 @@ class Judge:
         for exchange in self.transcript.exchanges:
             for rule, violation in self._violations(Phase.END, exchange):
                 self.report(rule, violation, exchange)
+        self._mask_again()
 
     def lead_with(self, gravest: list[Finding]) -> None:
         """At the end of a run, puts these before the other findings of their rule, as summaries show only the first."""
@@ -142,7 +147,7 @@ class Judge:
         number = exchange.number if exchange else None
         help = violation.help or rule.help
         finding = Finding(rule.name, level, violation.message, help, violation.path, number, file=self.file)
-        self.findings.append(finding.with_details(violation.notes, diff).masked(self.mask))
+        self.findings.append(masked(with_details(finding, violation.notes, diff), self.mask))
         return self.findings[-1]
 
     def _violations(self, phase: Phase, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
