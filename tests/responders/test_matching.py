@@ -126,9 +126,9 @@ def test_a_chat_survives_a_client_that_keeps_or_drops_history(recorded):
 
 
 def test_a_miss_is_one_line_from_the_fake_and_takes_no_other_conversation(recorded):
-    cassette = recorded(asked("Hi", [{"name": "f"}]), asked("Other", "Not yours") | {"opens": True})
+    cassette = recorded(asked("Hi", [{"name": "f"}], tools=[tool("f")]), asked("Other", "Not yours") | {"opens": True})
     with replay.MessagesAPI(cassette, expect="no-matching-turn") as api:
-        first = post(api.url, body("Hi")).json()
+        first = post(api.url, body("Hi", tools=[tool("f")])).json()
         response = post(api.url, body("Hi", echo(first), results_for(first)))
     assert (response.status_code, response.headers["x-should-retry"]) == (400, "false")
     assert response.json()["error"]["message"] == (
@@ -210,7 +210,8 @@ def drift_of(recorded, *, prompt="Hi  there", calls=CALLS, results=None, options
     good = [tool_result("a", "one"), tool_result("b", "two")]
     first = asked("Hi there", {"content": CALLS, "stop_reason": "tool_use", "usage": USAGE}, **FIELDS)
     second = {"request": {"messages": [user(*good)]}, "response": {"content": [text("ok")], "usage": USAGE}}
-    with replay.MessagesAPI(recorded(first, second, origin="recorded"), **(options or {})) as api:
+    cassette = recorded(first, second, origin="recorded")
+    with replay.MessagesAPI(cassette, ignore="reply-impossible", **(options or {})) as api:
         post(api.url, body(prompt, **FIELDS | fields))
         post(api.url, body(prompt, assistant(*calls), user(*(results or good)), **FIELDS | fields))
     return [finding for finding in api.findings if finding.rule == "request-drift"]
