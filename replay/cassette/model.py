@@ -168,6 +168,8 @@ class Cassette:
     recorded_at: float | None = None
     envelope: Envelope = field(default_factory=Envelope)
     turns: list[Turn] = field(default_factory=list)
+    # The turn that was added last to each script.
+    last_turns: dict[Condition | None, Turn] = field(default_factory=dict, compare=False, repr=False)
 
     def add(self, turn: Turn, draft: Any = None, *, stored: bool = False) -> Turn:
         """`draft` is a scripted response, which is completed as the API would; `stored` if it is from a file.
@@ -192,6 +194,7 @@ class Cassette:
             turn.fields = _with_container(parent.fields, parent) if turn.implied else None
         if is_new:
             self.turns.append(turn)
+            self.last_turns |= {} if turn.other else {turn.when: turn}
         return turn
 
     def add_other(self, other: OtherExchange, at: float | None = None) -> Turn:

@@ -131,7 +131,8 @@ def side_of(url: str, headers: Mapping[str, str], body: bytes) -> Json:
 
 def headers_of(side: Json) -> dict[str, str]:
     usual = next(({"content-type": _FORMS[form]} for form in side if form in _FORMS), {})
-    return usual | {name.lower(): value for name, value in side.get("headers", {}).items()}
+    given = {name.lower(): value for name, value in side.get("headers", {}).items()}
+    return usual | {name: value for name, value in given.items() if name in _KEPT_HEADERS}
 
 
 def body_of(side: Json) -> bytes:

@@ -134,6 +134,11 @@ def _with_calls_finished(content: list[Json], stop_reason: object) -> list[Json]
     return finished + results if stop_reason == "end_turn" else finished
 
 
+def file_content(content: str | bytes) -> str | Json:
+    """As it stands in a scripted response's `files`."""
+    return {"base64": base64.b64encode(content).decode()} if isinstance(content, bytes) else content
+
+
 def made_file_id(name: str, content: str | Json) -> str:
     """For an item of a scripted response's `files`."""
     return scripted_id("file_011", f"{name}/{content}", 21)

@@ -20,7 +20,7 @@ from ..cassette.other import OtherExchange
 from ..errors import FileError
 from ..protocol.traffic import ABSENT
 from ..rules.files import note_file
-from ..rules.finding import Finding
+from ..rules.finding import Finding, remarks_of, with_details
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import cassette_inconsistent, secret_in_recording
@@ -151,7 +151,7 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
         files=[name] if judged.request_places else [],
         requests=judged.requests,
         # A diff shows one block, and a secret that is split over blocks matches nothing there.
-        findings=[each.with_details(each.remarks, None) if leaks else each for each in judged.findings()],
+        findings=[with_details(each, remarks_of(each), None) if leaks else each for each in judged.findings()],
         skipped_files=0 if judged.request_places else 1,
         skipped_requests=recording.other_traffic,
     )

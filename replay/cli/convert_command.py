@@ -14,7 +14,7 @@ from ..cassette.scrubbing import scrubbed
 from ..cassette.yaml_writer import to_yaml
 from ..errors import FileError
 from ..protocol.values import Json
-from ..recording.vcrpy_export import vcrpy_data
+from ..recording.vcrpy_export import vcrpy_data, vcrpy_json
 from ..settings import find_settings
 from ..words import counted, printable
 from .options import OUTPUT_FILE
@@ -32,7 +32,7 @@ def _as_cassette(cassette: Cassette, *, as_json: bool) -> tuple[str, int]:
 
 def _as_vcrpy(cassette: Cassette, *, as_json: bool, stream: bool | None) -> tuple[str, int]:
     data = vcrpy_data(cassette, stream=stream)
-    return _json_text(data) if as_json else to_yaml(data, shared_from_depth=MAX_FILE_DEPTH), len(data["interactions"])
+    return vcrpy_json(data) if as_json else to_yaml(data, shared_from_depth=MAX_FILE_DEPTH), len(data["interactions"])
 
 
 @click.command("convert")

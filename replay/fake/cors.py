@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..protocol.clouds import Platform, platform_of_path
 from ..protocol.http import Handler, HttpReply, HttpRequest
 from ..protocol.traffic import BROWSER_ACCESS
 from ..rules.envelope import CORS_REFUSAL, browser_access_missing
@@ -22,9 +23,10 @@ def _is_preflight(request: HttpRequest) -> bool:
 
 
 def _lacks_browser_access(request: HttpRequest) -> bool:
-    """Each cloud has `anthropic` in its paths, and a CORS policy of its own."""
+    """Each cloud has a CORS policy of its own. A preflight shows no client's name, so only the path can tell."""
+    is_cloud = platform_of_path(request.target) is not Platform.API or request.target.startswith("/anthropic/")
     announced = request.headers.get("access-control-request-headers", "").lower().replace(",", " ").split()
-    return BROWSER_ACCESS not in (*request.headers, *announced) and "anthropic" not in request.target
+    return BROWSER_ACCESS not in (*request.headers, *announced) and not is_cloud
 
 
 def _preflight_reply(request: HttpRequest, *, is_allowed: bool) -> HttpReply:

@@ -74,8 +74,8 @@ Endpoint = Callable[[Call], Answer | HttpReply | None]
 def raw_reply(body: bytes, headers: dict[str, str], status: int = 200) -> HttpReply:
     """For a body that need not be JSON, with the headers that the API always sends."""
     usual = reply_of(Answer(None, status, headers))
-    printable = {re.sub(r"[^\w-]", "", name, flags=re.ASCII): re.sub("[^ -~]", "", v) for name, v in headers.items()}
-    return replace(usual, headers=usual.headers | {n: v.strip() for n, v in printable.items() if n}, body=body)
+    printable = {name: re.sub("[^ -~]", "", value).strip() for name, value in headers.items()}
+    return replace(usual, headers=usual.headers | printable, body=body)
 
 
 def page_of(items: Sequence[Json], query: dict[str, str], is_listed: Callable[[str], bool]) -> Answer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 from datetime import datetime, timezone
 from email.utils import formatdate
@@ -10,6 +11,7 @@ from http import HTTPStatus
 from ..cassette.foreign import ORIGIN_HEADER
 from ..cassette.model import SCRIPTED, Cassette, Turn
 from ..cassette.other import OtherExchange, body_of, headers_of
+from ..errors import ReplayError
 from ..fake.codecs import json_or_events
 from ..fake.files import without_files
 from ..fake.serving import as_served
@@ -79,6 +81,13 @@ def _on_wire(
     reply.headers = {name: value for name, value in reply.headers.items() if name in ("content-type", *KEPT_HEADERS)}
     path = "/v1/messages" if turn.endpoint == MESSAGES else "/v1/messages/count_tokens"
     return HttpRequest("POST", path, {"content-type": "application/json"}, to_json(body)), reply
+
+
+def vcrpy_json(data: Json) -> str:
+    def refuse(_: object) -> None:
+        raise ReplayError("vcrpy's JSON cannot hold a binary body; write the file as YAML")
+
+    return json.dumps(data, indent=2, ensure_ascii=False, default=refuse) + "\n"
 
 
 def vcrpy_data(cassette: Cassette, *, stream: bool | None = None) -> Json:
