@@ -58,8 +58,33 @@ export interface When {
   repeat?: boolean;
 }
 
-/** One request and its answer, as in a cassette file. */
-export interface Turn {
+/** The request or the response of an `HttpTurn`. It has at most one kind of body. */
+export interface HttpSide {
+  status?: number;
+  headers?: Record<string, string>;
+  json?: unknown;
+  json_lines?: unknown[];
+  events?: Json[];
+  text?: string;
+  base64?: string;
+}
+
+/** An exchange with another endpoint of the API. It is played by its method and path, in order. */
+export interface HttpTurn {
+  /** Such as `GET /v1/skills`. */
+  http: string;
+  response: HttpSide;
+  request?: HttpSide;
+  at?: number;
+  api_version?: string | null;
+  betas?: string[];
+}
+
+/** As in a cassette file. */
+export type Turn = MessageTurn | HttpTurn;
+
+/** One request to the Messages API, and its answer. */
+export interface MessageTurn {
   response?: string | Block[] | ({ content: string | Block[]; stop_reason?: string } & Json);
   /** Played, in order, before the response. */
   faults?: (FaultType | Fault)[];

@@ -7,7 +7,7 @@ from dataclasses import replace
 from threading import Lock
 from uuid import uuid4
 
-from ..fake.codecs import reply_of
+from ..fake.codecs import codec_for
 from ..fake.core import Fake
 from ..fake.cors import allowing_any_page
 from ..fake.google_token import answer_google_token
@@ -34,7 +34,7 @@ def without_a_fake(request: HttpRequest, why: str) -> HttpReply:
     """A service may fetch its token before any test runs, and a page has to be able to read why it is refused."""
 
     def answer(request: HttpRequest) -> HttpReply:
-        return reply_of(answer_google_token(request.target) or own_error(why))
+        return codec_for(request.target)(answer_google_token(request.target) or own_error(why), None)
 
     return allowing_any_page(request, answer) if "origin" in request.headers else answer(request)
 

@@ -282,7 +282,9 @@ def declared_fields(interface):
 def test_the_javascript_types_have_every_option_and_all_that_a_turn_may_hold():
     kinds = json.loads((ROOT / "schemas/cassette.schema.json").read_text("utf-8"))["$defs"]
     assert declared_fields("FakeOptions") == set(FAKE_KEYS)
-    for interface, schema in ("Turn", kinds["turn"]), ("When", kinds["when"]), ("Fault", kinds["fault"]["then"]):
+    schemas = {"MessageTurn": "turn", "HttpTurn": "other", "HttpSide": "side", "When": "when", "Fault": "fault"}
+    for interface, name in schemas.items():
+        schema = kinds[name]["then"] if name == "fault" else kinds[name]
         assert declared_fields(interface) == set(schema["properties"])
     declared = re.findall(r'^  \| "(\w+)"', (ROOT / "js/messages-replay.d.cts").read_text("utf-8"), re.M)
     assert set(declared) == set(kinds["faultType"]["enum"])
