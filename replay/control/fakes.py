@@ -86,6 +86,6 @@ class Fakes:
 
 
 def _with_note(verdict: Verdict, note: str) -> Verdict:
-    noted = {finding: finding.with_details([*finding.remarks, note], finding.diff) for finding in verdict.failures}
+    noted = {finding: replace(finding, notes=(note, *finding.notes)) for finding in verdict.failures}
     findings = [noted.get(finding, finding) for finding in verdict.findings]
     return verdict._replace(findings=findings, failures=[noted[finding] for finding in verdict.failures])
