@@ -14,6 +14,7 @@ from ..cassette.build import played_cassette
 from ..cassette.conditions import Condition, Wanted
 from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
+from ..cassette.scripted import file_content
 from ..errors import ReplayError
 from ..fake.core import Fake
 from ..protocol.delivery import Hold
@@ -75,7 +76,9 @@ class Scripting:
 
     def _next_turn(self, *, opens: bool = False) -> Turn:
         """A turn that so far has only faults takes the next reply."""
-        last = next((turn for turn in reversed(self._cassette.turns) if turn.when == self._when), None)
+        last = next(
+            (turn for turn in reversed(self._cassette.turns) if turn.when == self._when and not turn.other), None
+        )
         if last is not None and last.answer is None and last.compute is None:
             last.parent = None if opens else last.parent
             return last
@@ -89,14 +92,17 @@ class Scripting:
         stop_reason: str | None = None,
         container: bool = False,
         opens: bool = False,
+        files: Mapping[str, str | bytes] | None = None,
         **fields: Any,
     ) -> Self:
         """Script the next response from text, `call(...)`, `thinking()`, `server_call(...)` and raw blocks.
 
         It answers the results of the reply before, if that one waits for any and `opens` is not set. `fields`
-        are further fields of the message.
+        are further fields of the message. `files` are what its code execution makes, by name, for the client to
+        download.
         """
-        given = without_nulls({"stop_reason": stop_reason, "container": container or None})
+        made = {name: file_content(content) for name, content in files.items()} if files else None
+        given = without_nulls({"stop_reason": stop_reason, "container": container or None, "files": made})
         draft = _draft(blocks, given | fields)
         with self._fake.lock:
             turn = self._next_turn(opens=opens)

@@ -90,7 +90,7 @@ class CassetteResponder(Responder):
         return own_error(violation.message)
 
     def _miss(self, exchange: Exchange) -> Answer:
-        if not self.cassette.turns:
+        if self.cassette.last_of_messages is None:
             why = "it has no turns; script a reply, or name a cassette with `@pytest.mark.messages_cassette`"
         elif position := self.matcher.position_of(exchange):
             why = f"the request continues turn {position.number}, and no unplayed turn follows that one"

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import anthropic
 import pytest
 from support import HEADERS, body, cli, echo, post, tool, tool_result, user
 from upstreams import as_json, upstream
@@ -209,3 +210,45 @@ def request_escaped(bad, folder):
         output = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True).stdout
     assert len(host.seen) == (not bad)
     return re.findall(r"^harmful\[(.*?)\]", output, re.MULTILINE)
+
+
+def batched(**entry):
+    batch = {"requests": [{"custom_id": "one", "params": body()} | entry]}
+    return played(lambda api: post(api.url, batch, "/v1/messages/batches"))
+
+
+@case
+def batch_invalid(bad, folder):
+    return batched(custom_id="no spaces" if bad else "no-spaces")
+
+
+@case
+def batch_param_unsupported(bad, folder):
+    return batched(params=body(stream=bad))
+
+
+def using_upload(name, mime_type, *, deleted=False):
+    def play(api):
+        with suppress(anthropic.APIStatusError):
+            file = api.client.files.upload(file=(name, b"Hello", mime_type))
+            if deleted:
+                api.client.files.delete(file.id)
+            document = {"type": "document", "source": {"type": "file", "file_id": file.id}}
+            api.reply("Read").client.messages.create(**body(user(document, "Read it")))
+
+    return played(play)
+
+
+@case
+def file_not_found(bad, folder):
+    return using_upload("a.txt", "text/plain", deleted=bad)
+
+
+@case
+def file_type_mismatch(bad, folder):
+    return using_upload("a.csv", "text/csv" if bad else "text/plain")
+
+
+@case
+def file_upload_invalid(bad, folder):
+    return using_upload("why?.txt" if bad else "why.txt", "text/plain")

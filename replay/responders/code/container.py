@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import keyword
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ...protocol.values import Json
@@ -42,6 +42,8 @@ class Ending(NamedTuple):
     stopped: str = ""
     # What the script needs and the interpreter lacks.
     unsupported: str = ""
+    # What it left in `$OUTPUT_DIR`, by name.
+    files: Mapping[str, bytes] = {}
 
     @property
     def error(self) -> str:

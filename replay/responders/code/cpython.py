@@ -26,7 +26,9 @@ class CPythonContainer:
     def __init__(self) -> None:
         self._folder = TemporaryDirectory(prefix="messages-replay-", ignore_cleanup_errors=True)
         self._stdout, self._stderr, self._files = (Path(self._folder.name, n) for n in ("stdout", "stderr", "files"))
+        self._outputs = Path(self._folder.name, "outputs")
         self._files.mkdir()
+        self._outputs.mkdir()
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self, source: str, tools: Collection[str]) -> Step:
@@ -50,7 +52,9 @@ class CPythonContainer:
         reply: Json = json.loads(line) if line else {"return_code": process.wait()}
         if "calls" in reply:
             return [ToolCall(name, json.loads(input)) for name, input in reply["calls"]]
-        ending = Ending(_take(self._stdout), _take(self._stderr), reply["return_code"])
+        ending = Ending(
+            _take(self._stdout), _take(self._stderr), reply["return_code"], files=_take_files(self._outputs)
+        )
         if line:
             return ending
         self._end_process()
@@ -67,7 +71,13 @@ class CPythonContainer:
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 cwd=self._files,
-                env={**os.environ, "PYTHONHASHSEED": "0", "PYTHONIOENCODING": "utf-8", "PYTHON_COLORS": "0"},
+                env={
+                    **os.environ,
+                    "PYTHONHASHSEED": "0",
+                    "PYTHONIOENCODING": "utf-8",
+                    "PYTHON_COLORS": "0",
+                    "OUTPUT_DIR": str(self._outputs),
+                },
             )
 
     def _end_process(self) -> None:
@@ -75,6 +85,14 @@ class CPythonContainer:
             with suppress(BrokenPipeError), self._process as process:
                 process.kill()
             self._process = None
+
+
+def _take_files(folder: Path) -> dict[str, bytes]:
+    """As the API does, from the top level alone. The next script finds none of them."""
+    files = {file.name: file.read_bytes() for file in sorted(folder.glob("*")) if file.is_file()}
+    for name in files:
+        (folder / name).unlink()
+    return files
 
 
 def _take(file: Path) -> str:

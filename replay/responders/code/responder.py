@@ -54,6 +54,8 @@ class _Position:
     run: ScriptRun | None = None
     follows_cassette: bool = True
     calls: list[Json] = field(default_factory=list)
+    # What the scripts have made, as in a scripted response.
+    files: Json = field(default_factory=dict)
     # What the cassette still has of this script is out of date.
     ended: str = ""
     # A script cannot go back, so a request that is sent again goes on from where its first sending got to.
@@ -89,6 +91,7 @@ def _stored_results(asking: Turn, answering: Turn) -> dict[str, str]:
 
 def _answer_at(at: _Position) -> Answer:
     stored = at.stored.message
+    stored = stored | {"files": as_dict(stored.get("files")) | at.files} if at.files else stored
     if not at.is_joined:
         container = as_dict(stored.get("container")) if at.container_id else None
         changes = {"container": container | {"id": at.container_id}} if container else {}
@@ -277,7 +280,7 @@ class WithCode(Wrapper):
     def _finish(self, at: _Position, exchange: Exchange) -> Json:
         run, at.run, at.follows_cassette = at.run, None, True
         assert run is not None
-        result = run.result_block()
+        result, at.files = run.result_block(), at.files | run.files
         for rule, violation in run.finish():
             self.judge.report(rule, violation, exchange)
         return result

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ...cassette.model import Turn
-from ...cassette.scripted import CODE_EXECUTION, scripted_id
+from ...cassette.scripted import CODE_EXECUTION, file_content, file_outputs, scripted_id
 from ...protocol.blocks import of_type, text_of, type_of
 from ...protocol.exchange import Exchange
 from ...protocol.params import is_custom
@@ -134,6 +134,11 @@ class ScriptRun:
             notes = ending.stderr.splitlines()[-_TRACEBACK_LINES:-1]
             yield ptc_script_failed, Violation(f"{script} failed: {ending.error[:500]}", notes=notes, level=level)
 
+    @property
+    def files(self) -> Json:
+        made = self.step.files if isinstance(self.step, Ending) else {}
+        return {name: file_content(content) for name, content in made.items()}
+
     def result_block(self) -> Json:
         ending = self.step
         assert isinstance(ending, Ending)
@@ -143,7 +148,8 @@ class ScriptRun:
             # The documentation shows this error with no traceback, and with return code 0.
             ending = ending._replace(stderr=ending.error, return_code=0)
         output = {"stdout": ending.stdout, "stderr": ending.stderr, "return_code": ending.return_code}
-        content = {"type": "code_execution_result", **output, "content": []}
+        kind = "code_execution_result"
+        content = {"type": kind, **output, "content": file_outputs(kind, self.files)}
         return {"type": "code_execution_tool_result", "tool_use_id": self.id, "content": content}
 
 
