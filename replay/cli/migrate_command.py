@@ -69,7 +69,7 @@ def command(paths: tuple[str, ...], write: bool) -> None:
             recording = read_recording(name) if named else read_if_recording(Path(name))
             if recording is not None and recording.cassette is not None:
                 others["in our format already"] += 1
-            elif recording is not None and not recording.found:
+            elif recording is not None and not (recording.found or recording.others):
                 others["with no Messages traffic"] += 1
             elif recording is not None:
                 migration = migration_of(recording, settings)

@@ -51,7 +51,7 @@ def own_cassette_path(item: pytest.Item, settings: Settings) -> Path:
 
 def _holds_claude_traffic(file: Path) -> bool:
     recording = read_recording(file)
-    return recording.cassette is not None or bool(recording.found)
+    return recording.cassette is not None or bool(recording.found or recording.others)
 
 
 def _unnamed_cassette_path(item: pytest.Item, settings: Settings, request: pytest.FixtureRequest | None) -> Path:

@@ -17,7 +17,6 @@ from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
 from ..checking.files import judge_recording
 from ..errors import FileError
-from ..protocol.traffic import target_of
 from ..settings import Settings
 from ..words import counted
 from .saving import checked_text
@@ -42,10 +41,10 @@ class Migration:
 
 
 def _other_traffic(recording: Recording) -> str:
-    others = [record for record in recording.records if record.method != "POST" or target_of(record.url) is None]
-    places = Counter(_place(record.url) for record in others or recording.records)
+    kept = {item.place for item in recording.found} | {item.place for item in recording.others}
+    places = Counter(_place(record.url) for record in recording.records if tuple(record.request.place) not in kept)
     named = ", ".join(place for place, _ in places.most_common(_MOST_PLACES))
-    return f"{counted(recording.other_traffic, 'request')} to {named}{', …' * (len(places) > _MOST_PLACES)}"
+    return f"{counted(recording.for_other_services, 'request')} to {named}{', …' * (len(places) > _MOST_PLACES)}"
 
 
 def _place(url: str) -> str:
@@ -61,12 +60,12 @@ def _whole_cassette(recording: Recording) -> Cassette:
     file = recording.document.file
     if not is_vcrpy_file(recording, file):
         raise FileError(file, "it is not a plain file of vcrpy; `convert` writes a cassette beside it")
-    if recording.other_traffic:
+    if recording.for_other_services:
         raise FileError(
             file, f"it also holds {_other_traffic(recording)}; keep `@pytest.mark.vcr` on its test, beside our marker"
         )
     cassette = recording.as_cassette()
-    if lost := len(recording.found) - len(cassette.turns):
+    if lost := len(recording.found) + len(recording.others) - len(cassette.turns):
         raise FileError(file, f"a cassette cannot hold {counted(lost, 'request')} of it, whose body or answer is lost")
     return cassette
 

@@ -1,8 +1,7 @@
-"""A vcrpy file with new Messages traffic in place of the old. Its other entries stay as they are."""
+"""A vcrpy file with new traffic of the API in place of the old. Other services' entries stay as they are."""
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -11,11 +10,10 @@ import yaml
 
 from ..cassette.documents import MAX_FILE_DEPTH
 from ..cassette.files import Recording
-from ..cassette.foreign import interaction_of
 from ..cassette.model import Cassette
 from ..cassette.yaml_writer import to_yaml
 from ..protocol.values import Json, as_dict
-from .vcrpy_export import vcrpy_data
+from .vcrpy_export import vcrpy_data, vcrpy_json
 
 Entry = TypeVar("Entry")
 
@@ -32,7 +30,8 @@ def _new_entries(old: Recording, cassette: Cassette) -> list[Json]:
     for request in (entry["request"] for entry in entries):
         path = urlsplit(request["uri"]).path
         urls = (record.url for record in old.records if record.url.partition("?")[0].endswith(path))
-        request["uri"] = next(urls, request["uri"])
+        url, query = next(urls, request["uri"]), request["uri"].partition("?")[2]
+        request["uri"] = f"{url.partition('?')[0]}?{query}" if query else url
     return entries
 
 
@@ -48,10 +47,11 @@ def _entry_nodes(root: Any) -> Any:
 
 def refreshed_text(old: Recording, cassette: Cassette) -> str:
     new = _new_entries(old, cassette)
-    is_replaced = [interaction_of(record, old.document) is not None for record in old.records]
+    held = {item.place for item in old.found} | {item.place for item in old.others}
+    is_replaced = [tuple(record.request.place) in held for record in old.records]
     if old.document.is_json:
         entries = _spliced(old.data["interactions"], is_replaced, new)
-        return json.dumps(old.data | {"interactions": entries}, indent=2, ensure_ascii=False) + "\n"
+        return vcrpy_json(old.data | {"interactions": entries})
     # As nodes, the other entries keep their binary bodies and Python tags.
     root: Any = yaml.compose(old.document.source, yaml.SafeLoader)
     written = yaml.compose(to_yaml({"interactions": new}, shared_from_depth=MAX_FILE_DEPTH), yaml.SafeLoader)
