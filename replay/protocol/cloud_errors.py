@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from .clouds import without_ids
 from .traffic import ERROR_TYPES, Answer
 from .values import Json, as_dict, as_list, as_text
 
@@ -45,7 +46,7 @@ def _type_and_message(body: object) -> tuple[str, str]:
 
 
 def _envelope(kind: str, message: object) -> Json:
-    return {"type": "error", "error": {"type": kind, "message": as_text(message)}}
+    return {"type": "error", "error": {"type": kind, "message": without_ids(as_text(message))}}
 
 
 def bedrock_error(answer: Answer) -> tuple[int, str, Json]:

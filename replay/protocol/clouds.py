@@ -9,13 +9,14 @@ from urllib.parse import unquote
 
 
 class Platform(Enum):
-    """Claude Platform on AWS and on Google Cloud count as the API, from which they differ only in their credentials."""
-
     API = "the Claude API"
     BEDROCK = "Bedrock"
     MANTLE = "Bedrock's Messages endpoint"
     VERTEX = "Vertex"
     FOUNDRY = "Foundry"
+    # These two differ from the API only in host and credentials, so a request for them counts as one for the API.
+    AWS = "Claude Platform on AWS"
+    GOOGLE_CLOUD = "Claude Platform on Google Cloud"
 
 
 CONVERSE_REFUSAL = "Bedrock's Converse is another API than Messages, and is not served"
@@ -30,13 +31,19 @@ VERTEX_PATH = re.compile(r"/publishers/anthropic/models/(?P<model>[^/]+):(?:stre
 _CLAUDE_ON_BEDROCK = re.compile("anthropic|claude|:application-inference-profile/|:provisioned-model/", re.IGNORECASE)
 
 _HOSTS = {
-    Platform.API: r"^api\.anthropic\.com$|^aws-external-anthropic\.[\w-]+\.api\.aws$|^claude\.googleapis\.com$",
+    Platform.API: r"^api\.anthropic\.com$",
+    Platform.AWS: r"^aws-external-anthropic\.[\w-]+\.api\.aws$",
+    Platform.GOOGLE_CLOUD: r"^claude\.googleapis\.com$",
     Platform.BEDROCK: r"\bbedrock-runtime\b.*\.(?:amazonaws\.com|api\.aws)$",
     Platform.MANTLE: r"^bedrock-mantle\.[\w-]+\.api\.aws$",
     Platform.VERTEX: r"\baiplatform\.(?:\w+\.rep\.)?googleapis\.com$",
     Platform.FOUNDRY: r"\.services\.ai\.azure\.com$",
 }
-_OWNER_ID = re.compile(r"(?<=/projects/)[^/]+(?=/locations/)|(?:(?<=:)|(?<=%3[Aa]))\d{12}(?=:|%3[Aa])")
+_OWNER_ID = re.compile(
+    r"(?<=\bprojects/)[^/]{1,100}(?=/locations/)|(?<=project_number:)\d+|(?:(?<=:)|(?<=%3[Aa]))\d{12}(?=:|%3[Aa])"
+)
+# As long as an AWS account's id, so that an ARN stays one.
+_NOBODY = "000000000000"
 
 
 def path_of(url: str) -> str:
@@ -45,6 +52,11 @@ def path_of(url: str) -> str:
 
 def is_claude_on_bedrock(model: str) -> bool:
     return _CLAUDE_ON_BEDROCK.search(model) is not None
+
+
+def is_deployment(model: str, platform: Platform) -> bool:
+    """The id is one that the customer made, and says nothing of the model."""
+    return platform is Platform.FOUNDRY or (model.startswith("arn:") and "claude" not in model)
 
 
 def is_converse(url: str) -> bool:
@@ -77,9 +89,9 @@ def platform_of_host(host: str) -> Platform | None:
 
 def ids_in(url: str) -> list[str]:
     """The Google Cloud project or AWS account that a URL or path names."""
-    return _OWNER_ID.findall(url)
+    return [found for found in _OWNER_ID.findall(url) if found != _NOBODY]
 
 
 def without_ids(url: str) -> str:
-    """The same for every project and account, so that it can be stored and compared."""
-    return _OWNER_ID.sub("-", url)
+    """A URL, an ARN or an error's text, made the same for every project and account."""
+    return _OWNER_ID.sub(_NOBODY, url)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from .blocks import WAITING_STOP_REASONS, blocks_of
-from .clouds import BEDROCK_PATH, VERTEX_PATH, Platform, is_claude_on_bedrock, path_of, platform_of_headers
+from .clouds import BEDROCK_PATH, VERTEX_PATH, Platform, is_claude_on_bedrock, path_of, platform_of_headers, without_ids
 from .delivery import Delivery
 from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, from_json
 
@@ -83,6 +83,8 @@ class Envelope(NamedTuple):
     # Of a body for Bedrock or Vertex: its `anthropic_version`, and which of the keys that they treat apart it has.
     cloud_version: str = ""
     cloud_keys: tuple[str, ...] = ()
+    # The body's length in whole megabytes.
+    megabytes: int = 0
     # The request is an entry of a batch, and has the headers of that.
     is_batch: bool = False
 
@@ -91,6 +93,7 @@ class Envelope(NamedTuple):
         """`headers` has lower-case names. Only when they are `complete` does a missing one mean anything."""
         betas = tuple(beta for part in headers.get("anthropic-beta", "").split(",") if (beta := part.strip()))
         has_key = any(headers.get(name) for name in ("x-api-key", "authorization", "api-key"))
+        length = headers.get("content-length", "")[:20]
         aws_attempt = headers.get("amz-sdk-request", "attempt=1").replace(";", " ").split()
         return cls(
             version=headers.get("anthropic-version", "" if complete else None),
@@ -98,6 +101,7 @@ class Envelope(NamedTuple):
             has_key=has_key if complete else None,
             is_retry=headers.get("x-stainless-retry-count", "0") != "0" or "attempt=1" not in aws_attempt,
             platform=platform_of_headers(headers),
+            megabytes=int(length) >> 20 if length.isdecimal() else 0,
             lacks_browser_access=complete and "origin" in headers and BROWSER_ACCESS not in headers,
         )
 
@@ -131,7 +135,7 @@ def unwrapped(target: Target, body: Any) -> Any:
     try:
         return parse_body(base64.b64decode(encoded, validate=True))  # type: ignore[arg-type]
     except (TypeError, ValueError):
-        return Unreadable("wrapping", "converse" if "converse" in as_dict(body.get("input")) else "")
+        return Unreadable("wrapping")
 
 
 @dataclass
@@ -213,10 +217,12 @@ class Interaction:
         self.body = unwrapped(self.target, self.body)
 
     def fields(self) -> Json:
-        """The body in its plain form, with what the clouds move about put back."""
+        """The body in its plain form, with what the clouds move about put back. An ARN loses its account."""
         fields = dict(self.body)
         if self.target.model:
             fields = {"model": self.target.model, **fields}
+        if as_text(fields.get("model")).startswith("arn:"):
+            fields["model"] = without_ids(fields["model"])
         if self.target.stream:
             fields["stream"] = True
         for key in ("anthropic_version", "anthropic_beta", *(_NOT_COUNTED if self.target.counts_on_bedrock else ())):

@@ -10,12 +10,15 @@ from queue import SimpleQueue
 
 import httpx2
 
+from ..protocol import event_stream
 from ..protocol.answers import read_answer
+from ..protocol.blocks import type_of
 from ..protocol.http import BrokenStream
 from ..protocol.traffic import Answer
 
+_LAST_EVENTS = ("message_delta", "message_stop", "error")
 # Only at the start of a line: a tool's input or result may hold an object whose `type` is `error` too.
-_LAST_EVENTS = re.compile(rb'(?<![^\r\n])(?:event: ?|data: ?\{\s*"type"\s*:\s*")(?:message_delta|message_stop|error)')
+_LAST_SSE = re.compile(rf'(?<![^\r\n])(?:event: ?|data: ?\{{\s*"type"\s*:\s*")(?:{"|".join(_LAST_EVENTS)})'.encode())
 _OVERLAP = 64
 
 
@@ -37,6 +40,8 @@ class StreamRelay:
         self._response = response
         self._deliver = deliver
         self._received = bytearray()
+        self._is_binary = response.headers.get("content-type", "").startswith(event_stream.CONTENT_TYPE)
+        self._frames_end = 0
         self._outbox: SimpleQueue[bytes | BrokenStream | None] = SimpleQueue()
         # The stop reason has gone by, and a hasty client may act on it.
         self.is_ending = False
@@ -63,11 +68,22 @@ class StreamRelay:
         finally:
             self._outbox.put(ending)
 
+    def _holds_last_event(self, chunk: bytes) -> bool:
+        """Looks only at what the chunk has added or completed."""
+        if not self._is_binary:
+            return _LAST_SSE.search(self._received, max(0, len(self._received) - len(chunk) - _OVERLAP)) is not None
+        start, self._frames_end = self._frames_end, event_stream.whole_frames(self._received, self._frames_end)
+        events = event_stream.parse_events(bytes(self._received[start : self._frames_end]))
+        try:
+            return any(type_of(event) in _LAST_EVENTS for event in events)
+        except ValueError:
+            # That the answer cannot be read is said when it has ended.
+            return False
+
     def _take(self, chunk: bytes) -> None:
-        start = max(0, len(self._received) - _OVERLAP)
         self._received += chunk
-        self.is_ending = self.is_ending or _LAST_EVENTS.search(self._received, start) is not None
-        if self.is_ending and b"}" in chunk:
+        self.is_ending = self.is_ending or self._holds_last_event(chunk)
+        if self.is_ending and (self._is_binary or b"}" in chunk):
             answer = self.answer_so_far()
             if answer is not None and answer.status and answer.stream.get("end") != "cut":
                 self._deliver(answer)

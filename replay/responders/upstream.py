@@ -14,9 +14,11 @@ import httpx2
 from ..cassette.build import cassette_from
 from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
-from ..fake.codecs import reply_of
+from ..fake.codecs import codec_for
 from ..fake.responder import Incoming, Relay, Responder, own_error
+from ..protocol import event_stream
 from ..protocol.answers import read_answer
+from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, ids_in, is_converse
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import Answer, Interaction
@@ -30,6 +32,8 @@ GRACE_SECONDS = 5.0
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _DROPPED = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 _KEY_REFUSED = (401, 402, 403)
+_STREAM_TYPES = ("text/event-stream", event_stream.CONTENT_TYPE)
+_SIGNATURE_HELP = "; to sign again for the upstream, the recorder needs the client's keys in the `AWS_*` variables"
 
 
 class Recorder(Responder):
@@ -58,21 +62,36 @@ class Recorder(Responder):
         self._answer_came.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
 
     def respond_to_other(self, request: HttpRequest) -> Relay:
+        self._learn_ids(request)
         self.unrecorded.append(self.judge.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
         self.on_traffic(None)
         return partial(self._relay, request, None)
 
     def respond(self, incoming: Incoming) -> Relay:
+        self._learn_ids(incoming.http)
         self._in_flight[incoming.exchange] = None
         self._note_attempt(incoming.exchange)
         self.on_traffic(incoming.exchange)
         return partial(self._relay, incoming.http, incoming.exchange)
 
+    def _learn_ids(self, request: HttpRequest) -> None:
+        """The cloud project or account in a path is kept out of the file like one in a header."""
+        self.judge.add_credentials(("account-id", found) for found in ids_in(request.target))
+
     def _relay(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply:
+        reply = self._reply_or_error(request, exchange)
+        return codec_for(request.target)(reply, None) if isinstance(reply, Answer) else reply
+
+    def _reply_or_error(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply | Answer:
         if not request.target.startswith("/"):
             return self._fail(exchange, "a request named a host; the recorder is a base URL, not an HTTP proxy", 400)
         if request.oversize:
             return self._fail(exchange, "a request of more than 32 MB cannot be passed on", 413)
+        if self.upstream.is_wrong_for(request):
+            problem = f"a request was not meant for {self.upstream.url.host}; name its own endpoint as the upstream"
+            return self._fail(exchange, problem, 400)
+        if is_converse(request.target):
+            return self._fail(exchange, f"{CONVERSE_REFUSAL}; {CONVERSE_HELP}", 400)
         try:
             return self._forward(request, exchange)
         except _UNREACHABLE as error:
@@ -99,7 +118,7 @@ class Recorder(Responder):
                 self._in_flight.pop(retried, None)
         attempts.append(exchange)
 
-    def _forward(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply:
+    def _forward(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply | Answer:
         response = self.upstream.send(request)
         status, headers = response.status_code, reply_headers(response)
         with self.lock:
@@ -110,7 +129,7 @@ class Recorder(Responder):
             return self._fail(exchange, f"the upstream redirects to {place}, and credentials follow no redirect")
         if exchange is None and status == 200 and request.method != "HEAD":
             return HttpReply(status, headers, passed_through(response))
-        if exchange is not None and status == 200 and "text/event-stream" in headers.get("content-type", ""):
+        if exchange is not None and status == 200 and headers.get("content-type", "").startswith(_STREAM_TYPES):
             relay = StreamRelay(response, partial(self._deliver, exchange))
             with self.lock:
                 if exchange in self._in_flight:
@@ -138,7 +157,8 @@ class Recorder(Responder):
                 self._note_problem(f"the upstream's answer to request {exchange.number} is not the Messages API's")
                 return
             if answer.status in _KEY_REFUSED:
-                self._note_problem(f"the upstream refused the client's key or account, with status {answer.status}")
+                problem = f"the upstream refused the client's key or account, with status {answer.status}"
+                self._note_problem(problem + (_SIGNATURE_HELP if "signature" in str(answer.body).lower() else ""))
             elif answer.status == 200 and exchange.unreadable:
                 self._note_problem(f"the upstream answered request {exchange.number}, whose body cannot be stored")
             try:
@@ -150,7 +170,7 @@ class Recorder(Responder):
         if problem not in self.problems:
             self.problems.append(problem)
 
-    def _fail(self, exchange: Exchange | None, problem: str, status: int = 502) -> HttpReply:
+    def _fail(self, exchange: Exchange | None, problem: str, status: int = 502) -> Answer:
         with self.lock:
             problem = self.judge.mask(problem)
             if exchange is None or exchange in self._in_flight:
@@ -160,7 +180,7 @@ class Recorder(Responder):
                 self._answer_came.notify_all()
                 # The client did send the answer back; that it got no further is not its fault.
                 self.judge.transcript.add_ending(exchange)
-        return reply_of(replace(own_error(problem, status), headers={"x-should-retry": "false"}))
+        return replace(own_error(problem, status), headers={"x-should-retry": "false"})
 
     def finish(self, *, cut_short: bool) -> None:
         if not cut_short:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 
 import httpx2
 
 from ..errors import ReplayError
+from ..protocol.clouds import Platform, platform_of_headers, platform_of_host, platform_of_path
 from ..protocol.http import GOES_UPSTREAM, HttpRequest
+from .aws_signature import authorization_for, signed_headers
 
 API_URL = "https://api.anthropic.com"
 
@@ -17,6 +20,7 @@ _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding",
 _NOT_SENT_ON = _HOP_BY_HOP | {"host", "expect", "accept-encoding", "proxy-authorization", "proxy-connection"}
 # The client gets the body decoded, and no other address to turn to.
 _NOT_SENT_BACK = _HOP_BY_HOP | {"content-encoding", "location", "alt-svc"}
+_TLS_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSLKEYLOGFILE")
 
 
 def _parse(text: str) -> httpx2.URL:
@@ -31,6 +35,20 @@ def _parse(text: str) -> httpx2.URL:
     return url
 
 
+def _client(*, trust_env: bool) -> httpx2.Client:
+    """No error quotes a proxy's URL, which may hold a password."""
+    proxy = "the proxy that `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY` names"
+    try:
+        return httpx2.Client(trust_env=trust_env, limits=httpx2.Limits(max_connections=None))
+    except ImportError:
+        raise ReplayError(f"{proxy} is a SOCKS proxy, which needs `pip install 'httpx2[socks]'`") from None
+    except (ValueError, httpx2.InvalidURL):
+        raise ReplayError(f"{proxy} must be an http, https or socks5 URL, and `NO_PROXY` a list of hosts") from None
+    except OSError as error:
+        named = ", ".join(f"{name}={os.environ[name]}" for name in _TLS_VARIABLES if os.environ.get(name))
+        raise ReplayError(f"cannot set up HTTPS with {named or 'the usual certificates'}: {error.strerror}") from None
+
+
 def _without(headers: Iterable[tuple[str, str]], names: set[str]) -> dict[str, str]:
     return {name: value for name, value in headers if name not in names}
 
@@ -43,26 +61,41 @@ class Upstream:
     def __init__(self, url: str | None) -> None:
         self.url = _parse(API_URL if url is None else url)
         self._prefix = self.url.raw_path.decode().rstrip("/").removesuffix("/v1")
-        self._client = httpx2.Client(
-            # A proxy that the environment names only tunnels HTTPS, but would read the key in plain HTTP.
-            trust_env=self.url.scheme == "https",
-            limits=httpx2.Limits(max_connections=None),
-        )
+        # A proxy that the environment names only tunnels HTTPS, but would read the key in plain HTTP.
+        self._client = _client(trust_env=self.url.scheme == "https")
+
+    def is_wrong_for(self, request: HttpRequest) -> bool:
+        """One provider must not be sent the credentials for another. A gateway may stand in front of any."""
+        served = platform_of_host(self.url.host)
+        if served is None:
+            return False
+        # A client that was redirected in process still names the host that it meant.
+        host = request.headers.get("host", "").partition(":")[0]
+        if platform_of_host(host) and host not in (self.url.host, httpx2.URL(API_URL).host):
+            return True
+        meant = {platform_of_path(request.target), platform_of_headers(request.headers)} - {Platform.API}
+        has_claude_key = not meant and "x-api-key" in request.headers
+        return bool(meant - {served}) or (has_claude_key and served in (Platform.BEDROCK, Platform.VERTEX))
 
     def _url_for(self, target: str) -> httpx2.URL:
         """Only the path and the query are the client's to choose."""
         if target.startswith(f"{self._prefix}/"):
             target = target.removeprefix(self._prefix)
-        # Vercel's SDK expects the base URL to end in `/v1`.
-        version = "/v1" if target.startswith(("/messages", "/models")) else ""
+        # Vercel's SDK and the clients for Vertex expect the base URL to end in `/v1`.
+        version = "/v1" if target.startswith(("/messages", "/models", "/projects/")) else ""
         return self.url.copy_with(raw_path=f"{self._prefix}{version}{target}".encode("latin-1"))
 
     def send(self, request: HttpRequest) -> httpx2.Response:
         """Returns when the headers have come. The target must start with a slash."""
+        url = self._url_for(request.target)
         headers = _without(request.headers.items(), _NOT_SENT_ON) | {"accept-encoding": "gzip, deflate"}
+        # A signature holds only while the headers that it covers stay as they are.
+        headers |= {name: request.headers.get(name, "") for name in signed_headers(request) if name != "host"}
+        if authorization := authorization_for(request, url.netloc.decode(), url.raw_path.decode()):
+            headers["authorization"] = authorization
         outgoing = httpx2.Request(
             request.method,
-            self._url_for(request.target),
+            url,
             headers=[(name.encode(), value.encode("latin-1", "replace")) for name, value in headers.items()],
             content=request.body,
             extensions={GOES_UPSTREAM: True, "timeout": _TIMEOUT.as_dict()},

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import inf
 
+from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.models import API_VERSIONS
 from ..protocol.traffic import BROWSER_ACCESS
@@ -13,6 +15,7 @@ from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 
 _MAX_MESSAGES = 100_000
+_CLOUD_MEGABYTES = {Platform.BEDROCK: 20, Platform.VERTEX: 30}
 CORS_REFUSAL = f"CORS requests must set '{BROWSER_ACCESS}' header"
 
 
@@ -77,7 +80,6 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     "request-too-large",
     Level.REJECTED,
     Phase.ENVELOPE,
-    needs="unreadable",
     status=413,
     help="trim the history, or upload large files and refer to them by id",
     evidence="B: the errors page; wording C",
@@ -85,9 +87,12 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: sent(to_json(body()).ljust(pick(bad, MAX_BODY_BYTES + 1, 0))),
 )
 def request_too_large(exchange: Exchange) -> Iterator[Violation]:
-    """The body is larger than 32 MB."""
+    """The body is larger than 32 MB, or than 20 MB on Bedrock and 30 MB on Vertex."""
+    envelope = exchange.envelope
     if exchange.unreadable and exchange.unreadable.cause == "size":
         yield Violation("Request exceeds the maximum allowed size of 32 MB")
+    elif envelope.megabytes and envelope.megabytes >= (most := _CLOUD_MEGABYTES.get(envelope.platform, inf)):
+        yield Violation(f"Request exceeds the maximum allowed size of {most} MB")
 
 
 @rule(

@@ -42,6 +42,9 @@ _KEY_SHAPES = (
     ("an xAI key", "xai-", r"[A-Za-z0-9]{40,}"),
     ("a Hugging Face token", "hf_", r"[A-Za-z0-9]{30,}"),
     ("an AWS access key", "AKIA", r"[A-Z0-9]{16}\b"),
+    # A word in capitals has no digit.
+    ("a temporary AWS access key", "ASIA", r"(?=[A-Z]{0,15}[0-9])[A-Z0-9]{16}\b"),
+    ("a short-term Bedrock key", "bedrock-api-key-", r"[A-Za-z0-9+/]{60,}=*"),
     ("a Bedrock key", "ABSKQmVkcm9ja", r"[A-Za-z0-9+/]{60,}=*"),
     ("a Google key", "AIza", r"[\w-]{35,}"),
     ("a Google token", "ya29.", r"[\w.-]{30,}"),
