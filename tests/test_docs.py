@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -70,3 +71,8 @@ def test_links_resolve_and_the_readme_lists_each_page(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
+
+
+def test_the_api_reference_is_up_to_date():
+    page = runpy.run_path(ROOT / "scripts" / "make_reference.py")["page"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == page + "\n", "run `make docs`"

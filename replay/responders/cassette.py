@@ -91,7 +91,7 @@ class CassetteResponder(Responder):
 
     def _miss(self, exchange: Exchange) -> Answer:
         if self.cassette.last_of_messages is None:
-            why = "it has no turns; script a reply, or name a cassette with `@pytest.mark.messages_cassette`"
+            why = "it has no turns; script a reply, or name a cassette (in pytest, with the marker `messages_cassette`)"
         elif position := self.matcher.position_of(exchange):
             why = f"the request continues turn {position.number}, and no unplayed turn follows that one"
         elif conditions := self.matcher.conditions:
