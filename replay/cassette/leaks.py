@@ -20,7 +20,7 @@ from ..secrets.scanner import Hit, Scanner, Steps, Zone
 from .documents import Place
 from .files import Recording
 from .foreign import HttpRecord, Side
-from .scrubbing import kept_events
+from .scrubbing import kept_events, other_hits
 
 # Cloudflare and load balancers set these on every visitor, and they sign nobody in.
 _ROUTING_COOKIES = ("__cf", "_cf", "cf_", "awsalb", "awselb", "arraffinity", "gclb")
@@ -143,9 +143,12 @@ def _in_cassette(recording: Recording, scanner: Scanner) -> Iterator[Leak]:
     yield from _from_hits(scanner.hits(_picked(recording.data, _HEADER_KEYS), (), Zone.WORDS), "a header")
     for index, turn in enumerate(recording.data["turns"]):
         place = ("turns", index)
+        other = recording.cassette.turns[index].other if recording.cassette else None
+        if other:
+            yield from _leaks(scanner.secrets_in(other.path), other.path, f"turn {index + 1}", (*place, "http"))
         hits = chain(
             scanner.hits(_picked(turn, _HEADER_KEYS), place, Zone.WORDS),
-            scanner.hits(_picked(turn, _TURN_CONTENT), place),
+            other_hits(other, scanner, place) if other else scanner.hits(_picked(turn, _TURN_CONTENT), place),
             _in_stream_notes(turn.get("stream"), scanner, (*place, "stream")),
         )
         yield from _numbered(_from_hits(hits, f"turn {index + 1}"), index + 1)

@@ -10,11 +10,23 @@ from typing import Any
 from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import as_dict, as_list
 from ..secrets.patterns import Secret, without
-from ..secrets.scanner import Hit, Scanner, Zone
+from ..secrets.scanner import Hit, Scanner, Steps, Zone
+from .batches import BATCHES
 from .model import Cassette, Turn
+from .other import OtherExchange
+
+
+def other_hits(other: OtherExchange, scanner: Scanner, place: Steps = ()) -> Iterator[Hit]:
+    """A batch holds Messages traffic, whose ids and signatures must stay. What other keys mean, we don't know."""
+    zone = Zone.PROTOCOL if other.resource.startswith(BATCHES) else Zone.DATA
+    for key, side in ("request", other.request), ("response", other.response):
+        yield from scanner.hits(side, (*place, key), zone)
+        yield from scanner.hits_across_events(side.get("events", []), (*place, key, "events"))
 
 
 def _turn_hits(turn: Turn, scanner: Scanner) -> Iterator[Hit]:
+    if turn.other:
+        yield from other_hits(turn.other, scanner)
     yield from scanner.hits([turn.fields, turn.messages, turn.results])
     yield from scanner.hits([fault.input for fault in turn.faults], zone=Zone.DATA, served=True)
     if (answer := turn.answer) is not None:
@@ -89,10 +101,15 @@ class Scrubber:
             headers = {name: self._mask_header(value) for name, value in received.headers.items()}
             return Answer(copy(received.body), received.status, headers, copy(received.stream))
 
+        def other(kept: OtherExchange) -> OtherExchange:
+            sides = {"request": copy(kept.request), "response": copy(kept.response)}
+            return replace(kept, path=copy(kept.path), envelope=self._envelope(kept.envelope), **sides)
+
         for turn in turns:
             self.copies[turn] = replace(
                 turn,
                 answer=turn.answer and answer(turn.answer),
+                other=turn.other and other(turn.other),
                 envelope=self._envelope(turn.envelope),
                 parent=self.copies.get(turn.parent),
                 fields=copy(turn.fields),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ _NOT_TEXT_EVERYWHERE = re.compile(
     r"|[-+]_*|-?[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(?:[t\s].*)?|y|n|yes|no|on|off|true|false|null|~|=|<<|:.*|",
     re.IGNORECASE,
 )
+_BINARY = "tag:yaml.org,2002:binary"
 
 
 def _constant(value: object) -> str:
@@ -36,6 +38,8 @@ def _constant(value: object) -> str:
 
 
 def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
+    if isinstance(value, bytes):
+        return yaml.ScalarEvent(anchor, _BINARY, (False, False), base64.encodebytes(value).decode(), style="|")
     if not isinstance(value, str):
         return yaml.ScalarEvent(anchor, None, (True, False), _constant(value))
     style = None

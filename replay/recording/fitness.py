@@ -17,6 +17,9 @@ _LASTING_ERRORS = (400, 404, 413)
 
 
 def has_responses(cassette: Cassette) -> bool:
+    """Those of other endpoints count only where there is nothing else, as with a batch."""
+    if cassette.last_of_messages is None:
+        return any(other.status == 200 for other in cassette.others)
     return any(turn.answer is not None and turn.answer.status == 200 for turn in cassette.turns)
 
 
@@ -26,9 +29,10 @@ def _error_text(answer: Answer) -> str:
 
 def emptiness(new: Cassette, old: Cassette | None) -> str | None:
     """Why a recording holds too little to be adopted, if it does."""
-    if has_responses(new):
+    last = turn.answer if (turn := new.last_of_messages) else None
+    # A run that stopped after its upload must not cost the answers that followed it.
+    if has_responses(new) and (last or not (old and old.last_of_messages)):
         return None
-    last = new.turns[-1].answer if new.turns else None
     if last is None:
         return "no Messages request was answered"
     # A test of a refusal is fair. But an empty account is a 400 too, and must not cost a good cassette.

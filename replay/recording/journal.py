@@ -16,6 +16,7 @@ from ..cassette.build import CassetteBuilder
 from ..cassette.files import write_atomically
 from ..cassette.format import cassette_data, turn_data
 from ..cassette.model import Turn
+from ..cassette.other import OtherExchange
 from ..cassette.scrubbing import Scrubber, kept_events
 from ..cassette.yaml_writer import to_yaml, to_yaml_line
 from ..errors import FileError
@@ -52,13 +53,13 @@ class Journal:
         # Whether the file holds all the lines, and nothing else.
         self._is_current = False
 
-    def note(self, exchange: Exchange | None) -> None:
+    def note(self, exchange: Exchange | OtherExchange | None) -> None:
         """A request has come or has been answered. It is `None` if only its headers matter."""
         if len(self._judge.credentials) > len(self._credentials):
             new = self._judge.credentials - self._credentials
             self._credentials |= new
             self._scrub_again(self._scrubber.scanner.learn(new))
-        if exchange is not None and exchange.answer is None:
+        if isinstance(exchange, Exchange) and exchange.answer is None:
             request = Turn(fields=exchange.params.data, messages=exchange.prefix.messages(exchange.fresh_start))
             self._scrub_again(self._scrubber.learn_from(request))
         elif exchange is not None:
@@ -73,14 +74,14 @@ class Journal:
         with suppress(OSError):
             self.file.unlink()
 
-    def _add(self, exchange: Exchange) -> None:
+    def _add(self, exchange: Exchange | OtherExchange) -> None:
         if not self._cassette.turns and exchange.time is not None:
             self._cassette.recorded_at = exchange.time // 1
         if (turn := self._builder.add(exchange)) is None:
             return
         self._scrub_again(self._scrubber.learn_from(turn))
         self._lines.append(self._line(turn))
-        self._has_response |= turn.answer is not None and turn.answer.status == 200
+        self._has_response |= (outcome := turn.answer or turn.other) is not None and outcome.status == 200
         if self._is_current:
             self._is_current = False
             with suppress(OSError):
@@ -109,7 +110,10 @@ class Journal:
         [copy] = self._scrubber.scrub([turn])
         before = self._scrubber.copies[self._cassette.turns[turn.number - 2]] if turn.number > 1 else None
         data = turn_data(copy, before, self._scrubber.header(self._cassette))
-        self._texts.put(turn.number - 1, searched_text(data, kept_events(data.get("stream"))))
+        # In `data`, a binary body is base64.
+        sides = copy.other and [copy.other.path, copy.other.request, copy.other.response]
+        events = copy.other.response.get("events", []) if copy.other else kept_events(data.get("stream"))
+        self._texts.put(turn.number - 1, searched_text(sides or data, events))
         return f"- {to_yaml_line(data)}\n"
 
     def _header(self) -> str:

@@ -45,16 +45,6 @@ class Finding:
     diff: tuple[str, str] | None = None
 
     @property
-    def remarks(self) -> tuple[str, ...]:
-        return remarks_of(self)
-
-    def with_details(self, remarks: Iterable[str], diff: tuple[str, str] | None) -> Finding:
-        return with_details(self, remarks, diff)
-
-    def masked(self, mask: Callable[[str], str]) -> Finding:
-        return masked(self, mask)
-
-    @property
     def failing(self) -> bool:
         """Whether its level fails a test, which all but advice does."""
         return self.level is not Level.ADVICE
