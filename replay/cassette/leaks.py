@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from ..protocol.assemble import parse_events
+from ..protocol.clouds import ids_in
 from ..protocol.traffic import Answer, Interaction, Unreadable
 from ..protocol.values import Json, from_json
 from ..secrets.headers import credentials_in
@@ -176,7 +177,8 @@ def known_secrets(recording: Recording, leaks: Iterable[Leak]) -> Iterator[str]:
     """What to mask wherever it comes again: the leaks, and any key in a header, however little it looks like one."""
     yield from (leak.value for leak in leaks)
     for record in recording.records:
-        for value in credentials_in([*record.request.headers.items(), *record.response.headers.items()]):
+        headers = [*record.request.headers.items(), *record.response.headers.items()]
+        for value in (*credentials_in(headers), *ids_in(record.url)):
             # A word that a recorder left in place of the key may well be in a prompt too.
             if any(map(str.isdigit, value)) or not is_placeholder(value):
                 yield value
