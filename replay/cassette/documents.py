@@ -42,7 +42,8 @@ _MAY_BE_NO_TEXT = frozenset(["", *"~nNtTfF0123456789+-."])
 _FENCE = (rb"^```", "remove the Markdown fence")
 _YAML_SLIPS = (_FENCE, (rb"^ *\t", "indent with spaces, not tabs"), (rb"[:-]\xc2\xa0", "replace the no-break space"))
 _JSON_SLIPS = (_FENCE, (rb"^[ \t]*(?://|#|/\*)", "JSON has no comments"), (rb",\s*[\]}]", "remove the last comma"))
-_LFS_POINTER = (b"version https://git-lfs.", b"version https://hawser.")
+LFS_POINTER = (b"version https://git-lfs.", b"version https://hawser.")
+_CONTENT = re.compile(rb"(?:^|[\r\n])[ \t]*(?!---\s)[^\s#\0]")
 _CONFLICT = re.compile(rb"^<{7}(?: .*)?\r?$", re.MULTILINE)
 _FIRST_LINE = re.compile(rb"\s*(\{[^\r\n]*\})[ \t]*[\r\n]\s*\S")
 _COLLECTIONS = (dict, list)
@@ -202,9 +203,15 @@ def as_utf8(content: bytes, errors: str = "strict") -> bytes:
 
 
 def why_no_content(source: bytes) -> str | None:
-    if source.startswith(_LFS_POINTER):
+    if source.startswith(LFS_POINTER):
         return "it is a Git LFS pointer, and not the file itself; run `git lfs pull`, or check out with LFS in CI"
-    return "it is empty; restore it from version control, or delete it" if not source or source.isspace() else None
+    remedy = "restore it from version control, or delete it"
+    if not source or source.isspace():
+        return f"it is empty; {remedy}"
+    if not _CONTENT.search(source):
+        held = "comments" if any(source) else "zero bytes, as after a crash"
+        return f"it is not a cassette, and holds only {held}; {remedy}"
+    return None
 
 
 class Document:
