@@ -14,6 +14,7 @@ from typing import Any
 from .errors import FileError, ReplayError, did_you_mean
 from .protocol.models import Catalogue
 from .protocol.own_models import catalogue_with
+from .protocol.values import as_dict
 from .secrets.scanner import compiled
 
 if sys.version_info >= (3, 11):
@@ -151,13 +152,14 @@ class Settings:
 _OPTIONS = {each.name: each.metadata for each in fields(Settings) if each.metadata}
 
 
-def _table_in(tools: Any, file: Path) -> dict[str, Any]:
+def _table_in(project: dict[str, Any], file: Path) -> dict[str, Any]:
     """A misspelt name would turn every setting off without a word."""
-    alike = [name for name in tools if did_you_mean(name.lower().replace("_", "-"), [TABLE], cutoff=0.9)]
-    if alike not in ([], [TABLE], [TABLE.replace("-", "_")]):
-        misspelt = next(name for name in alike if name != TABLE)
-        raise FileError(file, f"[tool.{misspelt}] is not read; write one table, named [tool.{TABLE}]")
-    table = tools[alike[0]] if alike else {}
+    for prefix, tables in ("", project), ("tool.", project.get("tool")), ("tools.", project.get("tools")):
+        for name in as_dict(tables):
+            is_alike = did_you_mean(name.lower().replace("_", "-"), [TABLE], cutoff=0.9)
+            if is_alike and prefix + name != f"tool.{TABLE}":
+                raise FileError(file, f"[{prefix}{name}] is not read; write one table, named [tool.{TABLE}]")
+    table = as_dict(project.get("tool")).get(TABLE, {})
     if not isinstance(table, dict):
         raise FileError(file, f"[tool.{TABLE}] must be a table")
     return table
@@ -167,10 +169,10 @@ def _table_in(tools: Any, file: Path) -> dict[str, Any]:
 def _parse(file: Path, source: bytes) -> Settings:
     try:
         text = source.decode("utf-8-sig")
-        tools = tomllib.loads(text).get("tool")
+        project = tomllib.loads(text)
     except ValueError as error:
         raise FileError(file, f"not valid TOML in UTF-8: {error}") from None
-    table, settings = _table_in(tools if isinstance(tools, dict) else {}, file), Settings(source=(file, text))
+    table, settings = _table_in(project, file), Settings(source=(file, text))
     with settings.locating_errors():
         return settings.with_options(table, [name for name in _OPTIONS if name != "expect"])
 

@@ -80,7 +80,7 @@ def _send(client, request, stream):
     return message
 
 
-def run(client, change=None, prompt="Can we pour concrete tomorrow?", stream=False):
+def run(client, change=None, prompt="Can we pour concrete tomorrow?", stream=False, model="claude-sonnet-5"):
     """Gives every response."""
     messages = [{"role": "user", "content": "Is tomorrow all right?" if change == "reworded-prompt" else prompt}]
     declared, container, responses = tools(), None, []
@@ -89,7 +89,7 @@ def run(client, change=None, prompt="Can we pour concrete tomorrow?", stream=Fal
         if change == "reorders-cached-tools":
             declared = declared[::-1]
             sent = [*declared[:-1], declared[-1] | {"cache_control": {"type": "ephemeral"}}]
-        request = {"model": "claude-sonnet-5", "max_tokens": 1024, "tools": sent, "messages": messages}
+        request = {"model": model, "max_tokens": 1024, "tools": sent, "messages": messages}
         response = _send(client, request | {"extra_body": {"container": container}}, stream or change == "streaming")
         responses.append(response)
         if response.stop_reason not in ("tool_use", *(() if change == "stops-at-pause" else ("pause_turn",))):

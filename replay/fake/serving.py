@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..cassette.scripted import scripted_id
 from ..protocol.blocks import is_summary, of_type
 from ..protocol.cache import output_format
+from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.models import dated_id
 from ..protocol.times import seconds_of, timestamp
@@ -80,6 +81,13 @@ def _without_unfinished_call(answer: Answer, *, stream: bool) -> Answer:
     return replace(answer, body=answer.message | {"content": whole, "incomplete_content": shown}, stream={})
 
 
+def _model_of_answer(exchange: Exchange) -> str:
+    """A cloud answers with the API's id of the model, and not with its own."""
+    params = exchange.params
+    on_cloud = params.model.dated_id if exchange.envelope.platform is not Platform.API else ""
+    return on_cloud or dated_id(params.model_id, params.models)
+
+
 def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, simulate: bool) -> Answer:
     """The exchange has been through the cache. With `simulate`, recorded usage gives way to the model's."""
     if _resumes(exchange):
@@ -87,7 +95,7 @@ def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, 
     message = dict(answer.message)
     if is_made_up(answer):
         message |= _as_requested(message, exchange)
-    message.setdefault("model", dated_id(exchange.params.model_id, exchange.params.models))
+    message.setdefault("model", _model_of_answer(exchange))
     message["usage"] = served_usage(exchange, answer) | (simulated_usage(exchange, answer) if simulate else {})
     if exchange.params.data.get("diagnostics") and (simulate or "diagnostics" not in message):
         message["diagnostics"] = diagnose(exchange)
