@@ -3,6 +3,7 @@
 A case is a function of `bad`, which gives a function that plays against a fake. Other rules carry their own examples.
 """
 
+from cloud_cases import CLOUD_CASES
 from support import assistant, body, post, results_for, tool, tool_result, tool_use, user
 
 from replay import call
@@ -87,6 +88,7 @@ def from_code(**options):
 
 
 CASES = {
+    **CLOUD_CASES,
     "no-matching-turn": lambda bad: requests(*[body("a"), body("b")][: 1 + bad], script=[["ok"]]),
     "turns-unplayed": lambda bad: requests(body(), script=[["ok"]] * (1 + bad)),
     "request-cap": lambda bad: requests(*[body()] * (101 + bad), script=[["ok"]]),

@@ -15,7 +15,7 @@ from ..errors import ReplayError
 from ..protocol.answers import read_answer
 from ..protocol.http import HttpRequest
 from ..protocol.params import Params, is_custom
-from ..protocol.traffic import Answer, Envelope, Interaction, parse_body
+from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, parse_body, target_of
 from ..protocol.values import Json, as_count, as_dict, as_text
 from ..responders.upstream_client import Upstream
 from ..rules.examples import Step, steps_of
@@ -165,13 +165,15 @@ def _outcomes_of(trial: Trial, upstream: Upstream, key: str) -> Iterator[Outcome
     first_response: Json = {}
     for step in trial.steps:
         payload, headers = step.payload(first_response), step.all_headers(key)
-        interaction = Interaction(parse_body(payload), envelope=Envelope.of(headers, complete=True), time=0.0)
+        target = target_of(step.path)
+        assert target is not None
+        interaction = Interaction(parse_body(payload), target, Envelope.of(headers, complete=True), time=0.0)
         exchange = judge.transcript.add_request(interaction)
         ours = judge.review(exchange)
-        theirs = _send(upstream, HttpRequest("POST", "/v1/messages", headers, payload))
-        if theirs.status == 401 and "x-api-key" not in step.headers:
+        theirs = _send(upstream, HttpRequest("POST", step.path, headers, payload))
+        if theirs.status == 401 and trial.rule.status != 401:
             raise ReplayError(f"{upstream.url} refuses the key in ANTHROPIC_API_KEY")
-        if theirs.status == 200 and not theirs.message:
+        if theirs.status == 200 and target.endpoint == MESSAGES and not theirs.message:
             raise ReplayError(f"{upstream.url} answered 200 with something other than a message")
         yield Outcome(trial, step, payload, ours, theirs)
         judge.answered(exchange, theirs)

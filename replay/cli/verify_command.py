@@ -43,6 +43,7 @@ def _entry(outcome: Outcome) -> Json:
         "difference": outcome.difference,
         "rulebook": {"status": outcome.our_status, "message": error_words(outcome.ours)},
         "api": {"status": theirs.status, "message": error_words(theirs), "request_id": theirs.headers["request-id"]},
+        "path": outcome.step.path,
         "headers": outcome.step.all_headers(SCRUBBED),
         "request": abridged(outcome.payload),
         "evidence": rule.evidence,

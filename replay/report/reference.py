@@ -77,6 +77,8 @@ def _example_lines(steps: list[Step]) -> Iterator[str]:
     for number, step in enumerate(steps, 1):
         if len(steps) > 1:
             yield f"  request {number}" + (f", {step.wait:,.0f} seconds later:" if step.wait else ":")
+        if step.path != Step._field_defaults["path"]:
+            yield f"  POST {step.path}"
         for name, value in step.headers.items():
             yield f"  {name}: {value}" if value is not None else f"  (no {name} header)"
         yield _laid_out(abridged(step.payload(first_response)), "  ")

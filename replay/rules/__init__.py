@@ -7,9 +7,11 @@ from .registry import Rule, registered
 # The API reports one error for a request. Where several rules trip, the earlier family speaks.
 _ORDER = (
     "envelope",
+    "clouds",
     "threads",
     "shape",
     "shape_limits",
+    "batches",
     "betas",
     "tools",
     "input_schemas",
@@ -27,6 +29,7 @@ _ORDER = (
     "system_messages",
     "prefills",
     "media",
+    "files",
     "citations",
     "pairing",
     "results",

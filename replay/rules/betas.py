@@ -14,9 +14,7 @@ from .examples import body, pick, sent
 from .finding import Level
 from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import (
-    is_bare_cloud_body,
-)
+from .request_facts import is_bare_cloud_body
 from .shape_faults import EXTRA, nearest, unknown_tag
 from .shape_walk import fresh_walk
 

@@ -8,19 +8,15 @@ from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
 from ..protocol.models import model_for
 from ..protocol.params import is_callable_from_code, is_web_tool
-from ..protocol.values import as_count, as_dict, as_list, as_text
-from .evidence import (
-    SERVER_TOOLS_PAGE,
-    TOOL_PAGES,
-)
-from .examples import CODE, SEARCH, body, pick, sent, tool
+from ..protocol.values import as_count, as_dict, as_list, as_text, without_nulls
+from .evidence import SERVER_TOOLS_PAGE, TOOL_PAGES
+from .examples import CODE, SEARCH, body, counting, pick, sent, tool
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import (
-    tools_of_type,
-)
+from .request_facts import can_run_code, tools_of_type
 
 _DOMAIN_LISTS = ("allowed_domains", "blocked_domains")
+_NOT_COUNTED = ("web_search_", "web_fetch_", "code_execution_", "tool_search_tool_")
 _OLD_CODE_TOOLS = ("code_execution_20250522", "code_execution_20250825")
 
 
@@ -80,18 +76,43 @@ def _domain_problem(domain: str) -> str:
     Level.REJECTED,
     Phase.PARAMS,
     help="write a bare domain such as `example.com` or `example.com/blog/*`; its subdomains are included",
-    evidence="B: the page on server tools; wording unknown",
+    evidence="B: the page on server tools; the empty list is C",
     link=SERVER_TOOLS_PAGE,
     example=lambda bad: body(tools=[SEARCH | {"allowed_domains": [pick(bad, "*.example.com", "example.com")]}]),
 )
 def domain_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """An entry of a web tool's domain list is empty, has a scheme, or has a wildcard in the domain itself."""
+    """A web tool's domain list is empty. Or an entry of it is empty, has a scheme, or has a wildcard in the domain
+    itself.
+    """
     for index, entry in enumerate(exchange.params.tools):
         for key in _DOMAIN_LISTS if is_web_tool(entry) else ():
+            if entry.get(key) == []:
+                problem = "Empty list of domains is ambiguous. Provide at least one domain or null."
+                message = f"tools.{index}.{type_of(entry)}.{key}: {problem}"
+                yield Violation(message, f"tools.{index}.{key}", help="leave the key out when there are no domains")
             for position, domain in enumerate(map(as_text, as_list(entry.get(key)))):
                 if problem := _domain_problem(domain):
                     path = f"tools.{index}.{key}.{position}"
                     yield Violation(f"{path}: '{domain}' {problem}", path)
+
+
+@rule(
+    "user-location-empty",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="give a `city`, `region`, `country` or `timezone`, or leave `user_location` out",
+    evidence="B: the page on web search; wording C",
+    link=f"{TOOL_PAGES}/web-search-tool",
+    example=lambda bad: body(
+        tools=[SEARCH | {"user_location": {"type": "approximate", **pick(bad, {}, {"country": "US"})}}]
+    ),
+)
+def user_location_empty(exchange: Exchange) -> Iterator[Violation]:
+    """The `user_location` of web search has nothing but its `type`."""
+    for index, entry in tools_of_type(exchange.params, "web_search_"):
+        if without_nulls(as_dict(entry.get("user_location"))).keys() == {"type"}:
+            message = f"tools.{index}.{type_of(entry)}.user_location: At least one field must be specified."
+            yield Violation(message, f"tools.{index}.user_location")
 
 
 @rule(
@@ -129,7 +150,7 @@ def skills_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
     params = exchange.params
     if not as_dict(params.data.get("container")).get("skills") or exchange.is_partial:
         return
-    if not (params.declares("code_execution") or params.tools_callable_from_code):
+    if not can_run_code(params):
         yield Violation("container: skills can only be used when a code execution tool is enabled", "container.skills")
 
 
@@ -160,3 +181,26 @@ def advisor_invalid(exchange: Exchange) -> Iterator[Violation]:
         if (asked := as_count(entry.get("max_tokens"))) and asked > (limit := advisor.max_output_tokens or asked):
             problem = f"{asked} > {limit}, which is the maximum allowed number of output tokens for {entry['model']}"
             yield Violation(f"{path}.max_tokens: {problem}", f"{path}.max_tokens")
+
+
+@rule(
+    "server-tool-counted",
+    Level.REJECTED,
+    Phase.PARAMS,
+    needs="counting",
+    when_counting=True,
+    unless_accepted=True,
+    help="leave web search, web fetch, code execution and tool search out of `tools` when you count tokens",
+    evidence="C: bug reports, with request ids",
+    link="https://github.com/pydantic/pydantic-ai/pull/5704",
+    example=lambda bad: counting(body(tools=[pick(bad, SEARCH, tool())])),
+)
+def server_tool_counted(exchange: Exchange) -> Iterator[Violation]:
+    """A request to `count_tokens` declares a tool that the API runs itself."""
+    if found := tools_of_type(exchange.params, _NOT_COUNTED):
+        kinds = ", ".join(sorted(type_of(entry) for _, entry in found))
+        yield Violation(
+            f"Server tools are not supported in the count_tokens endpoint: {kinds}. "
+            "Use the /v1/messages endpoint instead.",
+            f"tools.{found[0][0]}",
+        )

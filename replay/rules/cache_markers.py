@@ -8,17 +8,12 @@ from itertools import pairwise
 from ..protocol.blocks import THINKING_TYPES, blocks_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.markers import Marker
-from .evidence import (
-    CACHING_EVIDENCE,
-    CACHING_PAGE,
-    LOGS,
-)
+from ..protocol.media import attachments
+from ..protocol.values import Json
+from .evidence import CACHING_EVIDENCE, CACHING_PAGE, LOGS
 from .examples import HOUR, LONG, MARK, answered, body, pick, text, tool, tool_result, user
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import (
-    output_format,
-)
 
 _MOST_MARKERS = 4
 
@@ -26,6 +21,15 @@ _MOST_MARKERS = 4
 def _doubled(markers: list[Marker]) -> bool:
     """Whether the automatic marker falls on a block that has one already."""
     return len(markers) > 1 and markers[-1].automatic and markers[-1].path == markers[-2].path
+
+
+def _misplaced_markers(holder: Json, content: object) -> Iterator[int]:
+    """The API reads a marker on the last inner block as that of the block that holds it, which can have only one."""
+    blocks = blocks_of(content)
+    last_is_free = holder.get("cache_control") is None
+    for index, inner in enumerate(blocks[:-1] if last_is_free else blocks):
+        if inner.get("cache_control") is not None:
+            yield index
 
 
 @rule(
@@ -38,15 +42,39 @@ def _doubled(markers: list[Marker]) -> bool:
     example=lambda bad: answered(tool_result(content=[text("a"), text("b", **MARK)][:: pick(bad, -1, 1)]), system=LONG),
 )
 def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
-    """A marker is on a block inside a result's content, other than the last."""
+    """A marker is on a block inside a result's content. Only the last may have one, if the result itself has none."""
     for result in exchange.conversation.fresh_results:
-        for index, inner in enumerate(blocks_of(result.data.get("content"))[:-1]):
-            if inner.get("cache_control") is not None:
-                yield Violation(
-                    f"{result.wire_path}.content.{index}.cache_control: cache_control may not be specified within "
-                    "`tool_result.content`. Instead, place it directly on `tool_result`",
-                    f"{result.path}.content.{index}.cache_control",
-                )
+        for index in _misplaced_markers(result.data, result.data.get("content")):
+            yield Violation(
+                f"{result.wire_path}.content.{index}.cache_control: cache_control may not be specified within "
+                "`tool_result.content`. Instead, place it directly on `tool_result`",
+                f"{result.path}.content.{index}.cache_control",
+            )
+
+
+def _document_of(*blocks: Json) -> Json:
+    return {"type": "document", "source": {"type": "content", "content": list(blocks)}}
+
+
+@rule(
+    "cache-inside-document",
+    Level.REJECTED,
+    needs="media",
+    unless_accepted=True,
+    help="move the marker to the `document` block itself",
+    evidence="C: a quoted error",
+    link=CACHING_PAGE,
+    example=lambda bad: body(user(_document_of(text("a", **pick(bad, MARK, {})), text("b")), "Hi")),
+)
+def cache_inside_document(exchange: Exchange) -> Iterator[Violation]:
+    """A marker is on a block inside a document. Only the last may have one, if the document itself has none."""
+    for placed in attachments(exchange.prefix, exchange.fresh_start):
+        for index in _misplaced_markers(placed.attachment.data, placed.attachment.source.get("content")):
+            yield Violation(
+                f"{placed.wire_path}: cache_control may not be specified within the content of a document. "
+                "Instead, place it directly on `document`",
+                f"{placed.path}.source.content.{index}.cache_control",
+            )
 
 
 @rule(
@@ -140,7 +168,7 @@ def cache_prewarm_conflict(exchange: Exchange) -> Iterator[Violation]:
     conflicts = {
         "stream": params.stream,
         "thinking": params.thinking.get("type") == "enabled",
-        "output_config.format": output_format(params)[1],
+        "output_config.format": params.output_format,
         "tool_choice": params.forces_tool,
     }
     for path, conflicting in conflicts.items():

@@ -8,26 +8,11 @@ from ..protocol.blocks import blocks_of, is_server_result, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.media import Placed, attachments
 from ..protocol.values import Json, as_dict, as_list
-from .evidence import (
-    TOOL_PAGES,
-)
-from .examples import (
-    SEARCH,
-    answered,
-    assistant,
-    body,
-    formatted_as,
-    pick,
-    text,
-    tool_result,
-    user,
-)
+from .evidence import TOOL_PAGES
+from .examples import SEARCH, answered, assistant, body, formatted_as, pick, text, tool_result, user
 from .finding import Level
 from .registry import DOCS, Violation, rule
-from .request_facts import (
-    is_shortened_by_api,
-    output_format,
-)
+from .request_facts import is_shortened_by_api, results_that_mix
 
 _CITATIONS = f"{DOCS}/build-with-claude/citations"
 _SEARCH_RESULTS = f"{DOCS}/build-with-claude/search-results"
@@ -87,7 +72,7 @@ def citations_mixed(exchange: Exchange) -> Iterator[Violation]:
 )
 def citations_with_output_format(exchange: Exchange) -> Iterator[Violation]:
     """A document or a search result has citations on, and the request has an output format."""
-    for placed in _of_type(exchange, *_CITABLE) if output_format(exchange.params)[1] else ():
+    for placed in _of_type(exchange, *_CITABLE) if exchange.params.output_format else ():
         if placed.attachment.is_cited:
             yield Violation(
                 "Citations cannot be enabled when output format is set. "
@@ -126,11 +111,9 @@ def search_result_uncited(exchange: Exchange) -> Iterator[Violation]:
 )
 def search_result_not_alone(exchange: Exchange) -> Iterator[Violation]:
     """A tool result has `search_result` blocks beside blocks of another type."""
-    for result in exchange.conversation.fresh_results:
-        types = set(map(type_of, blocks_of(result.data.get("content"))))
-        if "search_result" in types and len(types) > 1:
-            problem = "if any blocks in a tool result are of type `search_result`, all blocks must be of that type"
-            yield Violation(f"{result.wire_path}.tool_result: {problem}", f"{result.path}.content")
+    for result in results_that_mix(exchange, "search_result"):
+        problem = "if any blocks in a tool result are of type `search_result`, all blocks must be of that type"
+        yield Violation(f"{result.wire_path}.tool_result: {problem}", f"{result.path}.content")
 
 
 @rule(

@@ -8,22 +8,8 @@ from ..protocol.blocks import THINKING_TYPES, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.models import NEW_VERSION
 from ..protocol.values import Json
-from .evidence import (
-    LOGS,
-    REFERENCE_PAGE,
-)
-from .examples import (
-    IMAGE,
-    answered,
-    assistant,
-    body,
-    pick,
-    sent,
-    text,
-    tool_result,
-    tool_use,
-    user,
-)
+from .evidence import LOGS, REFERENCE_PAGE
+from .examples import IMAGE, answered, assistant, body, pick, sent, text, tool_result, tool_use, user
 from .finding import Level
 from .registry import DOCS, Violation, rule
 
@@ -31,7 +17,10 @@ _WRONG_ROLE = {
     ("assistant", "tool_result"): ": `tool_result` blocks can only be in `user` messages",
     ("assistant", "search_result"): ": `search_result` blocks can only be in `user` messages",
     ("assistant", "image"): ".content: 'image' blocks are not permitted within assistant turns.",
-    ("user", "tool_use"): ": `tool_use` blocks can only be in `assistant` messages",
+    **{
+        ("user", kind): f": `{kind}` blocks can only be in `assistant` messages"
+        for kind in ("tool_use", "server_tool_use", "web_search_tool_result")
+    },
     **{("user", kind): ".content: thinking blocks may only be in `assistant` messages" for kind in THINKING_TYPES},
 }
 
@@ -136,7 +125,9 @@ def text_whitespace(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: body("Hi", assistant("Look", *pick(bad, [IMAGE], [])), "Go on"),
 )
 def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
-    """A result, an image or a search result is in an assistant message, or a call or thinking is in a user message."""
+    """A `tool_result`, an image or a `search_result` is in an assistant message. Or a call, thinking or the result
+    of a web search is in a user message.
+    """
     for block in exchange.conversation.fresh_blocks:
         if problem := _WRONG_ROLE.get((block.role, block.type)):
             yield Violation(f"messages.{block.merged_index}{problem}", block.path)

@@ -39,6 +39,7 @@ class Step(NamedTuple):
     reply: Json | None = None
     # Seconds that pass before it is sent.
     wait: float = 0
+    path: str = "/v1/messages"
 
     def payload(self, first_response: Json) -> bytes:
         request = self.body(first_response) if callable(self.body) else self.body
@@ -73,6 +74,11 @@ def sent(request: Json | bytes, *betas: str, **headers: str | None) -> Step:
     """A request with betas or other headers, whose names have `_` for `-`."""
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     return Step(request, {"anthropic-beta": ",".join(betas), **named} if betas else named)
+
+
+def counting(request: Json) -> Step:
+    """The request to `count_tokens` for a body."""
+    return Step({key: request[key] for key in request if key != "max_tokens"}, path="/v1/messages/count_tokens")
 
 
 def text(words: str, **fields: Any) -> Json:

@@ -12,10 +12,7 @@ from ..protocol.values import Json, as_list, as_text
 from .examples import body, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import (
-    tools_defined_in_messages,
-    tools_of_type,
-)
+from .request_facts import tools_defined_in_messages, tools_of_type
 
 _MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
 

@@ -1,4 +1,4 @@
-"""Images and PDFs"""
+"""Images and documents"""
 
 from __future__ import annotations
 
@@ -12,15 +12,11 @@ from io import BytesIO
 from ..protocol.exchange import Exchange
 from ..protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION, Contents, Placed, attachments
 from ..protocol.values import Json, as_dict, as_text
-from .evidence import (
-    LOGS_AND_REPORTS,
-)
-from .examples import IMAGE, PNG, body, pick, user
+from .evidence import LOGS_AND_REPORTS
+from .examples import IMAGE, PNG, body, pick, text, user
 from .finding import Level
 from .registry import DOCS, Violation, rule
-from .request_facts import (
-    is_shortened_by_api,
-)
+from .request_facts import is_shortened_by_api, with_fallbacks
 
 _VISION = f"{DOCS}/build-with-claude/vision"
 _PDF_SUPPORT = f"{DOCS}/build-with-claude/pdf-support#check-pdf-requirements"
@@ -246,6 +242,7 @@ def image_dimensions(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     needs="media",
     unless_accepted=True,
+    when_counting=True,
     help="scale the image to the size in the message before you send it",
     evidence="B: the page on coordinates; wording unknown for toolsets",
     link=f"{DOCS}/build-with-claude/vision-coordinates",
@@ -256,13 +253,14 @@ def image_dimensions(exchange: Exchange) -> Iterator[Violation]:
 )
 def image_needs_resizing(exchange: Exchange) -> Iterator[Violation]:
     """An image is larger than the model sees, and the API may not scale it down: it has `oversized_image: "error"`,
-    or is a screenshot for the computer or browser toolset.
+    which holds for each model in `fallbacks` too, or is a screenshot for the computer or browser toolset.
     """
     if (is_high := exchange.params.model.high_resolution) is None:
         return
-    resolution = HIGH_RESOLUTION if is_high else STANDARD_RESOLUTION
+    are_all_high = all(params.model.high_resolution is not False for _, params in with_fallbacks(exchange))
     for placed, contents in _decoded(exchange, "image"):
         is_marked = as_dict(placed.attachment.data.get("transformations")).get("oversized_image") == "error"
+        resolution = HIGH_RESOLUTION if (are_all_high if is_marked else is_high) else STANDARD_RESOLUTION
         is_screenshot = placed.attachment.holder.get("toolset_name") in ("computer", "browser")
         if (is_marked or is_screenshot) and contents.dimensions and not resolution.fits(*contents.dimensions):
             size, scaled = ("{}x{}".format(*s) for s in (contents.dimensions, resolution.scaled(*contents.dimensions)))
@@ -272,6 +270,26 @@ def image_needs_resizing(exchange: Exchange) -> Iterator[Violation]:
                 f"request and would be downsized to {scaled}; scale the image to at most {scaled}{alternative}",
                 placed.path,
             )
+
+
+@rule(
+    "document-empty",
+    Level.REJECTED,
+    needs="media",
+    unless_accepted=True,
+    help="leave out a document that has no content",
+    evidence="C: quoted errors",
+    link=f"{DOCS}/build-with-claude/citations#custom-content-documents",
+    example=lambda bad: body(
+        user({"type": "document", "source": {"type": "content", "content": pick(bad, [], [text("At six.")])}}, "When?")
+    ),
+)
+def document_empty(exchange: Exchange) -> Iterator[Violation]:
+    """A document with a `content` source has no blocks and no text."""
+    for placed in _fresh(exchange, "document"):
+        if placed.attachment.source.get("content") in ("", []):
+            message = f"{placed.wire_path}.document.source.content: document content cannot be empty"
+            yield Violation(message, f"{placed.path}.source.content")
 
 
 @rule(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..errors import did_you_mean
+from ..protocol.clouds import is_deployment
 from ..protocol.exchange import Exchange
 from ..protocol.models import Model, alias_of, is_first_party
 from .examples import body, pick
@@ -59,7 +60,7 @@ def model_unknown(exchange: Exchange) -> Iterator[Violation]:
             due = f", with its retirement set for {model.retires_on}" if model.retires_on else ""
             deprecated, help = f"`{model_id}` is deprecated{due}", "move to a newer model before this one is retired"
             yield Violation(deprecated, "model", _replacement(model), level=Level.ADVICE, help=help)
-    else:
+    elif not is_deployment(model_id, exchange.envelope.platform):
         # A known name with a date or suffix that it does not have is as unknown as a misspelt one.
         served = [name for name, other in models.items() if other.lifecycle != "retired"]
         nearest = did_you_mean(model.name or alias_of(model_id[:100].lower()), served)

@@ -9,13 +9,7 @@ from ..protocol.blocks import reports_failure, type_of
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
-from .evidence import (
-    HANDLING_CALLS_PAGE,
-    LOGS,
-    REFERENCE_PAGE,
-    STOP_REASONS_PAGE,
-    TOOL_PAGES,
-)
+from .evidence import HANDLING_CALLS_PAGE, LOGS, REFERENCE_PAGE, STOP_REASONS_PAGE, TOOL_PAGES
 from .examples import (
     Step,
     answered,
@@ -36,6 +30,10 @@ from .registry import DOCS, Violation, rule
 _ID_PATTERN = "^[a-zA-Z0-9_-]+$"
 _SERVER_ID_PATTERN = "^srvtoolu_[a-zA-Z0-9_]+$"
 _VALID_ID = re.compile(_ID_PATTERN)
+_NOT_UNIQUE = {
+    "tool_use": "`tool_use` ids must be unique",
+    "server_tool_use": "`server_tool_use` ids must be unique per assistant turn",
+}
 _DISCARDING_STOP_REASONS = ("schema_enforcement_failed", "refusal", "model_context_window_exceeded")
 
 
@@ -100,13 +98,12 @@ def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: answered(tool_result(), calls=[tool_use()] * pick(bad, 2, 1)),
 )
 def tool_use_id_duplicate(exchange: Exchange) -> Iterator[Violation]:
-    """One id comes twice in one assistant turn."""
+    """The id of a call, or of a server call, comes twice in one assistant turn."""
     for turn in exchange.conversation.fresh_merged:
         seen = set()
-        for call in turn.calls:
+        for call in turn.of_type(*_NOT_UNIQUE) if turn.role == "assistant" else ():
             if call.id in seen:
-                message = f"{call.wire_path}: `tool_use` ids must be unique"
-                yield Violation(message, call.path, [f"`{call.id}` comes twice"])
+                yield Violation(f"{call.wire_path}: {_NOT_UNIQUE[call.type]}", call.path, [f"`{call.id}` comes twice"])
             seen.add(call.id)
 
 
@@ -123,6 +120,7 @@ def _why_orphaned(result: Block, before: MergedMessage | None, exchange: Exchang
 @rule(
     "tool-result-orphan",
     Level.REJECTED,
+    when_counting=True,
     help="append the response before its results, copy each id from its call, and trim calls and results together",
     evidence="A: a recorded 400",
     link=HANDLING_CALLS_PAGE,
@@ -168,6 +166,7 @@ def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-result-missing",
     Level.REJECTED,
+    when_counting=True,
     help="send one `tool_result` for every `tool_use` block, with `is_error: true` if it failed or was skipped",
     evidence="B: the tool use pages; logs of live calls",
     link=HANDLING_CALLS_PAGE,
@@ -191,6 +190,7 @@ def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-result-not-first",
     Level.REJECTED,
+    when_counting=True,
     help="put all the results first, and any text or images after them",
     evidence="B: the page on handling tool calls",
     link=HANDLING_CALLS_PAGE,

@@ -6,20 +6,15 @@ from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import NEW_VERSION
+from ..protocol.traffic import Envelope
 from ..protocol.usage import recorded_usage
 from ..protocol.values import Json, as_dict
-from .evidence import (
-    ERRORS_PAGE,
-    THINKING_PAGE,
-)
+from .evidence import ERRORS_PAGE, THINKING_PAGE
 from .examples import assistant, body, pick, sent, tool
 from .finding import Level
 from .recordings import recorded_for_model
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import (
-    prefill,
-    with_fallbacks,
-)
+from .request_facts import prefill, with_fallbacks
 
 _LEAST_THINKING_BUDGET = 1024
 _LEAST_TOP_P_WITH_THINKING = 0.95
@@ -41,6 +36,14 @@ def _is_default_sampling(key: str, value: float) -> bool:
     return (key, value) in (("temperature", 1), ("top_k", _UNSET_TOP_K)) or (key == "top_p" and value >= 0.99)
 
 
+def _may_write_more(envelope: Envelope) -> bool:
+    """One beta for long output serves only batches, and one only a retired model. Any later one may serve here."""
+    if envelope.betas is None:
+        return envelope.is_batch
+    without_effect = {"output-128k-2025-02-19", *(() if envelope.is_batch else ["output-300k-2026-03-24"])}
+    return any(beta.startswith("output-") and beta not in without_effect for beta in envelope.betas)
+
+
 @rule(
     "max-tokens-too-high",
     Level.REJECTED,
@@ -51,9 +54,8 @@ def _is_default_sampling(key: str, value: float) -> bool:
     example=lambda bad: body(model="claude-haiku-4-5-20251001", max_tokens=pick(bad, 64_001, 64)),
 )
 def max_tokens_too_high(exchange: Exchange) -> Iterator[Violation]:
-    """`max_tokens` is above the model's limit."""
-    raised_by_beta = any(beta.startswith("output-") for beta in exchange.envelope.betas or ())
-    for place, params in () if raised_by_beta else with_fallbacks(exchange):
+    """`max_tokens` is above the model's limit. The beta for 300,000 tokens raises that only in a batch."""
+    for place, params in () if _may_write_more(exchange.envelope) else with_fallbacks(exchange):
         asked, limit = params.data.get("max_tokens"), params.model.max_output_tokens
         if asked and limit and asked > limit:
             yield Violation(

@@ -6,22 +6,11 @@ from collections.abc import Iterator
 
 from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
-from .evidence import (
-    ERRORS_PAGE,
-    LOGS,
-)
-from .examples import (
-    assistant,
-    body,
-    formatted_as,
-    pick,
-)
+from .evidence import ERRORS_PAGE, LOGS
+from .examples import assistant, body, formatted_as, pick
 from .finding import Level
 from .registry import DOCS, Violation, rule
-from .request_facts import (
-    output_format,
-    prefill,
-)
+from .request_facts import prefill
 
 
 @rule(
@@ -69,7 +58,7 @@ def prefill_trailing_whitespace(exchange: Exchange) -> Iterator[Violation]:
 )
 def prefill_with_output_format(exchange: Exchange) -> Iterator[Violation]:
     """The last message is assistant text, and the request has an output format. A paused turn is exempt."""
-    if output_format(exchange.params)[1] and (turn := prefill(exchange)):
+    if exchange.params.output_format and (turn := prefill(exchange)):
         yield Violation(
             "Your API request included an `assistant` message in the final position, which would pre-fill the "
             "`assistant` response. When using output format, pre-filling the `assistant` response is not supported.",

@@ -10,25 +10,11 @@ from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.params import is_custom
 from ..protocol.values import Json, as_list
-from .evidence import (
-    TOOL_PAGES,
-)
-from .examples import (
-    CODE,
-    IMAGE,
-    SEARCH,
-    Step,
-    assistant,
-    body,
-    pick,
-    results_for,
-    round_trip,
-    text,
-    tool,
-    user,
-)
+from .evidence import TOOL_PAGES
+from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level
 from .registry import Phase, Violation, rule
+from .request_facts import can_run_code
 from .schema_facts import reference_cycle
 
 _EVIDENCE = "B: the programmatic tool calling page"
@@ -215,6 +201,30 @@ def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
 
 
 @rule(
+    "container-without-code-tool",
+    Level.REJECTED,
+    unless_accepted=True,
+    help="send `container` only with a request whose `tools` can run code",
+    evidence="C: bug reports and logs of live calls",
+    link=_CODE_EXECUTION_PAGE,
+    example=lambda bad: body(container=pick(bad, "container_1", None)),
+)
+def container_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
+    """`container` names a container, and nothing in `tools` brings code execution. Usually a follow-up request
+    drops the tools and keeps the id.
+    """
+    if not exchange.params.container_id or can_run_code(exchange.params) or exchange.is_partial:
+        return
+    # A cassette can give a container to a request that runs no code. That is not the client's doing.
+    source = exchange.echoed
+    is_excused = source is not None and not can_run_code(source.params)
+    # An open script whose tool is gone is `ptc-code-tool-dropped`.
+    if not (is_excused or _open_code_executions(exchange)):
+        problem = "Container identifier can only be provided when using the code execution tool"
+        yield Violation(f"container: {problem}", "container")
+
+
+@rule(
     "ptc-disable-parallel",
     Level.REJECTED,
     Phase.PARAMS,
@@ -367,6 +377,9 @@ def container_not_reused(exchange: Exchange) -> Iterator[Violation]:
     new one.
     """
     if exchange.params.container_id or _code_is_waiting(exchange):
+        return
+    # A request that dropped the tools for running code may not name the container.
+    if exchange.echoed is not None and can_run_code(exchange.echoed.params) and not can_run_code(exchange.params):
         return
     if exchange.echoed is not None:
         had_container = bool(_issued_container(exchange))

@@ -26,11 +26,9 @@ def with_fallbacks(exchange: Exchange) -> Iterator[tuple[str, Params]]:
         yield f"fallbacks.{index}.", Params(entry, exchange.params.models)
 
 
-def output_format(params: Params) -> tuple[str, Json]:
-    """The path and the value of the output format, which is `{}` if there is none."""
-    if older := as_dict(params.data.get("output_format")):
-        return "output_format", older
-    return "output_config.format", as_dict(as_dict(params.data.get("output_config")).get("format"))
+def can_run_code(params: Params) -> bool:
+    """A recording shows that `allowed_callers` alone brings code execution with it. So do the newer web tools."""
+    return params.declares("code_execution") or bool(params.tools_callable_from_code)
 
 
 def tools_of_type(params: Params, prefix: str | tuple[str, ...]) -> list[tuple[int, Json]]:
@@ -63,6 +61,14 @@ def calls_with_results(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
     for before, turn in exchange.conversation.fresh_rounds:
         calls = {call.id: call for call in before.calls} if before else {}
         yield from ((calls[result.id], result) for result in turn.results if result.id in calls)
+
+
+def results_that_mix(exchange: Exchange, kind: str) -> Iterator[Block]:
+    """The fresh results that hold blocks of this type and of another."""
+    for result in exchange.conversation.fresh_results:
+        kinds = set(map(type_of, blocks_of(result.data.get("content"))))
+        if kind in kinds and len(kinds) > 1:
+            yield result
 
 
 def prefill(exchange: Exchange) -> MergedMessage | None:

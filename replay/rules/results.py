@@ -9,16 +9,11 @@ from ..protocol.blocks import blocks_of, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.params import is_custom
 from ..protocol.values import compact
-from .evidence import (
-    HANDLING_CALLS_PAGE,
-    REFERENCE_PAGE,
-)
+from .evidence import HANDLING_CALLS_PAGE, REFERENCE_PAGE
 from .examples import IMAGE, WAIT, answered, pick, text, tool, tool_result, tool_use
 from .finding import Level
 from .registry import Violation, rule
-from .request_facts import (
-    calls_with_results,
-)
+from .request_facts import calls_with_results
 
 _RESULT_TYPE = "A: the SDK's result type; wording unknown"
 _READS_AS_FAILURE = re.compile(r"Traceback \(most recent call last\)|[A-Za-z]{0,40}(?:Error|Exception)[:(]")

@@ -9,15 +9,11 @@ from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.values import Json, as_dict, as_list
 from ..words import counted
-from .evidence import (
-    LOGS,
-    SERVER_TOOLS_PAGE,
-    STOP_REASONS_PAGE,
-    TOOL_PAGES,
-)
+from .evidence import LOGS, SERVER_TOOLS_PAGE, STOP_REASONS_PAGE, TOOL_PAGES
 from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
 from .registry import Phase, Violation, rule
+from .request_facts import can_run_code
 
 _EVIDENCE = "B: the server tools page"
 _SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
@@ -73,8 +69,9 @@ def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
         if intruder := next((b for turn in later for b in turn.blocks if b.type != "tool_result"), None):
             name = "mcp" if call.type == "mcp_tool_use" else call.name
             result = "tool_search" if name.startswith("tool_search") else name
+            subject = "`mcp_tool_use`" if call.type == "mcp_tool_use" else f"`{name}` tool use"
             yield Violation(
-                f"messages.{call.merged_index}: `{name}` tool use with id `{call.id}` was found without a "
+                f"messages.{call.merged_index}: {subject} with id `{call.id}` was found without a "
                 f"corresponding `{result}_tool_result` block",
                 intruder.path,
                 [f"the call at {call.path} is still open, and this `{intruder.type}` block ends its turn"],
@@ -83,9 +80,7 @@ def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
 
 def _provides(params: Params, name: str) -> bool:
     # The code execution tool brings `bash_code_execution` and `text_editor_code_execution` with it.
-    return params.tool_named(name) is not None or (
-        name.endswith("code_execution") and (params.declares("code_execution") or bool(params.tools_callable_from_code))
-    )
+    return params.tool_named(name) is not None or (name.endswith("code_execution") and can_run_code(params))
 
 
 @rule(
@@ -156,9 +151,9 @@ def _resumptions(exchange: Exchange) -> int:
 def pause_turn_abandoned(exchange: Exchange) -> Iterator[Violation]:
     """A response stopped on `pause_turn`, and no request sent it back. The API raises no error, but the answer
     is unfinished or the work is done again. It is only advice if the loop resumed an earlier pause of the
-    conversation, since a loop may cap its resumptions.
+    conversation, since a loop may cap its resumptions. A client that hung up on the response is exempt.
     """
-    if exchange.stop_reason != "pause_turn" or exchange.followed:
+    if exchange.stop_reason != "pause_turn" or exchange.followed or (exchange.answer and exchange.answer.was_cancelled):
         return
     violation = Violation("the response stopped on `pause_turn`, and no request sent it back", "response.stop_reason")
     if resumed := _resumptions(exchange):

@@ -6,13 +6,7 @@ from collections.abc import Iterable
 
 from ..protocol.exchange import Exchange
 from .betas import lacking_their_beta
-from .evidence import (
-    CACHING_PAGE,
-    HANDLING_CALLS_PAGE,
-    LOGS,
-    LOGS_AND_REPORTS,
-    REFERENCE_PAGE,
-)
+from .evidence import CACHING_PAGE, HANDLING_CALLS_PAGE, LOGS, LOGS_AND_REPORTS, REFERENCE_PAGE
 from .examples import answered, body, pick, text, tool, tool_result, tool_use, user
 from .finding import Level
 from .registry import Phase, Violation, rule

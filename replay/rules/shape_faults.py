@@ -15,11 +15,9 @@ from ..shapes.walk import Cause, Departure, Walk, has_many_variants
 from .finding import Level
 from .recordings import was_accepted
 from .registry import Violation
-from .request_facts import (
-    is_bare_cloud_body,
-)
+from .request_facts import is_bare_cloud_body
 from .shape_mistakes import HELP, MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING
-from .shape_walk import fresh_walk, walk_of
+from .shape_walk import fresh_walk, walk_of, was_issued
 
 EXTRA = "Extra inputs are not permitted"
 
@@ -67,6 +65,18 @@ def _block_types() -> set[str]:
     return {*blocks, *blocks["tool_result"]["keys"]["content"]["array"]["object"]}
 
 
+@cache
+def _homes_of_settings() -> dict[str, str]:
+    """The paths of the settings that are easily put one level too high or into the wrong object, by their keys."""
+    request = saved_schema().bodies[MESSAGES]["object"][""]["keys"]
+    return {
+        key: f"{holder}.{key}"
+        for holder in ("output_config", "thinking", "metadata")
+        for variant in request[holder]["object"].values()
+        for key in variant["keys"]
+    }
+
+
 def _is_legal(departure: Departure, exchange: Exchange) -> bool:
     """Where the API takes more than the SDK's types do, or a rule of another family speaks."""
     cause, part, (key, *_), value, _ = departure
@@ -83,19 +93,6 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
         return (key, value) in (("allowed_callers", ["direct"]), ("strict", False))
     # A version of code execution that is newer than the schema may call tools too.
     return key == "allowed_callers" and cause is Cause.WRONG_VALUE and value in map(type_of, exchange.params.tools)
-
-
-def _was_issued(departure: Departure, exchange: Exchange) -> bool:
-    """A block that comes back as it was sent is no fault of the client's, even if the SDK does not know it yet."""
-    part, steps = departure.part, departure.steps
-    while part.holder is not None and part.kind != "messages:assistant":
-        part, steps = part.holder, part.steps
-    if part.holder is None or steps[0] != "content" or len(steps) == 1:
-        return False
-    source = exchange.echoed
-    while source is not None and part.data["content"][steps[1]] not in source.content:
-        source = source.echoed
-    return source is not None
 
 
 def _is_in_marker(departure: Departure) -> bool:
@@ -165,7 +162,8 @@ class _Fault:
             cause = f"`{part.tag}` does not take this key, though `{owners[0]}` does"
         if cause:
             return self._refusal("extra-field", EXTRA, cause)
-        hint = nearest(key, keys)
+        home = _homes_of_settings().get(key) if place in ("request", "thinking", "output_config") else None
+        hint = f"; did you mean `{home}`?" if home else nearest(key, keys)
         return self._advice("field-unknown", f"`{key}` is not a known key here{hint}")
 
     def unknown_tag(self) -> tuple[str, Violation]:
@@ -200,7 +198,7 @@ _MAY_BE_NEW = (Cause.EXTRA_KEY, Cause.WRONG_VALUE, Cause.UNKNOWN_TAG)
 def _is_excused(departure: Departure, exchange: Exchange) -> bool:
     # A replay takes a request for the recorded one whatever its markers hold.
     is_news = departure.cause in _MAY_BE_NEW and was_accepted(exchange) and not _is_in_marker(departure)
-    return is_news or _is_legal(departure, exchange) or _was_issued(departure, exchange)
+    return is_news or _is_legal(departure, exchange) or was_issued(departure.part, departure.steps, exchange)
 
 
 def _distinct(walk: Walk, exchange: Exchange) -> list[Departure]:

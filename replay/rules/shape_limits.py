@@ -10,15 +10,11 @@ from typing import NamedTuple
 from ..protocol.exchange import Exchange
 from ..protocol.values import as_dict, as_list, as_text
 from ..shapes.walk import Cause, Part
-from .evidence import (
-    LOGS,
-    LOGS_AND_REPORTS,
-    REFERENCE_PAGE,
-)
+from .evidence import LOGS, LOGS_AND_REPORTS, REFERENCE_PAGE
 from .examples import body, pick
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .shape_walk import fresh_walk
+from .shape_walk import fresh_walk, was_issued
 
 _MOST_STOP_CHARACTERS = 2500
 _GEOS = ["global", "us"]
@@ -36,7 +32,12 @@ class _Range(NamedTuple):
 
 
 _DOWNLOAD = [_Range("download_id", 1, 4096), *(_Range(key, most=4096) for key in ("url", "path", "error"))]
-# By `Part.kind`. The bounds come from each feature's page, the SDK's docstrings and logs of live calls.
+_CITED_DOCUMENT = [_Range("document_index", 0), _Range("document_title", 1, 255)]
+_SKILL = [_Range("skill_id", 1, 64), _Range("version", 1, 64)]
+_POSITIVE = "Input should be greater than 0"
+_USES = _Range("max_uses", 1, problem=_POSITIVE)
+# By `Part.kind`, less any date. The bounds come from the API's OpenAPI description, each feature's page, the SDK's
+# docstrings and logs of live calls.
 _RANGES = {
     "request": [
         _Range("model", 1),
@@ -45,14 +46,34 @@ _RANGES = {
         _Range("top_p", -1, 1, "range: 0..1"),
         _Range("top_k", -1, 100_000_000, "range: -1..100,000,000"),
         _Range("server_timeout_minutes", 15, 60),
+        _Range("mcp_servers", most=20),
     ],
     "metadata:": [_Range("user_id", most=512)],
     "container:": [_Range("skills", most=20)],
-    "task_budget:tokens": [_Range("total", 20_000)],
+    "skills:anthropic": _SKILL,
+    "skills:custom": _SKILL,
+    "task_budget:tokens": [_Range("total", 20_000), _Range("remaining", 0)],
+    "content:tool_use": [_Range("name", 1, 200)],
+    "content:document": [_Range("title", 1, 500), _Range("context", 1)],
+    "citations:char_location": _CITED_DOCUMENT,
+    "citations:content_block_location": _CITED_DOCUMENT,
+    "citations:page_location": [*_CITED_DOCUMENT, _Range("start_page_number", 1)],
+    "citations:web_search_result_location": [_Range("title", 1, 512), _Range("url", 1, 2048)],
     "content:compaction": [_Range("content", 1)],
     "keep:thinking_turns": [_Range("value", 1)],
-    "tools:advisor_20260301": [_Range("max_tokens", 1024)],
-    "user_location:approximate": [_Range("country", 2, 2)],
+    "keep:tool_uses": [_Range("value", 0)],
+    "clear_at_least:input_tokens": [_Range("value", 0)],
+    "trigger:input_tokens": [_Range("value", 1)],
+    "trigger:tool_uses": [_Range("value", 1)],
+    "tools:advisor": [_Range("max_tokens", 1024), _USES],
+    "tools:web_search": [_USES],
+    "tools:web_fetch": [_USES, _Range("max_content_tokens", 1, problem=_POSITIVE)],
+    "tools:computer": [_Range("display_width_px", 1), _Range("display_height_px", 1), _Range("display_number", 0)],
+    "tools:text_editor": [_Range("max_characters", 1)],
+    "user_location:approximate": [
+        _Range("country", 2, 2),
+        *(_Range(key, 1, 255) for key in ("city", "region", "timezone")),
+    ],
     "content:browser_state": [_Range("tabs", most=100), _Range("state_changes", most=200)],
     "tabs:": [_Range("tab_id", 1, 4096), _Range("title", most=4096), _Range("url", most=4096)],
     "state_changes:download_started": _DOWNLOAD,
@@ -66,7 +87,7 @@ def _ranges_of(part: Part) -> Sequence[_Range]:
         return [_Range("value", 50_000)]
     if part.kind == "request" and isinstance(part.data.get("fallbacks"), list):
         return [*_RANGES["request"], _Range("fallbacks", most=3)]
-    return _RANGES.get(part.kind, ())
+    return _RANGES.get(part.kind.partition("_20")[0], ())
 
 
 def _out_of_range(value: object, bounds: _Range) -> str | None:
@@ -86,7 +107,7 @@ def _out_of_range(value: object, bounds: _Range) -> str | None:
     Level.REJECTED,
     Phase.SHAPE,
     help="send a value within the limit, or leave the key out",
-    evidence=f"A: a recorded 400; B: each feature's page; {LOGS}",
+    evidence=f"A: a recorded 400; B: the OpenAPI description and each feature's page; {LOGS}",
     link=REFERENCE_PAGE,
     example=lambda bad: body(model="claude-haiku-4-5", temperature=pick(bad, 1.1, 1)),
     unless_accepted=True,
@@ -100,7 +121,7 @@ def field_range(exchange: Exchange) -> Iterator[Violation]:
     for part in walk.parts:
         for bounds in _ranges_of(part):
             problem = _out_of_range(part.data.get(bounds.key), bounds)
-            if problem and (part, (bounds.key,)) not in mistyped:
+            if problem and (part, (bounds.key,)) not in mistyped and not was_issued(part, (bounds.key,), exchange):
                 yield Violation(f"{part.path_to(bounds.key, on_wire=True)}: {problem}", part.path_to(bounds.key))
 
 

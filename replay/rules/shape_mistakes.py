@@ -55,7 +55,10 @@ HELP = {
 
 # The API takes null for some optional keys whose type has none, so only those seen to be refused are.
 NEVER_NULL = {
-    "request": ("tools", "system", "temperature"),
+    "request": (
+        *("tools", "tool_choice", "system", "thinking", "output_config", "service_tier", "stream"),
+        *("temperature", "top_p", "top_k"),
+    ),
     "messages:system": ("content",),
     "tools:custom": ("description",),
     "content:tool_use": ("caller",),

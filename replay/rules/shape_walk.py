@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
@@ -29,3 +30,15 @@ def walk_of(exchange: Exchange, schema: Schema) -> Walk:
 @lru_cache(maxsize=1)
 def fresh_walk(exchange: Exchange) -> Walk:
     return walk_of(exchange, saved_schema())
+
+
+def was_issued(part: Part, steps: tuple[Any, ...], exchange: Exchange) -> bool:
+    """A block that comes back as it was sent is no fault of the client's, whatever is wrong with it."""
+    while part.holder is not None and part.kind != "messages:assistant":
+        part, steps = part.holder, part.steps
+    if part.holder is None or steps[0] != "content" or len(steps) == 1:
+        return False
+    source = exchange.echoed
+    while source is not None and part.data["content"][steps[1]] not in source.content:
+        source = source.echoed
+    return source is not None

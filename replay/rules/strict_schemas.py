@@ -12,17 +12,8 @@ from ..protocol.values import Json, as_dict, as_list, as_text
 from .examples import body, closed_object, formatted_as, pick, tool
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import (
-    input_schemas,
-    output_format,
-)
-from .schema_facts import (
-    broken_references,
-    nonstandard_keywords,
-    reference_cycle,
-    subschemas,
-    types_of,
-)
+from .request_facts import input_schemas
+from .schema_facts import broken_references, nonstandard_keywords, reference_cycle, subschemas, types_of
 
 _LIMITATIONS = f"{DOCS}/build-with-claude/structured-outputs#json-schema-limitations"
 
@@ -41,6 +32,7 @@ _UNSUPPORTED_KEYWORDS = {
 }
 _UNSUPPORTED_BESIDE_ANY_OF = {"$defs", "additionalProperties", "discriminator", "properties", "required", "type"}
 _STRING_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _ANNOTATIONS = {"title", "description", "default"}
 
 # Escapes and character classes are matched whole, so that nothing inside one is taken for a feature.
@@ -72,7 +64,7 @@ def _strict_schemas(exchange: Exchange) -> Iterator[_Strict]:
         if declared.get("strict") is True:
             is_loaded = not declared.get("defer_loading")
             yield _Strict(schema, f"tools.{index}.input_schema", f"tools.{index}.custom", is_loaded)
-    path, value = output_format(exchange.params)
+    path, value = exchange.params.output_format_path, exchange.params.output_format
     if value.get("type") == "json_schema" and isinstance(value.get("schema"), dict):
         yield _Strict(value["schema"], f"{path}.schema", f"{path}.schema")
 
@@ -129,7 +121,7 @@ def strict_limits(exchange: Exchange) -> Iterator[Violation]:
     counts = [_counts(part) for strict in loaded for part in subschemas(strict.schema).values()]
     tools = sum(strict.path.startswith("tools.") for strict in loaded)
     optional, unions = sum(count.optional for count in counts), sum(count.unions for count in counts)
-    path = "tools" if tools else output_format(exchange.params)[0]
+    path = "tools" if tools else exchange.params.output_format_path
     if tools > _MOST_STRICT_TOOLS:
         yield Violation(
             f"Too many strict tools ({tools}). The maximum number of strict tools supported is "
@@ -225,6 +217,8 @@ def _construct_problems(part: Json) -> Iterator[tuple[str, str]]:
     if part.keys() <= _ANNOTATIONS:
         problem = "Empty schema ({}) that accepts any JSON value is not supported. Please specify a concrete type."
         yield problem, "give the value a `type`; a field of type `Any` has none"
+    for kind in (kind for kind in types_of(part) if kind not in _TYPES):
+        yield f"Invalid schema: Unknown type '{kind}'", f"use one of {', '.join(_TYPES)}"
     if "oneOf" in part:
         yield "Schema type 'oneOf' is not supported", "write the union with `anyOf`"
     if "not" in part:
@@ -259,8 +253,8 @@ def _construct_problems(part: Json) -> Iterator[tuple[str, str]]:
 )
 def strict_construct_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The schema of a strict tool or of the output format has something that cannot be compiled: a value of any
-    type, `oneOf`, `not`, `anyOf` beside `type` or `$defs`, `allOf` with `$ref`, a tuple, an `enum` of objects or
-    with a list of types, or a `$ref` that is external or leads nowhere.
+    type or of an unknown one, `oneOf`, `not`, `anyOf` beside `type` or `$defs`, `allOf` with `$ref`,
+    a tuple, an `enum` of objects or with a list of types, or a `$ref` that is external or leads nowhere.
     """
     for strict in _strict_schemas(exchange):
         for where, part in subschemas(strict.schema).items():

@@ -8,19 +8,8 @@ from ..protocol.blocks import is_server_result, type_of
 from ..protocol.conversation import MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import as_dict, without_nulls
-from .evidence import (
-    LOGS,
-    SYSTEM_MESSAGES_PAGE,
-)
-from .examples import (
-    MARK,
-    Step,
-    assistant,
-    body,
-    pick,
-    sent,
-    text,
-)
+from .evidence import LOGS, SYSTEM_MESSAGES_PAGE
+from .examples import MARK, Step, assistant, body, pick, sent, text
 from .finding import Level
 from .registry import Violation, rule
 

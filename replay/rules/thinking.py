@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 
-from ..protocol.blocks import THINKING_TYPES, of_type, signature_of, signatures_of
+from ..protocol.blocks import CALL_TYPES, THINKING_TYPES, of_type, signature_of, signatures_of, type_of
 from ..protocol.compare import Difference, content_differences, history_differences, tool_differences
-from ..protocol.conversation import Block
+from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
-from .evidence import (
-    ERRORS_PAGE,
-    LOGS,
-    THINKING_PAGE,
-)
+from .evidence import ERRORS_PAGE, LOGS, THINKING_PAGE
 from .examples import Step, assistant, body, edit, pick, round_trip
 from .finding import Level
 from .registry import DOCS, Violation, rule
@@ -103,18 +99,42 @@ def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
         yield sequence
 
 
+def _joined_across_a_call(turn: MergedMessage, source: Exchange) -> Block | None:
+    """A thinking block that now follows another directly, though a call of the turn was issued between the two."""
+    calls = {block.id for block in turn.of_type(*CALL_TYPES)}
+    calls_before, count = {}, 0
+    for block in source.content:
+        count += block.get("id") in calls
+        if type_of(block) in THINKING_TYPES:
+            calls_before[signature_of(block)] = count
+    for first, second in pairwise(turn.blocks):
+        counts = [calls_before.get(signature_of(block.data)) for block in (first, second)]
+        if None not in counts and counts[0] != counts[1]:
+            return second
+    return None
+
+
+def _modified(block: Block, note: str) -> Violation:
+    return Violation(
+        f"{block.wire_path}: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be "
+        "modified. These blocks must remain as they were in the original response.",
+        block.path,
+        [note],
+    )
+
+
 @rule(
     "thinking-modified",
     Level.REJECTED,
     needs="thinking",
     help=_SEND_BACK,
-    evidence="B: the errors page",
+    evidence="B: the errors page; that they may not be gathered is C",
     link=ERRORS_PAGE,
     example=lambda bad: round_trip(_THOUGHT, _CALL, change=lambda content: content[:bad] + content),
 )
 def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
-    """The thinking blocks of the latest assistant turn are reordered, repeated, partly dropped, or mixed from
-    two responses.
+    """The thinking blocks of the latest assistant turn are reordered, repeated, partly dropped, mixed from
+    two responses, or gathered in one place although calls stood between them.
     """
     assistant, _ = exchange.conversation.last_round
     if exchange.echoed is None or assistant is None:
@@ -126,17 +146,15 @@ def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     one_by_one = [signature for source in sources if source for signature in signatures_of(source.content)]
     if not sent or not any(sources):
         return
+    if len(sent) > 1 and (moved := _joined_across_a_call(assistant, exchange.echoed)):
+        yield _modified(moved, "this block was moved: a call stood between it and the thinking before it")
+        return
     for allowed in chain([one_by_one], _allowed_sequences(exchange.echoed)):
         # A finished turn may lose its thinking, oldest first.
         if sent == allowed or (not exchange.echoed.is_waiting and sent == allowed[-len(sent) :]):
             return
     wrong = next((b for b, s, issued in zip(blocks, sent, one_by_one, strict=False) if s != issued), blocks[-1])
-    yield Violation(
-        f"{wrong.wire_path}: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be "
-        "modified. These blocks must remain as they were in the original response.",
-        wrong.path,
-        [f"{len(one_by_one)} were issued for this turn, and {len(sent)} came back"],
-    )
+    yield _modified(wrong, f"{len(one_by_one)} were issued for this turn, and {len(sent)} came back")
 
 
 def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterator[Difference | None]:

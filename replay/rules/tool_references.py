@@ -8,16 +8,14 @@ from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, of_type, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list, as_text
-from .evidence import (
-    SYSTEM_MESSAGES_PAGE,
-    TOOL_PAGES,
-)
-from .examples import answered, body, pick, sent, tool, tool_result
+from .evidence import SYSTEM_MESSAGES_PAGE, TOOL_PAGES
+from .examples import answered, body, pick, sent, text, tool, tool_result
 from .finding import Level
 from .registry import Phase, Violation, rule
 from .request_facts import (
     all_blocks,
     lists_every_tool,
+    results_that_mix,
     tool_changes,
     tools_defined_in_messages,
     tools_of_type,
@@ -97,6 +95,26 @@ def tool_reference_unknown(exchange: Exchange) -> Iterator[Violation]:
 
 
 @rule(
+    "tool-reference-not-alone",
+    Level.REJECTED,
+    needs="tool_reference",
+    unless_accepted=True,
+    help="return the references alone, and put any text after the `tool_result`",
+    evidence="C: quoted errors",
+    link=f"{TOOL_PAGES}/tool-search-tool",
+    example=lambda bad: answered(
+        tool_result(content=[{"type": "tool_reference", "tool_name": "get_tide"}, *pick(bad, [text("Loaded.")], [])]),
+        tools=[tool(), tool("get_tide", defer_loading=True)],
+    ),
+)
+def tool_reference_not_alone(exchange: Exchange) -> Iterator[Violation]:
+    """A tool result has `tool_reference` blocks beside blocks of another type."""
+    for result in results_that_mix(exchange, "tool_reference"):
+        message = "Tool definitions/code execution functions cannot be mixed with other content"
+        yield Violation(message, f"{result.path}.content")
+
+
+@rule(
     "url-source-unknown",
     Level.REJECTED,
     Phase.PARAMS,
@@ -160,7 +178,7 @@ def tool_change_invalid(exchange: Exchange) -> Iterator[Violation]:
         if block.type == "compaction":
             continue
         if not params.model.tool_changes:
-            yield Violation(f"{block.wire_path}: `{block.type}` is not supported on this model", block.path)
+            yield Violation("tool_addition/tool_removal is not supported on this model", block.path)
         elif type_of(changed) == "tool_reference":
             yield from _not_found(changed.get("name"), block.path, names)
         elif (server := as_text(changed.get("server_name"))) and server not in servers:

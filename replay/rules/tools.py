@@ -8,17 +8,11 @@ from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
 from ..protocol.values import as_text
-from .evidence import (
-    DEFINING_TOOLS_PAGE,
-    LOGS,
-)
+from .evidence import DEFINING_TOOLS_PAGE, LOGS
 from .examples import body, pick, tool
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import (
-    all_blocks,
-    lists_every_tool,
-)
+from .request_facts import all_blocks, lists_every_tool
 
 _NAME_PATTERN = "^[a-zA-Z0-9_-]{1,128}$"
 

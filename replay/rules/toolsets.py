@@ -9,18 +9,16 @@ from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, of_type, reports_failure, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list, as_text
-from .evidence import (
-    TOOL_PAGES,
-)
+from .evidence import TOOL_PAGES
 from .examples import answered, body, pick, text, tool_result, tool_use
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import (
-    calls_with_results,
-)
+from .request_facts import calls_with_results
 
 _BROWSER_PAGE = f"{TOOL_PAGES}/browser-use-tool"
 _BROWSER = {"type": "browser_toolset_20260801"}
+_OLD_STREAMING_BETA = "fine-grained-tool-streaming-2025-05-14"
+_RESULT_BLOCKS = {"computer": ("text", "image"), "browser": ("text", "image", "browser_state")}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _TAB_MEMBERS = ("close_tab", "list_tabs", "new_tab", "switch_tab")
 _OFF_BY_DEFAULT = ("file_upload", "javascript_exec", "read_console", "read_network")
@@ -64,7 +62,8 @@ def _config_problems(entry: Json) -> Iterator[tuple[str, str]]:
 )
 def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A toolset's `configs` name an unknown member, enable none, or defer only some. Or the toolset is declared
-    twice, shares its name with another tool, or is named by `tool_choice`.
+    twice, shares its name with another tool, is named by `tool_choice`, or comes with the old beta for fine-grained
+    tool streaming.
     """
     params = exchange.params
     for index, entry in enumerate(params.tools):
@@ -75,6 +74,9 @@ def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{path}.{key}: {problem}", f"{path}.{key}")
         if params.tool_named(name) or kind in map(type_of, params.tools[:index]):
             yield Violation(f"{path}: `{kind}` cannot be declared beside another tool named `{name}`", path)
+        if _OLD_STREAMING_BETA in (exchange.envelope.betas or ()):
+            remedy = "drop this beta, and set `eager_input_streaming` on the tools of your own that need it"
+            yield Violation(f"{path}: `{kind}` cannot be used with the beta `{_OLD_STREAMING_BETA}`", path, help=remedy)
         forced = params.tool_choice.get("name")
         if forced in (name, *MEMBERS[kind]) and not params.tool_named(forced):
             yield Violation(f"tool_choice: cannot name the toolset `{name}` or one of its members", "tool_choice.name")
@@ -100,7 +102,7 @@ def _state(*, active: bool = True) -> Json:
     example=lambda bad: _browser_result("list_tabs", pick(bad, text("One tab"), _state())),
 )
 def toolset_result_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """The result for a member of the browser toolset holds a block that it may not, or a result has a
+    """The result for a member of a toolset holds a block that it may not, or a result has a
     `toolset_name` that its call lacks.
     """
     for call, result in calls_with_results(exchange):
@@ -108,10 +110,12 @@ def toolset_result_invalid(exchange: Exchange) -> Iterator[Violation]:
         kinds = [type_of(block) for block in blocks_of(result.data.get("content"))]
         if not toolset and result.data.get("toolset_name"):
             yield Violation(f"{where}.toolset_name: its call is not to a member of a toolset", result.path)
-        elif toolset != "browser":
+        elif toolset not in _RESULT_BLOCKS:
             continue
-        elif not {"text", "image", "browser_state"}.issuperset(kinds):
-            yield Violation(f"{where}: may only hold `text`, `image` and `browser_state` blocks", result.path)
+        # A `browser_state` block in the wrong result is `browser-state-invalid`.
+        elif not {*_RESULT_BLOCKS[toolset], "browser_state"}.issuperset(kinds):
+            allowed = ", ".join(f"`{kind}`" for kind in _RESULT_BLOCKS[toolset])
+            yield Violation(f"{where}: may only hold these blocks: {allowed}", result.path)
         elif call.name in _TAB_MEMBERS and kinds != ["browser_state"] and not reports_failure(result.data):
             yield Violation(f"{where}: the result of `{call.name}` must be one `browser_state` block", result.path)
 

@@ -7,7 +7,7 @@ from support import cli
 from upstreams import KEY, as_error, as_json, closed_url, message, upstream
 
 from replay.protocol.http import HttpReply
-from replay.protocol.traffic import Answer, Envelope, Interaction, parse_body
+from replay.protocol.traffic import Answer, Envelope, Interaction, parse_body, target_of
 from replay.rules.judge import Judge
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
@@ -41,7 +41,8 @@ def test_every_example_agrees_with_an_api_that_keeps_the_rulebook():
         if b"previous_message_id" not in request.body:
             judges.append(Judge(Rulebook(Settings()), issues_answers=True))
         envelope = Envelope.of(request.headers, complete=True)
-        exchange = judges[-1].transcript.add_request(Interaction(parse_body(request.body), envelope=envelope))
+        interaction = Interaction(parse_body(request.body), target_of(request.target), envelope)
+        exchange = judges[-1].transcript.add_request(interaction)
         answer = judges[-1].review(exchange) or Answer(message("Hi", id=f"msg_{exchange.number}"))
         judges[-1].answered(exchange, answer)
         return as_json(answer.body, answer.status)
@@ -49,7 +50,7 @@ def test_every_example_agrees_with_an_api_that_keeps_the_rulebook():
     with upstream(by_the_rulebook) as server:
         result = verify(server.url, "--yes", "--format", "json")
     report = json.loads(result.stdout)
-    assert (report["differences"], result.exit_code) == ([], 0)
+    assert (report["differences"], result.exit_code) == ([], 0), result.stderr
     assert report["agree"] == report["examples"] > 100
     assert len(server.seen) == report["requests"]
     assert "sent only when named" in report["skipped"]["image-too-large"]

@@ -6,6 +6,7 @@ from support import assistant, body, text, tool, tool_result, tool_use, user
 
 from replay.protocol.traffic import Answer, Envelope, Interaction, Target
 from replay.rules.judge import Judge
+from replay.rules.media import _png
 from replay.rules.rulebook import Rulebook
 from replay.rules.toolsets import MEMBERS
 from replay.settings import Settings
@@ -19,6 +20,7 @@ SERVER = {"type": "url", "name": "wiki", "url": "https://mcp.example.com"}
 TOOLSET = {"type": "mcp_toolset", "mcp_server_name": "wiki"}
 THOUGHT = {"type": "thinking", "thinking": "", "signature": "from-elsewhere"}
 SUMMARY = {"type": "compaction", "content": "So far, nothing."}
+FORMAT = {"format": {"type": "json_schema", "schema": {"type": "string"}}}
 TAB = {"tab_id": "1", "title": "One", "url": "https://example.com/", "active": True}
 
 
@@ -181,6 +183,8 @@ DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/p
 REFUSED = {
     "max-tokens-too-high": [
         body(model="claude-opus-5-6", max_tokens=128_001),
+        with_betas(body(model=HAIKU, max_tokens=128_000), "output-128k-2025-02-19"),
+        with_betas(body(max_tokens=300_000), "output-300k-2026-03-24"),
         body(model="claude-fable-5", fallbacks=[{"model": "claude-opus-5", "max_tokens": 128_001}]),
     ],
     "thinking-type-unsupported": [
@@ -209,7 +213,14 @@ REFUSED = {
         body(model="global.anthropic.claude-opus-5-6", tools=[OLD_COMPUTER]),
         body(model="claude-opus-4-7", tools=[BROWSER]),
     ],
-    "domain-invalid": [body(tools=[SEARCH | {"blocked_domains": [domain]}]) for domain in ("https://a.com", "")],
+    "domain-invalid": [body(tools=[SEARCH | {"blocked_domains": list_}]) for list_ in (["https://a.com"], [""], [])],
+    "user-location-empty": [body(tools=[SEARCH | {"user_location": {"type": "approximate", "city": None}}])],
+    "fallback-credit-conflict": [
+        body("Hi", assistant("So "), fallback_credit_token="token"),
+        body("Hi", assistant("So"), fallback_credit_token="token", tools=[tool()], tool_choice={"type": "any"}),
+        body("Hi", assistant("So"), fallback_credit_token="token", output_config=FORMAT),
+    ],
+    "container-without-code-tool": [body(container={"id": "container_1"}, tools=[tool(), SEARCH])],
     "advisor-invalid": [
         body(tools=advisor("claude-opus-4-6")),
         body(tools=advisor("claude-opus-5", max_tokens=128_001)),
@@ -228,10 +239,15 @@ REFUSED = {
         body(tools=[every_member(enabled=False)]),
         body(tools=[every_member(defer_loading=True) | {"cache_control": {"type": "ephemeral"}}]),
         body(tools=[BROWSER, BROWSER]),
+        with_betas(body(tools=[BROWSER]), "fine-grained-tool-streaming-2025-05-14"),
         body(tools=[BROWSER, tool("browser")]),
         body(tools=[BROWSER], tool_choice={"type": "tool", "name": "zoom"}),
     ],
-    "toolset-result-invalid": [browsing("find", DOCUMENT), browsing("find", toolset=None, toolset_name="browser")],
+    "toolset-result-invalid": [
+        browsing("find", DOCUMENT),
+        browsing("zoom", DOCUMENT, toolset="computer"),
+        browsing("find", toolset=None, toolset_name="browser"),
+    ],
     "browser-state-invalid": [
         browsing("find", state(TAB), state(TAB)),
         browsing("find", state(TAB), toolset=None),
@@ -253,6 +269,12 @@ REFUSED = {
     "thinking-block-last": [body("Hi", assistant(THOUGHT))],
 }
 ACCEPTED = [
+    Interaction(body(max_tokens=300_000), envelope=Envelope(betas=("output-300k-2026-03-24",), is_batch=True)),
+    Interaction(body(max_tokens=300_000), envelope=Envelope(is_batch=True)),
+    body("Hi", assistant("So"), fallback_credit_token="token"),
+    body("Hi", assistant("So "), fallback_credit_token={"token": "token", "mode": "best_effort"}),
+    body(fallback_credit_token="token", output_config=FORMAT),
+    body(container="container_1", tools=[SEARCH | {"type": "web_search_20260209"}]),
     body(tools=[COMPUTER | {"allowed_callers": ["direct"]}]),
     body(top_k=-1),
     body(model="claude-opus-4-6", speed="fast"),
@@ -260,7 +282,7 @@ ACCEPTED = [
     body(model="claude-opus-4-8", thinking={"type": "disabled"}, output_config={"effort": "max"}),
     body(model="claude-fable-5", fallbacks="default"),
     body(model="us.anthropic.claude-opus-5-5", tools=[OLD_COMPUTER]),
-    body(tools=[SEARCH | {"allowed_domains": ["a.com/*/news"], "blocked_domains": []}]),
+    body(tools=[SEARCH | {"allowed_domains": ["a.com/*/news"], "blocked_domains": None}]),
     body(tools=advisor("claude-from-the-future", max_tokens=999_999)),
     body(mcp_servers=[SERVER]),
     body(tools=[COMPUTER, BROWSER, tool("zoom")], tool_choice={"type": "tool", "name": "zoom"}),
@@ -292,3 +314,10 @@ def test_the_members_of_the_toolsets_are_the_sdks():
         COMPUTER["type"]: set(BetaComputerToolsetConfigsParam.__annotations__),
         BROWSER["type"]: set(BetaBrowserToolsetConfigsParam.__annotations__),
     }
+
+
+def test_an_image_that_may_not_be_resized_must_fit_every_fallback():
+    picture = _png(1920, 1080) | {"transformations": {"oversized_image": "error"}}
+    request = body(user(picture), model="claude-fable-5")
+    assert verdicts(request | {"fallbacks": [{"model": "claude-opus-5"}]}) == []
+    assert verdicts(request | {"fallbacks": [{"model": "claude-sonnet-4-6"}]}) == [("image-needs-resizing", "rejected")]

@@ -17,14 +17,14 @@ def play(name, bad):
     # A server tool alone makes a prompt long enough to cache, and "ok" is no reply to a forced tool.
     ignored = {"cache-not-used", "reply-impossible"} - {name}
     with suppress(replay.FindingsError), replay.MessagesAPI(ignore=ignored) as api:
-        for step in steps:
+        for step in (step for step in steps if "count_tokens" not in step.path):
             reply = dict(step.reply or {"content": ["ok"]})
             api.reply(*reply.pop("content"), **reply)
         responses = []
         for step in steps:
             api.clock.advance(step.wait)
             request = step.payload(responses[0].json() if callable(step.body) else {})
-            responses.append(post(api.url, request, **step.headers))
+            responses.append(post(api.url, request, step.path, **step.headers))
     return api.findings, responses[-1].status_code
 
 

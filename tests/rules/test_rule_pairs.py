@@ -32,7 +32,13 @@ CURES = {
 def request_of(name, bad):
     """The body and the headers, if the example is one small request."""
     step, *others = steps_of(RULES[name].example, bad=bad)
-    if others or step.reply or not isinstance(step.body, dict) or len(json.dumps(step.body)) > 20_000:
+    if (
+        others
+        or step.reply
+        or step.path != "/v1/messages"
+        or not isinstance(step.body, dict)
+        or len(json.dumps(step.body)) > 20_000
+    ):
         return None
     return json.loads(json.dumps(step.body).replace("toolu_", "toolu_first")), dict(step.headers)
 

@@ -107,6 +107,13 @@ WORDINGS = [
     (two_calls(user(tool_result("a"), IMAGE, tool_result("b"))), "immediately after: b.", "messages.2.content.1"),
     (body("a", assistant(tool_result())), "`tool_result` blocks can only be in `user`", "messages.1.content.0"),
     (body(user(tool_use())), "`tool_use` blocks can only be in `assistant`", "messages.0.content.0"),
+    (body(user("a", FOUND)), "`web_search_tool_result` blocks can only be in `assistant`", "messages.0.content.1"),
+    (body("a", assistant(*[SEARCHING, FOUND] * 2, "b"), "c"), "unique per assistant turn", "messages.1.content.2"),
+    (
+        answered(tool_result(content=[text("a", **MARK)], **MARK)),
+        "place it directly on `tool_result`",
+        "messages.2.content.0.content.0.cache_control",
+    ),
     (body(user("a", THOUGHT)), "thinking blocks may only be in `assistant`", "messages.0.content.1"),
     (body(tools=[tool("a" * 129)]), "tools.0.custom.name: String should match", "tools.0.name"),
     (body(system=" \n"), "system: text content blocks must contain non-whitespace", "system"),
@@ -331,6 +338,17 @@ def counting(request):
     return lambda api: post(api.url, request, path="/v1/messages/count_tokens")
 
 
+def for_counting(request):
+    return {key: value for key, value in request.items() if key != "max_tokens"}
+
+
+def thinking_around_a_search(order):
+    def change(content):
+        return [content[index] for index in order]
+
+    return round_trip(thinking("a"), SEARCHING, FOUND, thinking("b"), call("a"), change=change)
+
+
 def cut_call(fault, on_thread=False):
     def case(api):
         api.fault(fault).reply("ok")
@@ -358,6 +376,13 @@ WITH_STATE = {
     "counting needs no max_tokens": (counting({"model": "claude-sonnet-5", "messages": [user("a")]}), []),
     "counting needs a model": (counting({"messages": [user("a")]}), ["field-required"]),
     "counting takes no max_tokens": (counting(body()), ["extra-field"]),
+    "counting pairs calls": (counting(for_counting(answered("More"))), ["tool-result-missing"]),
+    "counting pairs results": (counting(for_counting(body(user(tool_result())))), ["tool-result-orphan"]),
+    "counting takes a prefill": (counting(for_counting(body("a", assistant("b")))), []),
+    "thinking gathered in front": (thinking_around_a_search([0, 3, 1, 2, 4]), ["thinking-modified"]),
+    "thinking left in place": (thinking_around_a_search(range(5)), []),
+    "search dropped from between thinking": (thinking_around_a_search([0, 3, 4]), []),
+    "container that a script gave without tools": (round_trip(call("a"), container={"id": "container_1"}), []),
     "call from a cut stream": (cut_call(replay.cut_stream("f")), ["truncated-tool-use"]),
     "thread after a cut stream": (cut_call(replay.cut_stream("f"), on_thread=True), ["thread-not-found"]),
     "thread cut off in a call": (cut_call(replay.max_tokens_mid_call("f"), on_thread=True), ["thread-not-found"]),

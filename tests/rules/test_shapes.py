@@ -50,6 +50,18 @@ REFUSED = [
     (body(stop_sequences=[1]), "field-type", "stop_sequences.0: Input should be a valid string"),
     (body(container=1), "field-type", "container: Input should be a valid string or an object"),
     (body(temperature="1"), "field-type", "temperature: Input should be a valid number"),
+    (body(tool_choice=None), "field-type", "tool_choice: Input should be an object"),
+    (body(top_p=None), "field-type", "top_p: Input should be a valid number"),
+    (
+        body(tools=[SEARCH | {"max_uses": 0}]),
+        "field-range",
+        "tools.0.web_search_20250305.max_uses: Input should be greater than 0",
+    ),
+    (
+        body("a", assistant(tool_use(name=""))),
+        "field-range",
+        "messages.1.content.0.tool_use.name: String should have at least 1",
+    ),
     (body(temperature=None), "field-type", "temperature: Input should be a valid number"),
     (body(tools=[tool(description=None)]), "field-type", "tools.0.custom.description: Input should be a valid string"),
     (body(speed=1), "field-type", "speed: Input should be 'standard' or 'fast'"),
@@ -113,7 +125,14 @@ def test_refused_in_the_apis_words(request_body, rule, words):
         (with_result([{"type": "img"}]), "type-unfamiliar", "messages.2.content.0.content.0.type", "`image`?"),
         (body(tools=[{"type": "memory_20300101"}]), "type-unfamiliar", "tools.0.type", "`memory_20250818`?"),
         (body(thinking={"type": "adaptiv"}), "type-unfamiliar", "thinking.type", "`adaptive`?"),
-        (body(tool_choice=None), "field-type", "tool_choice", "is null"),
+        (body(metadata=None), "field-type", "metadata", "is null"),
+        (body(effort="low"), "field-unknown", "effort", "did you mean `output_config.effort`?"),
+        (
+            body(thinking={"type": "adaptive", "effort": "low"}),
+            "field-unknown",
+            "thinking.effort",
+            "`output_config.effort`",
+        ),
     ],
 )
 def test_the_unfamiliar_gets_advice_that_names_the_nearest(request_body, rule, path, hint):

@@ -52,3 +52,13 @@ def test_please_continue_after_an_empty_end_turn(echoes_the_empty_turn, from_fil
         messages += [{"role": "assistant", "content": empty.content}] * echoes_the_empty_turn
         last = api.client.messages.create(**body(*messages, "Please continue", tools=[tool()]))
     assert (last.content[0].text, api.findings) == ("It is 4.", [])
+
+
+def test_a_client_that_hangs_up_on_a_paused_response_is_not_blamed():
+    with replay.MessagesAPI(ignore="cache-not-used") as api:
+        hold = api.hold("text")
+        api.pause("Let me search for that.").reply("Never asked for")
+        with api.client.messages.stream(**body(tools=[SEARCH])) as stream:
+            next(stream.text_stream)
+        hold.hung_up.wait()
+    assert api.findings == []
