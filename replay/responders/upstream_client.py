@@ -20,7 +20,7 @@ _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding",
 _NOT_SENT_ON = _HOP_BY_HOP | {"host", "expect", "accept-encoding", "proxy-authorization", "proxy-connection"}
 # The client gets the body decoded, and no other address to turn to.
 _NOT_SENT_BACK = _HOP_BY_HOP | {"content-encoding", "location", "alt-svc"}
-_TLS_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSLKEYLOGFILE")
+_TLS_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
 def _parse(text: str) -> httpx2.URL:
@@ -74,8 +74,8 @@ class Upstream:
         if platform_of_host(host) and host not in (self.url.host, httpx2.URL(API_URL).host):
             return True
         meant = {platform_of_path(request.target), platform_of_headers(request.headers)} - {Platform.API}
-        has_claude_key = not meant and "x-api-key" in request.headers
-        return bool(meant - {served}) or (has_claude_key and served in (Platform.BEDROCK, Platform.VERTEX))
+        is_for_api = not meant and bool(request.headers.keys() & {"anthropic-version", "x-api-key"})
+        return bool(meant - {served}) or (is_for_api and served in (Platform.BEDROCK, Platform.VERTEX))
 
     def _url_for(self, target: str) -> httpx2.URL:
         """Only the path and the query are the client's to choose."""
