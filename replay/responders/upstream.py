@@ -11,17 +11,24 @@ from threading import Condition, RLock
 
 import httpx2
 
+from ..cassette.batches import BATCHES
 from ..cassette.build import cassette_from
 from ..cassette.model import Cassette
+from ..cassette.other import OtherExchange, api_path, side_of
 from ..cassette.scrubbing import scrubbed
+from ..fake.batches import with_own_results_url
+from ..fake.clock import Clock
 from ..fake.codecs import codec_for
 from ..fake.responder import Incoming, Relay, Responder, own_error
 from ..protocol import event_stream
 from ..protocol.answers import read_answer
 from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, ids_in, is_converse
+from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
-from ..protocol.http import HttpReply, HttpRequest
-from ..protocol.traffic import Answer, Interaction
+from ..protocol.http import Chunks, HttpReply, HttpRequest
+from ..protocol.traffic import Answer, Envelope, Interaction, target_of
+from ..protocol.values import to_json
+from ..rules.files import note_file
 from ..rules.judge import Judge
 from .stream_relay import StreamRelay, passed_through
 from .upstream_client import Upstream, reply_headers
@@ -36,6 +43,11 @@ _STREAM_TYPES = ("text/event-stream", event_stream.CONTENT_TYPE)
 _SIGNATURE_HELP = "; to sign again for the upstream, the recorder needs the client's keys in the `AWS_*` variables"
 
 
+def _is_for_api(request: HttpRequest) -> bool:
+    is_call = request.method not in ("HEAD", "OPTIONS")
+    return is_call and (api_path(request.target).startswith("/v1/") or target_of(request.target) is not None)
+
+
 class Recorder(Responder):
     forwards = True
 
@@ -44,10 +56,11 @@ class Recorder(Responder):
         self.upstream = Upstream(upstream_url)
         # What went wrong between here and the upstream, and makes the recording unfit to replay.
         self.problems: list[str] = []
-        # Requests to other endpoints, which no cassette holds.
+        self._others: list[OtherExchange] = []
+        # Requests that are not for the API, which no cassette holds.
         self.unrecorded: list[str] = []
         # Called under the lock when a request comes, and with its answer before the client has the end of that.
-        self.on_traffic: Callable[[Exchange | None], None] = lambda _: None
+        self.on_traffic: Callable[[Exchange | OtherExchange | None], None] = lambda _: None
         self._in_flight: dict[Exchange, StreamRelay | None] = {}
         # Equal requests that have not been retried, and those whose answer the client did not wait for.
         self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
@@ -63,7 +76,8 @@ class Recorder(Responder):
 
     def respond_to_other(self, request: HttpRequest) -> Relay:
         self._learn_ids(request)
-        self.unrecorded.append(self.judge.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
+        if not _is_for_api(request):
+            self.unrecorded.append(self.judge.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
         self.on_traffic(None)
         return partial(self._relay, request, None)
 
@@ -127,6 +141,8 @@ class Recorder(Responder):
             response.close()
             place = response.headers["location"].partition("?")[0][:200]
             return self._fail(exchange, f"the upstream redirects to {place}, and credentials follow no redirect")
+        if exchange is None and _is_for_api(request):
+            return HttpReply(status, headers, self._other_body(request, response))
         if exchange is None and status == 200 and request.method != "HEAD":
             return HttpReply(status, headers, passed_through(response))
         if exchange is not None and status == 200 and headers.get("content-type", "").startswith(_STREAM_TYPES):
@@ -140,6 +156,41 @@ class Recorder(Responder):
             body = response.read()
         self._deliver(exchange, read_answer(status, headers, body))
         return HttpReply(status, headers, body)
+
+    def _other_body(self, request: HttpRequest, response: httpx2.Response) -> bytes | Chunks:
+        if "event" in response.headers.get("content-type", ""):
+            return self._other_stream(request, response)
+        with closing(response):
+            body = response.read()
+        result = self._keep_other(request, response, body).result
+        return to_json(with_own_results_url(result, request)) if result and BATCHES in request.target else body
+
+    def _other_stream(self, request: HttpRequest, response: httpx2.Response) -> Chunks:
+        """A client may hang up on a stream that never ends, and what it got is then kept."""
+        received = bytearray()
+        try:
+            for chunk in passed_through(response):
+                received += chunk
+                yield chunk
+        finally:
+            self._keep_other(request, response, bytes(received))
+
+    def _keep_other(self, request: HttpRequest, response: httpx2.Response, body: bytes) -> OtherExchange:
+        other = OtherExchange(
+            request.method,
+            api_path(request.target),
+            side_of(request.target, request.headers, decompressed(request).body),
+            {"status": response.status_code, **side_of(request.target, response.headers, body)},
+            Envelope.of(request.headers, complete=True),
+            Clock().now(),
+        )
+        with self.lock:
+            other.after = len(self.judge.transcript.exchanges)
+            if not self._finished:
+                self._others.append(other)
+                note_file(self.judge.transcript.issued.files, other)
+                self.on_traffic(other)
+        return other
 
     def _deliver(self, exchange: Exchange | None, answer: Answer | None) -> None:
         """Give the judge an answer. `None` is one that could not be read."""
@@ -197,7 +248,7 @@ class Recorder(Responder):
         """The traffic so far, without its secrets."""
         with self.lock:
             seen = (exchange for exchange in self.judge.transcript.exchanges if exchange not in self._unseen)
-            cassette = cassette_from(seen, self.name)
+            cassette = cassette_from(seen, self.name, self._others)
             if cassette.recorded_at is not None:
                 cassette.recorded_at //= 1
             return self.without_secrets(cassette)

@@ -42,7 +42,7 @@ def test_a_script_plays_through_each_platform(platform, stream, api):
     with sdk_client(platform, api.url) as client:
         message = ask(client, request_for(platform, tools=[tool()]), stream)
     assert (message.content[0].text, message.content[1].input) == ("Ølen ☃", {"city": "Tromsø"})
-    assert message.stop_reason == "tool_use"
+    assert (message.stop_reason, message.model) == ("tool_use", "claude-sonnet-5")
     assert api.findings == []
 
 

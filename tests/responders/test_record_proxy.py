@@ -295,7 +295,7 @@ def test_a_body_that_was_too_large_to_keep_is_not_sent_on_empty(file):
     assert not server.seen
 
 
-def test_other_endpoints_pass_through_and_token_counts_are_recorded(file):
+def test_other_endpoints_and_token_counts_are_recorded(file):
     replies = [as_json({"data": []}), as_error(404), as_json({"input_tokens": 12345}), as_json(HELLO)]
     request = {"model": "claude-sonnet-5", "messages": body()["messages"]}
     with upstream(*replies) as server, recording(file, server.url) as take:
@@ -303,9 +303,11 @@ def test_other_endpoints_pass_through_and_token_counts_are_recorded(file):
         assert post(take.url, b"raw", "/v1/files").status_code == 404
         take.client.messages.count_tokens(**request)
         take.client.messages.create(**body())
+        post(take.url, b"raw", "/api/telemetry")
     assert [(r.method, r.target) for r in server.seen[:2]] == [("GET", "/v1/models?limit=3"), ("POST", "/v1/files")]
-    assert take.outcome.lines[-1] == "passed on but not recorded: GET /v1/models, POST /v1/files"
+    assert take.outcome.lines[-1] == "passed on but not recorded: POST /api/telemetry"
     with replay.MessagesAPI(file) as api:
+        assert api.client.models.list(limit=3).data == []
         assert api.client.messages.count_tokens(**request).input_tokens == 12345
         api.client.messages.create(**body())
 
