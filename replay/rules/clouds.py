@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ..protocol.blocks import type_of
 from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
-from ..protocol.models import NEW_VERSION, has_dense_tokenizer
+from ..protocol.models import NEW_VERSION, has_dense_tokenizer, model_for
 from ..protocol.params import Params, is_web_tool
 from ..protocol.traffic import MESSAGES
 from ..protocol.values import as_dict
@@ -36,12 +36,14 @@ _LACK_TOOL = {
     "computer_toolset_": _ALL,
     "browser_toolset_": _ALL,
 }
+# Where the refusal of a URL is known, `source-url-unsupported` gives it.
+_LACK_SOURCE = {"file": _AWS_AND_VERTEX, "url": (Platform.MANTLE,)}
 _LACK_FIELD = {"mcp_servers": _AWS_AND_VERTEX, "fallbacks": _ALL}
 
 
 def _is_old_bedrock(exchange: Exchange) -> bool:
     """Bedrock serves the models from 4.7 on in another way than the older ones."""
-    name = exchange.params.model.name
+    name = model_for(exchange.params.model_id).name
     is_old = bool(name) and not has_dense_tokenizer(name) and "mythos" not in name
     return exchange.envelope.platform is Platform.BEDROCK and is_old
 
@@ -133,9 +135,10 @@ def _lacking(exchange: Exchange) -> Iterator[tuple[str, str]]:
         yield from _lacking_in_params(exchange.params, exchange.envelope.platform)
         if exchange.envelope.version == NEW_VERSION and _is_old_bedrock(exchange):
             yield f"API version {NEW_VERSION} for models before 4.7", "anthropic_version"
-    for block in exchange.conversation.fresh_blocks if exchange.envelope.platform in _AWS_AND_VERTEX else ():
-        if as_dict(block.data.get("source")).get("type") == "file":
-            yield "the Files API", f"{block.path}.source"
+    for block in exchange.conversation.fresh_blocks:
+        kind = type_of(as_dict(block.data.get("source")))
+        if exchange.envelope.platform in _LACK_SOURCE.get(kind, ()):
+            yield f"`{kind}` sources", f"{block.path}.source"
 
 
 @rule(
