@@ -48,6 +48,8 @@ def _model(model_id: str, entry: object, models: Catalogue) -> Model:
     kinds = get_type_hints(Model)
     del kinds["name"]
     for field in sorted(values.keys() - kinds.keys()):
+        if isinstance(values[field], Mapping):
+            raise ReplayError("an id with a dot needs quotes around it, or TOML reads the dot as a new table")
         key, keys = field.replace("_", "-"), ["like", *(name.replace("_", "-") for name in kinds)]
         raise ReplayError(f"unknown key `{key}`{did_you_mean(key, keys) or '; the keys are ' + ', '.join(keys)}")
     fields: dict[str, Any] = identity | {field: _value_of(field, kinds[field], v) for field, v in values.items()}

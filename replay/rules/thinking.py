@@ -10,6 +10,7 @@ from ..protocol.compare import Difference, content_differences, history_differen
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
+from ..protocol.values import Json
 from .evidence import ERRORS_PAGE, LOGS, THINKING_PAGE
 from .examples import Step, assistant, body, edit, pick, round_trip
 from .finding import Level
@@ -89,8 +90,15 @@ def thinking_block_last(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{turn.wire_path}: {problem}", turn.blocks[-1].path)
 
 
+def _after_last_fallback(content: list[Json]) -> list[Json]:
+    """The thinking before a `fallback` block is that of a model that declined, and a client is told to drop it."""
+    starts = [index for index, block in enumerate(content) if type_of(block) == "fallback"]
+    return content[max(starts, default=0) :]
+
+
 def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
     """The signatures of a response, alone and after those of the responses that it resumed."""
+    yield signatures_of(_after_last_fallback(source.content))
     sequence = signatures_of(source.content)
     yield sequence
     while source.echoed is not None and source.prefix.message.role == "assistant":
@@ -99,16 +107,18 @@ def _allowed_sequences(source: Exchange) -> Iterator[list[str]]:
         yield sequence
 
 
-def _joined_across_a_call(turn: MergedMessage, source: Exchange) -> Block | None:
-    """A thinking block that now follows another directly, though a call of the turn was issued between the two."""
+def _joined_thinking(turn: MergedMessage, source: Exchange) -> Block | None:
+    """A thinking block that now follows another directly, though a `fallback` block, or a call that is still in the
+    turn, was issued between the two.
+    """
     calls = {block.id for block in turn.of_type(*CALL_TYPES)}
-    calls_before, count = {}, 0
+    dividers_before, count = {}, 0
     for block in source.content:
-        count += block.get("id") in calls
+        count += block.get("id") in calls or type_of(block) == "fallback"
         if type_of(block) in THINKING_TYPES:
-            calls_before[signature_of(block)] = count
+            dividers_before[signature_of(block)] = count
     for first, second in pairwise(turn.blocks):
-        counts = [calls_before.get(signature_of(block.data)) for block in (first, second)]
+        counts = [dividers_before.get(signature_of(block.data)) for block in (first, second)]
         if None not in counts and counts[0] != counts[1]:
             return second
     return None
@@ -146,8 +156,8 @@ def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     one_by_one = [signature for source in sources if source for signature in signatures_of(source.content)]
     if not sent or not any(sources):
         return
-    if len(sent) > 1 and (moved := _joined_across_a_call(assistant, exchange.echoed)):
-        yield _modified(moved, "this block was moved: a call stood between it and the thinking before it")
+    if len(sent) > 1 and (moved := _joined_thinking(assistant, exchange.echoed)):
+        yield _modified(moved, "a call or a `fallback` block stood between this block and the thinking before it")
         return
     for allowed in chain([one_by_one], _allowed_sequences(exchange.echoed)):
         # A finished turn may lose its thinking, oldest first.
@@ -251,7 +261,9 @@ def thinking_dropped(exchange: Exchange) -> Iterator[Violation]:
         for prefix in turn.prefixes if turn.role == "assistant" else ():
             source = exchange.issued.source_of(prefix, certain=True)
             # Thinking is of no use to another model.
-            if source and signatures_of(source.content) and source.params.model_id == exchange.params.model_id:
+            if source is None or source.params.model_id != exchange.params.model_id:
+                continue
+            if signatures_of(_after_last_fallback(source.content)):
                 message = f"the response to request {source.number} came back without its thinking"
                 yield Violation(message, f"messages.{prefix.length - 1}")
                 return

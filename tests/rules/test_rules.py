@@ -349,6 +349,13 @@ def thinking_around_a_search(order):
     return round_trip(thinking("a"), SEARCHING, FOUND, thinking("b"), call("a"), change=change)
 
 
+def after_a_fallback(*kept, second=None):
+    """The first model thinks and declines, and the second goes on."""
+    handover = {"type": "fallback", "from": {"model": "claude-fable-5"}, "to": {"model": "claude-opus-5"}}
+    blocks = [thinking("a"), handover, second or thinking("b"), call("a")]
+    return round_trip(*blocks, change=lambda c: [c[n] for n in kept], beta="server-side-fallback-2026-07-01")
+
+
 def cut_call(fault, on_thread=False):
     def case(api):
         api.fault(fault).reply("ok")
@@ -383,6 +390,10 @@ WITH_STATE = {
     "thinking left in place": (thinking_around_a_search(range(5)), []),
     "search dropped from between thinking": (thinking_around_a_search([0, 3, 4]), []),
     "container that a script gave without tools": (round_trip(call("a"), container={"id": "container_1"}), []),
+    "thinking dropped before a fallback": (after_a_fallback(1, 2, 3), []),
+    "the only thinking dropped before a fallback": (after_a_fallback(1, 2, 3, second="Well"), []),
+    "thinking kept before a fallback": (after_a_fallback(0, 1, 2, 3), []),
+    "fallback dropped from between thinking": (after_a_fallback(0, 2, 3), ["thinking-modified"]),
     "call from a cut stream": (cut_call(replay.cut_stream("f")), ["truncated-tool-use"]),
     "thread after a cut stream": (cut_call(replay.cut_stream("f"), on_thread=True), ["thread-not-found"]),
     "thread cut off in a call": (cut_call(replay.max_tokens_mid_call("f"), on_thread=True), ["thread-not-found"]),
