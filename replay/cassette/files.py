@@ -23,7 +23,7 @@ from .batches import with_batch_entries
 from .build import cassette_from_interactions
 from .bundled import bundled_cassettes
 from .compression import GZIP_START
-from .documents import JSON_LINES_SUFFIXES, Document, as_utf8, why_no_content
+from .documents import JSON_LINES_SUFFIXES, LFS_POINTER, Document, as_utf8, why_no_content
 from .foreign import (
     ORIGIN_HEADER,
     HttpRecord,
@@ -36,6 +36,7 @@ from .foreign import (
 from .format import cassette_data, cassette_text, read_cassette
 from .model import RECORDED, SCRIPTED, Cassette
 from .other import OtherExchange, in_order
+from .unadopted import unadopted_hint
 
 _DATA_SUFFIXES = {".yaml", ".yml", ".json", ".har"}
 # How the formats that we read begin. A file that has one of these and cannot be parsed is damaged, not unrelated.
@@ -133,7 +134,7 @@ def resolve(name: str | os.PathLike[str]) -> Path:
     if str(name) in bundled:
         return bundled[str(name)]
     hint = did_you_mean(str(name), bundled, 0.75) or f"; to record it, run `messages-replay record {name} -- COMMAND`"
-    raise FileError(name, f"no such file or bundled cassette{hint}")
+    raise FileError(name, f"no such file or bundled cassette{hint}{unadopted_hint(path)}")
 
 
 def read_recording(name: str | os.PathLike[str]) -> Recording:
@@ -181,8 +182,9 @@ def read_if_recording(file: Path) -> Recording | None:
             return None
         raise FileError(file, getattr(error, "strerror", None) or f"damaged gzip: {error}") from None
     is_lines = not suffixes.isdisjoint(JSON_LINES_SUFFIXES)
-    if len(head) < _HEAD_BYTES and (problem := why_no_content(head)):
-        if (is_data or is_lines) and _is_for_recordings(file.parent):
+    if (len(head) < _HEAD_BYTES or not any(head)) and (problem := why_no_content(head)):
+        is_bare_pointer = not suffixes and head.startswith(LFS_POINTER) and not file.name.startswith(".")
+        if (is_data or is_lines or is_bare_pointer) and _is_for_recordings(file.parent):
             raise FileError(file, problem)
         return None
     has_signature = _SIGNATURE.search(head) is not None

@@ -157,6 +157,11 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
     )
 
 
+def _is_broken_link(path: Path) -> bool:
+    """An editor's lock is one too, and is hidden."""
+    return not os.path.exists(path) and not path.name.startswith(".")  # noqa: PTH110 - it never raises
+
+
 def _walk(folder: str) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise FileError(error.filename, error.strerror or str(error))
@@ -164,7 +169,7 @@ def _walk(folder: str) -> Iterator[str]:
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if name not in _NEVER_SEARCHED and not name.startswith("."))
         paths = (Path(parent, name) for name in sorted(files))
-        yield from (str(path) for path in paths if path.is_file())
+        yield from (str(path) for path in paths if path.is_file() or _is_broken_link(path))
 
 
 def files_under(paths: Iterable[str]) -> dict[str, bool]:
