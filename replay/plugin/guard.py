@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from ..errors import ReplayError
-from ..fake.codecs import reply_of
+from ..fake.codecs import codec_for
 from ..fake.responder import own_error
 from ..protocol.http import HttpReply, HttpRequest
 from ..report.text import describe_all
@@ -48,7 +48,7 @@ class Guard:
         place = f"{request.headers.get('host', '')}{request.target.partition('?')[0]}"[:200]
         violation = Violation(f"`{request.method} {place}` would have reached the real API", notes=[self._why])
         self._escapes.append(violation)
-        return reply_of(own_error(f"{request_escaped.name}: {violation.message}; {self._why}"))
+        return codec_for(request.target)(own_error(f"{request_escaped.name}: {violation.message}; {self._why}"), None)
 
     def take_failure(self) -> str | None:
         """For the requests that were refused since it was last asked, whatever their clients caught."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..cassette.files import Recording
-from ..cassette.leaks import leaks_in
+from ..cassette.leaks import known_secrets, leaks_in
 from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
 from ..checking.files import judge_recording
@@ -84,12 +84,11 @@ def _failing_rules(recording: Recording, settings: Settings) -> frozenset[str]:
 def migration_of(recording: Recording, settings: Settings) -> Migration:
     file = recording.document.file
     migration = Migration(file, failing_rules=_failing_rules(recording, settings))
-    # A key from a header may come again in a body, where nothing marks it.
-    secrets = [leak.value for leak in leaks_in(recording, settings.scrub)]
+    leaks = list(leaks_in(recording, settings.scrub))
     try:
-        cassette = scrubbed(_whole_cassette(recording), settings.scrub, secrets)
+        cassette = scrubbed(_whole_cassette(recording), settings.scrub, known_secrets(recording, leaks))
         migration.text = checked_text(cassette, file)
-        migration.turns, migration.has_secrets = len(cassette.turns), bool(secrets)
+        migration.turns, migration.has_secrets = len(cassette.turns), bool(leaks)
     except FileError as error:
         migration.obstacle = error.problem
     return migration

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from ..fake.core import Fake
 from ..fake.routes import find_route
-from .environment import DUMMY_KEY, Variables, api_variables, cloud_url_variables, cloud_variables
+from .environment import DUMMY_KEY, Variables, api_variables, cloud_url_variables, cloud_variables, recorder_variables
 from .in_process import IN_PROCESS_HOST
 from .lazy_server import LazyServer
 from .leftover_threads import is_left_over
@@ -124,9 +124,7 @@ class ToFake(Destination):
         self.fake, self._mocks_first = fake, mocks_first
 
     def takes(self, request: Outgoing) -> bool:
-        # The recorder's upstream must not be sent the credentials for a cloud.
-        can_answer = not self.fake.forwards or "anthropic-version" in request.headers
-        return self.server.listens_at(request.origin) or (can_answer and super().takes(request))
+        return self.server.listens_at(request.origin) or super().takes(request)
 
     def comes_first(self, request: Outgoing) -> bool:
         is_served = not self._mocks_first and find_route(request.method, request.path)[1] is not None
@@ -141,8 +139,9 @@ class ToFake(Destination):
         return not self.fake.forwards
 
     def child_variables(self) -> Variables:
-        clouds = {} if self.fake.forwards else cloud_variables(self.server.url)
-        return api_variables(self.server.url, keep_credentials=True) | clouds
+        url = self.server.url
+        clouds = recorder_variables(url, self.fake.settings.upstream) if self.fake.forwards else cloud_variables(url)
+        return api_variables(url, keep_credentials=True) | clouds
 
 
 # The innermost is the last, and `BetweenTests` the first.

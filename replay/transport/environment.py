@@ -10,19 +10,31 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 from ..fake.google_token import TOKEN_PATH
+from ..protocol.clouds import Platform, platform_of_host
 
 DUMMY_KEY = "messages-replay-dummy-key"
 DUMMY_PROJECT = "messages-replay-dummy-project"
 
 # LangChain and litellm each prefer a variable of their own.
 _URL_VARIABLES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
-_CLOUD_URL_VARIABLES = (
-    *(f"ANTHROPIC_{cloud}_BASE_URL" for cloud in ("AWS", "BEDROCK", "BEDROCK_MANTLE", "FOUNDRY", "GOOGLE_CLOUD")),
-    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
-    "AWS_BEDROCK_RUNTIME_ENDPOINT",
-)
+_CLOUD_URL_VARIABLES = {
+    "ANTHROPIC_AWS_BASE_URL": Platform.AWS,
+    "ANTHROPIC_BEDROCK_BASE_URL": Platform.BEDROCK,
+    "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": Platform.MANTLE,
+    "ANTHROPIC_FOUNDRY_BASE_URL": Platform.FOUNDRY,
+    "ANTHROPIC_GOOGLE_CLOUD_BASE_URL": Platform.GOOGLE_CLOUD,
+    "ANTHROPIC_VERTEX_BASE_URL": Platform.VERTEX,
+    "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": Platform.BEDROCK,
+    "AWS_BEDROCK_RUNTIME_ENDPOINT": Platform.BEDROCK,
+}
+# With these a client ignores its URL, or refuses to start.
+_AGAINST_A_URL = {
+    "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": Platform.BEDROCK,
+    "ANTHROPIC_FOUNDRY_RESOURCE": Platform.FOUNDRY,
+}
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY")
 _OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE")
 
@@ -60,9 +72,18 @@ def _google_credentials(url: str) -> str:
     return str(file)
 
 
-def cloud_url_variables(url: str) -> Variables:
-    others = {"ANTHROPIC_VERTEX_BASE_URL": f"{url}/v1", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": None}
-    return dict.fromkeys(_CLOUD_URL_VARIABLES, url) | others
+def cloud_url_variables(url: str, only: Platform | None = None) -> Variables:
+    variables: Variables = {
+        name: f"{url}/v1" if platform is Platform.VERTEX else url
+        for name, platform in _CLOUD_URL_VARIABLES.items()
+        if only in (None, platform)
+    }
+    return variables | {name: None for name, platform in _AGAINST_A_URL.items() if only in (None, platform)}
+
+
+def recorder_variables(url: str, upstream: str | None) -> Variables:
+    """For the clients of the cloud that the upstream belongs to, or of every cloud if it is a gateway."""
+    return cloud_url_variables(url, platform_of_host(urlsplit(upstream).hostname or "")) if upstream else {}
 
 
 def cloud_variables(url: str) -> Variables:
@@ -78,9 +99,10 @@ def cloud_variables(url: str) -> Variables:
     return variables
 
 
-def variables_for(url: str, *, keep_credentials: bool) -> Variables:
-    """For a command. The recorder's upstream must not be sent the credentials for a cloud."""
-    return api_variables(url, keep_credentials=keep_credentials) | ({} if keep_credentials else cloud_variables(url))
+def variables_for(url: str, *, keep_credentials: bool, upstream: str | None = None) -> Variables:
+    """For a command."""
+    clouds = recorder_variables(url, upstream) if keep_credentials else cloud_variables(url)
+    return api_variables(url, keep_credentials=keep_credentials) | clouds
 
 
 def child_environment(variables: Variables, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -84,6 +84,12 @@ def test_other_files_are_counted_and_a_damaged_one_stops_no_other():
     assert "1 file moved, 0 cannot, 1 in our format already, 1 with an error, 1 with no Messages traffic" in output
 
 
+def test_a_key_that_only_its_header_marks_stays_behind_too():
+    file = write(FOLDER / "key.yaml", vcrpy(entry(body("It is gateway-4711"), headers={"x-api-key": "gateway-4711"})))
+    migrate(file, "--write")
+    assert "gateway-4711" not in file.read_text()
+
+
 def test_secrets_stay_behind():
     file = write(FOLDER / "key.yaml", vcrpy(entry(body(f"My key is {api_key()}"), headers={"x-api-key": api_key()})))
     output = migrate(file, "--write")

@@ -160,6 +160,18 @@ async def test_such_a_path_is_refused_where_no_mock_answers_even_on_an_open_conn
     assert [request.target for request in host.seen] == ["/weather"]
 
 
+async def test_a_detector_of_blocking_calls_does_not_see_the_fake_at_work(messages_api, tmp_path):
+    blockbuster = pytest.importorskip("blockbuster")
+    (file := tmp_path / "reply").write_text("faked")
+    messages_api.reply("first").reply_with(lambda _: file.read_text())
+    # The SDK itself imports and reads files on a client's first request.
+    await messages_api.async_client.messages.create(**body())
+    with blockbuster.blockbuster_ctx():
+        assert (await messages_api.async_client.messages.create(**body("Again"))).content[0].text == "faked"
+        with pytest.raises(blockbuster.BlockingError):
+            file.read_text()
+
+
 def in_a_fork(function):
     child = multiprocessing.get_context("fork").Process(target=function)
     child.start()
