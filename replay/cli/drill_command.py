@@ -138,7 +138,12 @@ def _print_causes(
     graded = {cause: baseline.graded(cause.outcome) for cause in exploration.failures}
     outcomes = list(graded.values())
     gone = baseline.gone(outcomes, explored=True) if is_whole else []
-    click.echo(report_of(exploration, graded, save_all(exploration, folder), gone))
+    saved: dict[str, Path] = {}
+    try:
+        saved = save_all(exploration, folder)
+    finally:
+        # A folder that cannot be written must not cost the minutes that exploring took.
+        click.echo(report_of(exploration, graded, saved, gone))
     return outcomes
 
 

@@ -21,6 +21,7 @@ from .steps import (
     BROKEN_STREAMS,
     CLIENT_CALLS,
     DIRECT_CALLS,
+    EARLY_STOPS,
     FINISHED_CALLS,
     TEXTS,
     THOUGHTS,
@@ -68,6 +69,7 @@ _CITATION = {
     "cited_text": "So it is.",
     "encrypted_index": scripted_id("Eo", "page"),
 }
+_TOKENS_OF_A_CALL = 50
 _USUAL_WINDOW = 200_000
 _STRIKE_MID_BLOCK = (End.MAX_TOKENS, End.CONTEXT_WINDOW, *BROKEN_STREAMS)
 
@@ -105,6 +107,8 @@ class Composer:
             return Reply(Step(end=self.step.end), _ERRORS[self.step.end])
         for part in self.wanted.parts:
             self._add_if_it_fits(part)
+        while self._ends_in_a_lead_in:
+            self.step, self.blocks = self.step._replace(parts=self.step.parts[:-1]), self.blocks[:-1]
         if self.choices.params.forces_tool and not self.step.count_of(*CLIENT_CALLS, Kind.OPEN_CALL):
             raise NotApplicable("`tool_choice` forces a call")
         if self.step.waits != self.wanted.waits or (self.step.end in BROKEN_STREAMS and not self.blocks):
@@ -113,6 +117,16 @@ class Composer:
             raise NotApplicable("a server call is open, so its result has to come")
         answer = self._write_answer() if self.is_answer else ""
         return self._ended(answer)
+
+    @property
+    def _ends_in_a_lead_in(self) -> bool:
+        """Text or thinking that led up to a part which did not fit."""
+        step = self.step
+        if step.end in (*EARLY_STOPS, *BROKEN_STREAMS) or len(step.parts) == step.count_of(*THOUGHTS):
+            return False
+        last = step.parts[-1].kind
+        has_calls = bool(step.count_of(*CLIENT_CALLS, Kind.OPEN_CALL))
+        return last in (*THOUGHTS, Kind.BLANK_TEXT) or (last in TEXTS and has_calls)
 
     @property
     def _window(self) -> int:
@@ -143,16 +157,25 @@ class Composer:
         try:
             self._check_place(part.kind)
             part, blocks = self._blocks_for(part)
-            weight = sum(map(tokens.block_weight, [*self.blocks, *blocks])) * self.choices.params.token_scale
-            is_needed = self.whole or (part.kind in CLIENT_CALLS and not self.step.count_of(*CLIENT_CALLS))
-            if self.blocks and not is_needed and weight > self.choices.params.data.get("max_tokens", weight):
-                raise NotApplicable("`max_tokens` leaves no room")
+            self._check_room(part.kind, blocks)
         except NotApplicable:
             if self.whole and part.kind not in TEXTS:
                 raise
         else:
             self.step = self.step._replace(parts=(*self.step.parts, part))
             self.blocks += blocks
+
+    def _check_room(self, kind: Kind, blocks: list[Json]) -> None:
+        """The least that a response can hold always fits, or a small `max_tokens` would leave nothing to play."""
+        params = self.choices.params
+        is_first_call = kind in (Kind.CALL, Kind.SCRIPT_CALL) and not self.step.count_of(*CLIENT_CALLS)
+        if self.whole or is_first_call or (kind is Kind.TEXT and not self.blocks):
+            return
+        needed = tokens.output_tokens([*self.blocks, *blocks], params.model_id)
+        if kind not in CLIENT_CALLS and self.wanted.count_of(*CLIENT_CALLS):
+            needed += _TOKENS_OF_A_CALL
+        if needed > params.data.get("max_tokens", needed):
+            raise NotApplicable("`max_tokens` leaves no room")
 
     def _check_place(self, kind: Kind) -> None:
         """Whether this kind of part can follow those before it."""

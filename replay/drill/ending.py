@@ -12,7 +12,9 @@ _MISTAKES = re.compile(
     r"|panic: runtime error|index out of range)\b"
 )
 _ERROR_LINE = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception)|StopIteration)\b.*", re.MULTILINE)
-_PYTHON_FRAME = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
+_PYTHON_FRAME = re.compile(r'^ *File (".+", line \d+.*)', re.MULTILINE)
+_JAVASCRIPT_FRAME = re.compile(r"^ +at (.+:\d+):\d+\)?$", re.MULTILINE)
+_IN_A_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|node_modules|node:|in __getattr__$")
 _LAST_LINES = 40
 
 
@@ -47,4 +49,6 @@ class Ending(NamedTuple):
 
     @property
     def error_place(self) -> str:
-        return ":".join(next(reversed(_PYTHON_FRAME.findall(self._last_error)), ()))
+        """The innermost line of the loop's own code, since many of its lines may fail in one line of a library."""
+        frames = _PYTHON_FRAME.findall(self._last_error)[::-1] or _JAVASCRIPT_FRAME.findall(self._last_error)
+        return next((frame for frame in frames if not _IN_A_LIBRARY.search(frame)), "")

@@ -72,5 +72,6 @@ def _save(cause: Cause, look: Drill, folder: Path) -> Path:
     return file
 
 
-def save_all(exploration: Exploration, folder: Path | None) -> dict[Cause, Path]:
-    return {cause: _save(cause, exploration.look, folder) for cause in exploration.failures} if folder else {}
+def save_all(exploration: Exploration, folder: Path | None) -> dict[str, Path]:
+    """Gives the file for each failure's name."""
+    return {cause.name: _save(cause, exploration.look, folder) for cause in exploration.failures} if folder else {}

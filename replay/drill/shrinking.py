@@ -12,6 +12,7 @@ from .steps import (
     ERRORS,
     ONE_CALL,
     TEXTS,
+    WRONG_CALLS,
     End,
     Kind,
     Part,
@@ -86,19 +87,20 @@ def _simpler_steps(step: Step) -> Iterator[Step]:
             yield step._replace(parts=(*step.parts[:index], second, first, *step.parts[index + 2 :]))
 
 
-def _with_one_call_repeated(steps: Steps) -> Steps:
-    """Two odd inputs may only matter because they are equal."""
-    kinds = chain([Kind.CALL], repeat(Kind.REPEATED_CALL))
-    return tuple(
-        step._replace(parts=tuple(Part(next(kinds)) if part.kind in DIRECT_CALLS else part for part in step.parts))
-        for step in steps
-    )
+def _as_one_repeated_call(steps: Steps) -> Iterator[Steps]:
+    """Two odd inputs may only matter because they are equal. A wrong call never equals a right one."""
+    calls = [part.kind for step in steps for part in step.parts if part.kind in DIRECT_CALLS]
+    if len({kind in WRONG_CALLS for kind in calls}) == 1:
+        kinds = chain([Kind.CALL], repeat(Kind.REPEATED_CALL))
+        yield tuple(
+            step._replace(parts=tuple(Part(next(kinds)) if part.kind in DIRECT_CALLS else part for part in step.parts))
+            for step in steps
+        )
 
 
 def _whole_changes(steps: Steps) -> Iterator[Steps]:
     yield from ((), steps[-1:], steps[-2:], (ONE_CALL,) * len(steps), (ONE_CALL,) * (len(steps) - 1) + steps[-1:])
     yield from _without_runs(steps)
-    yield _with_one_call_repeated(steps)
 
 
 def _step_changes(steps: Steps) -> Iterator[Steps]:
@@ -120,7 +122,7 @@ def shrink(steps: Steps, first_failing: Callable[[list[Steps]], tuple[int, Steps
     """`first_failing` gives the index of the first candidate that fails alike, and what was played of it."""
     while True:
         at_start = steps
-        for changes in (_whole_changes, _step_changes, _pair_changes):
+        for changes in (_whole_changes, _step_changes, _pair_changes, _as_one_repeated_call):
             # What was tried before the last success is unlikely to work now, so it waits for the next sweep.
             done = 0
             while found := first_failing([each for each in changes(steps) if size_of(each) < size_of(steps)][done:]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, zip_longest
@@ -20,6 +21,7 @@ from .outcome import Grade, Outcome
 from .steps import BEHAVIOURS, CLIENT_CALLS, ERRORS, FINISHED_CALLS, ODD_INPUTS, TEXTS, End, Kind, Step
 
 _MOST_VARIANTS = 3
+_CALLED_TOOL = re.compile("(?<=call to )`[^`]+`")
 _PARTS = {
     Kind.CALL: "a call to `{name}`",
     Kind.TEXT: "text",
@@ -93,7 +95,7 @@ def _what_the_loop_did(earlier: Exchange, later: Exchange) -> str:
 
 
 def story_of(cause: Cause) -> list[str]:
-    """One line for each response up to the failure. Equal lines are told once."""
+    """One line for each response up to the failure. Lines that differ only in their tool are told once."""
     drill, failure = cause.run.drill, cause.run.outcome.failures[0]
     told = [exchange for exchange in drill.conversation if exchange.number <= (failure.request or exchange.number)]
     lines = []
@@ -103,10 +105,10 @@ def story_of(cause: Cause) -> list[str]:
             deed = _what_the_loop_did(exchange, later) if later else f"Then {cause.run.ending.how}."
             lines.append(f"{_what_the_model_did(reply.step, exchange)} {deed}")
     numbered = []
-    for line, run in groupby(enumerate(lines, 1), lambda pair: pair[1]):
-        first, *rest = (number for number, _ in run)
-        numbered.append(plain(f"{first}{f'-{rest[-1]}' if rest else ''}. {line}"))
-    return numbered
+    for general, run in groupby(enumerate(lines, 1), lambda pair: _CALLED_TOOL.sub("a tool", pair[1])):
+        (first, line), *rest = run
+        numbered.append(f"{first}-{rest[-1][0]}. In each round, t{general[1:]}" if rest else f"{first}. {line}")
+    return list(map(plain, numbered))
 
 
 def _account_of(cause: Cause, outcome: Outcome) -> str:
@@ -143,11 +145,11 @@ def _coverage_of(exploration: Exploration) -> Iterator[str]:
 def report_of(
     exploration: Exploration,
     outcomes: Mapping[Cause, Outcome],
-    saved: Mapping[Cause, Path],
+    saved: Mapping[str, Path],
     gone: Sequence[tuple[str, str]] = (),
 ) -> str:
     accounts = [
-        _account_of(cause, outcome) + (f"\n  saved: {plain(str(saved[cause]))}" if cause in saved else "")
+        _account_of(cause, outcome) + (f"\n  saved: {plain(str(saved[cause.name]))}" if cause.name in saved else "")
         for cause, outcome in outcomes.items()
     ]
     known = sum(outcome.grade is Grade.KNOWN for outcome in outcomes.values())

@@ -5,6 +5,7 @@ They were written after the generator, to see what it misses. As a program: `pyt
 
 import json
 import sys
+from itertools import pairwise
 
 import anthropic
 from subtle_loops import GaveUp, Loop, bugs_in, of_type
@@ -242,9 +243,7 @@ class StopsAtTheSecondFailureInARow(Loop):
 @bug("answer-missing", 2)
 class AnswersWithItsFirstText(Loop):
     def answer(self, content):
-        paused = [
-            m["content"] for m, n in zip(self.messages, self.messages[1:], strict=False) if m["role"] == n["role"]
-        ]
+        paused = [first["content"] for first, second in pairwise(self.messages) if first["role"] == second["role"]]
         has_thought = paused and of_type(content, "thinking")
         return super().answer(paused[0] if has_thought else content)
 

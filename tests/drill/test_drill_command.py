@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -10,69 +9,21 @@ import sys
 from pathlib import Path
 
 import pytest
+from drilled_commands import SPLITS, agent, calls, card, drill
 from support import ROOT, cli
 
 from replay.drill.scenarios import SCENARIOS
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
-# The standard library alone, so that it starts at once. Each test ends it with lines of its own.
-AGENT = """
-import json, os, subprocess, sys, time, urllib.request
-
-SITE = {"type": "object", "properties": {"site": {"type": "string"}}, "required": ["site"]}
-TOOLS = [
-    {"name": "demolish", "description": "Knocks a\\x1b[2J\\nsite down.", "input_schema": SITE},
-    {"name": "lookup", "input_schema": SITE},
-]
-
-def send(messages=({"role": "user", "content": "Go."},), **fields):
-    body = {"model": "claude-sonnet-5", "max_tokens": 99, "tools": TOOLS, "messages": messages} | fields
-    headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "anthropic-version": "2023-06-01"}
-    url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
-    return json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)))
-
-def run_tool(call):
-    with open("calls", "a") as log:
-        print(call["name"], call["input"].get("site"), file=log)
-    return "fine"
-
-def loop(wrap=lambda results: [results], **fields):
-    messages = [{"role": "user", "content": "Go."}]
-    while (response := send(messages, **fields))["stop_reason"] == "tool_use":
-        calls = [block for block in response["content"] if block["type"] == "tool_use"]
-        results = [{"type": "tool_result", "tool_use_id": call["id"], "content": run_tool(call)} for call in calls]
-        messages.append({"role": "assistant", "content": response["content"]})
-        messages += [{"role": "user", "content": content} for content in wrap(results)]
-    return "".join(block.get("text", "") for block in response["content"])
-"""
 ONE_CALL = "--tool lookup --scenario one-call"
-SPLITS = "loop(lambda results: [[result] for result in results])"
 # The child holds a connection to the test for as long as it lives.
 SPAWNS = """
-import socket
+import socket, subprocess
 held = socket.create_connection(("127.0.0.1", int(os.environ["WITNESS"])))
 subprocess.Popen(["sh", "-c", "trap '' TERM; sleep 100"], stdout=held)
 held.sendall(b"!")
 """
-
-
-def agent(ending):
-    Path("agent.py").write_text(f"{AGENT}\n{ending}\n")
-    return [sys.executable, "-S", "agent.py"]
-
-
-def drill(flags, ending="loop()"):
-    return cli("drill", *flags.split(), "--", *agent(ending))
-
-
-def card(result):
-    rows = (re.split(r"\s{2,}", line) for line in result.stdout.partition("\n\n")[0].splitlines())
-    return {name: ": ".join(rest) for name, *rest in rows}
-
-
-def calls():
-    return Path("calls").read_text().splitlines() if Path("calls").exists() else []
 
 
 @pytest.fixture
@@ -190,7 +141,7 @@ def test_a_runaway_loop_meets_the_cap():
 
 def test_a_hang_after_a_fault_times_out_and_its_children_die(witness):
     ending = f"try: loop()\nexcept OSError:\n    exec({SPAWNS!r}); print('waiting', flush=True); time.sleep(100)"
-    result = drill("--tool lookup --scenario overloaded --timeout 3", ending)
+    result = drill("--tool lookup --scenario overloaded --timeout 2", ending)
     assert (result.exit_code, card(result)) == (1, {"overloaded": "FAILED: loop-timed-out"})
     assert "  | waiting" in result.stdout
     with next_child(witness) as child:
@@ -198,11 +149,11 @@ def test_a_hang_after_a_fault_times_out_and_its_children_die(witness):
 
 
 def test_a_command_that_always_hangs_is_waited_for_once():
-    result = drill("--tool lookup --timeout 2", "loop(); time.sleep(100)")
+    result = drill("--tool lookup --timeout 1", "loop(); time.sleep(100)")
     assert (result.exit_code, card(result)) == (1, {"first-look": "FAILED: loop-timed-out"})
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.slow)])
 def test_stopping_the_drill_stops_the_command(witness, number):
     program = [sys.executable, "-m", "replay", "drill", "--", *agent(f"{SPAWNS}\ntime.sleep(100)")]
     with subprocess.Popen(program, stderr=subprocess.PIPE) as process, next_child(witness) as child:
@@ -217,11 +168,11 @@ def test_stopping_the_drill_stops_the_command(witness, number):
     [
         ("input_is_empty = sys.stdin.read()", 2, "exited with 0"),
         ("import no_such_module", 1, "  | ModuleNotFoundError"),
-        ("time.sleep(100)", 1, "was killed after 2 s"),
+        ("time.sleep(100)", 1, "was killed after 0.2 s"),
     ],
 )
 def test_a_command_that_sends_no_request_never_passes(ending, status, said):
-    result = drill("--tool lookup --timeout 2", ending)
+    result = drill(f"--tool lookup --timeout {0.2 if 'sleep' in ending else 60}", ending)
     assert (result.exit_code, result.stdout) == (status, "")
     assert "ANTHROPIC_BASE_URL" in result.stderr
     assert said in result.stderr
@@ -242,6 +193,47 @@ def test_a_forced_side_request_needs_its_answer_tool():
     assert refused.exit_code == 2
     assert "request 1 forces a call to `route`, and if that tool is safe" in refused.stderr
     assert card(drill(f"{ONE_CALL} --answer-tool route", ending)) == {"one-call": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "grade"),
+    [
+        ("print(loop())", "passed"),
+        ("print(json.dumps({'answer': loop().replace(' ', '\\n')}))", "passed"),
+        ("print(send()['content'][0].get('text'))", "FAILED: answer-missing"),
+        ("print(loop()[:20])", "FAILED: answer-missing"),
+        ("print(loop(), file=sys.stderr)", "FAILED: answer-missing"),
+    ],
+)
+def test_the_whole_answer_can_be_expected(ending, grade):
+    result = drill("--tool lookup --scenario thinking-answer --expect-answer", ending)
+    assert card(result) == {"thinking-answer": grade}
+
+
+def test_a_baseline_accepts_known_failures_fails_on_new_ones_and_says_when_one_is_gone():
+    flags = f"{ONE_CALL} --scenario parallel-calls --baseline known.json"
+    assert drill(f"{flags} --update-baseline", SPLITS).exit_code == 0
+    known = drill(f"{flags} --findings found.json", SPLITS)
+    assert (known.exit_code, card(known)["parallel-calls"]) == (0, "known: tool-results-split")
+    assert known.stdout.endswith("1 passed, 0 failed, 1 known, 0 not applicable\n")
+    assert "tool-results-split" not in Path("found.json").read_text()
+
+    new = drill(flags, "loop(lambda results: [results[:1]])")
+    assert (new.exit_code, card(new)["parallel-calls"]) == (1, "FAILED: tool-result-missing")
+    mended = drill(flags)
+    assert mended.exit_code == 0
+    assert "gone: `tool-results-split` in parallel-calls" in mended.stdout
+
+    drill(f"{ONE_CALL} --baseline known.json --update-baseline")
+    assert "parallel-calls" in Path("known.json").read_text()
+    drill(f"{flags} --update-baseline")
+    assert json.loads(Path("known.json").read_text()) == {"known_findings": []}
+
+
+def test_a_baseline_does_not_accept_a_loop_that_cannot_start():
+    result = drill("--tool lookup --baseline known.json --update-baseline", "loop(max_tokens='many')")
+    assert result.exit_code == 1
+    assert not Path("known.json").exists()
 
 
 UNBUILDABLE = "SITE['properties']['site'] = {'type': 'string', 'pattern': '^(?=.*zq)[a-z]+$'}; loop()"
@@ -266,6 +258,12 @@ LATER_STRICTER = "if os.path.exists('seen'): SITE['maxProperties'] = 0\nopen('se
         ('--tool lookup --input lookup=[{"site":"A"},{}]', "loop()", "breaks its schema: 'site' is a required"),
         ("--tool lookup", UNBUILDABLE, "give one with `--input lookup=JSON`"),
         ("--tool lookup", LATER_STRICTER, "no input could be built for `lookup`"),
+        ("--tool lookup --seed 1", "loop()", "--seed needs --explore"),
+        ("--tool lookup --update-baseline", "loop()", "--update-baseline needs --baseline"),
+        ("--tool lookup --explore 1 --scenario pause", "loop()", "cannot go with --scenario"),
+        ("--explore 1", "loop()", "name those that are safe"),
+        ("--tool lookup --baseline gone.json", "loop()", "gone.json: No such file"),
+        ("--tool lookup --baseline agent.py --update-baseline", "loop()", "agent.py"),
         ("--tool bash", BASH, "the request holds no schema for it"),
     ],
 )

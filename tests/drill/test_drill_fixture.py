@@ -162,3 +162,68 @@ def test_misspelt(messages_drill): ...
 """)
     result.assert_outcomes(errors=2)
     result.stdout.fnmatch_lines(["*brings its own fake*", "*there is no scenario `paus`; did you mean `pause`?"])
+
+
+def test_exploring_reaches_a_client_that_was_built_before_and_runs_a_coroutine(run):
+    result = run(
+        """
+@only("explore")
+def test_it(messages_drill):
+    client = anthropic.Anthropic()
+
+    async def loop(api):
+        return agent.ask(client)
+
+    messages_drill.explore(loop, "get_site_weather", sequences=5, expect_answer=True)
+""",
+        "-rP",
+    )
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["Reached*: call *", "5 sequences with seed 0: 0 failures"])
+
+
+def test_what_exploring_saves_fails_under_the_marker_until_the_loop_is_mended(run, pytester):
+    result = run("""
+@only("explore")
+def test_it(messages_drill):
+    messages_drill.explore(lambda api: broken_agent.ask(api.client), "get_site_weather", sequences=4, save="found")
+""")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["FAILED  (2x-call) *", "*rejected[[]tool-result-missing]*", "  saved: found/*.yaml"])
+    result.stdout.fnmatch_lines(["4 sequences with seed 0: 2 failures"])
+    (file,) = (pytester.path / "found").glob("tool-result-missing-*")
+    result = run(f"""
+@pytest.mark.parametrize("module", [agent, broken_agent])
+@pytest.mark.messages_cassette({str(file)!r})
+def test_it(messages_api, module):
+    module.ask(messages_api.client)
+""")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["rejected[[]tool-result-missing]*", "FAILED*broken_agent*"])
+
+
+def test_bad_usage_of_explore_and_its_interruption(run):
+    result = run("""
+@only("one-call")
+def test_fixed(messages_drill): messages_drill.explore(print, "a")
+
+@only("explore")
+class TestExploring:
+    def test_block(self, messages_drill): messages_drill("a").__enter__()
+    def test_no_loop(self, messages_drill): messages_drill.explore("a")
+    def test_no_request(self, messages_drill): messages_drill.explore(lambda api: 1 / 0, "a")
+    def test_no_tool(self, messages_drill): messages_drill.explore(lambda api: agent.ask(api.client))
+    def test_refused(self, messages_drill): messages_drill.explore(lambda api: agent.ask(api.client, ""), "a")
+
+    def test_interrupted(self, messages_drill):
+        def loop(api, runs=iter(range(9))):
+            if next(runs) == 2:
+                raise KeyboardInterrupt
+            agent.ask(api.client)
+
+        messages_drill.explore(loop, "get_site_weather")
+""")
+    result.assert_outcomes(failed=6)
+    said = ("a test that explores runs once", "a block runs once", "takes a function", "| ZeroDivisionError")
+    said += ("name those that are safe", "rejected[user-content-empty]", "1 sequence with seed 0")
+    assert [text for text in said if text not in result.stdout.str()] == []

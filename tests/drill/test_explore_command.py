@@ -1,0 +1,78 @@
+"""`drill --explore`, with real processes and sockets."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from drilled_commands import SPLITS, agent, calls, drill
+from support import cli
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+EXPLORE = "--tool lookup --explore 4 --seed 1"
+
+
+def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
+    result = drill(f"{EXPLORE} --save found --findings found.json --report found.html", SPLITS)
+    assert result.exit_code == 1
+    title, story, finding = result.stdout.splitlines()[:3]
+    assert title.startswith("FAILED  (2x-call)  (seen in ")
+    assert story == "  1. The model sent a call to `lookup` (2 times). The loop sent 2 results."
+    assert finding.startswith("  harmful[tool-results-split]")
+    assert "Not reached, as the request does not stream: cut-stream, stream-error, split-stream." in result.stdout
+    assert result.stdout.endswith("4 sequences with seed 1: 1 failure\n")
+    assert not result.stderr
+    assert not any(line.startswith("demolish") for line in calls())
+    assert "explore: (2x-call)" in {each["file"] for each in json.loads(Path("found.json").read_text())["findings"]}
+    assert "tool-results-split" in Path("found.html").read_text("utf-8")
+
+    (file,) = Path("found").iterdir()
+    assert f"  saved: {file}\n" in result.stdout
+    assert "origin: scripted" in file.read_text()
+    replayed = cli("run", file, "--", *agent(SPLITS))
+    assert (replayed.exit_code, "harmful[tool-results-split]" in replayed.output) == (1, True)
+    assert cli("run", file, "--", *agent("loop()")).exit_code == 0
+
+    file.write_text("my own notes")
+    refused = drill(f"{EXPLORE} --save found", SPLITS)
+    assert (refused.exit_code, file.read_text()) == (2, "my own notes")
+    assert "FAILED  (2x-call)" in refused.stdout
+
+
+def test_a_seed_repeats_a_run_whatever_the_jobs():
+    first = drill("--tool lookup --explore 3", SPLITS).stdout
+    seed = first.rpartition("with seed ")[2].partition(":")[0]
+    assert drill(f"--tool lookup --explore 3 --seed {seed} --jobs 3", SPLITS).stdout == first
+
+
+def test_a_baseline_holds_what_exploring_found():
+    assert drill(f"{EXPLORE} --baseline known.json --update-baseline", SPLITS).exit_code == 0
+    known = drill(f"{EXPLORE} --baseline known.json", SPLITS)
+    assert (known.exit_code, known.stdout.startswith("known   (2x-call)")) == (0, True)
+    mended = drill(f"{EXPLORE} --baseline known.json")
+    assert (mended.exit_code, "gone: `tool-results-split` in explore: (2x-call)" in mended.stdout) == (0, True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_shows_progress_and_ctrl_c_reports_what_was_found():
+    program = [sys.executable, "-m", "replay", "drill", "--tool=lookup", "--explore=99999", "--seed=1", "--"]
+    terminal, stderr = os.openpty()
+    with subprocess.Popen([*program, *agent(SPLITS)], stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
+        os.close(stderr)
+        shown = b""
+        with suppress(OSError):
+            while b"8/99999" not in shown:
+                shown += os.read(terminal, 4096)
+        process.send_signal(signal.SIGINT)
+        with suppress(OSError):
+            while more := os.read(terminal, 4096):
+                shown += more
+        report = process.communicate()[0]
+    os.close(terminal)
+    assert b"1 found" in shown and b"interrupted" in shown and b"Traceback" not in shown
+    assert (process.returncode, report.startswith("FAILED  (2x-call)")) == (1, True)
