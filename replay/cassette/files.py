@@ -117,7 +117,7 @@ def _recognise(document: Document, data: Any, *, named: bool) -> Recording | Non
         for record in records:
             if interaction := interaction_of(record, document):
                 recording.found.append(interaction)
-            elif other := other_exchange_of(record, document, len(recording.found)):
+            elif other := other_exchange_of(record, len(recording.found)):
                 recording.others.append(other)
         return recording
     if _is_cassette(data, named=named):

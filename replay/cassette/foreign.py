@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
@@ -191,14 +192,20 @@ def _is_for_api(record: HttpRecord) -> bool:
     return is_cloud or "anthropic-version" in headers or "//api.anthropic.com/" in record.url
 
 
-def other_exchange_of(record: HttpRecord, document: Document, after: int) -> OtherExchange | None:
+def _kept_side(url: str, side: Side) -> Json:
+    """A recorder may have saved an upload as a Python object. That must not make the whole file unreadable."""
+    try:
+        body = side.body if isinstance(side.body, bytes) else to_json(side.body)
+    except orjson.JSONEncodeError:
+        body = b""
+    return side_of(url, side.headers, body)
+
+
+def other_exchange_of(record: HttpRecord, after: int) -> OtherExchange | None:
     """For a record that is no Messages request. `None` if it went to another service, or got no response."""
-    if not _is_for_api(record) or record.status is None or not record.method.isalpha():
+    if not _is_for_api(record) or not record.status or not re.fullmatch("[A-Z]+", record.method):
         return None
-    request, response = (
-        side_of(record.url, side.headers, _encoded(side.body, side.place, document))
-        for side in (record.request, record.response)
-    )
+    request, response = (_kept_side(record.url, side) for side in (record.request, record.response))
     envelope, place = Envelope.of(record.request.headers, complete=False), tuple(record.request.place)
     response = {"status": record.status, **response}
     return OtherExchange(record.method, api_path(record.url), request, response, envelope, record.time, after, place)

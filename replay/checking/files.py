@@ -9,7 +9,8 @@ import signal
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 
 from ..cassette.consistency import inconsistencies
@@ -19,6 +20,7 @@ from ..cassette.leaks import Leak, known_secrets, leaks_in
 from ..cassette.other import OtherExchange
 from ..errors import FileError
 from ..protocol.traffic import ABSENT
+from ..rules.batches import batch_invalid, entry_violation
 from ..rules.files import note_file
 from ..rules.finding import Finding, remarks_of, with_details
 from ..rules.judge import Judge
@@ -77,6 +79,17 @@ class _FileJudge:
         for turn, problem, place in inconsistencies(self.recording.cassette) if self.recording.cassette else ():
             line = self.recording.document.line_of(place)
             self.report_at(cassette_inconsistent, Violation(problem, _dotted(place)), line, turn.number)
+
+    def report_batch_ids(self) -> None:
+        """For a file of bare batch entries."""
+        found, data = self.recording.found, self.recording.data
+        if not found or not all(interaction.envelope.is_batch for interaction in found):
+            return
+        places = [interaction.place[:-1] for interaction in found]
+        if violation := entry_violation([reduce(getitem, place, data) for place in places]):
+            index = int(violation.path.split(".")[1])
+            line = self.recording.document.line_of([*places[index], "custom_id"])
+            self.report_at(batch_invalid, violation, line, index + 1)
 
     def report_leaks(self, leaks: list[Leak]) -> None:
         """A key is in every request's headers, and is still one secret."""
@@ -146,6 +159,7 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
     judged = _FileJudge(recording, name, settings, leaks)
     judged.report_leaks(leaks)
     judged.report_inconsistencies()
+    judged.report_batch_ids()
     judged.judge_traffic(fill_in=False)
     return CheckResult(
         files=[name] if judged.request_places else [],

@@ -17,6 +17,9 @@ from ..protocol.times import timestamp
 from ..protocol.traffic import Answer, Envelope, Interaction, parse_body
 from ..protocol.values import Json, as_dict, as_list, as_text
 from ..rules.batches import batch_invalid, batch_violation
+from ..rules.finding import Level
+from ..rules.registry import Violation
+from ..rules.replaying import turns_unplayed
 from .endpoint import TOO_LARGE, Call, Host, page_of, raw_reply
 from .responder import Incoming
 
@@ -114,7 +117,7 @@ class _Batch:
         """Takes on the state that was recorded. Once the recording has run out, the batch goes on by itself."""
         if recorded is None or recorded is self.followed:
             return False
-        self.followed, self.shown = recorded, recorded.result
+        self.followed, self.shown = recorded, self.shown | recorded.result
         if self.has_ended and all(entry.result for entry in self.entries):
             self.shown = self.shown | {"request_counts": self.counts()}
         return True
@@ -165,9 +168,18 @@ def _paired(sent: list[Json], recorded: list[_RecordedEntry]) -> dict[int, _Reco
     return pairs
 
 
+def report_unsent(fake: Host, what: str, *, is_all: bool) -> None:
+    """As for a recorded conversation that the test never opened, which is advice if another was played."""
+    level = Level.ADVICE if fake.settings.match == "loose" and not is_all else None
+    fake.judge.report(turns_unplayed, Violation(f"the client never sent {what}", level=level))
+
+
 def _entries(call: Call, sent: list[Json]) -> Iterator[_Entry]:
     envelope = Envelope.of(call.http.headers, complete=True)._replace(is_batch=True)
-    pairs = _paired(sent, list(_recorded_entries(call)))
+    all_recorded = list(_recorded_entries(call))
+    pairs = _paired(sent, all_recorded)
+    if unsent := len(all_recorded) - len(pairs):
+        report_unsent(call.fake, f"{unsent} of the {len(all_recorded)} entries of a recorded batch", is_all=False)
     for index, each in enumerate(sent):
         recorded = pairs.get(index)
         interaction = Interaction(each["params"], envelope=envelope, time=call.now)

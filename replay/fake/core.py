@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from threading import RLock
 
+from ..cassette.batches import BATCHES
 from ..cassette.model import Turn
 from ..cassette.scripted import complete
 from ..errors import CallbackError, InternalError, ReplayError
@@ -20,6 +21,7 @@ from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import no_matching_turn, request_cap
 from ..rules.rulebook import Rulebook
+from .batches import report_unsent
 from .clock import Clock
 from .cors import answer_page
 from .endpoint import Call, Endpoint, States
@@ -90,7 +92,7 @@ class Fake:
             self.judge.add_credentials(request.headers.items())
             if not isinstance(to, Interaction):
                 answer = self._answer_other(request, to)
-            elif _is_text_completion(to) and (self.forwards or self._recorded.waiting_for(request)):
+            elif _is_text_completion(to) and (self.forwards or self._recorded.unplayed(request.method, request.target)):
                 answer = self._answer_other(request, None)
             else:
                 return self._judge_and_answer(request, to, routed.codec)
@@ -201,7 +203,12 @@ class Fake:
         if not self._capped:
             self.responder.finish(cut_short=cut_short)
         if not cut_short:
+            self._report_unsent_batch()
             self.judge.require_expected()
+
+    def _report_unsent_batch(self) -> None:
+        if not self.judge.failures and any(other.result for other in self._recorded.unplayed("POST", BATCHES)):
+            report_unsent(self, "a batch that the cassette holds", is_all=not self.exchanges)
 
     @property
     def verdict(self) -> Verdict:

@@ -22,12 +22,12 @@ class RecordedExchanges:
         # The latest answer to each GET, by its path and query.
         self._fetched: dict[str, dict[str, OtherExchange]] = defaultdict(dict)
 
-    def waiting_for(self, request: HttpRequest) -> list[OtherExchange]:
+    def unplayed(self, method: str, url: str) -> list[OtherExchange]:
         # A cassette grows while it is played.
         for other in filter(None, (turn.other for turn in self._turns[self._indexed :])):
             self._unplayed[other.method, other.resource].append(other)
         self._indexed = len(self._turns)
-        return self._unplayed.get((request.method, resource_of(request.target)), [])
+        return self._unplayed.get((method, resource_of(url)), [])
 
     def play(self, request: HttpRequest) -> OtherExchange | None:
         """The next one, or the next with this very query. A client may poll more often than it did."""
@@ -35,7 +35,7 @@ class RecordedExchanges:
         if request.method == "DELETE":
             for deleted in [path for path in self._fetched if f"{path}/".startswith(f"{resource}/")]:
                 del self._fetched[deleted]
-        waiting = self.waiting_for(request)
+        waiting = self.unplayed(request.method, request.target)
         index = next((index for index, other in enumerate(waiting) if query_of(other.path) == query), None)
         again = self._fetched[resource].get(str(query)) if request.method == "GET" else None
         if index is None and (again or not waiting):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import Unreadable
@@ -47,27 +48,33 @@ def _entry_problems(entry: object) -> Iterator[tuple[str, str]]:
         yield "params", "Input should be a valid dictionary"
 
 
-def _problems(entries: object) -> Iterator[tuple[str, str]]:
-    if not isinstance(entries, list):
-        yield "requests", "Field required" if entries is None else "Input should be a valid list"
-        return
-    if not 1 <= len(entries) <= _MOST_ENTRIES:
-        limit = f"most {_MOST_ENTRIES} items" if entries else "least 1 item"
-        yield "requests", f"List should have at {limit} after validation, not {len(entries)}"
+def _violation(path: str, problem: str) -> Violation:
+    return Violation(f"{path}: {problem}", path)
+
+
+def entry_violation(entries: list[Any]) -> Violation | None:
+    """The first of an entry for which the API would refuse them all."""
     seen = set()
     for index, entry in enumerate(entries):
-        yield from ((f"requests.{index}.{key}", problem) for key, problem in _entry_problems(entry))
+        for key, problem in _entry_problems(entry):
+            return _violation(f"requests.{index}.{key}", problem)
         if (custom_id := entry["custom_id"]) in seen:
-            yield "requests", f"custom_id's must be unique within a batch. Duplicate custom_id found: {custom_id}"
+            problem = f"requests: custom_id's must be unique within a batch. Duplicate custom_id found: {custom_id}"
+            return Violation(problem, f"requests.{index}.custom_id")
         seen.add(custom_id)
+    return None
 
 
 def batch_violation(body: object) -> Violation | None:
     """The first reason for which the API would refuse a whole batch."""
     if isinstance(body, Unreadable):
         return Violation(f"The request body is not valid JSON: {body.detail}")
-    problems = _problems(as_dict(body).get("requests"))
-    return next((Violation(f"{path}: {problem}", path) for path, problem in problems), None)
+    if not isinstance(entries := as_dict(body).get("requests"), list):
+        return _violation("requests", "Field required" if entries is None else "Input should be a valid list")
+    if not 1 <= len(entries) <= _MOST_ENTRIES:
+        limit = f"most {_MOST_ENTRIES} items" if entries else "least 1 item"
+        return _violation("requests", f"List should have at {limit} after validation, not {len(entries)}")
+    return entry_violation(entries)
 
 
 @rule(

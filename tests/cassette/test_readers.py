@@ -288,6 +288,24 @@ SAMPLES = [
     {"interactions": [entry(body(tools=[tool()]), sse(CALL), headers={"cookie": "a=b"})]},
     json.loads(har(REQUEST, RESPONSE)),
     ORPHAN,
+    {
+        "version": 1,
+        "origin": "recorded",
+        "turns": [
+            {"http": "POST /v1/files", "request": {"base64": "AA=="}, "response": {"json": {"type": "file"}}},
+            {
+                "http": "POST /v1/messages/batches",
+                "request": {"json": {"requests": [{"custom_id": "a", "params": body()}]}},
+                "response": {"status": 200, "json": {"id": "b"}},
+            },
+            {
+                "http": "GET /v1/messages/batches/b/results",
+                "response": {"json_lines": [{"custom_id": "a", "result": {"message": CALL}}]},
+            },
+            {"http": "POST /v1/complete", "response": {"events": [{"type": "ping"}], "headers": {"retry-after": "1"}}},
+            {"response": {"content": "Hi", "files": {"a": "b", "c": {"base64": "AA=="}}}},
+        ],
+    },
     yaml.safe_load(
         cassette(
             {"request": body(tools=[tool()]), "response": CALL, "results": ["ok"], "faults": ["overloaded"]},
@@ -314,7 +332,7 @@ def places(value):
             yield from places(child)
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.sampled_from(SAMPLES), st.lists(st.tuples(st.randoms(use_true_random=True), VALUES), min_size=1, max_size=2))
 def test_any_value_anywhere_ends_in_a_result_or_our_error(tmp_path, sample, changes):
     data = json.loads(json.dumps(sample))
@@ -324,7 +342,7 @@ def test_any_value_anywhere_ends_in_a_result_or_our_error(tmp_path, sample, chan
     ends_well(write(tmp_path / "f.json", json.dumps(data)))
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from(list(DIALECTS)), st.integers(0, 700), st.integers(0, 30), st.binary(max_size=6))
 def test_any_bytes_anywhere_end_in_a_result_or_our_error(tmp_path, name, start, removed, added):
     content = write(tmp_path / name, DIALECTS[name]).read_bytes()

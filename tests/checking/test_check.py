@@ -343,6 +343,7 @@ def test_the_pre_commit_hook(tmp_path):
     assert cli(*arguments, "missing.yaml").exit_code == 2
 
 
+@pytest.mark.slow
 @needs_recordings
 def test_the_real_recordings_hold_no_false_secret():
     found = json.loads(cli_process("check", RECORDINGS, "--format", "json").stdout)

@@ -28,7 +28,7 @@ def checked():
         (found.answer, [f for f in failing if (f["file"], f["request"]) == (str(RECORDINGS / name), number)])
         for name, entry in recordings_index().items()
         if "likely_edited" not in entry["features"]
-        for number, found in enumerate(read_recording(RECORDINGS / name).found, 1)
+        for number, found in enumerate(read_recording(RECORDINGS / name).interactions(), 1)
         if found.answer
     ]
 
@@ -89,7 +89,7 @@ def replayable():
 
 
 @pytest.mark.skipif(int(anthropic.__version__.split(".")[0]) < 2, reason="older SDKs lose newer blocks in streams")
-@pytest.mark.parametrize("part", range(8))
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in range(1, 8))])
 @pytest.mark.filterwarnings("ignore")
 def test_recordings_replay_as_json_and_as_streams(part):
     compared = 0
@@ -117,6 +117,7 @@ def test_recordings_replay_as_json_and_as_streams(part):
     assert compared > 200
 
 
+@pytest.mark.slow
 def test_recorded_requests_get_their_recorded_status_with_the_headers_that_were_kept():
     for name, entry in recordings_index().items():
         found = [] if "likely_edited" in entry["features"] else read_recording(RECORDINGS / name).found

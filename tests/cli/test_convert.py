@@ -18,6 +18,7 @@ from replay.protocol.traffic import ABSENT
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
+BUNDLED = [pytest.param(name, marks=[pytest.mark.slow] * ("utilisation" in name)) for name in bundled_cassettes()]
 CALL = message(tool_use(), stop_reason="tool_use")
 FIRST = body("Look it up", tools=[tool()])
 SECOND = body("Look it up", echo(CALL), results_for(CALL), tools=[tool()])
@@ -121,7 +122,7 @@ def test_stream_is_an_option_of_vcrpy_only():
     assert cli("convert", "parallel-site-check", "c.yaml", "--stream").exit_code == 2
 
 
-@pytest.mark.parametrize("name", bundled_cassettes())
+@pytest.mark.parametrize("name", BUNDLED)
 def test_a_script_stays_a_script_there_and_back(name, tmp_path):
     convert(name, "v.yaml", "--to", "vcrpy")
     for source in (name, "v.yaml"):
@@ -133,7 +134,7 @@ def test_a_script_stays_a_script_there_and_back(name, tmp_path):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("name", bundled_cassettes())
+@pytest.mark.parametrize("name", BUNDLED)
 def test_stock_vcrpy_gives_the_sdk_what_the_fake_gives(name, stream, client):
     convert(name, "v.yaml", "--to", "vcrpy", "--stream" if stream else "--no-stream")
     requests = [found.body for found in load_cassette(name).interactions(fill_in=True)]
@@ -177,11 +178,21 @@ def test_errors_counts_times_and_betas_reach_vcrpy(client, tmp_path):
 
 
 @needs_recordings
+def test_a_sample_of_real_recordings_converts_and_replays_and_is_a_fixed_point(tmp_path):
+    assert converted_and_replayed(list(recordings_index())[::50], tmp_path) > 15
+
+
+@pytest.mark.slow
+@needs_recordings
 @pytest.mark.parametrize("part", range(4))
 def test_every_real_recording_converts_and_replays_and_is_a_fixed_point(part, tmp_path):
+    assert converted_and_replayed(list(recordings_index())[part::4], tmp_path) > 250
+
+
+def converted_and_replayed(names, tmp_path):
     """test_real_recordings.py shows that the originals replay to the SDK as the API answered."""
     converted = 0
-    for name in list(recordings_index())[part::4]:
+    for name in names:
         original = read_recording(RECORDINGS / name)
         if not original.found:
             continue
@@ -189,12 +200,12 @@ def test_every_real_recording_converts_and_replays_and_is_a_fixed_point(part, tm
         convert("one.yaml", "two.yaml")
         assert (tmp_path / "one.yaml").read_bytes() == (tmp_path / "two.yaml").read_bytes(), name
         expected = [found.answer.message for found in original.found if found.answer and found.answer.message]
-        kept = [turn.answer.message for turn in load_cassette("one.yaml").turns if turn.answer.message]
+        kept = [turn.answer.message for turn in load_cassette("one.yaml").turns if turn.answer and turn.answer.message]
         assert kept == expected, name
         if "likely_edited" not in recordings_index()[name]["features"] and original.found[0].body is not ABSENT:
             assert replayed("one.yaml", original) == list(map(without_expiry, expected)), name
         converted += 1
-    assert converted > 250
+    return converted
 
 
 def without_expiry(response):

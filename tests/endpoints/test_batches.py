@@ -246,6 +246,17 @@ def test_a_recorded_batch_does_not_hide_a_change(changes, rule, tmp_path):
         outcomes(api.client, create(api.client, **{"a": "One", "b": "Two", "c": "Three", "d": "Four"} | changes))
 
 
+def test_entries_or_a_batch_that_are_no_longer_sent_are_missed(tmp_path):
+    file = recorded_batch(tmp_path, FOUR, *RESULTS)
+    with replay.MessagesAPI(file) as api:
+        assert outcomes(api.client, create(api.client, a="One")) == {"a": "A"}
+    assert [(finding.rule, finding.level) for finding in api.findings] == [("turns-unplayed", "advice")]
+    with pytest.raises(replay.FindingsError, match="3 of the 4"), replay.MessagesAPI(file, match="structure") as api:
+        create(api.client, a="One")
+    with pytest.raises(replay.FindingsError, match="never sent a batch"), replay.MessagesAPI(file):
+        pass
+
+
 def test_a_recording_that_stops_early_needs_no_results(tmp_path):
     with replay.MessagesAPI(recorded_batch(tmp_path, entries(a="One"))) as api:
         assert ended(api.client, create(api.client, a="One")).id == "msgbatch_1"
@@ -290,6 +301,11 @@ def test_check_finds_a_wrong_entry_in_a_recording_and_in_its_cassette(tmp_path):
     assert requests == 2
     assert findings_of(converted) == (2, [(rule, line_with(converted, "warm"))])
     assert len(load_cassette(converted).turns) == 4
+
+
+def test_check_finds_an_id_that_comes_twice_in_a_file_of_entries(tmp_path):
+    lines = map(json.dumps, entries(a="One", b="Two") + entries(a="Three"))
+    assert findings_of(write(tmp_path / "batch.jsonl", "\n".join(lines))) == (3, [("batch-invalid", 3)])
 
 
 @pytest.mark.parametrize("as_entries", [False, True])

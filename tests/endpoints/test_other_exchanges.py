@@ -86,6 +86,12 @@ def test_convert_keeps_them_all_and_names_what_went_to_other_services(name, tmp_
     assert [turn.endpoint for turn in load_cassette(name).turns].index("messages") == 2
 
 
+def test_an_upload_that_was_saved_as_an_object_spoils_nothing_else(tmp_path):
+    upload = other("POST /v1/files", {"id": "file_1"}, request={"fields": [b"\xff"], "boundary": "b"})
+    with replay.MessagesAPI(write(tmp_path / "v.yaml", vcrpy(upload))) as api:
+        assert api.client.files.upload(file=b"a").id == "file_1"
+
+
 def test_migrate_moves_a_file_that_holds_them(tmp_path):
     mixed, alone = write(tmp_path / "mixed.yaml", vcrpy(*MIXED)), write(tmp_path / "alone.yaml", vcrpy(MIXED[0]))
     cli("migrate", mixed, alone, "--write")
