@@ -26,6 +26,7 @@ _EXCEPTIONS = {
 }
 # For the API's statuses that the model does not have, the nearest that it does.
 _BEDROCK_STATUSES = {401: 403, 402: 403, 413: 400, 504: 408, 529: 503}
+_STATUSES_BY_TYPE = {kind: status for status, kind in ERROR_TYPES.items()}
 _STREAM_EXCEPTIONS = {
     "invalid_request_error": "validationException",
     "rate_limit_error": "throttlingException",
@@ -54,7 +55,9 @@ def bedrock_error(answer: Answer) -> tuple[int, str, Json]:
     kind, message = _type_and_message(answer.body)
     if _EXCEPTION_NAME.fullmatch(kind):
         return answer.status, kind[0].upper() + kind[1:], {"message": message}
-    status = _BEDROCK_STATUSES.get(answer.status, answer.status)
+    # A stream that failed before its first event is stored as a 529, whatever its error.
+    status = _STATUSES_BY_TYPE.get(kind, 529) if answer.status == 529 else answer.status
+    status = _BEDROCK_STATUSES.get(status, status)
     return status, _EXCEPTIONS.get(status) or _EXCEPTIONS[500 if status > 500 else 400], {"message": message}
 
 

@@ -223,6 +223,8 @@ class Interaction:
             fields = {"model": self.target.model, **fields}
         if as_text(fields.get("model")).startswith("arn:"):
             fields["model"] = without_ids(fields["model"])
+        if self.target.platform is Platform.BEDROCK:
+            fields.pop("stream", None)
         if self.target.stream:
             fields["stream"] = True
         for key in ("anthropic_version", "anthropic_beta", *(_NOT_COUNTED if self.target.counts_on_bedrock else ())):

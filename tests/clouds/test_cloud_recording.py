@@ -28,6 +28,7 @@ from cloud_clients import (
     request_for,
     sdk_client,
 )
+from recordings import entry, vcrpy, write
 from upstreams import as_json, message, recording, upstream
 
 import replay
@@ -148,6 +149,17 @@ def test_an_exception_in_a_stream_is_recorded(name, file):
         read_from(api.url)
 
 
+def test_a_stream_that_was_throttled_at_once_replays_as_throttling(file):
+    throttled = event_stream.encode(Answer.error(429, "Slow down.").body)
+    write(
+        file, vcrpy(entry(invocation()["body"], throttled, url=f"/model/{BEDROCK_MODEL}/invoke-with-response-stream"))
+    )
+    with replay.MessagesAPI(file) as api, closing(boto3_client(api.url)) as client:
+        with pytest.raises(client.exceptions.ThrottlingException, match="Slow down"):
+            client.invoke_model_with_response_stream(**invocation())
+        assert len(api.requests) == 1
+
+
 def test_a_bedrock_stream_is_passed_on_as_it_comes_and_judged_before_its_end(file):
     data, first_came, answered = b"".join(frames(message("Hello there"))), Event(), Event()
 
@@ -180,6 +192,18 @@ def test_a_stream_that_cannot_be_read_is_not_recorded(file):
         client.invoke_model_with_response_stream(**invocation())["body"]._raw_stream.read()
     assert "is not the Messages API's" in str(recorder.outcome)
     assert not file.exists()
+
+
+def test_a_streamed_text_completion_is_recorded_without_its_secrets(file):
+    request = {"modelId": "anthropic.claude-v2", "body": json.dumps({"prompt": "\n\nHuman: Hi\n\nAssistant:"})}
+    with (
+        upstream(as_frames([event_stream.encode({"completion": SESSION_TOKEN})])) as cloud,
+        recording(file, cloud.url) as recorder,
+        closing(boto3_client(recorder.url)) as client,
+    ):
+        assert chunks_of(client.invoke_model_with_response_stream(**request)) == [{"completion": SESSION_TOKEN}]
+    with replay.MessagesAPI(file) as api, closing(boto3_client(api.url)) as client:
+        assert chunks_of(client.invoke_model_with_response_stream(**request)) == [{"completion": "<scrubbed>"}]
 
 
 def test_a_count_of_tokens_is_recorded(file):
