@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint docs test-clients test-install bench
+.PHONY: demo test lint docs test-slow test-clients test-install bench
 
 demo: $(READY)
 	@echo "--- A correct loop passes:"
@@ -30,6 +30,10 @@ docs: $(READY)
 	$(BIN)/messages-replay rules --markdown > docs/rules.md
 	$(BIN)/python scripts/make_reference.py > docs/api.md
 	$(BIN)/python scripts/make_cassettes.py
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -q -n auto -m slow
+	$(MAKE) test-clients test-install
 
 test-clients: $(READY)
 	tests/clients/run
