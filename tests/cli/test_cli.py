@@ -1,10 +1,13 @@
 import json
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
 from support import ROOT, body, cli, cli_process, post
+
+from replay.cli import main
 
 AGENT, BROKEN = (str(ROOT / "examples" / name) for name in ("agent.py", "broken_agent.py"))
 
@@ -133,3 +136,13 @@ def test_a_cassette_nests_no_deeper_than_a_request_may(tmp_path, key):
     turn = {"response": "ok"} | {key: {"content": [], "novel": json.loads('{"a":' * 131 + "1" + "}" * 131)}}
     (tmp_path / "c.json").write_text(json.dumps({"version": 1, "origin": "scripted", "turns": [turn]}))
     assert "c.json:1: a message or a field nests more than 128" in cli("cost", tmp_path / "c.json").stderr
+
+
+def test_the_page_of_commands_has_every_command_and_the_flags_of_run_and_serve_and_no_other():
+    page = (ROOT / "docs" / "commands.md").read_text("utf-8")
+    commands = {name: main.get_command(None, name) for name in main.list_commands(None)}
+    flags = {name: {flag for each in command.params for flag in each.opts} for name, command in commands.items()}
+    assert set(re.findall(r"^\| [A-Z][^|]+\| `(\w+)[^|]*` \| \[", page, re.MULTILINE)) == set(commands)
+    named = set(re.findall(r"--[a-z][\w-]+", page)) - {"--help"}
+    assert {flag for flag in flags["run"] | flags["serve"] if flag.startswith("--")} <= named
+    assert named <= set().union(*flags.values())
