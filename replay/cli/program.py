@@ -17,7 +17,8 @@ _INTERRUPTED = 130
 
 
 def start(program: Sequence[str], fake: Fake, server: Server, **options: object) -> subprocess.Popen[bytes]:
-    environment = child_environment(variables_for(server.url, keep_credentials=fake.forwards))
+    variables = variables_for(server.url, keep_credentials=fake.forwards, upstream=fake.settings.upstream)
+    environment = child_environment(variables)
     try:
         # `which` finds `npm.cmd` and the like on Windows.
         arguments = [which(program[0]) or program[0], *program[1:]]
