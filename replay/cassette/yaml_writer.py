@@ -1,13 +1,15 @@
-"""Plain data as YAML that a reviewer can read. The same data always gives the same bytes."""
+"""Plain data as YAML or JSON that a reviewer can read. The same data always gives the same bytes."""
 
 from __future__ import annotations
 
 import base64
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
 import yaml
 
 from ..protocol.values import to_json
@@ -21,7 +23,7 @@ _MOST_LITERAL_GROWTH = 1.15
 _ALWAYS_LITERAL_BELOW = 600
 # YAML needs a `?` before a longer key.
 _LONGEST_SIMPLE_KEY = 1000
-_NEEDS_ESCAPE = re.compile(f"[\x85\u2028\u2029{INVISIBLE}]")
+_NEEDS_ESCAPE = re.compile(f"[\x7f-\x9f\u2028\u2029{INVISIBLE}]")
 # What some reader takes for a number, a time, a constant or a symbol: YAML 1.1 and 1.2, and Ruby's and Go's own ways.
 _NOT_TEXT_EVERYWHERE = re.compile(
     r"[-+]?(?:[._]*[0-9][0-9_.,:]*(?:e[-+]?[0-9_]+)?|0[xob][-+0-9a-f_,]+|\.inf|\.nan|\.[._]*(?:e[-+]?[0-9]+)?)"
@@ -133,3 +135,8 @@ def to_yaml_line(value: Any) -> str:
         # Python's escapes for what is not ASCII are YAML's too.
         return to_json(value).decode().encode("ascii", "backslashreplace").decode().replace("\x7f", r"\x7f")
     return _constant(value)
+
+
+def to_json_text(document: Any) -> str:
+    text = to_json(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
+    return _NEEDS_ESCAPE.sub(lambda match: json.dumps(match[0])[1:-1], text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,12 +15,17 @@ from ..errors import ReplayError
 from ..fake.verdict import Verdict
 from ..report.formats import as_json
 from ..report.text import advice_summary, describe_all
-from ..secrets.patterns import mask
+from ..secrets.scanner import Scanner
+from ..settings import find_settings
 from ..words import counted, printable
 
 
 def print_error(error: ReplayError) -> None:
-    click.echo(f"error: {printable(mask(str(error)))}", err=True)
+    patterns: Sequence[str] = ()
+    # The error may be about the settings themselves.
+    with suppress(ReplayError):
+        patterns = find_settings().scrub
+    click.echo(f"error: {printable(Scanner(patterns).mask(str(error)))}", err=True)
 
 
 def refuse_to_overwrite(source: str, *outputs: Path | None) -> None:

@@ -6,10 +6,10 @@ after a kill: every command reads it as it is.
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..cassette.build import CassetteBuilder
@@ -18,20 +18,19 @@ from ..cassette.format import cassette_data, turn_data
 from ..cassette.model import Turn
 from ..cassette.other import OtherExchange
 from ..cassette.scrubbing import Scrubber, kept_events
+from ..cassette.unadopted import unadopted_beside, unadopted_name
 from ..cassette.yaml_writer import to_yaml, to_yaml_line
 from ..errors import FileError
 from ..protocol.exchange import Exchange
 from ..rules.judge import Judge
 from ..secrets.scanner import searched_text
-from .saving import unadopted_name
 from .written_texts import WrittenTexts
 
 _FIRST_LINE = "# The journal of a recording that has not finished. It is a cassette, with one turn on each line.\n"
 
 
 def left_over_journals(cassette: Path) -> Iterator[Path]:
-    pattern = unadopted_name(cassette, "").stem
-    for file in sorted(cassette.parent.glob(f"{glob.escape(pattern)}*.yaml")):
+    for file in unadopted_beside(cassette):
         with suppress(OSError), file.open("rb") as opened:
             if opened.readline().rstrip() == _FIRST_LINE.rstrip().encode():
                 yield file
@@ -75,8 +74,8 @@ class Journal:
             self.file.unlink()
 
     def _add(self, exchange: Exchange | OtherExchange) -> None:
-        if not self._cassette.turns and exchange.time is not None:
-            self._cassette.recorded_at = exchange.time // 1
+        if not self._cassette.turns:
+            self._cassette.recorded_at = exchange.time
         if (turn := self._builder.add(exchange)) is None:
             return
         self._scrub_again(self._scrubber.learn_from(turn))
@@ -117,6 +116,7 @@ class Journal:
         return f"- {to_yaml_line(data)}\n"
 
     def _header(self) -> str:
-        data = cassette_data(self._scrubber.header(self._cassette))
+        header = self._scrubber.header(self._cassette)
+        data = cassette_data(replace(header, recorded_at=header.recorded_at and header.recorded_at // 1))
         del data["turns"]
         return f"{_FIRST_LINE}{to_yaml(data, shared_from_depth=2)}turns:\n"

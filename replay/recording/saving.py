@@ -7,18 +7,16 @@ import os
 import re
 from pathlib import Path
 
-import orjson
-
 from ..cassette.bundled import bundled_cassettes
 from ..cassette.documents import Document
 from ..cassette.files import read_recording, write_atomically
 from ..cassette.format import cassette_data, cassette_text, read_cassette
 from ..cassette.model import Cassette
+from ..cassette.unadopted import UNADOPTED as UNADOPTED
+from ..cassette.unadopted import unadopted_name
+from ..cassette.yaml_writer import to_json_text
 from ..errors import FileError, ReplayError
-from ..protocol.values import to_json
 from .vcrpy_refresh import is_vcrpy_file, refreshed_text
-
-UNADOPTED = ".unadopted-"
 
 _OUR_HEADER = re.compile(rb'^origin: (?:recorded|scripted)|"origin"\s*:\s*"(?:recorded|scripted)"', re.MULTILINE)
 _HEAD_BYTES = 4096
@@ -65,12 +63,8 @@ def require_writable(file: Path) -> None:
         raise FileError(file, f"cannot be written: {folder} is not a folder that may be written to")
 
 
-def _as_json(cassette: Cassette) -> str:
-    return to_json(cassette_data(cassette), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
-
-
 def checked_text(cassette: Cassette, file: Path) -> str:
-    text = _as_json(cassette) if Document(file, b"").is_json else cassette_text(cassette)
+    text = to_json_text(cassette_data(cassette)) if Document(file, b"").is_json else cassette_text(cassette)
     document = Document(file, text.encode())
     data = document.parse()
     read_cassette(data, document)
@@ -88,17 +82,13 @@ def adopt(cassette: Cassette, file: Path) -> None:
     write_atomically(file, text)
 
 
-def unadopted_name(file: Path, tag: str, suffix: str = ".yaml") -> Path:
-    return file.with_name(f"{file.stem[:200]}{UNADOPTED}{tag}{suffix}")
-
-
 def keep_aside(cassette: Cassette, file: Path) -> Path:
     """Named by its content, so that no attempt overwrites another."""
     try:
         text, suffix = checked_text(cassette, file.with_suffix(".yaml")), ".yaml"
     except ReplayError:
         # What is no valid cassette was paid for all the same.
-        text, suffix = _as_json(cassette), ".json"
+        text, suffix = to_json_text(cassette_data(cassette)), ".json"
     aside = unadopted_name(file, hashlib.sha256(text.encode()).hexdigest()[:8], suffix)
     write_atomically(aside, text)
     return aside

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from typing import Any
 
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
@@ -30,7 +31,7 @@ class TrafficMask:
         self.catch_up()
         return self._scanner.mask(text)
 
-    def value(self, value: object) -> object:
+    def value(self, value: Any) -> Any:
         """For data that is to be written as JSON, whose numbers and punctuation must stay."""
         self.catch_up()
         return self._scanner.mask_value(value)

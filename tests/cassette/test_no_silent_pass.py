@@ -22,6 +22,9 @@ LOST = [
     ("a.json.gz", POINTER, "a.json.gz: it is a Git LFS pointer"),
     ("a.jsonl", POINTER.replace("\n", "\r\n"), "a.jsonl: it is a Git LFS pointer"),
     ("a.yaml", "", "a.yaml: it is empty"),
+    ("a", POINTER, "a: it is a Git LFS pointer"),
+    ("a.yaml", "---\r\n  # The rest was cut off", "a.yaml: it is not a cassette, and holds only comments"),
+    ("a.yaml", bytes(8192), "a.yaml: it is not a cassette, and holds only zero bytes"),
     ("a.har", "\ufeff\r\n", "a.har: it is empty"),
     ("a.yaml.gz", packed(""), "a.yaml.gz: it is empty"),
     ("a.yaml", CONFLICT, "a.yaml:1: it has the markers of a merge conflict"),
@@ -48,6 +51,14 @@ def test_it_is_an_error_named_alone_or_beside_a_good_one(name, content, words, t
     for result in (*results, cli("check", "data")):
         assert result.exit_code == 2
         assert words in result.stderr
+
+
+def test_a_link_to_a_cassette_that_is_gone_is_an_error(tmp_path):
+    write(tmp_path / "good.yaml", GOOD)
+    (tmp_path / ".#good.yaml").symlink_to("an editor's lock")
+    assert cli("check", ".").exit_code == 0
+    (tmp_path / "linked.yaml").symlink_to("gone.yaml")
+    assert "linked.yaml: No such file" in cli("check", ".").stderr
 
 
 def test_a_file_with_no_content_is_told_by_its_place(tmp_path):
@@ -134,3 +145,13 @@ def test_a_file_of_requests_is_never_replaced_by_a_cassette(tmp_path):
     file = write(tmp_path / "a.jsonl", content := f"{json.dumps(body())}\n" * 2)
     assert "it is not a recording" in cli("convert", write(tmp_path / "good.yaml", GOOD), file).stderr
     assert file.read_text() == content
+
+
+@pytest.mark.parametrize(
+    "table", ["tool.messages_replay", "tool.message-replay", "tools.messages-replay", "messages-replay"]
+)
+def test_a_misspelt_table_is_an_error(table, tmp_path):
+    write(tmp_path / "pyproject.toml", f"[{table}]\nscrub = ['ACME']")
+    result = cli("check", "parallel-site-check")
+    assert result.exit_code == 2
+    assert f"[{table}] is not read; write one table, named [tool.messages-replay]" in result.stderr

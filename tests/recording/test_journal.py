@@ -21,6 +21,7 @@ from replay.cassette.files import load_cassette
 from replay.cassette.format import cassette_data
 from replay.cassette.yaml_writer import to_yaml_line
 from replay.protocol.events import encode
+from replay.protocol.http import HttpReply
 from replay.recording import journal as journal_module
 from replay.recording.written_texts import WrittenTexts
 
@@ -144,6 +145,21 @@ def test_a_secret_that_a_later_answer_gives_away(file):
     with upstream(*replies) as server, recording(file, server.url) as take:
         post(take.url, body(LATE)), post(take.url, body("Next"))
         assert [turn.messages[0]["content"] for turn in load_cassette(journal_of(file)).turns] == ["<scrubbed>", "Next"]
+
+
+def test_other_endpoints_are_journalled_and_scrubbed_late_even_in_a_binary_body(file):
+    models, download = as_json({"data": []}), HttpReply(200, {}, b"\0\xff" + LATE.encode())
+    with upstream(models, download, parrot) as server, recording(file, server.url) as take:
+        take.client.get("/v1/models", cast_to=object)
+        take.client.beta.files.download("file_1").read()
+        assert [other.resource for other in load_cassette(journal_of(file)).others] == [
+            "/v1/models",
+            "/v1/files/file_1/content",
+        ]
+        GIVEN_AWAY["header"](take.url)
+        assert load_cassette(journal_of(file)).others[1].response["binary"] == "\0\xff<scrubbed>"
+        journalled = turns_of(journal_of(file))
+    assert journalled == turns_of(file)
 
 
 def test_a_write_that_is_cut_anywhere_leaves_a_cassette(file):

@@ -98,6 +98,7 @@ def test_a_failure_keeps_the_old_cassette_and_the_traffic(request_, then, reason
 def test_a_second_failure_keeps_the_first_ones_traffic(url, in_tmp_path):
     for prompt in ("One", "Two"):
         record(url, body(prompt), then="sys.exit(1)")
+    assert "an earlier attempt left its traffic beside it, in site.unadopted-" in cli("check", "site.yaml").stderr
     prompts = {load_cassette(file).turns[0].messages[0]["content"] for file in in_tmp_path.iterdir()}
     assert prompts == {"One", "Two"}
 
