@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from ..errors import ReplayError, did_you_mean
+from .clouds import without_ids
 from .models import MODELS, Catalogue, Model, model_for
 
 
@@ -63,7 +64,7 @@ def catalogue_with(own: Mapping[str, object]) -> Catalogue:
     models = dict(MODELS)
     for model_id, entry in own.items():
         try:
-            model = _model(model_id, entry, models)
+            model = _model(without_ids(model_id), entry, models)
         except ReplayError as error:
             raise ReplayError(f"model `{model_id}`: {error}") from None
         models[model.name] = model
