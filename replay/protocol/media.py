@@ -5,10 +5,11 @@ from __future__ import annotations
 import base64
 import logging
 from collections.abc import Iterator
-from functools import cache, cached_property
+from contextlib import contextmanager
+from functools import cached_property
 from io import BytesIO
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from .blocks import blocks_of, type_of
@@ -68,13 +69,16 @@ def _read_image(data: bytes) -> Contents:
     return Contents(len(data), start, media_type, (width, height) if min(width, height) > 0 else None)
 
 
-@cache
-def _pdf_reader() -> Any:
-    from pypdf import PdfReader
-
-    # Without a handler, its remarks on a damaged file would be printed among ours.
-    logging.getLogger("pypdf").addHandler(logging.NullHandler())
-    return PdfReader
+@contextmanager
+def _pypdf_silenced() -> Iterator[None]:
+    """Its remarks on an untidy file would be printed among ours, or land in the logs that a user's test asserts on."""
+    logger = logging.getLogger("pypdf")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _read_pdf(data: bytes) -> Contents:
@@ -82,12 +86,14 @@ def _read_pdf(data: bytes) -> Contents:
     if b"%PDF-" not in contents.start:
         return contents
     contents = contents._replace(media_type="application/pdf")
-    open_pdf = _pdf_reader()
+    from pypdf import PdfReader
+
     try:
-        reader = open_pdf(BytesIO(data))
-        if reader.is_encrypted and not reader.decrypt(""):
-            return contents._replace(needs_password=True)
-        return contents._replace(pages=len(reader.pages))
+        with _pypdf_silenced():
+            reader = PdfReader(BytesIO(data))
+            if reader.is_encrypted and not reader.decrypt(""):
+                return contents._replace(needs_password=True)
+            return contents._replace(pages=len(reader.pages))
     except Exception:  # pypdf raises errors of many kinds for a damaged file.
         return contents
 

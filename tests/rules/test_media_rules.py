@@ -193,3 +193,9 @@ def test_a_loop_that_keeps_a_web_citation_must_keep_its_results(keeps_results):
         echo = {"role": "assistant", "content": content if keeps_results else content[-1:]}
         api.client.messages.create(**body("Hello", echo, "Thanks", tools=[SEARCH, tool()]))
     assert [finding.rule for finding in api.findings] == ([] if keeps_results else ["citation-source-missing"])
+
+
+def test_reading_an_untidy_pdf_logs_nothing(caplog):
+    source = {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(b"%PDF-1.4\nuntidy").decode()}
+    replay.check(body(user({"type": "document", "source": source})))
+    assert caplog.records == []
