@@ -135,7 +135,8 @@ class _Fault:
 
     def wrong_type(self) -> tuple[str, Violation]:
         is_optional = self.key not in self.part.variants[self.part.tag]["required"]
-        may_be_null = is_optional and self.key not in NEVER_NULL.get(self.part.kind, ())
+        is_never_null = self.key in NEVER_NULL.get(self.part.kind, ()) and not was_accepted(self.exchange)
+        may_be_null = is_optional and not is_never_null
         if self.value is None and self.steps == (self.key,) and may_be_null:
             return self._advice("field-type", f"`{self.key}` is null, which the SDK's types do not allow")
         if self.part.kind == "content:tool_use" and self.key == "input":

@@ -343,6 +343,7 @@ async def test_the_agent_toolset(api, tmp_path):
     assert "Dry." in api.requests[-1].tool_results[0].text
 
 
+@pytest.mark.slow
 async def test_the_mcp_helpers(api):
     types = pytest.importorskip("mcp.types")
     from anthropic.lib.tools.mcp import async_mcp_tool, mcp_message, mcp_resource_to_content

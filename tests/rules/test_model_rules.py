@@ -321,3 +321,8 @@ def test_an_image_that_may_not_be_resized_must_fit_every_fallback():
     request = body(user(picture), model="claude-fable-5")
     assert verdicts(request | {"fallbacks": [{"model": "claude-opus-5"}]}) == []
     assert verdicts(request | {"fallbacks": [{"model": "claude-sonnet-4-6"}]}) == [("image-needs-resizing", "rejected")]
+
+
+@pytest.mark.parametrize("request_", [body(top_p=None), body(tools=[SEARCH | {"blocked_domains": []}])])
+def test_what_the_api_once_accepted_is_only_advice(request_):
+    assert [level for _, level in verdicts(request_) + verdicts(recorded(request_))] == ["rejected", "advice"]

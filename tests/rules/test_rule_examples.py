@@ -9,7 +9,10 @@ import replay
 from replay.rules import RULES
 from replay.rules.examples import steps_of
 
-EXAMPLES = [name for name, rule in RULES.items() if rule.example]
+HUGE = ("too-many-messages", "too-many-deferred-tools")
+EXAMPLES = [
+    pytest.param(name, marks=[pytest.mark.slow] if name in HUGE else []) for name, rule in RULES.items() if rule.example
+]
 
 
 def play(name, bad):

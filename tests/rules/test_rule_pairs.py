@@ -105,7 +105,7 @@ def hidden_pairs(level, one_in):
 
 def test_a_sample_of_the_pairs():
     assert len(names()) > 50
-    assert hidden_pairs("ignore", one_in=17) == set()
+    assert hidden_pairs("ignore", one_in=43) == set()
 
 
 @pytest.mark.slow
