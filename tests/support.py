@@ -72,7 +72,8 @@ def results_for(response, content="fine"):
     return user(*(tool_result(block["id"], content) for block in response["content"] if block["type"] == "tool_use"))
 
 
-_http = httpx2.Client(trust_env=False, verify=False)
+# The default of 5 seconds is too short on a busy machine.
+_http = httpx2.Client(trust_env=False, verify=False, timeout=120)
 
 
 def post(url, request, path="/v1/messages", **headers):
