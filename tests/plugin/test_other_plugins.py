@@ -102,9 +102,10 @@ import requests
 
 @pytest.mark.vcr
 @pytest.mark.messages_cassette
-def test_it():
+def test_it(vcr):
     assert requests.post(REAL_HOST + "/chat").json() == {"from": "the file"}
     assert ask() == os.environ["EXPECTED"]
+    assert vcr.all_played
 """
 
 

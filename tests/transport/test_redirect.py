@@ -110,7 +110,7 @@ CLOUD_CLIENTS = {
 @pytest.mark.parametrize("name", [name for name in CLOUD_CLIENTS if hasattr(anthropic, name)])
 async def test_the_sdks_cloud_clients_reach_the_fake_and_look_for_no_credentials(name, messages_api, host):
     messages_api.reply("first").reply("second")
-    request = body(model=MODEL if name == "AnthropicBedrock" else "claude-sonnet-5")
+    request = body(model=MODEL if "Bedrock" in name else "claude-sonnet-5")
     with getattr(anthropic, name)(**CLOUD_CLIENTS[name]) as client:
         assert client.messages.create(**request).content[0].text == "first"
     async with getattr(anthropic, f"Async{name}")(**CLOUD_CLIENTS[name]) as client:

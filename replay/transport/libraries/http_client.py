@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from ..destination import Outgoing, destination_of
 from ..patching import Patch
 from ..sockets import connect_to
-from .vcrpy import without_stub
+from .vcrpy import count_as_played, without_stub
 
 
 def _connections_to(url: str, connection_class: Any) -> type:
@@ -60,6 +60,7 @@ def urllib_patches(urllib_request: ModuleType) -> Iterator[Patch]:
         request = outgoing(sent.get_method(), sent.full_url, dict(sent.header_items()), sent.data)
         if (destination := destination_of(request)) is None or not destination.comes_first(request):
             return original(handler, connection_class, sent, **options)
+        count_as_played(request.method, request.path)
         return original(handler, _connections_to(destination.server.url, http.client.HTTPConnection), sent)
 
     yield urllib_request.AbstractHTTPHandler, "do_open", do_open
@@ -84,6 +85,7 @@ def urllib3_patches(urllib3: ModuleType) -> Iterator[Patch]:
         is_stubbed = without_stub(pool.ConnectionCls) is not pool.ConnectionCls
         if destination is None or (is_stubbed and not destination.comes_first(request)):
             return original(pool, method, url, body, headers, *more, **options)
+        count_as_played(method, request.path)
         target = urlsplit(whole)._replace(scheme="", netloc="").geturl()
         same = {"timeout": pool.timeout, "retries": pool.retries, "headers": pool.headers}
         with urllib3.HTTPConnectionPool(pool.host, pool.port, **same) as stand_in:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -44,37 +46,53 @@ def outgoing(request: Any) -> Outgoing:
     return Outgoing(request.method, str(request.url), request.headers, getattr(request, "_content", None))
 
 
+def _stand_in(httpx: ModuleType, client_class: Any, destination: Destination, request: Any) -> Any:
+    """Sends `request` through a client that no mock has a hold on."""
+    # A client that was built before the fixture set the environment may have found no key.
+    if destination.supplies_key and not Envelope.of(request.headers, complete=True).has_key:
+        request.headers["x-api-key"] = DUMMY_KEY
+    vcrpy.count_as_played(request.method, request.url.path)
+    transport = destination.server.transport(httpx)
+    client = client_class(transport=transport, trust_env=False)
+    # respx can replace the first of these methods for every client, and vcrpy before version 8 the second.
+    client._transport_for_url = lambda url: transport
+    return inspect.unwrap(client_class._send_single_request)(client, request)
+
+
+class _Diverted:
+    """A client whose single requests go through `send`, even where another tool has patched that step."""
+
+    def __init__(self, client: Any, send: Callable[[Any, Any], Any]) -> None:
+        self._client, self._send_single_request = client, partial(send, client)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._client, name)
+
+
 def patches(httpx: ModuleType) -> Iterator[Patch]:
     """Between the client and its transport: hooks and auth still apply, and any transport is covered."""
 
-    def stand_in(client_class: type, destination: Destination, request: Any) -> Any:
-        # A client that was built before the fixture set the environment may have found no key.
-        if destination.supplies_key and not Envelope.of(request.headers, complete=True).has_key:
-            request.headers["x-api-key"] = DUMMY_KEY
-        transport = destination.server.transport(httpx)
-        client = client_class(transport=transport, trust_env=False)
-        # respx can replace this method for every client.
-        client._transport_for_url = lambda url: transport
-        return client
-
-    def send(original: Any, client: Any, request: Any) -> Any:
+    def send(client: Any, request: Any) -> Any:
         if request.extensions.get(GOES_UPSTREAM):
             with vcrpy.looking_away():
-                return original(client, request)
-        if (destination := destination_of(outgoing(request))) is None:
-            return original(client, request)
-        if not destination.comes_first(outgoing(request)):
+                return client._send_single_request(request)
+        if (destination := destination_of(sent := outgoing(request))) is None:
+            return client._send_single_request(request)
+        if not destination.comes_first(sent):
             with _up_to_the_network(request, destination, is_async=False):
-                return original(client, request)
-        return original(stand_in(httpx.Client, destination, request), request)
+                return client._send_single_request(request)
+        return _stand_in(httpx, httpx.Client, destination, request)
 
-    async def send_async(original: Any, client: Any, request: Any) -> Any:
-        if (destination := destination_of(outgoing(request))) is None:
-            return await original(client, request)
-        if not destination.comes_first(outgoing(request)):
+    async def send_async(client: Any, request: Any) -> Any:
+        if (destination := destination_of(sent := outgoing(request))) is None:
+            return await client._send_single_request(request)
+        if not destination.comes_first(sent):
             with _up_to_the_network(request, destination, is_async=True):
-                return await original(client, request)
-        return await original(stand_in(httpx.AsyncClient, destination, request), request)
+                return await client._send_single_request(request)
+        return await _stand_in(httpx, httpx.AsyncClient, destination, request)
 
-    yield httpx.Client, "_send_single_request", send
-    yield httpx.AsyncClient, "_send_single_request", send_async
+    def diverting(send: Any, original: Any, client: Any, *arguments: Any, **options: Any) -> Any:
+        return original(_Diverted(client, send), *arguments, **options)
+
+    yield httpx.Client, "_send_handling_redirects", partial(diverting, send)
+    yield httpx.AsyncClient, "_send_handling_redirects", partial(diverting, send_async)

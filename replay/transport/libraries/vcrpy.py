@@ -6,10 +6,11 @@ import http.client
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
+from urllib.parse import unquote
 
 from ..patching import Patch
 
@@ -31,6 +32,16 @@ def has_open_cassette() -> bool:
 def is_recording() -> bool:
     """Asked just above the network: vcrpy is making this request, and will keep it."""
     return _was_kept.get() and _is_on_the_stack()
+
+
+def count_as_played(method: str, path: str) -> None:
+    """For a request that we answer while vcrpy has a file open, since tests assert on `all_played` and `play_count`."""
+    cassette: Any = getattr(http.client.HTTPConnection, "cassette", None)
+    for index, stored in enumerate(cassette.requests if cassette else ()):
+        if not cassette.play_counts[index] and (stored.method, unquote(stored.path)) == (method, unquote(path)):
+            with suppress(KeyError):
+                cassette.play_response(stored)
+            return
 
 
 def without_stub(connection_class: Any) -> Any:
