@@ -11,6 +11,7 @@ import pytest
 from ..api import FindingsError, MessagesAPI, raise_for
 from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
+from ..cassette.unadopted import unadopted_hint
 from ..errors import ReplayError
 from ..fake.core import Fake
 from ..fake.responder import Incoming, Relay, Wrapper, own_error
@@ -80,7 +81,7 @@ def _fake_for(request: pytest.FixtureRequest) -> Fake:
     if path.exists():
         return replaying(load_cassette(path), settings, shown)
     if not is_optional:
-        raise ReplayError(_missing(shown))
+        raise ReplayError(_missing(shown) + unadopted_hint(path))
     return Fake(_MissingCassette(replaying(Cassette(), settings, shown).responder), Rulebook(settings))
 
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from ..cassette.bundled import bundled_cassettes
+from ..cassette.unadopted import UNADOPTED
 from ..errors import ReplayError
-from ..recording.saving import UNADOPTED, begins_as_cassette
+from ..recording.saving import begins_as_cassette
 from ..settings import Settings, find_settings
 from ..words import printable
 from .keys import uses_a_fake
