@@ -30,7 +30,14 @@ BUGS = {
 }
 # Before 0.47 the SDK loses the signature of streamed thinking, which the API refuses too.
 STREAMS_THINKING = hasattr(anthropic.types, "SignatureDelta")
+# Before 0.51 it takes a streamed server call for text, and sends it back with `text: null`.
+STREAMS_SERVER_CALLS = hasattr(anthropic.types, "ServerToolUseBlock")
 HARMLESS = ["other-output", "reworded-prompt", "streaming", "reversed-results"]
+
+
+def can_stream(cassette):
+    has_server_calls = "programmatic" in cassette or "web-search" in cassette
+    return (STREAMS_THINKING or "thinking" not in cassette) and (STREAMS_SERVER_CALLS or not has_server_calls)
 
 
 def tools():

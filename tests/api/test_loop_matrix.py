@@ -22,8 +22,8 @@ def test_each_bug_trips_its_rule_and_no_other(bug, over_socket):
 @pytest.mark.parametrize("change", loops.HARMLESS)
 @pytest.mark.parametrize("cassette", sorted({cassette for cassette, _ in loops.BUGS.values()}))
 def test_harmless_changes_pass(cassette, change):
-    if change == "streaming" and "thinking" in cassette and not loops.STREAMS_THINKING:
-        pytest.skip("this SDK cannot stream thinking")
+    if change == "streaming" and not loops.can_stream(cassette):
+        pytest.skip("this SDK cannot stream this cassette")
     with replay.MessagesAPI(cassette) as api:
         assert loops.run(api.client, change)[-1].stop_reason == "end_turn"
 

@@ -40,8 +40,8 @@ def runner_tools(decorator, is_async):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_sync_loop(cassette, stream):
-    if stream and "thinking" in cassette and not loops.STREAMS_THINKING:
-        pytest.skip("this SDK cannot stream thinking")
+    if stream and not loops.can_stream(cassette):
+        pytest.skip("this SDK cannot stream this cassette")
     with replay.MessagesAPI(cassette) as api:
         responses = loops.run(api.client, stream=stream)
     assert len(responses) == CASSETTES[cassette]
