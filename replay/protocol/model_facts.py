@@ -138,6 +138,7 @@ FACTS = (
     _EFFORT.says((*_V5_0, "opus-4-8", "opus-4-7", *_V4_6, "opus-4-5", "mythos-preview"), default_effort="high"),
     _SONNET_5_5.says("sonnet-5-5", default_effort="high"),
     _OPUS_5_5.says("opus-5-5", default_effort="medium"),
+    page("build-with-claude/effort", "2026-12-26").says(("fable-5", "mythos-5", "opus-4-8"), effort_per_message=False),
     _EFFORT.says("opus-5", top_effort_needs_thinking=True),
     _ERRORS.says(("sonnet-5-5", "haiku-5-5"), top_effort_needs_thinking=True, effort_change_needs_thinking=True),
     # Other parameters.

@@ -42,6 +42,8 @@ class Model(NamedTuple):
     binds_thinking_to_prefix: bool = False
     effort_levels: tuple[str, ...] | None = None
     default_effort: str | None = None
+    # A `system` message may change the effort.
+    effort_per_message: bool = True
     top_effort_needs_thinking: bool = False
     effort_change_needs_thinking: bool = False
     # What becomes of a request for `speed: "fast"`.

@@ -33,6 +33,7 @@ _UNSUPPORTED_KEYWORDS = {
 _UNSUPPORTED_BESIDE_ANY_OF = {"$defs", "additionalProperties", "discriminator", "properties", "required", "type"}
 _STRING_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
+_GIVING_A_TYPE = ("type", "enum", "const", "$ref", "anyOf", "allOf", "oneOf", "not")
 _ANNOTATIONS = {"title", "description", "default"}
 
 # Escapes and character classes are matched whole, so that nothing inside one is taken for a feature.
@@ -212,11 +213,14 @@ def strict_constraint_unsupported(exchange: Exchange) -> Iterator[Violation]:
                 yield strict.violation(_not_supported("string", lengths), where, Level.ADVICE)
 
 
-def _construct_problems(part: Json) -> Iterator[tuple[str, str]]:
+def _construct_problems(part: Json, where: str) -> Iterator[tuple[str, str]]:
     """Each with its remedy."""
     if part.keys() <= _ANNOTATIONS:
         problem = "Empty schema ({}) that accepts any JSON value is not supported. Please specify a concrete type."
         yield problem, "give the value a `type`; a field of type `Any` has none"
+    # A branch of an `allOf` may lean on the type of another.
+    elif part.keys().isdisjoint(_GIVING_A_TYPE) and "/allOf/" not in where:
+        yield "Invalid schema: Schema type is missing", "give the value a `type`"
     for kind in (kind for kind in types_of(part) if kind not in _TYPES):
         yield f"Invalid schema: Unknown type '{kind}'", f"use one of {', '.join(_TYPES)}"
     if "oneOf" in part:
@@ -252,13 +256,14 @@ def _construct_problems(part: Json) -> Iterator[tuple[str, str]]:
     ),
 )
 def strict_construct_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """The schema of a strict tool or of the output format has something that cannot be compiled: a value of any
-    type or of an unknown one, `oneOf`, `not`, `anyOf` beside `type` or `$defs`, `allOf` with `$ref`,
-    a tuple, an `enum` of objects or with a list of types, or a `$ref` that is external or leads nowhere.
+    """The schema of a strict tool or of the output format has something that cannot be compiled: a value with no
+    type or an unknown one, `oneOf`, `not`, `anyOf` beside `type` or `$defs`, `allOf` with `$ref`, a tuple, an
+    `enum` of objects or with a list of types, or a `$ref` that is external or leads nowhere.
     """
     for strict in _strict_schemas(exchange):
         for where, part in subschemas(strict.schema).items():
-            yield from (strict.violation(problem, where, help=remedy) for problem, remedy in _construct_problems(part))
+            for problem, remedy in _construct_problems(part, where):
+                yield strict.violation(problem, where, help=remedy)
         for where, target in broken_references(strict.schema):
             problem = "Reference to non-existent definition" if target.startswith("#") else "External $ref"
             yield strict.violation(

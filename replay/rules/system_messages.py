@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..protocol.blocks import is_server_result, type_of
+from ..protocol.blocks import is_server_result, of_type, type_of
 from ..protocol.conversation import MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import as_dict, without_nulls
@@ -26,13 +26,13 @@ def _with_reminder(**fields: object) -> Step:
     Level.REJECTED,
     needs="system_role",
     help="give the message text, and move settings, tool changes and markers to a message without `clear_at`",
-    evidence="B: the page on system messages; A: the SDK's type",
+    evidence="B: the page on system messages; A: the SDK's type; C: logs of live calls",
     link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: _with_reminder(**pick(bad, MARK, {})),
 )
 def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """A `system` message has neither content nor settings. Or it lasts for one turn (`clear_at`), and holds
-    anything but text without a cache marker.
+    """A `system` message has neither content nor settings, has a block of blank text, or sets the effort on a model
+    that cannot change it. Or it lasts for one turn (`clear_at`), and holds anything but text without a cache marker.
     """
     scope = "(clear_at: 'next_user_message')"
     for prefix in exchange.conversation.fresh_messages:
@@ -41,7 +41,16 @@ def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
             continue
         settings = without_nulls(as_dict(message.data.get("output_config")))
         if not (message.blocks or settings):
-            yield Violation(f"{path}: a system message needs content or `output_config` fields", path)
+            yield Violation(f"{path}: system content must contain at least one block", path)
+        if any(block["text"].isspace() for block in of_type(message.blocks, "text")):
+            problem = "system text blocks must contain non-whitespace text"
+            yield Violation(f"{path}: {problem}", path, help="leave out text blocks that have no text")
+        if "effort" in settings and not exchange.params.model.effort_per_message:
+            yield Violation(
+                "output_config.effort requires a model that supports per-turn effort; this model does not",
+                f"{path}.output_config.effort",
+                help="set the effort in the top-level `output_config`",
+            )
         if message.data.get("clear_at") != "next_user_message":
             continue
         if settings:

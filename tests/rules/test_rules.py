@@ -114,6 +114,18 @@ WORDINGS = [
         "place it directly on `tool_result`",
         "messages.2.content.0.content.0.cache_control",
     ),
+    (body("a", system([text("b"), text(" ")])), "system text blocks must contain non-whitespace", "messages.1"),
+    (
+        body("a", system([], output_config={"effort": "low"}), model="claude-fable-5"),
+        "supports per-turn effort",
+        "messages.1.output_config.effort",
+    ),
+    (body(tools=[strict(day={"format": "date"})]), "Schema type is missing", "tools.0.input_schema"),
+    (
+        body(output_config={"format": {"type": "json_schema", "schema": {"type": "str"}}}),
+        "Unknown type 'str'",
+        "output_config.format.schema",
+    ),
     (body(user("a", THOUGHT)), "thinking blocks may only be in `assistant`", "messages.0.content.1"),
     (body(tools=[tool("a" * 129)]), "tools.0.custom.name: String should match", "tools.0.name"),
     (body(system=" \n"), "system: text content blocks must contain non-whitespace", "system"),
