@@ -53,6 +53,7 @@ _REQUEST_SIGNATURE = [
     for key in (rb'messages"? *:', rb'max_tokens"? *:', rb"""model"? *: *["']?[\w./-]{0,40}claude|anthropic_version""")
 ]
 _RECORDINGS_FOLDER = re.compile("cassette|recordings|vcr", re.IGNORECASE)
+_DESCRIPTOR = re.compile(r"/dev/std(?:out|err)|/(?:dev|proc/\w+)/fd/\d+")
 _HEAD_BYTES = 4096
 _MOST_NEIGHBOURS = 100
 _MOST_CACHED_BYTES = 4 * 1024**2
@@ -133,7 +134,10 @@ def resolve(name: str | os.PathLike[str]) -> Path:
         return path
     if str(name) in bundled:
         return bundled[str(name)]
-    hint = did_you_mean(str(name), bundled, 0.75) or f"; to record it, run `messages-replay record {name} -- COMMAND`"
+    nearby = [Path("cassettes", f"{name}{suffix}") for suffix in ("", ".yaml")]
+    hint = next((f"; did you mean `{file}`?" for file in nearby if os.path.isfile(file)), "")  # noqa: PTH113
+    hint = hint or did_you_mean(str(name), bundled, 0.75)
+    hint = hint or f"; to record it, run `messages-replay record {name} -- COMMAND`"
     raise FileError(name, f"no such file or bundled cassette{hint}{unadopted_hint(path)}")
 
 
@@ -219,14 +223,19 @@ def load_cassette(name: str | os.PathLike[str]) -> Cassette:
     return cassette
 
 
+def _is_stream(file: Path) -> bool:
+    """`/dev/stdout` and the like are added to, never replaced, even where the shell has pointed them at a file."""
+    return _DESCRIPTOR.fullmatch(str(file)) is not None or (os.path.exists(file) and not file.is_file())  # noqa: PTH110
+
+
 def write_atomically(file: Path, text: str) -> None:
     """At no moment is `file` anything but its old content or all of the new."""
     target = file.resolve()
     temporary = target.with_name(f".{os.getpid()}-{os.urandom(4).hex()}.tmp")
     try:
-        # `/dev/stdout` and the like are written to, never replaced.
-        if file.exists() and not file.is_file():
-            file.write_bytes(text.encode())
+        if _is_stream(file):
+            with file.open("ab") as opened:
+                opened.write(text.encode())
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -245,7 +254,7 @@ def write_atomically(file: Path, text: str) -> None:
 
 def require_replaceable(file: Path) -> None:
     """A slip in a name must not cost an unrelated file."""
-    if not os.path.isfile(file) or not file.stat().st_size:  # noqa: PTH113
+    if _is_stream(file) or not os.path.isfile(file) or not file.stat().st_size:  # noqa: PTH113
         return
     held = read_if_recording(file)
     if held is None or (held.found and not held.records and held.found[0].answer is None):

@@ -161,12 +161,13 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
     judged.report_inconsistencies()
     judged.report_batch_ids()
     judged.judge_traffic(fill_in=False)
+    has_traffic = bool(judged.request_places or recording.others or (recording.cassette and recording.cassette.others))
     return CheckResult(
-        files=[name] if judged.request_places else [],
+        files=[name] if has_traffic else [],
         requests=judged.requests,
         # A diff shows one block, and a secret that is split over blocks matches nothing there.
         findings=[with_details(each, remarks_of(each), None) if leaks else each for each in judged.findings()],
-        skipped_files=0 if judged.request_places else 1,
+        skipped_files=0 if has_traffic else 1,
         skipped_requests=recording.other_traffic,
     )
 

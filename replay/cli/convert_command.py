@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
 import click
@@ -11,23 +10,18 @@ from ..cassette.format import cassette_data, cassette_text
 from ..cassette.leaks import known_secrets, leaks_in
 from ..cassette.model import Cassette
 from ..cassette.scrubbing import scrubbed
-from ..cassette.yaml_writer import to_yaml
+from ..cassette.yaml_writer import to_json_text, to_yaml
 from ..errors import FileError
-from ..protocol.values import Json
 from ..recording.vcrpy_export import vcrpy_data, vcrpy_json
 from ..settings import find_settings
 from ..words import counted, printable
 from .options import OUTPUT_FILE
 
 
-def _json_text(data: Json) -> str:
-    return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
-
-
 def _as_cassette(cassette: Cassette, *, as_json: bool) -> tuple[str, int]:
     # Making the YAML is also what validates.
     text = cassette_text(cassette)
-    return _json_text(cassette_data(cassette)) if as_json else text, len(cassette.turns)
+    return to_json_text(cassette_data(cassette)) if as_json else text, len(cassette.turns)
 
 
 def _as_vcrpy(cassette: Cassette, *, as_json: bool, stream: bool | None) -> tuple[str, int]:

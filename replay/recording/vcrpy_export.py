@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from datetime import datetime, timezone
 from email.utils import formatdate
 from http import HTTPStatus
 
+import orjson
+
 from ..cassette.foreign import ORIGIN_HEADER
 from ..cassette.model import SCRIPTED, Cassette, Turn
 from ..cassette.other import OtherExchange, body_of, headers_of
+from ..cassette.yaml_writer import to_json_text
 from ..errors import ReplayError
 from ..fake.codecs import json_or_events
 from ..fake.files import without_files
@@ -84,10 +86,10 @@ def _on_wire(
 
 
 def vcrpy_json(data: Json) -> str:
-    def refuse(_: object) -> None:
-        raise ReplayError("vcrpy's JSON cannot hold a binary body; write the file as YAML")
-
-    return json.dumps(data, indent=2, ensure_ascii=False, default=refuse) + "\n"
+    try:
+        return to_json_text(data)
+    except orjson.JSONEncodeError:
+        raise ReplayError("vcrpy's JSON cannot hold a binary body; write the file as YAML") from None
 
 
 def vcrpy_data(cassette: Cassette, *, stream: bool | None = None) -> Json:

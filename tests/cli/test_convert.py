@@ -118,6 +118,18 @@ def test_converting_in_place_keeps_the_mode_and_a_link(tmp_path):
     assert file.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="descriptors have no paths here")  # noqa: PTH112
+def test_a_descriptor_that_leads_to_a_file_is_added_to(tmp_path):
+    with write(tmp_path / "log.txt", "Earlier\n").open("a") as log:
+        convert("parallel-site-check", f"/dev/fd/{log.fileno()}")
+    assert (tmp_path / "log.txt").read_text().startswith("Earlier\n# yaml-language-server")
+
+
+def test_a_name_that_lacks_its_folder_gets_a_hint(tmp_path):
+    write(tmp_path / "cassettes" / "mine.yaml", LOOP)
+    assert f"did you mean `cassettes{os.sep}mine.yaml`?" in cli("convert", "mine", "out.yaml").stderr
+
+
 def test_stream_is_an_option_of_vcrpy_only():
     assert cli("convert", "parallel-site-check", "c.yaml", "--stream").exit_code == 2
 

@@ -154,6 +154,7 @@ def test_the_drill_fixture(messages_drill):
         assert loop(api.client, {"lookup": lambda: "ok"}, messages_drill.scenario, tools=TOOLS) == "Fine."
 
 
+@pytest.mark.slow
 def test_the_names_that_were_released():
     for line in Path(__file__).with_name("released_names.txt").read_text().splitlines():
         command, _, names = line.partition(": ")
