@@ -177,6 +177,10 @@ class Answer:
         return as_text(self.message.get("stop_reason"))
 
     @property
+    def error_message(self) -> str:
+        return as_text(as_dict(as_dict(self.body).get("error")).get("message"))
+
+    @property
     def error_code(self) -> str:
         details = as_dict(as_dict(as_dict(self.body).get("error")).get("details"))
         return as_text(details.get("error_code"))

@@ -273,6 +273,14 @@ def test_only_what_the_environments_key_signed_is_signed_again(send, secret, fil
     assert ("the client's keys in the `AWS_*` variables" in str(recorder.outcome)) == (secret != SECRET_KEY)
 
 
+def test_a_signature_for_the_upstream_itself_stays_good(file):
+    """A client that is redirected in process signs for the host that it meant."""
+    with upstream(checking_signatures) as cloud, recording(file, cloud.url) as recorder:
+        headers = {"Host": cloud.url.removeprefix("http://"), "Accept-Encoding": "identity"}
+        with sdk_client("bedrock", recorder.url, default_headers=headers) as client:
+            assert client.messages.create(**request_for("bedrock")).content[0].text == "Signed"
+
+
 BEDROCK, VERTEX = "bedrock-runtime.us-east-1.amazonaws.com", "us-east5-aiplatform.googleapis.com"
 FOUNDRY, API = "example.services.ai.azure.com", "api.anthropic.com"
 REQUESTS = {
