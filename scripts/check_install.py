@@ -8,20 +8,27 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import click
-import tomllib
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 PYTHONS = [line.split()[-1] for line in PROJECT["classifiers"] if line.startswith("Programming Language :: Python :: ")]
 PARTS = ["wheel", "git", "pythons", "oldest"]
 SDK_TESTS = ["tests/api/test_loop_matrix.py", "tests/api/test_sdk_loops.py", "tests/plugin/test_plugin.py"]
+# All that those tests need. The `dev` extra takes longer to install than they take to run.
+SDK_TEST_NEEDS = ["httpx", "hypothesis", "pytest-asyncio", "pytest-xdist"]
 
 # No real key or URL, and no way back to the checkout's own code.
-_CLEARED = ("ANTHROPIC_", "PYTHONPATH", "PYTEST_", "COVERAGE_", "VIRTUAL_ENV")
+_CLEARED = ("ANTHROPIC_", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH", "PYTEST_", "COVERAGE_", "VIRTUAL_ENV")
 _ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_CLEARED)}
 
 _CASSETTE = "parallel-site-check"
@@ -31,6 +38,15 @@ import anthropic, pytest, {{module}}
 @pytest.mark.messages_cassette("{_CASSETTE}")
 def test_site_check(messages_api):
     assert {{module}}.ask(anthropic.Anthropic())
+"""
+_OWN_REPLAY_TEST = """
+def test_the_name_is_the_projects():
+    import replay
+    assert replay.WHOSE == "the project"
+"""
+_TYPED_USE = """
+import messages_replay, replay
+reveal_type((replay.MessagesAPI().url, messages_replay.MessagesAPI().url))
 """
 _MISTYPED_CASSETTE = "version: 1\norigin: scripted\nturns:\n- respones: Hello\n"
 
@@ -124,10 +140,21 @@ def check_as_a_user(installed: Installation) -> str:
     cli("report", _CASSETTE, "-o", "report.html")
     require("get_site_weather" in (repo / "report.html").read_text(encoding="utf-8"), "the report lacks the tool calls")
 
-    for module, status, says in (("agent", 0, "1 passed"), ("broken_agent", 1, "tool-result-missing")):
-        (repo / f"test_{module}.py").write_text(_USER_TEST.format(module=module))
-        run(installed.scripts / "pytest", f"test_{module}.py", cwd=repo, status=status, says=says)
+    (repo / "replay.py").write_text('WHOSE = "the project"\n')
+    (repo / "test_agent.py").write_text(_USER_TEST.format(module="agent") + _OWN_REPLAY_TEST)
+    (repo / "test_broken_agent.py").write_text(_USER_TEST.format(module="broken_agent"))
+    output = run(installed.scripts / "pytest", cwd=repo, status=1, says="1 failed, 2 passed")
+    require("FAILED test_broken_agent.py" in output and "tool-result-missing" in output, output)
     return installed.sdk
+
+
+def check_types(installed: Installation) -> None:
+    (installed.folder / "typed.py").write_text(_TYPED_USE)
+    # The SDK's types would take mypy most of a minute to read.
+    (installed.folder / "mypy.ini").write_text("[mypy]\n[mypy-anthropic.*]\nfollow_imports = skip\n")
+    mypy = [sys.executable, "-m", "mypy", "--python-executable", installed.python, "typed.py"]
+    output = run(*mypy, cwd=installed.folder)
+    require("tuple[str, str]" in output.replace("builtins.", ""), f"the two names do not both have types:\n{output}")
 
 
 class Build:
@@ -141,11 +168,17 @@ class Build:
             archive.extractall(work, filter="data")
         self.source = work / sdist.name.removesuffix(".tar.gz")
 
-    def check_install(self, requirement: str | Path) -> str:
-        return check_as_a_user(Installation(self.work, Path(sys.executable), requirement))
+    def check_wheel(self) -> str:
+        installed = Installation(self.work, Path(sys.executable), self.wheel)
+        check_types(installed)
+        return check_as_a_user(installed)
+
+    def check_git(self) -> str:
+        return check_as_a_user(Installation(self.work, Path(sys.executable), f"git+{ROOT.as_uri()}"))
 
     def check_tests(self, version: str, *pins: str) -> str:
-        installed = Installation(self.work, find_python(version), f"{self.wheel}[dev]", *pins)
+        needs = [str(self.wheel), *SDK_TEST_NEEDS] if self.tests else [f"{self.wheel}[dev]"]
+        installed = Installation(self.work, find_python(version), *needs, *pins)
         # The script, unlike `python -m pytest`, keeps the sdist's own `replay` off the path.
         pytest = [installed.scripts / "pytest", "-q", "--tb=short", "--disable-warnings"]
         summary = run(*pytest, *self.tests, cwd=self.source).splitlines()[-1]
@@ -160,9 +193,9 @@ class Build:
 
 def checks(build: Build, parts: tuple[str, ...], sdks: tuple[str, ...]) -> Iterator[tuple[str, Callable[[], str]]]:
     if "wheel" in parts:
-        yield "Installed from the wheel", partial(build.check_install, build.wheel)
+        yield "Installed from the wheel", build.check_wheel
     if "git" in parts:
-        yield "Installed from the last commit's git URL", partial(build.check_install, f"git+{ROOT.as_uri()}")
+        yield "Installed from the last commit's git URL", build.check_git
     for version in PYTHONS if "pythons" in parts else ():
         yield f"Python {version}, newest dependencies", partial(build.check_tests, version)
     if "oldest" in parts:
@@ -171,15 +204,13 @@ def checks(build: Build, parts: tuple[str, ...], sdks: tuple[str, ...]) -> Itera
         yield f"Python {PYTHONS[0]}, SDK {sdk}", partial(build.check_tests, PYTHONS[0], f"anthropic=={sdk}")
 
 
-def passes(title: str, check: Callable[[], str]) -> bool:
+def outcome(title: str, check: Callable[[], str]) -> str:
     try:
-        click.echo(f"ok       {title}: {check()}")
+        return f"ok       {title}: {check()}"
     except Unavailable as reason:
-        click.echo(f"NOT RUN  {title}: {reason}")
+        return f"NOT RUN  {title}: {reason}"
     except CheckFailed as failure:
-        click.echo(f"FAILED   {title}\n{failure}\n")
-        return False
-    return True
+        return f"FAILED   {title}\n{failure}\n"
 
 
 @click.command(help=f"{__doc__} With no argument, run every part.")
@@ -192,8 +223,13 @@ def main(parts: tuple[str, ...], whole_suite: bool, sdks: tuple[str, ...]) -> No
             build = Build(Path(work).resolve(), [] if whole_suite else SDK_TESTS)
         except CheckFailed as failure:
             raise click.ClickException(f"the package does not build\n{failure}") from None
-        results = [passes(*check) for check in checks(build, parts if parts or sdks else tuple(PARTS), sdks)]
-    sys.exit(0 if all(results) else 1)
+        chosen = checks(build, parts if parts or sdks else tuple(PARTS), sdks)
+        failed = False
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for line in pool.map(lambda check: outcome(*check), chosen):
+                click.echo(line)
+                failed = failed or line.startswith("FAILED")
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from .server import live_origins
 API_HOST = "api.anthropic.com"
 
 _CLOUD_PATH = re.compile(r"/publishers/anthropic/models/|/model/.*anthropic\..*/(?:invoke|converse|count-tokens)")
+_CONVERSE_INPUT = re.compile(rb'\W*input\W*converse"')
 # The SDK's clients for the clouds, whose model may be an id that names no maker.
 _SDK_AGENT = re.compile(r"(?:Async)?Anthropic\w*/Python")
 
@@ -46,12 +47,22 @@ class Outgoing(NamedTuple):
         return urlsplit(self.url).path
 
     @property
+    def content(self) -> bytes:
+        body = self.body.encode(errors="replace") if isinstance(self.body, str) else self.body
+        return body if isinstance(body, bytes) else b""
+
+    @property
+    def is_served(self) -> bool:
+        """Bedrock counts tokens at one path for Messages and for Converse, which is another API."""
+        is_for_converse = self.path.endswith("/count-tokens") and _CONVERSE_INPUT.match(self.content)
+        return not is_for_converse and find_route(self.method, self.path).to is not None
+
+    @property
     def is_for_claude(self) -> bool:
         if "anthropic-version" in self.headers or self.host == API_HOST or _CLOUD_PATH.search(unquote(self.path)):
             return True
         # A Bedrock inference profile hides its model, so only the body tells.
-        body = self.body.encode(errors="replace") if isinstance(self.body, str) else self.body
-        if "/invoke" in self.path and isinstance(body, bytes) and b'"anthropic_version"' in body:
+        if "/invoke" in self.path and b'"anthropic_version"' in self.content:
             return True
         return _SDK_AGENT.match(str(self.headers.get("user-agent", ""))) is not None
 
@@ -127,8 +138,7 @@ class ToFake(Destination):
         return self.server.listens_at(request.origin) or super().takes(request)
 
     def comes_first(self, request: Outgoing) -> bool:
-        is_served = not self._mocks_first and find_route(request.method, request.path)[1] is not None
-        return is_served or self.server.listens_at(request.origin)
+        return (request.is_served and not self._mocks_first) or self.server.listens_at(request.origin)
 
     @property
     def spares_credentials(self) -> bool:

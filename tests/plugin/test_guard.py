@@ -93,9 +93,8 @@ def test_faked(messages_api):
 def test_other_traffic(): assert requests.get(REAL_HOST + "/weather").ok
 
 def test_own_mock():
-    mock = httpx2.MockTransport(lambda request: httpx2.Response(200, json={"input_tokens": 3}))
-    client = anthropic.Anthropic(api_key="dummy", base_url=REAL_HOST, http_client=httpx2.Client(transport=mock))
-    assert client.messages.count_tokens(model="claude-sonnet-5", messages=[]).input_tokens == 3
+    client = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(204)))
+    assert client.post(REAL_HOST + "/v1/messages", headers={"anthropic-version": "2023-06-01"}).status_code == 204
 
 @pytest.mark.messages_live
 def test_live(): assert ask() == "escaped"

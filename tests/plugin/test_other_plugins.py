@@ -126,6 +126,26 @@ def test_one_vcrpy_file_serves_two_providers_and_is_refreshed(suffix, run_beside
     assert len(host.seen) == 1
 
 
+def test_vcrpy_keeps_bedrocks_converse_and_its_token_counts(run_beside_host, host, pytester):
+    url = f"{host.url}/model/anthropic.claude-sonnet-5"
+    played = [
+        entry({}, {"inputTokens": 7}, url=f"{url}/count-tokens"),
+        entry({}, {"stopReason": "x"}, url=f"{url}/converse"),
+    ]
+    write(pytester.path / "cassettes/test_app/converse.yaml", vcrpy(*played))
+    tests = """
+import boto3
+
+@pytest.mark.vcr("converse.yaml")
+def test_it(messages_api):
+    client = boto3.Session(region_name="us-east-1").client("bedrock-runtime", endpoint_url=REAL_HOST)
+    assert client.count_tokens(modelId="anthropic.claude-sonnet-5", input={"converse": {}})["inputTokens"] == 7
+    assert client.converse(modelId="anthropic.claude-sonnet-5")["stopReason"] == "x"
+"""
+    run_beside_host(tests, plugins=[RECORDING]).assert_outcomes(passed=1)
+    assert host.seen == []
+
+
 @pytest.mark.parametrize(
     ("plugin", "name", "mocking"),
     [
