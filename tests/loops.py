@@ -30,7 +30,7 @@ BUGS = {
 }
 # Before 0.47 the SDK loses the signature of streamed thinking, which the API refuses too.
 STREAMS_THINKING = hasattr(anthropic.types, "SignatureDelta")
-# Before 0.51 it takes a streamed server call for text, and sends it back with `text: null`.
+# An old SDK takes a streamed server call for text, and sends it back with `text: null`.
 STREAMS_SERVER_CALLS = hasattr(anthropic.types, "ServerToolUseBlock")
 HARMLESS = ["other-output", "reworded-prompt", "streaming", "reversed-results"]
 
