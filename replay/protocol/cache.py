@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import orjson
@@ -26,7 +28,7 @@ _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_
 
 
 def total_input(usage: Json) -> int:
-    return sum(max(0, as_count(usage.get(key))) for key in _INPUT_KEYS)
+    return sum(max(0, as_count(usage[key])) for key in _INPUT_KEYS if key in usage)
 
 
 def cached_input(usage: Json) -> int:
@@ -39,14 +41,15 @@ class _Position(NamedTuple):
     block_type: str = ""
 
 
-class _Entry(NamedTuple):
+@dataclass
+class _Entry:
     tokens: int
     lifetime: float
     used_at: float
 
 
-def output_format(params: Params) -> object:
-    return as_dict(params.data.get("output_config")).get("format") or params.data.get("output_format")
+def output_format(params: Params) -> Json | None:
+    return params.output_format or None
 
 
 def cache_settings(exchange: Exchange) -> dict[str, Json]:
@@ -54,21 +57,24 @@ def cache_settings(exchange: Exchange) -> dict[str, Json]:
 
     A default is the same whether it is written out or not.
     """
-    params = exchange.params
+    return _prompt_of(exchange).settings
+
+
+def _settings(params: Params, has_citations: bool, has_images: bool) -> dict[str, Json]:
     choice = {key: value for key, value in params.tool_choice.items() if value}
     effort = as_dict(params.data.get("output_config")).get("effort")
     return {
         "tools": {"output_config.format": output_format(params)},
         "system": {
             "speed": "fast" if params.data.get("speed") == "fast" else None,
-            "citations": "citations" in exchange.prefix.features,
+            "citations": has_citations,
             "web tools": [type_of(tool) for tool in params.tools if is_web_tool(tool)],
         },
         "messages": {
             "tool_choice": choice if choice != {"type": "auto"} else {},
             "thinking": without_nulls(params.thinking),
             "output_config.effort": None if effort == (params.model.default_effort or _USUAL_EFFORT) else effort,
-            "images": exchange.prefix.images > 0,
+            "images": has_images,
         },
     }
 
@@ -78,13 +84,14 @@ def _canonical(settings: Json) -> bytes:
 
 
 class _Prompt:
-    """The cache keys of one request. Each section's keys depend on all the sections before it."""
+    """The cache keys of requests that differ only in their messages. A section's keys depend on all before it."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self.params = params = exchange.params
+    def __init__(self, params: Params, has_citations: bool, has_images: bool) -> None:
+        self.params = params
         self.minimum = params.model.min_cached_tokens or _USUAL_MINIMUM
-        self.messages_start = exchange.weight - PER_REQUEST - exchange.prefix.weight
-        settings = {section: _canonical(values) for section, values in cache_settings(exchange).items()}
+        self.messages_start = params.messages_start
+        self.settings = _settings(params, has_citations, has_images)
+        settings = {section: _canonical(values) for section, values in self.settings.items()}
         self.tools_seed = hash((alias_of(params.model_id), settings["tools"]))
         self.system_seed = hash((self.tools_seed, params.tools_end[0], settings["system"]))
         self.messages_seed = hash((self.system_seed, params.system_end[0], settings["messages"]))
@@ -110,6 +117,13 @@ class _Prompt:
             yield _Position(hash((self.tools_seed, digest)), weight)
 
 
+_shared_prompt = lru_cache(maxsize=16)(_Prompt)
+
+
+def _prompt_of(exchange: Exchange) -> _Prompt:
+    return _shared_prompt(exchange.params, "citations" in exchange.prefix.features, exchange.prefix.images > 0)
+
+
 class PromptCache:
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
@@ -125,7 +139,7 @@ class PromptCache:
             return CacheUse(passes)
         # A request without a timestamp is taken to follow the one before at once.
         self._now = self._now if exchange.time is None else exchange.time
-        prompt = _Prompt(exchange)
+        prompt = _prompt_of(exchange)
         for each in passes:
             marked_tokens = self._run(prompt, each, [*use.markers, *filter(None, [each.result])], use)
             if not use.marked_tokens:
@@ -135,9 +149,13 @@ class PromptCache:
 
     def _run(self, prompt: _Prompt, one: Pass, markers: list[Marker], use: CacheUse) -> list[int]:
         """Adds one pass to `use`, and gives the tokens up to each marker."""
-        hits = [hit for marker in markers if (hit := self._look_back(prompt, marker))]
-        for hit in hits:
-            self._entries[hit.key] = self._entries[hit.key]._replace(used_at=self._now)
+        ends, hits = [], []
+        for marker in markers:
+            positions = prompt.back_from(marker)
+            ends.append(next(positions))
+            if hit := self._look_back(chain(ends[-1:], positions)):
+                hits.append(hit)
+                self._entries[hit.key].used_at = self._now
         best = max(hits, key=lambda hit: hit.weight, default=_Position(0, 0.0))
         cached = read = min(one.tokens, self._entries[best.key].tokens) if hits else 0
         use.read += read
@@ -145,8 +163,7 @@ class PromptCache:
         unknown = max(0.0, one.tokens - PER_REQUEST - read)
         unknown_weight = max(1.0, one.weight - PER_REQUEST - best.weight)
         marked_tokens = []
-        for marker in markers:
-            end = next(prompt.back_from(marker))
+        for marker, end in zip(markers, ends, strict=True):
             if end.weight > best.weight:
                 tokens = read + round(unknown * min(1.0, (end.weight - best.weight) / unknown_weight))
             else:
@@ -169,13 +186,13 @@ class PromptCache:
         entry = self._entries.get(key)
         return entry is not None and self._now - entry.used_at <= entry.lifetime
 
-    def _look_back(self, prompt: _Prompt, marker: Marker) -> _Position | None:
-        positions, previous_type = LOOKBACK, ""
-        for position in prompt.back_from(marker):
+    def _look_back(self, positions: Iterator[_Position]) -> _Position | None:
+        left, previous_type = LOOKBACK, ""
+        for position in positions:
             # A run of calls is one position, and so is a run of results.
             if position.block_type != previous_type or previous_type not in ("tool_use", "tool_result"):
-                positions -= 1
-            if positions < 0:
+                left -= 1
+            if left < 0:
                 break
             if self._is_alive(position.key):
                 return position

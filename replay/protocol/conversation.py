@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import takewhile
 
 from .blocks import SERVER_CALL_TYPES, is_server_result, type_of
 from .history import Prefix
@@ -42,8 +43,9 @@ class Block:
 class MergedMessage:
     """Consecutive messages of one role."""
 
-    def __init__(self, prefixes: list[Prefix]) -> None:
+    def __init__(self, prefixes: list[Prefix], previous: MergedMessage | None) -> None:
         self.prefixes = prefixes
+        self.previous = previous
         self.role = prefixes[0].message.role
         self.index = prefixes[0].merged_index
         self.start = prefixes[0].length - 1
@@ -53,6 +55,11 @@ class MergedMessage:
                 self.blocks.append(Block(data, prefix, index, len(self.blocks)))
         self.calls = self.of_type("tool_use") if self.role == "assistant" else []
         self.results = self.of_type("tool_result") if self.role == "user" else []
+        # Every server call and server result up to the end of this turn, in order.
+        self.server_blocks_so_far: tuple[Block, ...] = previous.server_blocks_so_far if previous else ()
+        if self.role == "assistant" and "server_tools" in prefixes[-1].features:
+            own = (block for block in self.blocks if block.type in SERVER_CALL_TYPES or is_server_result(block.data))
+            self.server_blocks_so_far += tuple(own)
 
     def of_type(self, *types: str) -> list[Block]:
         return [block for block in self.blocks if block.type in types]
@@ -66,8 +73,16 @@ class MergedMessage:
         return f"messages.{self.index}"
 
 
-def _merge(prefixes: list[Prefix]) -> list[MergedMessage]:
-    return [MergedMessage(list(group)) for _, group in groupby(prefixes, lambda prefix: prefix.merged_index)]
+def _last_turn(history: Prefix) -> MergedMessage | None:
+    """A turn is made once and kept on its last message, since every later request has it too."""
+    unmade = []
+    while history.last_turn is None and history.length:
+        unmade.append(history)
+        history = history.truncated(history.merged_start)
+    turn: MergedMessage | None = history.last_turn
+    for end in reversed(unmade):
+        turn = end.last_turn = MergedMessage(end.tail(end.merged_start), turn)
+    return turn
 
 
 class Conversation:
@@ -76,65 +91,59 @@ class Conversation:
     def __init__(self, prefix: Prefix, fresh_start: int) -> None:
         self.prefix = prefix
         self.fresh_start = fresh_start
-        # The last judged turn can still grow, and its results pair with the turn before it.
-        judged = prefix.truncated(fresh_start).merged_start
-        self.recent_merged = _merge(prefix.tail(prefix.truncated(judged).merged_start))
-        self.fresh_merged = [turn for turn in self.recent_merged if turn.prefixes[-1].length > fresh_start]
+        self.last_turn = _last_turn(prefix)
+        # The last judged turn counts as fresh if it has grown.
+        self.fresh_merged = [*takewhile(lambda turn: turn.prefixes[-1].length > fresh_start, self.backwards())][::-1]
+        # Each fresh turn, with the one before it.
+        self.fresh_rounds = [(turn.previous, turn) for turn in self.fresh_merged]
         self.fresh_messages = prefix.tail(fresh_start)
         self.fresh_blocks = [
             block for turn in self.fresh_merged for block in turn.blocks if block.message_index >= fresh_start
         ]
         self.fresh_results = [block for block in self.fresh_blocks if block.type == "tool_result"]
         self.fresh_calls = [block for block in self.fresh_blocks if block.type == "tool_use"]
+        # The paths of results for a call that an earlier result left `running`.
+        self.late_results = set(self._late_results() if "running" in prefix.features else ())
+
+    def backwards(self) -> Iterator[MergedMessage]:
+        turn = self.last_turn
+        while turn is not None:
+            yield turn
+            turn = turn.previous
 
     @cached_property
     def merged(self) -> list[MergedMessage]:
-        return _merge(self.prefix.tail())
+        return [*self.backwards()][::-1]
 
-    @cached_property
-    def fresh_rounds(self) -> list[tuple[MergedMessage | None, MergedMessage]]:
-        """Each fresh turn, with the one before it."""
-        first = self.fresh_merged[0].index if self.fresh_merged else self.prefix.merged_index + 1
-        pairs = pairwise([None, *self.recent_merged])
-        return [(before, turn) for before, turn in pairs if turn is not None and turn.index >= first]
+    @property
+    def recent_merged(self) -> list[MergedMessage]:
+        """From the turn before the last one that was judged."""
+        first = self.prefix.truncated(self.fresh_start).merged_index - 1
+        return [*takewhile(lambda turn: turn.index >= first, self.backwards())][::-1]
 
     @cached_property
     def last_round(self) -> tuple[MergedMessage | None, MergedMessage | None]:
         """The latest assistant turn, and the user turn that answers it."""
-        assistant = next((p for p in self.prefix.backwards() if p.message.role == "assistant"), None)
-        if assistant is None:
-            return None, None
-        turns = [turn for turn in self.recent_merged if turn.index >= assistant.merged_index]
-        if turns[0].index != assistant.merged_index:
-            turns = _merge(self.prefix.tail(assistant.merged_start))
-        return turns[0], next((turn for turn in turns if turn.role == "user"), None)
+        reply = None
+        for turn in self.backwards():
+            if turn.role == "assistant":
+                return turn, reply
+            reply = turn if turn.role == "user" else reply
+        return None, None
 
-    @cached_property
-    def server_blocks(self) -> list[Block]:
+    @property
+    def server_blocks(self) -> tuple[Block, ...]:
         """Every server call and server result, in order."""
-        if "server_tools" not in self.prefix.features:
-            return []
-        return [
-            block
-            for turn in self.merged
-            if turn.role == "assistant"
-            for block in turn.blocks
-            if block.type in SERVER_CALL_TYPES or is_server_result(block.data)
-        ]
+        return self.last_turn.server_blocks_so_far if self.last_turn else ()
 
     @cached_property
     def open_server_calls(self) -> list[Block]:
         answered = {block.id for block in self.server_blocks if is_server_result(block.data)}
         return [block for block in self.server_blocks if block.id not in answered]
 
-    @cached_property
-    def late_results(self) -> set[str]:
-        """The paths of results for a call that an earlier result left `running`."""
-        late: set[str] = set()
+    def _late_results(self) -> Iterator[str]:
         running: set[str] = set()
-        for turn in self.merged if "running" in self.prefix.features else ():
-            for result in turn.results:
-                if result.id in running:
-                    late.add(result.path)
-                (running.add if result.data.get("status") == "running" else running.discard)(result.id)
-        return late
+        for result in (result for turn in self.merged for result in turn.results):
+            if result.id in running:
+                yield result.path
+            (running.add if result.data.get("status") == "running" else running.discard)(result.id)

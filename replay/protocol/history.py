@@ -6,18 +6,16 @@ so a request costs one pass of comparisons, and memory is linear in what is new.
 
 from __future__ import annotations
 
-import os
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import tokens
 from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, is_summary, type_of
 from .traffic import parse_body
-from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, require_shallow, to_json
+from .values import MAX_DEPTH, Json, as_dict, as_text, require_shallow, to_json
 
 _NOT_IN_PROMPT = ("cache_control", "caller")
-_MESSAGES_OPENING = b'"messages":['
-_STAND_IN = os.urandom(16).hex()
 
 
 def _as_prompted(block: Json) -> Json:
@@ -34,10 +32,8 @@ def block_digest(block: Json) -> int:
     return hash(to_json(_as_prompted(block)))
 
 
-def with_inner_blocks(block: Json) -> Iterator[Json]:
-    if type_of(block) == "tool_result":
-        yield from blocks_of(block.get("content"))
-    yield block
+def with_inner_blocks(block: Json) -> list[Json]:
+    return [*blocks_of(block.get("content")), block] if block.get("type") == "tool_result" else [block]
 
 
 def _features(block: Json) -> Iterator[str]:
@@ -69,19 +65,24 @@ class Message:
     """One entry of `messages`, with what is worth working out only once."""
 
     def __init__(self, data: Any, encoded: bytes) -> None:
-        require_shallow(data)
+        if encoded.count(b"{") + encoded.count(b"[") >= MAX_DEPTH:
+            require_shallow(data)
         self.data = data
         self.encoded = encoded
         self.role = as_text(as_dict(data).get("role"))
         self.blocks = blocks_of(as_dict(data).get("content"))
-        self.digests = [block_digest(block) for block in self.blocks]
-        self.weights = [tokens.block_weight(block) for block in self.blocks]
-        self.call_ids = [as_text(block.get("id")) for block in self.blocks if type_of(block) == "tool_use"]
-        nested = [inner for block in self.blocks for inner in with_inner_blocks(block)]
-        self.images = sum(type_of(block) == "image" for block in nested)
-        self.features = frozenset(feature for block in nested for feature in _features(block))
-        if self.role == "system":
-            self.features |= {"system_role"}
+        self.digests = list(map(block_digest, self.blocks))
+        self.weights = list(map(tokens.block_weight, self.blocks))
+        self.call_ids: list[str] = []
+        self.images = 0
+        features = {"system_role"} if self.role == "system" else set()
+        for block in self.blocks:
+            if block.get("type") == "tool_use":
+                self.call_ids.append(as_text(block.get("id")))
+            for each in with_inner_blocks(block):
+                self.images += each.get("type") == "image"
+                features.update(_features(each))
+        self.features = frozenset(features)
 
 
 _NO_MESSAGE = Message(None, b"")
@@ -110,6 +111,8 @@ class Prefix:
         self.block_ends: list[tuple[int, float]] = []
         self.children: dict[Message, Prefix] = {}
         self.latest_child: Prefix | None = None
+        # Its last merged turn, once a `Conversation` has made that.
+        self.last_turn: Any = None
 
     def extended(self, message: Message, programmatic_call_ids: set[str]) -> Prefix:
         child = Prefix()
@@ -177,11 +180,22 @@ class Histories:
         self.empty = Prefix()
         self.programmatic_call_ids: set[str] = set()
         self._messages: dict[bytes, Message] = {}
+        self._call_ids: set[str] = set()
+        self._latest: tuple[list[Any], Prefix] = [], self.empty
+
+    def of(self, messages: list[Any]) -> Prefix:
+        """A request's whole history, which most often begins with the very objects of the one before."""
+        known, prefix = self._latest
+        if len(messages) < len(known) or not all(map(operator.is_, known, messages)):
+            known, prefix = [], self.empty
+        prefix = self.extend(prefix, messages[len(known) :])
+        self._latest = list(messages), prefix
+        return prefix
 
     def extend(self, prefix: Prefix, messages: Iterable[Any]) -> Prefix:
         for data in messages:
             child = prefix.latest_child
-            # `parse` hands back the very objects that the tree holds.
+            # `BodyParser` hands back the very objects that the tree holds.
             if child is None or child.message.data is not data:
                 encoded = to_json(data)
                 if child is None or child.message.encoded != encoded:
@@ -190,22 +204,6 @@ class Histories:
         return prefix
 
     def parse(self, body: bytes) -> Any:
-        """As `parse_body`, but messages that repeat the latest history byte for byte are not parsed again."""
-        start = position = body.find(_MESSAGES_OPENING) + len(_MESSAGES_OPENING)
-        known = []
-        child = self.empty.latest_child
-        while child is not None and body.startswith(child.message.encoded, position):
-            end = position + len(child.message.encoded)
-            if body[end : end + 1] != b",":
-                break
-            known.append(child.message.data)
-            position, child = end + 1, child.latest_child
-        if known and len(body) <= MAX_BODY_BYTES:
-            rest = parse_body(b'%b"%b",%b' % (body[:start], _STAND_IN.encode(), body[position:]))
-            # The stand-in proves that the bytes left out were the start of the request's own `messages`.
-            if (messages := as_list(as_dict(rest).get("messages")))[:1] == [_STAND_IN]:
-                messages[:1] = known
-                return rest
         return parse_body(body)
 
     def _child(self, prefix: Prefix, data: Any, encoded: bytes) -> Prefix:
@@ -213,5 +211,10 @@ class Histories:
         if message is None:
             message = self._messages[encoded] = Message(data, encoded)
         if message not in prefix.children:
-            prefix.children[message] = prefix.extended(message, self.programmatic_call_ids)
+            child = prefix.children[message] = prefix.extended(message, self.programmatic_call_ids)
+            expected = len(self._call_ids) + len(message.call_ids)
+            self._call_ids.update(message.call_ids)
+            # The id may be in another history only. Where this feature is absent, no id comes twice.
+            if len(self._call_ids) < expected:
+                child.features |= {"known_call_id"}
         return prefix.children[message]

@@ -73,6 +73,9 @@ class IssuedResponses(Generic[Exchange]):
         self._by_mark: dict[str, list[Exchange]] = defaultdict(list)
         self._blocks: dict[tuple[str, int], Json] = {}
         self._by_words: dict[str, list[Exchange]] = defaultdict(list)
+        # Those of `_by_words` again, by the digest of the history that they answered too.
+        self._by_words_in_place: dict[tuple[str, int], list[Exchange]] = defaultdict(list)
+        self._by_echoed: dict[object, list[Exchange]] = defaultdict(list)
         self._by_history: dict[int, list[Exchange]] = defaultdict(list)
         # Turns that ended with no content, by the digest of the history that they answered.
         self._empty: dict[int, Exchange] = {}
@@ -86,10 +89,14 @@ class IssuedResponses(Generic[Exchange]):
             if mark:
                 self._by_mark[mark].append(exchange)
                 self._blocks[mark, exchange.opener] = block
-        self._by_words[_words(content)].append(exchange)
+        texts = [_words(content)]
         # A client joins a turn that was resumed in one message.
         if exchange.prefix.message.role == "assistant" and (begun := _words(exchange.prefix.message.blocks)):
-            self._by_words[begun + _words(content)].append(exchange)
+            texts.append(begun + texts[0])
+        for words in texts:
+            self._by_words[words].append(exchange)
+            self._by_words_in_place[words, exchange.prefix.digest].append(exchange)
+        self._by_echoed[exchange.echoed].append(exchange)
         self._by_history[exchange.prefix.digest].append(exchange)
         if not content and exchange.stop_reason == "end_turn":
             self._empty[exchange.prefix.prompt_digest] = exchange
@@ -112,13 +119,15 @@ class IssuedResponses(Generic[Exchange]):
         blocks = echo.message.blocks
         before = echo.truncated(echo.length - 1).digest
         by_id = next(filter(None, (self._by_mark.get(_mark(block)) for block in reversed(blocks))), None)
-        candidates = by_id or self._by_words.get(_words(blocks), [])
-        if not by_id and not _words(blocks) and blocks:
+        if by_id:
+            candidates = [source for source in by_id if source.prefix.digest == before] or by_id
+        elif (words := _words(blocks)) or not blocks:
+            elsewhere = [] if certain else self._by_words.get(words, [])
+            candidates = self._by_words_in_place.get((words, before), elsewhere)
+        else:
             # Foreign calls with no text resemble every response that has none. Thinking alone shows its source.
             signed = None if of_type(blocks, *CALL_TYPES) else self.by_signature.get(signature_of(blocks[-1]))
-            candidates = [signed] if signed else []
-        in_place = [source for source in candidates if source.prefix.digest == before]
-        candidates = in_place or (candidates if by_id or not certain else [])
+            candidates = [signed] if signed and (signed.prefix.digest == before or not certain) else []
         if not candidates:
             return None
         # A response that the client threw away shares the result of an open server call with the one that it kept.
@@ -164,11 +173,5 @@ class IssuedResponses(Generic[Exchange]):
 
     def _resumption(self, paused: Exchange, words: str) -> Exchange | None:
         """A client may join a paused response and its text-only ending in one message."""
-        return next(
-            (
-                source
-                for source in self.by_message_id.values()
-                if source.echoed is paused and (ending := _words(source.content)) and words.endswith(ending)
-            ),
-            None,
-        )
+        endings = ((source, _words(source.content)) for source in self._by_echoed.get(paused, ()))
+        return next((source for source, ending in endings if ending and words.endswith(ending)), None)

@@ -7,6 +7,7 @@ from collections import defaultdict
 import orjson
 
 from .blocks import calling_code_id, container_id
+from .body_parser import BodyParser
 from .cache import PromptCache
 from .exchange import Exchange, Recorded
 from .history import Histories
@@ -24,9 +25,11 @@ class Transcript:
         self.models = models
         self.exchanges: list[Exchange] = []
         self.histories = Histories()
+        self.parser = BodyParser(self.histories)
         self.issued = IssuedResponses[Exchange](complete=complete)
         self.cache = PromptCache()
         self._params: dict[bytes, Params] = {}
+        self._no_params = self.params_for({})
         self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
 
     def params_for(self, fields: Json) -> Params:
@@ -40,7 +43,7 @@ class Transcript:
             len(self.exchanges) + 1,
             interaction.target.endpoint,
             interaction.full_envelope(),
-            self.params_for({}),
+            self._no_params,
             self.histories.empty,
             self.issued,
         )
@@ -73,7 +76,7 @@ class Transcript:
             echo = {"role": "assistant", "content": parent.content}
             exchange.prefix = self.histories.extend(parent.prefix, [echo, *as_list(messages)])
         else:
-            exchange.prefix = self.histories.extend(self.histories.empty, messages)
+            exchange.prefix = self.histories.of(messages)
         exchange.params = self.params_for(fields)
         exchange.thread_parent = parent
         exchange.echoed = parent or self.issued.echoed_by(exchange.prefix)

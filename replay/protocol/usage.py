@@ -37,7 +37,8 @@ def is_made_up(answer: Answer) -> bool:
 def prompt_usage(answer: Answer | None) -> Json:
     """The recorded usage for the prompt that was sent. After a compaction, the totals count only the summary."""
     usage = recorded_usage(answer)
-    return next(iter(of_type(blocks_of(usage.get("iterations")), "compaction")), usage)
+    steps = of_type(blocks_of(usage["iterations"]), "compaction") if "iterations" in usage else []
+    return steps[0] if steps else usage
 
 
 def _passes(exchange: Exchange, content: list[Json]) -> list[tuple[float, Marker | None]]:
@@ -61,6 +62,8 @@ def _passes(exchange: Exchange, content: list[Json]) -> list[tuple[float, Marker
 
 def _share_out(total: int, weights: list[float], scale: float) -> list[int]:
     """A recorded total among the passes. The prompt is better estimated than what server tools bring in."""
+    if len(weights) == 1:
+        return [total]
     prompt = min(weights[0] * scale, total / len(weights))
     growth = [weight - weights[0] for weight in weights]
     per_weight = (total - prompt * len(weights)) / (sum(growth) or 1)

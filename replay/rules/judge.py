@@ -49,22 +49,30 @@ class Judge:
         self.credentials: set[str] = set()
         self.transcript = Transcript(complete=issues_answers, models=rulebook.settings.catalogue)
         self.mask = TrafficMask(self.scanner, self.transcript.exchanges)
-        self.findings: list[Finding] = []
+        self._findings: list[Finding] = []
+        self._mask_has_grown = False
+        self._headers: set[tuple[str, str]] = set()
         # What passed before passes again, which is why a request costs little more than its new messages.
         self._cleared: set[tuple[object, ...]] = set()
         self._said: set[tuple[object, ...]] = set()
         self._let_wrong_shape_pass = False
         self._awaiting_recovery: list[tuple[Exchange, int]] = []
 
+    @property
+    def findings(self) -> list[Finding]:
+        # A finding may quote a secret that only a later request gives away.
+        if self._mask_has_grown:
+            self._mask_has_grown = False
+            self._findings[:] = [masked(finding, self.mask) for finding in self._findings]
+        return self._findings
+
     def add_credentials(self, headers: Iterable[tuple[str, str]]) -> None:
-        if new := set(credentials_in(headers)) - self.credentials:
+        unseen = set(headers) - self._headers
+        self._headers |= unseen
+        if new := set(credentials_in(unseen)) - self.credentials:
             self.credentials |= new
             self.scanner.learn(new)
-            self._mask_again()
-
-    def _mask_again(self) -> None:
-        """A finding may quote a secret that only a later request gives away."""
-        self.findings[:] = [masked(finding, self.mask) for finding in self.findings]
+            self._mask_has_grown = True
 
     def review(self, exchange: Exchange) -> Answer | None:
         """Judge a request of the transcript. Gives the API's refusal, if it would refuse."""
@@ -110,7 +118,7 @@ class Judge:
         for exchange in self.transcript.exchanges:
             for rule, violation in self._violations(Phase.END, exchange):
                 self.report(rule, violation, exchange)
-        self._mask_again()
+        self._mask_has_grown = True
 
     def lead_with(self, gravest: list[Finding]) -> None:
         """At the end of a run, puts these before the other findings of their rule, as summaries show only the first."""
@@ -147,8 +155,8 @@ class Judge:
         number = exchange.number if exchange else None
         help = violation.help or rule.help
         finding = Finding(rule.name, level, violation.message, help, violation.path, number, file=self.file)
-        self.findings.append(masked(with_details(finding, violation.notes, diff), self.mask))
-        return self.findings[-1]
+        self._findings.append(masked(with_details(finding, violation.notes, diff), self.mask))
+        return self._findings[-1]
 
     def _violations(self, phase: Phase, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
         for rule in self.rulebook.rules_for(phase, exchange.features):
@@ -180,7 +188,7 @@ class Judge:
                 continue
             # Whatever else tripped may only be a consequence.
             if self.report(rule, violation, exchange) and rule in RECOVERABLE:
-                self._awaiting_recovery.append((exchange, len(self.findings) - 1))
+                self._awaiting_recovery.append((exchange, len(self._findings) - 1))
             return Answer.error(rule.status, self.mask(violation.message), rule.error_code)
         for rule, violation in lesser:
             self.report(rule, violation, exchange)
