@@ -3,7 +3,8 @@
 What a message cannot hold goes into the answer's `stream` notes, from which `events_of` sends it again:
 `partial_json` (tool input that never became JSON, by block index), `events` (unknown events and deltas, and the
 unknown fields of known ones, each with the block it followed), `message_delta` (its unknown fields), and `end`
-(`cut`, or the `error` event) with `block_closed` when the break came between blocks.
+(`cut`, or the `error` event) with `block_closed` when the break came between blocks. `delta_sizes` says where the text
+of each block was split, since users' tests count chunks.
 """
 
 from __future__ import annotations
@@ -13,11 +14,9 @@ from collections.abc import Iterable, Iterator
 import orjson
 
 from .blocks import type_of
-from .events import DELTA_KEYS, USAGE_DELTA_KEYS
+from .events import APPENDED, DELTA_KEYS, USAGE_DELTA_KEYS, delta_sizes
 from .traffic import Answer
 from .values import Json, as_dict, as_list, as_text, from_json, without_nulls
-
-_APPENDED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
 def parse_events(body: bytes) -> Iterator[Json]:
@@ -79,10 +78,11 @@ class _Assembly:
     def _add_delta(self, index: str, event: Json) -> None:
         block, delta = self.blocks[index], as_dict(event.get("delta"))
         kind = type_of(delta)
-        if key := _APPENDED.get(kind):
-            self.pieces.setdefault((index, key), []).append(as_text(delta.get(key)))
-            if delta.keys() - {"type", key} or event.keys() - {"type", "index", "delta"}:
+        if key := APPENDED.get(kind):
+            if unknown := delta.keys() - {"type", key} or event.keys() - {"type", "index", "delta"}:
                 self._keep(event | {"delta": delta | {key: ""}})
+            if delta.get(key) or not unknown:
+                self.pieces.setdefault((index, key), []).append(as_text(delta.get(key)))
         elif kind == "citations_delta":
             block["citations"] = [*as_list(block.get("citations")), delta.get("citation")]
         elif kind in ("signature_delta", "compaction_delta"):
@@ -102,6 +102,12 @@ class _Assembly:
         if kept := {key: value for key, value in unknown.items() if value != {} and value is not None}:
             self.notes["message_delta"] = kept
 
+    def _keep_sizes(self, position: str, block: Json, pieces: list[str]) -> None:
+        partial_json = self.notes.get("partial_json", {}).get(position)
+        sizes = delta_sizes(block, partial_json, list(map(len, pieces)))
+        if sizes != delta_sizes(block, partial_json, []):
+            self.notes.setdefault("delta_sizes", {})[position] = " ".join(map(str, sizes))
+
     def finish(self, end: object) -> Answer:
         positions = {index: position for position, index in enumerate(self.blocks)}
         for (index, key), pieces in self.pieces.items():
@@ -114,6 +120,8 @@ class _Assembly:
                 except orjson.JSONDecodeError:
                     block["input"] = parse_partial(text)
                     self.notes.setdefault("partial_json", {})[str(positions.get(index))] = text
+            if end is None:
+                self._keep_sizes(str(positions.get(index)), block, pieces)
         if end is not None:
             self.notes["end"] = end
             if self.block_closed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
 
 from .blocks import CALL_TYPES, calling_code_id, is_programmatic_round, type_of
 from .traffic import Answer
@@ -19,26 +20,36 @@ USAGE_DELTA_KEYS = (
     "output_tokens_details",
     "iterations",
 )
+APPENDED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _MOST_DELTAS = 12
 # Sent once. Notes hold only their unknown fields.
 _FRAMING = ("message_start", "content_block_start", "message_stop")
 
 
-def _pieces(text: str, size: int) -> Iterator[str]:
+def _pieces(text: str, size: int, recorded: list[int]) -> list[str]:
+    """The last recorded piece takes the rest, as scrubbing or an edit may have changed the length."""
     size = max(size, -(-len(text) // _MOST_DELTAS))
-    return (text[start : start + size] for start in range(0, len(text), size))
+    starts = [0, *accumulate(recorded[:-1])] if recorded else range(0, len(text), size)
+    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
-def _split(block: Json, partial_json: str | None) -> tuple[Json, list[Json]]:
+def delta_sizes(block: Json, partial_json: str | None, recorded: list[int]) -> list[int]:
+    """The lengths of the pieces in which a block's text, thinking or input is sent."""
+    deltas = _split(block, partial_json, recorded)[1]
+    return [len(delta[APPENDED[delta["type"]]]) for delta in deltas if delta["type"] in APPENDED]
+
+
+def _split(block: Json, partial_json: str | None, sizes: list[int]) -> tuple[Json, list[Json]]:
     """A block as it starts, and the deltas that complete it."""
     kind = type_of(block)
     if kind == "text":
         citations = as_list(block.get("citations"))
         deltas = [{"type": "citations_delta", "citation": citation} for citation in citations]
-        deltas += [{"type": "text_delta", "text": piece} for piece in _pieces(as_text(block.get("text")), 16)]
+        deltas += [{"type": "text_delta", "text": piece} for piece in _pieces(as_text(block.get("text")), 16, sizes)]
         return {**block, "text": "", **({"citations": []} if citations else {})}, deltas
     if kind == "thinking":
-        deltas = [{"type": "thinking_delta", "thinking": p} for p in _pieces(as_text(block.get("thinking")), 32)]
+        pieces = _pieces(as_text(block.get("thinking")), 32, sizes)
+        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces]
         if signature := block.get("signature"):
             deltas.append({"type": "signature_delta", "signature": signature})
         return {**block, "thinking": "", "signature": ""}, deltas
@@ -46,7 +57,7 @@ def _split(block: Json, partial_json: str | None) -> tuple[Json, list[Json]]:
         if partial_json is None:
             partial_json = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
         # Seven characters at a time splits keys, strings and escapes, as the API does.
-        pieces = ["", *_pieces(partial_json, 7)]
+        pieces = ([] if sizes else [""]) + _pieces(partial_json, 7, sizes)
         return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": p} for p in pieces]
     if kind == "compaction":
         carried: Json = {key: block[key] for key in ("content", "encrypted_content") if key in block}
@@ -99,7 +110,8 @@ def events_of(answer: Answer) -> Iterator[Json]:
     yield framing(start)
     yield from extras(-1)
     for index, block in enumerate(answer.content):
-        opening, deltas = _split(block, partial.get(str(index)))
+        sizes = as_text(as_dict(notes.get("delta_sizes")).get(str(index)))
+        opening, deltas = _split(block, partial.get(str(index)), list(map(int, sizes.split())))
         yield framing({"type": "content_block_start", "index": index, "content_block": opening})
         if index == 0:
             yield {"type": "ping"}
