@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from functools import partial
+from itertools import islice
 
 from ..cassette.conditions import Condition, holding_for
 from ..cassette.model import Cassette, Turn
@@ -18,6 +19,7 @@ from .turn_index import TurnIndex, similarity
 _ANY_REQUEST = (0.0, 0, 0.5)
 _EQUAL = (0.0, 0, 0.0)
 _ASKED_AGAIN = ("refusal", "max_tokens", "server_timeout")
+_MOST_ADDED_MESSAGES = 16
 
 Distance = tuple[float, int, float]
 
@@ -124,7 +126,15 @@ class Matcher:
 
     def position_of(self, exchange: Exchange) -> Turn | None:
         """The turn whose response the request sends back."""
-        return self.served.get(exchange.echoed) if exchange.echoed else None
+        return self.served.get(exchange.echoed) if exchange.echoed else self._before_added_turns(exchange)
+
+    def _before_added_turns(self, exchange: Exchange) -> Turn | None:
+        """After its results, a framework may add a call and a result that it made up, as pydantic-ai does."""
+        recent = islice(exchange.prefix.backwards(), _MOST_ADDED_MESSAGES)
+        sources = (exchange.issued.source_of(part, certain=True) for part in recent if part.message.role == "assistant")
+        source = next(filter(None, sources), None)
+        turn = self.served.get(source) if source else None
+        return turn if turn is not None and turn.is_waiting and self._children.get(turn) else None
 
     def distance(self, turn: Turn, exchange: Exchange) -> Distance:
         recorded, sent = self.expectations.words(turn), self.expectations.words_of(exchange.prefix)

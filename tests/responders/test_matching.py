@@ -267,3 +267,14 @@ def test_drift_shows_a_short_diff(recorded):
 def test_raised_drift_gives_exact_replay(recorded, level):
     with pytest.raises(replay.FindingsError, match=rf"{level}\[request-drift\]"):
         drift_of(recorded, system="Be kind.", options={"levels": {"request-drift": level}})
+
+
+def test_a_loop_goes_on_after_a_call_that_its_framework_made_up():
+    with replay.MessagesAPI() as api:
+        api.reply(call("lookup")).reply(call("lookup")).reply("Done")
+        messages = ["Hello"]
+        for number in range(2):
+            response = post(api.url, body(*messages, tools=[tool()])).json()
+            made_up = assistant(tool_use(f"own_{number}")), user(tool_result(f"own_{number}"))
+            messages += [echo(response), results_for(response), *made_up]
+        assert say(api, *messages, tools=[tool()]) == "Done"
