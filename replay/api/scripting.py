@@ -76,9 +76,7 @@ class Scripting:
 
     def _next_turn(self, *, opens: bool = False) -> Turn:
         """A turn that so far has only faults takes the next reply."""
-        last = next(
-            (turn for turn in reversed(self._cassette.turns) if turn.when == self._when and not turn.other), None
-        )
+        last = self._cassette.last_turns.get(self._when)
         if last is not None and last.answer is None and last.compute is None:
             last.parent = None if opens else last.parent
             return last

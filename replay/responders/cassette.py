@@ -20,7 +20,7 @@ from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
 from .code.responder import WithCode
-from .expectations import Expectations, prompt_words
+from .expectations import Expectations
 from .faults import WithFaults
 from .matching import Matcher
 from .script import answer_for
@@ -162,7 +162,7 @@ class CassetteResponder(Responder):
         if not turn.scripted or turn.fields is None or exchange.params.tools:
             return False
         opening = self.judge.transcript.exchanges[exchange.opener - 1]
-        return self.expectations.words(turn.opening) != prompt_words(opening.prefix)
+        return self.expectations.words(turn.opening) != self.expectations.words_of(opening.prefix)
 
     def answered(self, incoming: Incoming, answer: Answer) -> None:
         exchange, turn = incoming.exchange, incoming.turn
@@ -187,8 +187,11 @@ class CassetteResponder(Responder):
             self._report_unplayed([turn for turn in self.matcher.unplayed() if self._is_owed(turn)])
 
     def _report_unplayed(self, left: list[Turn]) -> None:
-        spare = [turn for turn in left if self.matcher.served and self._is_in_spare_conversation(turn)]
-        for turns in [turn for turn in left if turn not in spare], spare:
+        owed: list[Turn] = []
+        spare: list[Turn] = []
+        for turn in left:
+            (spare if self.matcher.served and self._is_in_spare_conversation(turn) else owed).append(turn)
+        for turns in owed, spare:
             if not turns:
                 continue
             message = (

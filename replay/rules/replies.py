@@ -48,6 +48,8 @@ def _calls(answer: Answer, params: Params) -> Iterator[_Obstacle]:
 
 
 def _choice(answer: Answer, params: Params) -> Iterator[_Obstacle]:
+    if not params.tool_choice:
+        return
     choice, calls = params.tool_choice, of_type(answer.content, "tool_use", "server_tool_use")
     chosen = [call.get("name") for call in calls if not calling_code_id(call)]
     own = [call for call in of_type(calls, "tool_use") if not calling_code_id(call)]
