@@ -227,6 +227,8 @@ def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
 def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[str, Difference]]:
     """Each with the first section that it invalidates, as far as the earlier request had a marker."""
     then, now = cache_settings(earlier), cache_settings(exchange)
+    if then == now:
+        return
     for section in _SECTIONS[: _SECTIONS.index(earlier.markers[-1].section) + 1]:
         for name, before in then[section].items():
             if before != now[section][name]:

@@ -231,6 +231,7 @@ def tool_results_split(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-use-id-reused",
     Level.ADVICE,
+    needs="known_call_id",
     help="give each call an id of its own",
     evidence="C: a recording has a 200, while reports blame it for a 400",
     example=lambda bad: body(

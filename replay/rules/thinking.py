@@ -205,7 +205,7 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     if params.thinking.get("block_binding") or "compaction" in exchange.prefix.features:
         return
     # The latest block is bound to everything before it.
-    blocks = (b for turn in reversed(exchange.conversation.merged) for b in reversed(turn.of_type(*THINKING_TYPES)))
+    blocks = (b for turn in exchange.conversation.backwards() for b in reversed(turn.of_type(*THINKING_TYPES)))
     block = next(blocks, None)
     source = exchange.issued.by_signature.get(signature_of(block.data)) if block else None
     if block is None or source is None or source.params.model_id != params.model_id or source.is_partial:
