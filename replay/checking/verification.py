@@ -81,7 +81,7 @@ class Outcome(NamedTuple):
 
 
 def error_words(answer: Answer | None) -> str:
-    return as_text(as_dict(as_dict(answer and answer.body).get("error")).get("message"))
+    return answer.error_message if answer else ""
 
 
 def _is_busy(status: int) -> bool:

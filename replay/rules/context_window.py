@@ -12,7 +12,7 @@ from ..protocol.exchange import Exchange, Recorded
 from ..protocol.usage import recorded_usage
 from .examples import body, pick
 from .finding import Level
-from .recordings import recorded_for_model, refusal_of
+from .recordings import recorded_for_model
 from .registry import DOCS, Violation, rule
 
 # The share by which an estimate may be too high, from `scripts/measure_tokens.py` on prompts of 1,000 tokens or
@@ -33,7 +33,7 @@ class _Size(NamedTuple):
 def _recorded_count(recorded: Recorded) -> int:
     """The size of the recorded prompt, or 0 if the answer does not show it."""
     answer = recorded.answer
-    if refusal := _COUNT_IN_REFUSAL.match(refusal_of(recorded)):
+    if refusal := _COUNT_IN_REFUSAL.match(recorded.answer.error_message):
         return int(refusal[1])
     usage = recorded_usage(answer)
     # Server tools and compaction go over the prompt several times, and the usage adds those up.

@@ -10,7 +10,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import Model, alias_of, is_first_party
 from .examples import body, pick
 from .finding import Level
-from .recordings import recorded_for_model, refusal_of
+from .recordings import recorded_for_model
 from .registry import DOCS, Phase, Violation, rule
 
 
@@ -67,7 +67,7 @@ def model_unknown(exchange: Exchange) -> Iterator[Violation]:
         unknown = f"`{model_id}` is not a model that we know{nearest}"
         recorded = recorded_for_model(exchange, model_id)
         # In replay the cassette gives the 404 itself, since the test asks for it.
-        if recorded and refusal_of(recorded) == f"model: {model_id}" and not exchange.issued.complete:
+        if recorded and recorded.answer.error_message == f"model: {model_id}" and not exchange.issued.complete:
             yield Violation(f"model: {model_id}", "model", [unknown])
         else:
             notes = ["the API answers 404 for a model that it does not have"]

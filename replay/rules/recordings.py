@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ..protocol.exchange import Exchange, Recorded
 from ..protocol.models import alias_of
-from ..protocol.values import as_dict, as_text
 
 
 def was_accepted(exchange: Exchange) -> bool:
@@ -16,7 +15,3 @@ def was_accepted(exchange: Exchange) -> bool:
 def recorded_for_model(exchange: Exchange | None, model_id: str) -> Recorded | None:
     recorded = exchange.recorded if exchange else None
     return recorded if recorded and alias_of(recorded.model_id) == alias_of(model_id) else None
-
-
-def refusal_of(recorded: Recorded) -> str:
-    return as_text(as_dict(as_dict(recorded.answer.body).get("error")).get("message"))

@@ -368,6 +368,12 @@ def after_a_fallback(*kept, second=None):
     return round_trip(*blocks, change=lambda c: [c[n] for n in kept], beta="server-side-fallback-2026-07-01")
 
 
+def follow_up_without_tools(**fields):
+    output = {"type": "code_execution_result", "stdout": "", "stderr": "", "return_code": 0, "content": []}
+    ran = {"type": "code_execution_tool_result", "tool_use_id": SCRIPT["id"], "content": output}
+    return round_trip(SCRIPT, ran, call("a"), first={"tools": [CODE]}, second={"tools": [], **fields})
+
+
 def cut_call(fault, on_thread=False):
     def case(api):
         api.fault(fault).reply("ok")
@@ -406,6 +412,9 @@ WITH_STATE = {
     "the only thinking dropped before a fallback": (after_a_fallback(1, 2, 3, second="Well"), []),
     "thinking kept before a fallback": (after_a_fallback(0, 1, 2, 3), []),
     "fallback dropped from between thinking": (after_a_fallback(0, 2, 3), ["thinking-modified"]),
+    "follow-up keeps the container": (follow_up_without_tools(), ["container-without-code-tool"]),
+    "follow-up drops the container too": (follow_up_without_tools(container=None), []),
+    "a name too long, as it was issued": (round_trip(call("a" * 201)), []),
     "call from a cut stream": (cut_call(replay.cut_stream("f")), ["truncated-tool-use"]),
     "thread after a cut stream": (cut_call(replay.cut_stream("f"), on_thread=True), ["thread-not-found"]),
     "thread cut off in a call": (cut_call(replay.max_tokens_mid_call("f"), on_thread=True), ["thread-not-found"]),
