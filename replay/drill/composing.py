@@ -171,7 +171,8 @@ class Composer:
         is_first_call = kind in (Kind.CALL, Kind.SCRIPT_CALL) and not self.step.count_of(*CLIENT_CALLS)
         if self.whole or is_first_call or (kind is Kind.TEXT and not self.blocks):
             return
-        needed = tokens.output_tokens([*self.blocks, *blocks], params.model_id)
+        content = [{"type": "tool_use"} | block for block in (*self.blocks, *blocks)]
+        needed = tokens.output_tokens(content, params.model_id)
         if kind not in CLIENT_CALLS and self.wanted.count_of(*CLIENT_CALLS):
             needed += _TOKENS_OF_A_CALL
         if needed > params.data.get("max_tokens", needed):

@@ -90,7 +90,7 @@ class Exploration:
             return Trial(played)
         return Trial(played[:-1] if played[-1:] == (PLAIN_ANSWER,) else played, Symptom.of(run), run)
 
-    def _start(self, steps: Steps) -> Future[Trial]:
+    def trial_of(self, steps: Steps) -> Future[Trial]:
         if steps not in self._trials and self._executor:
             self._trials[steps] = self._executor.submit(self._play, steps)
         elif steps not in self._trials:
@@ -100,7 +100,7 @@ class Exploration:
         return self._trials[steps]
 
     def _in_order(self, many: Iterable[Steps]) -> Iterator[Trial]:
-        started = map(self._start, many)
+        started = map(self.trial_of, many)
         ahead = deque(islice(started, self._jobs))
         while ahead:
             self._read.add(ahead[0])

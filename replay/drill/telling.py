@@ -44,6 +44,7 @@ _PARTS = {
 _ENDS = {
     End.CUT_STREAM: "the stream broke off",
     End.STREAM_ERROR: "an `error` event ended the stream",
+    End.COMPACTION: "The API summarised the history, and stopped on `compaction`",
     End.OVERLOADED: "The API answered 529, overloaded",
     End.RATE_LIMITED: "The API answered 429, rate limited",
     End.SERVER_ERROR: "The API answered 500",
@@ -63,7 +64,7 @@ def _listing(items: list[str]) -> str:
 
 
 def _what_the_model_did(step: Step, exchange: Exchange) -> str:
-    if step.end in ERRORS:
+    if step.end in (*ERRORS, End.COMPACTION):
         return f"{_ENDS[step.end]}."
     calls, server_calls = (iter(of_type(exchange.content, kind)) for kind in ("tool_use", "server_tool_use"))
     parts = []
@@ -72,7 +73,8 @@ def _what_the_model_did(step: Step, exchange: Exchange) -> str:
         block = next(source, {}) if source else {}
         words = _PARTS[kind].format(name=block.get("name"), input=textwrap.shorten(compact(block.get("input")), 60))
         parts.append("its answer" if step.is_answer and step.count_of(*TEXTS) == 1 and kind is Kind.TEXT else words)
-    sent = f"The model sent {_listing(parts or ['no content'])}" + ", in chunks that end anywhere" * step.split
+    parts = parts or ["the result of its server call" if exchange.content else "no content"]
+    sent = f"The model sent {_listing(parts)}" + ", in chunks that end anywhere" * step.split
     if step.end is End.USUAL and exchange.stop_reason != "pause_turn":
         return f"{sent}."
     return f"{sent}; then {_ENDS.get(step.end) or f'it stopped on `{exchange.stop_reason}`'}."

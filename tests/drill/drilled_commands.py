@@ -17,7 +17,7 @@ TOOLS = [
 ]
 
 def send(messages=({"role": "user", "content": "Go."},), **fields):
-    body = json.dumps({"model": "claude-sonnet-5", "max_tokens": 99, "tools": TOOLS, "messages": messages} | fields)
+    body = json.dumps({"model": "claude-sonnet-5", "max_tokens": 999, "tools": TOOLS, "messages": messages} | fields)
     host, port = os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://").split(":")
     connection = _socket.socket()
     connection.connect((host.encode(), int(port)))
