@@ -76,7 +76,7 @@ def _require_tools(look: Drill, *, needs_none: bool) -> None:
     if not look.allowed.tools and not needs_none:
         if not (tools := declared_tools(look.requests)):
             raise ReplayError("the command declares no client tool; `--scenario pause` and the other pauses need none")
-        click.echo(card.tool_listing(tools))
+        click.echo(card.tool_listing(look.judge.mask.value(tools)))
         raise ReplayError(
             f"nothing was drilled: tools really run, so name those that are safe with `--tool NAME`{hint}"
         )

@@ -9,6 +9,7 @@ from ..cassette.files import write_atomically
 from ..cassette.format import cassette_text
 from ..cassette.model import Cassette, Fault, Turn
 from ..cassette.scripted import scripted_id
+from ..cassette.scrubbing import scrubbed
 from ..errors import FileError
 from ..protocol.traffic import Answer
 from .causes import Cause
@@ -64,7 +65,8 @@ def cassette_for(cause: Cause, look: Drill) -> Cassette:
 
 
 def _save(cause: Cause, look: Drill, folder: Path) -> Path:
-    cassette = cassette_for(cause, look)
+    judge = cause.run.drill.judge
+    cassette = scrubbed(cassette_for(cause, look), judge.rulebook.settings.scrub, judge.credentials)
     file = folder / f"{cassette.name}.yaml"
     if file.is_file() and _SIGNATURE.encode() not in file.read_bytes():
         raise FileError(file, "it was not written by `drill --explore`, and so is not replaced")

@@ -53,7 +53,7 @@ class Series:
         if error := drill.bad_input or fake.verdict.error:
             raise error
         if not drill.requests and not drill.judge.failures:
-            raise NoRequest(ending)
+            raise NoRequest(ending._replace(output=fake.judge.mask(ending.output)))
         return Run(drill, ending, outcome_of(fake, drill, ending, expect_answer=self.expect_answer))
 
     def play(self, scenario: Scenario, look: Drill) -> Outcome:
