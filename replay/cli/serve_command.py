@@ -45,7 +45,7 @@ def _serve_suite(
     token: str | None, host: str, port: int, findings: Path | None, report: Path | None, **options: Any
 ) -> bool:
     from ..control.access import is_loopback
-    from ..control.bodies import result_of, verdict_text
+    from ..control.bodies import failure_text, result_of
     from ..control.making import Maker
     from ..control.routes import Control
 
@@ -64,8 +64,10 @@ def _serve_suite(
     left_open = control.fakes.end_all()
     write_findings(result_of(left_open), findings)
     failed = [verdict for verdict in left_open if not verdict.passed]
-    for verdict in failed:
-        click.echo(f"\n{verdict_text(verdict)}\n", err=True)
+    if failed:
+        click.echo(f"\n{failure_text(failed)}\n", err=True)
+    if strays := control.fakes.strays:
+        click.echo(f"messages-replay: refused {counted(strays, 'request')} for which no fake was open", err=True)
     if left_open:
         facts = f"{counted(len(left_open), 'fake')} that no test ended, of which {len(failed):,} failed"
         click.echo(f"messages-replay: {'FAILED' if failed else 'passed'}: {facts}", err=True)

@@ -65,12 +65,13 @@ def result_of(verdicts: Sequence[Verdict]) -> CheckResult:
     )
 
 
-def verdict_text(verdict: Verdict) -> str:
-    if verdict.passed:
-        return advice_summary(verdict.findings)
-    error = f"error: {printable(str(verdict.error))}" if verdict.error else ""
-    return "\n\n".join(filter(None, (error, describe_all(verdict.failures))))
+def failure_text(verdicts: Sequence[Verdict]) -> str:
+    """Each cause once."""
+    errors = dict.fromkeys(f"error: {printable(str(verdict.error))}" for verdict in verdicts if verdict.error)
+    failures = describe_all(failure for verdict in verdicts for failure in verdict.failures)
+    return "\n\n".join(filter(None, (*errors, failures)))
 
 
 def verdict_json(verdict: Verdict) -> Json:
-    return {"passed": verdict.passed, **json.loads(as_json(result_of([verdict]))), "text": verdict_text(verdict)}
+    text = failure_text([verdict]) or advice_summary(verdict.findings)
+    return {"passed": verdict.passed, **json.loads(as_json(result_of([verdict]))), "text": text}

@@ -10,7 +10,7 @@ from uuid import uuid4
 from ..fake.codecs import codec_for
 from ..fake.core import Fake
 from ..fake.cors import allowing_any_page
-from ..fake.google_token import answer_google_token
+from ..fake.google_token import TOKEN_PATH, answer_google_token
 from ..fake.responder import own_error
 from ..fake.verdict import Verdict
 from ..protocol.http import HttpReply, HttpRequest
@@ -30,8 +30,13 @@ _DISPLACED = (
 )
 
 
+def needs_a_fake(request: HttpRequest) -> bool:
+    """A health check does not, nor does the token that a service fetches when it starts."""
+    return (request.method == "POST" or "anthropic-version" in request.headers) and request.target != TOKEN_PATH
+
+
 def without_a_fake(request: HttpRequest, why: str) -> HttpReply:
-    """A service may fetch its token before any test runs, and a page has to be able to read why it is refused."""
+    """In a form that the client can show, also if that is a page or a cloud's."""
 
     def answer(request: HttpRequest) -> HttpReply:
         return codec_for(request.target)(answer_google_token(request.target) or own_error(why), None)
@@ -46,6 +51,8 @@ class Fakes:
         # The open fakes that took the bare URL from another, or lost it to one.
         self._displaced: set[str] = set()
         self._lock = Lock()
+        # How many requests came for a fake that was not open.
+        self.strays = 0
 
     def add(self, fake: Fake, *, is_default: bool) -> str:
         """The latest default answers, so that a test which never ended its fake does not fail those after it."""
@@ -81,8 +88,11 @@ class Fakes:
             # A reply may hold a URL, which has to lead back to this fake.
             headers = request.headers | {"x-forwarded-prefix": PREFIX + id}
             request = replace(request, target=f"/{own['rest']}", headers=headers)
-        fake = self._open.get(id)
-        return fake.handle(request) if fake else without_a_fake(request, why)
+        if fake := self._open.get(id):
+            return fake.handle(request)
+        with self._lock:
+            self.strays += needs_a_fake(request)
+        return without_a_fake(request, why)
 
 
 def _with_note(verdict: Verdict, note: str) -> Verdict:

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ..control.fakes import without_a_fake
-from ..fake.google_token import TOKEN_PATH
+from ..control.fakes import needs_a_fake, without_a_fake
 from ..protocol.http import HttpReply, HttpRequest
 from ..transport.server import Server
 from ..words import printable
@@ -31,8 +30,7 @@ class MessagesServer:
     def _handle(self, request: HttpRequest) -> HttpReply:
         if fake := self._running_test().stash.get(FAKE, None):
             return fake.handle(request)
-        # A health check is no fault of the test.
-        if (request.method == "POST" or "anthropic-version" in request.headers) and request.target != TOKEN_PATH:
+        if needs_a_fake(request):
             self._refused.append(f"{request.method} {request.target.partition('?')[0][:200]}")
         return without_a_fake(request, _NO_FAKE)
 

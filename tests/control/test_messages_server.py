@@ -1,6 +1,7 @@
 """`messages_server`, with a service that runs in another process for the whole session."""
 
 import pytest
+from support import ROOT
 
 SERVICE = """
 import json, sys, urllib.error, urllib.request
@@ -39,6 +40,12 @@ def test_scripted(ask, messages_api, number):
 def test_cassette(ask):
     assert ask("Hi") == "From the file"
 
+@pytest.mark.parametrize("messages_drill", ["overloaded"], indirect=True)
+def test_a_drill(messages_server, messages_drill):
+    import agent, anthropic
+    with messages_drill("get_site_weather"):
+        agent.ask(anthropic.Anthropic(base_url=messages_server.url))
+
 def test_a_health_check_needs_no_fake(messages_server):
     with pytest.raises(urllib.error.HTTPError):
         urllib.request.urlopen(messages_server.url)
@@ -66,6 +73,7 @@ def test_after_them(ask, messages_api):
 @pytest.fixture
 def suite(pytester):
     pytester.makepyfile(service=SERVICE, conftest=CONFTEST, test_passing=PASSING, test_failing=FAILING)
+    pytester.makepyfile(agent=(ROOT / "examples/agent.py").read_text("utf-8"))
     (pytester.mkdir("cassettes") / "hello.yaml").write_text(
         "version: 1\norigin: scripted\nturns: [response: From the file]"
     )
@@ -74,7 +82,7 @@ def suite(pytester):
 
 def test_one_url_reaches_each_tests_fake_and_nothing_is_swallowed(suite):
     result = suite.runpytest("-p", "no:asyncio")
-    result.assert_outcomes(passed=9, failed=4)
+    result.assert_outcomes(passed=10, failed=4)
     no_fake = "messages-replay: `messages_server` got a request while no test had a fake*"
     result.stdout.fnmatch_lines(
         [
@@ -91,4 +99,4 @@ def test_one_url_reaches_each_tests_fake_and_nothing_is_swallowed(suite):
 
 @pytest.mark.slow
 def test_each_xdist_worker_has_its_own_url(suite):
-    suite.runpytest_subprocess("test_passing.py", "-n2", "--messages-offline").assert_outcomes(passed=8)
+    suite.runpytest_subprocess("test_passing.py", "-n2", "--messages-offline").assert_outcomes(passed=9)

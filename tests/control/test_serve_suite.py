@@ -45,12 +45,14 @@ def test_a_fake_that_no_test_ended_is_judged_when_the_server_stops(tmp_path):
     environment = os.environ | {"MESSAGES_REPLAY_TOKEN": "secret"}
     with started("--findings", tmp_path / "f.json", env=environment) as (process, server):
         assert server.send("POST").status_code == 401
-        fakes = [server.send("POST", headers={"authorization": "Bearer secret"}).json() for _ in range(2)]
-        post(fakes[0]["url"], body())
+        fakes = [server.send("POST", headers={"authorization": "Bearer secret"}).json() for _ in range(3)]
+        for url in fakes[0]["url"], fakes[1]["url"], server.url:
+            post(url, body())
+        http.get(server.url)
         text, status = stopped(process)
-    assert status == 1 and "[no-matching-turn]" in text
-    assert text.endswith("messages-replay: FAILED: 2 fakes that no test ended, of which 1 failed\n")
-    assert rules_of(json.loads((tmp_path / "f.json").read_text())) == ["no-matching-turn"]
+    assert status == 1 and text.count("[no-matching-turn]") == 1 and "refused 1 request for which" in text
+    assert text.endswith("messages-replay: FAILED: 3 fakes that no test ended, of which 2 failed\n")
+    assert rules_of(json.loads((tmp_path / "f.json").read_text())) == ["no-matching-turn"] * 2
 
 
 @pytest.mark.parametrize(
