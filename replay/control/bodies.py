@@ -16,6 +16,7 @@ from ..protocol.values import MAX_BODY_BYTES, Json
 from ..protocol.views import Request
 from ..report.formats import as_json
 from ..report.text import advice_summary, describe_all
+from ..rules.finding import masked
 from ..words import printable
 from .access import Refusal
 
@@ -52,7 +53,8 @@ def progress_json(fake: Fake) -> Json:
     with fake.lock:
         return {
             "requests": [_request_json(Request(exchange)) for exchange in fake.exchanges],
-            "findings": [finding.as_json() for finding in fake.verdict.findings],
+            # A later request may have shown that an earlier finding quotes a secret.
+            "findings": [masked(finding, fake.judge.mask).as_json() for finding in fake.verdict.findings],
         }
 
 

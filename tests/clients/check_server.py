@@ -59,6 +59,13 @@ def test_each_example_can_start_its_own_server(examples, command):
     assert re.search(r"Tests +2 passed|# pass 23\n", output_of(start(command, examples)))
 
 
+def test_the_javascript_in_the_docs_passes(examples):
+    setup, test, _ = re.findall(r"^```js\n(.*?)^```", (ROOT / "docs/server.md").read_text("utf-8"), re.M | re.S)
+    (examples / "vitest/setup.js").write_text(setup, "utf-8")
+    (examples / "vitest/docs.test.js").write_text(test.replace("./agent.js", "../agent.js"), "utf-8")
+    assert re.search(r"Tests +1 passed", output_of(start([*VITEST, "docs"], examples)))
+
+
 def test_the_helper(examples):
     shutil.copy(HERE / "helper.test.cjs", examples)
     assert "# pass 9\n" in output_of(start([*NODE_TEST, "helper.test.cjs"], examples))

@@ -33,6 +33,13 @@ def test_a_cassette_is_found_by_name_or_path(folder, name):
         assert said(post(fake["url"], body())) == ("Named" if "named" in str(name) else "Top")
 
 
+def test_a_bundled_cassette_is_found_from_any_folder_unless_that_has_its_own(folder):
+    with serving(folder) as server:
+        assert server.append(server.create(cassette="parallel-site-check")).json() == {"turns": 2}
+        (folder / "cassettes/parallel-site-check.yaml").write_text(CASSETTE.format("Mine"))
+        assert said(post(server.create(cassette="parallel-site-check")["url"], body())) == "Mine"
+
+
 @pytest.mark.parametrize("name", ["../served-too/outside.yaml", "../served-too/absent.yaml", "..", "a\0b", None])
 def test_no_file_outside_the_folder_is_read(folder, name):
     with serving(folder) as server:
