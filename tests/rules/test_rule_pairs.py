@@ -18,10 +18,13 @@ from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
 
 DEFAULTS = body()
-# Here the first mistake really takes the second away, since it adds or removes the tool or marker in question.
+# Here the first mistake really takes the second away, since it adds or removes the tool, marker or container.
 CURES = {
     ("cache-control-invalid", "cache-not-used"),
     ("system-message-invalid", "cache-not-used"),
+    ("container-without-code-tool", "container-missing"),
+    ("container-without-code-tool", "container-not-reused"),
+    ("ptc-disable-parallel", "container-without-code-tool"),
     ("ptc-disable-parallel", "skills-without-code-tool"),
     ("skills-without-code-tool", "ptc-forced-tool"),
     ("skills-without-code-tool", "running-not-allowed"),
