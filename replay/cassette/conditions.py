@@ -75,7 +75,7 @@ class Condition:
             if not isinstance(wanted.pattern if isinstance(wanted, re.Pattern) else wanted, str):
                 raise ReplayError(f"`when` takes a string or a compiled pattern for `{key}`, and not {wanted!r}")
         if not (callable(self.function) or (self.function is None and self._parts())):
-            raise ReplayError("`when` takes `system=`, `text=`, `tool=` or `model=`, or a function of the request")
+            raise ReplayError("`when` takes `system`, `text`, `tool` or `model` by name, or in Python a function")
 
     def __str__(self) -> str:
         parts = [getattr(self.function, "__name__", "a function")] if self.function else []

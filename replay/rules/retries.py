@@ -20,8 +20,8 @@ def _sent_again(exchange: Exchange) -> list[Exchange]:
     "retry-after-ignored",
     Level.HARMFUL,
     Phase.END,
-    help="wait for as many seconds as the `retry-after` header says; where a test replaces the wait, let it call "
-    "`api.clock.advance`",
+    help="wait for as many seconds as the `retry-after` header says; a Python test that replaces the wait can call "
+    "`api.clock.advance`, and any other can ignore this rule",
     evidence="B: the rate limits page says that earlier retries fail",
     link="https://platform.claude.com/docs/en/api/rate-limits",
 )
