@@ -1,6 +1,7 @@
 """The time of one whole loop, from loading the recording to the verdict."""
 
 import json
+import shutil
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,13 +17,14 @@ from workload import Conversation
 FLOOR = "floor"
 IN_PROCESS = f"{OURS}, in process"
 LOOPBACK = f"{OURS}, over loopback"
+# A process parses a cassette once, however many tests use it.
+AGAIN = ", cassette used before"
 AIMOCK = "aimock, over loopback"
 VCRPY = "vcrpy, default matching"
 VCRPY_BODY = "vcrpy, body matching"
 CASSETTER_TOML = "cassetter, default matching, TOML"
 
-_MOST_IN_PROCESS = 1.5
-_MOST_OVER_LOOPBACK = 2.3
+_MOST = {IN_PROCESS: 1.5, LOOPBACK: 2.0}
 
 Sessions = dict[str, Callable[[], Session]]
 
@@ -37,39 +39,47 @@ def _seconds(name: str, session: Callable[[], Session], conversation: Conversati
 
 
 def _targets(work: str, median: dict[str, float]) -> list[Target]:
-    in_process, loopback, aimock = (median[name] / median[FLOOR] for name in (IN_PROCESS, LOOPBACK, AIMOCK))
-    return [
-        Target(
-            f"{work}, in process",
-            f"at most {_MOST_IN_PROCESS}x the floor",
-            f"{in_process:.2f}x",
-            in_process <= _MOST_IN_PROCESS,
-        ),
-        Target(
-            f"{work}, over loopback",
-            f"at most {_MOST_OVER_LOOPBACK}x the floor, and ahead of aimock",
-            f"{loopback:.2f}x; aimock {aimock:.2f}x",
-            loopback <= _MOST_OVER_LOOPBACK and loopback < aimock,
-        ),
-    ]
+    ratios = {name: seconds / median[FLOOR] for name, seconds in median.items()}
+    peers = [name for name in ratios if name != FLOOR and not name.startswith(OURS)]
+    targets = []
+    for name in (name for name in ratios if name.startswith(OURS)):
+        way = name.removesuffix(AGAIN)
+        # Only aimock is a server too.
+        peer = min(peers, key=ratios.get) if way == IN_PROCESS else AIMOCK
+        label, ours = f"{work}{name.removeprefix(OURS)}", ratios[name]
+        targets.append(
+            Target(
+                label,
+                f"at most {_MOST[way]}x the floor, and ahead of {'every peer' if way == IN_PROCESS else 'aimock'}",
+                f"{ours:.2f}x; {peer.partition(',')[0]} {ratios[peer]:.2f}x",
+                ours <= _MOST[way] and ours < ratios[peer],
+            )
+        )
+    return targets
 
 
-def _race(folder: Path, requests: int, recorders: Sessions, rounds: int, fewer: dict[str, int]) -> Result:
-    """Recording has imported every contender already, and the median leaves out a cold first round."""
+def _with_new_file(cassette: str, rounds: int, *, loopback: bool) -> Callable[[], Session]:
+    """Each run gets a copy that this process has never read."""
+    copies = iter([shutil.copy(cassette, f"{cassette}-{loopback:d}-{number}.yaml") for number in range(rounds)])
+    return lambda: contenders.ours(next(copies), loopback=loopback)
+
+
+def _race(folder: Path, requests: int, others: Sessions, rounds: int, fewer: dict[str, int]) -> Result:
+    """The median leaves out a first round that pays for imports."""
     conversation, cassette = Conversation.of(requests), our_cassette(folder, requests)
     floor = partial(contenders.floor, contenders.encoded(conversation.responses))
     with floor() as client:
-        work = f"{requests} requests, {len(json.dumps(conversation.play(client))) / 1000:,.0f} KB of history"
+        title = f"{requests} requests, {len(json.dumps(conversation.play(client))) / 1000:,.0f} KB of history"
     with servers.running(servers.aimock(aimock_fixtures(folder, requests)), folder) as port:
         sessions = {
             FLOOR: floor,
-            IN_PROCESS: partial(contenders.ours, cassette),
-            LOOPBACK: partial(contenders.ours, cassette, loopback=True),
+            IN_PROCESS: _with_new_file(cassette, rounds, loopback=False),
+            LOOPBACK: _with_new_file(cassette, rounds, loopback=True),
             AIMOCK: partial(contenders.client_for, f"http://{servers.HOST}:{port}"),
         }
-        trials = {name: partial(_seconds, name, each, conversation) for name, each in (sessions | recorders).items()}
+        trials = {name: partial(_seconds, name, each, conversation) for name, each in (sessions | others).items()}
         samples = interleaved(trials, rounds, fewer)
-    return Result(work, *timing_table(samples, FLOOR), _targets(work, medians(samples)))
+    return Result(title, *timing_table(samples, FLOOR), _targets(f"{requests} requests", medians(samples)))
 
 
 def _replaying(recorder: Callable[..., Session], folder: Path, requests: int, suffix: str = "yaml") -> partial[Session]:
@@ -78,23 +88,27 @@ def _replaying(recorder: Callable[..., Session], folder: Path, requests: int, su
 
 def short(folder: Path) -> Result:
     vcrpy, cassetter = _replaying(contenders.vcrpy, folder, 42), _replaying(contenders.cassetter, folder, 42)
-    recorders = {
+    cassette = our_cassette(folder, 42)
+    others = {
+        IN_PROCESS + AGAIN: partial(contenders.ours, cassette),
+        LOOPBACK + AGAIN: partial(contenders.ours, cassette, loopback=True),
         VCRPY: vcrpy,
         VCRPY_BODY: partial(vcrpy, body=True),
         "cassetter, default matching": cassetter,
         "cassetter, body matching": partial(cassetter, body=True),
         CASSETTER_TOML: _replaying(contenders.cassetter, folder, 42, "toml"),
     }
-    return _race(folder, 42, recorders, rounds=15, fewer={VCRPY_BODY: 3})
+    return _race(folder, 42, others, rounds=21, fewer={VCRPY_BODY: 1})
 
 
 def long(folder: Path) -> Result:
+    return _race(folder, 420, {}, rounds=3, fewer={})
+
+
+def long_with_recorders(folder: Path) -> Result:
+    """Body matching is too slow for this, and cassetter's YAML file would be past its limit."""
     recorders = {
         VCRPY: _replaying(contenders.vcrpy, folder, 420),
         CASSETTER_TOML: _replaying(contenders.cassetter, folder, 420, "toml"),
     }
-    result = _race(folder, 420, recorders, rounds=3, fewer=dict.fromkeys(recorders, 1))
-    result.notes.append(
-        "Not run: body matching, which is too slow, and cassetter with YAML, whose file is past its limit."
-    )
-    return result
+    return _race(folder, 420, recorders, rounds=3, fewer=dict.fromkeys(recorders, 1))

@@ -8,6 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import click
+import command_start
+import growth
 import loop_time
 import memory
 import pytest_cost
@@ -17,11 +19,15 @@ from measuring import Result, markdown
 PARTS = {
     "short": loop_time.short,
     "long": loop_time.long,
+    "growth": growth.measure,
     "memory": memory.measure,
     "pytest": pytest_cost.start_up,
     "fixture": pytest_cost.fixture,
     "serve": serve_start.measure,
+    "command": command_start.measure,
 }
+# The recorders take minutes, and 1 GB of disk, to write their cassettes for the long loop.
+ON_REQUEST = {"long-recorders": loop_time.long_with_recorders}
 # No contender may find a real key, an upstream or a setting of the user's.
 _CLEARED = ("ANTHROPIC_", "AIMOCK_", "LLMOCK_", "FAKELLM_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
 
@@ -37,18 +43,17 @@ def _report(results: list[Result]) -> str:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, *ON_REQUEST]))
 def main(parts: tuple[str, ...]) -> None:
-    """Measure messages-replay against its targets and its peers. With no argument, run every part."""
+    """Measure messages-replay against its targets and its peers. With no argument, run all but long-recorders."""
     for name in [name for name in os.environ if name.startswith(_CLEARED)]:
         del os.environ[name]
     results = []
     with tempfile.TemporaryDirectory(prefix="messages-replay-bench-") as folder:
         for part in dict.fromkeys(parts or PARTS):
             start = time.monotonic()
-            results.append(PARTS[part](Path(folder)))
-            measured = " and ".join(target.measured for target in results[-1].targets)
-            click.echo(f"{part}, after {time.monotonic() - start:.0f} s: {measured}", err=True)
+            results.append((PARTS | ON_REQUEST)[part](Path(folder)))
+            click.echo(f"{part}: done after {time.monotonic() - start:.0f} s", err=True)
     click.echo(_report(results))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import contenders
 from contenders import Session
 from measuring import OURS, Result, Target
-from recordings import our_cassette, recorded_by
+from recordings import our_cassette
 from workload import Conversation
 
 _SIZES = (105, 210, 420)
@@ -42,8 +42,6 @@ def _floor(requests: int) -> Session:
 def measure(folder: Path) -> Result:
     floor = {size: _peak_megabytes(partial(_floor, size), size) for size in _SIZES}
     ours = {size: _peak_megabytes(partial(contenders.ours, our_cassette(folder, size)), size) for size in _SIZES}
-    recording = recorded_by(contenders.vcrpy, folder, _JUDGED_SIZE, "yaml")
-    vcrpy = {_JUDGED_SIZE: _peak_megabytes(partial(contenders.vcrpy, *recording), _JUDGED_SIZE)}
     above = {size: ours[size] - floor[size] for size in _SIZES}
     growth = max(later / earlier for earlier, later in pairwise(above.values()))
     target = Target(
@@ -52,9 +50,6 @@ def measure(folder: Path) -> Result:
         f"{above[_JUDGED_SIZE]:.0f} MB above; twice the history takes at most {growth:.2f}x that",
         above[_JUDGED_SIZE] < _MOST_MEGABYTES and growth <= _MOST_GROWTH,
     )
-    peaks = {"floor": floor, f"{OURS}, in process": ours, "vcrpy, default matching": vcrpy}
-    rows = [
-        [name, *(f"{peak[size]:,.0f} MB" if size in peak else "not run" for size in _SIZES)]
-        for name, peak in peaks.items()
-    ]
+    peaks = {"floor": floor, f"{OURS}, in process": ours}
+    rows = [[name, *(f"{peak[size]:,.0f} MB" for size in _SIZES)] for name, peak in peaks.items()]
     return Result("Peak memory", ["", *(f"{size} requests" for size in _SIZES)], rows, [target])

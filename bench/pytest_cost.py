@@ -60,6 +60,7 @@ def fixture(folder: Path) -> Result:
         "test_five_calls": floor,
         "test_fixture": alone,
         "test_cassette": "the fixture, a two-turn cassette and `client`",
+        "test_five_calls_to_a_script": "the fixture, and 5 small calls to scripted replies",
     }
     samples = {label: [seconds - empty for seconds in tests[name]] for name, label in labels.items()}
     median = medians(samples)

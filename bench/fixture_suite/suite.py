@@ -21,6 +21,13 @@ def test_fixture(messages_api):
     assert not messages_api.findings
 
 
+def test_five_calls_to_a_script(messages_api):
+    for _ in range(5):
+        client = messages_api.reply("Hello").client
+        reply = client.messages.create(model=MODEL, max_tokens=16, messages=[{"role": "user", "content": "Hello"}])
+        assert reply.stop_reason == "end_turn"
+
+
 @pytest.mark.messages_cassette("parallel-site-check", ignore="turns-unplayed")
 def test_cassette(messages_api):
     assert not messages_api.client.is_closed()

@@ -138,7 +138,7 @@ class Conversation:
 
     @cached_property
     def open_server_calls(self) -> list[Block]:
-        answered = {block.id for block in self.server_blocks if is_server_result(block.data)}
+        answered = {block.id for block in self.server_blocks if block.type not in SERVER_CALL_TYPES}
         return [block for block in self.server_blocks if block.id not in answered]
 
     def _late_results(self) -> Iterator[str]:

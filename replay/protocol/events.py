@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 
@@ -95,30 +96,34 @@ def events_of(answer: Answer) -> Iterator[Json]:
     closing = as_dict(notes.get("message_delta"))
     partial = as_dict(notes.get("partial_json"))
 
-    noted = [(extra["block"], extra["event"]) for extra in as_list(notes.get("events"))]
-
-    def extras(block: int) -> list[Json]:
-        return [event for after, event in noted if after == block and type_of(event) not in _FRAMING]
+    extras: dict[int, list[Json]] = defaultdict(list)
+    unknown_fields: dict[tuple[str, str], Json] = {}
+    for extra in as_list(notes.get("events")):
+        event = extra["event"]
+        if type_of(event) in _FRAMING:
+            unknown_fields.setdefault((type_of(event), str(event.get("index"))), event)
+        else:
+            extras[extra["block"]].append(event)
 
     def framing(own: Json) -> Json:
-        same = (e for _, e in noted if type_of(e) == own["type"] and e.get("index") == own.get("index"))
-        return next(same, {}) | own
+        return unknown_fields.get((own["type"], str(own.get("index"))), {}) | own
 
     start = _start(message, closing)
     if end is not None:
         start["message"]["usage"] = message.get("usage")
     yield framing(start)
-    yield from extras(-1)
-    for index, block in enumerate(answer.content):
+    yield from extras[-1]
+    content = answer.content
+    for index, block in enumerate(content):
         sizes = as_text(as_dict(notes.get("delta_sizes")).get(str(index)))
         opening, deltas = _split(block, partial.get(str(index)), list(map(int, sizes.split())))
         yield framing({"type": "content_block_start", "index": index, "content_block": opening})
         if index == 0:
             yield {"type": "ping"}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
-        unusual = extras(index)
+        unusual = extras[index]
         yield from unusual
-        cut_here = end is not None and index == len(answer.content) - 1 and not notes.get("block_closed")
+        cut_here = end is not None and index == len(content) - 1 and not notes.get("block_closed")
         if not cut_here and not any(type_of(event) == "content_block_stop" for event in unusual):
             yield {"type": "content_block_stop", "index": index}
     if end is None or message.get("stop_reason"):
