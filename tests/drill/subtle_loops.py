@@ -71,6 +71,7 @@ class Loop:
     def send(self, request):
         """Without the SDK's look at every message, which would take most of the tests' time."""
         stream = request.get("stream", False)
+        request = {key: value for key, value in request.items() if value is not None}
         required = {"model": request["model"], "max_tokens": request["max_tokens"], "messages": []}
         if not stream:
             return self.client.messages.create(**required, extra_body=request).to_dict()

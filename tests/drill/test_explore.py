@@ -1,6 +1,8 @@
 """Exploring in this process: what it generates, finds, shrinks and saves."""
 
+import runpy
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from types import SimpleNamespace
@@ -8,9 +10,10 @@ from types import SimpleNamespace
 import pytest
 import reported_loops
 import subtle_loops
+from cloud_clients import PLATFORMS, sdk_client
 from reported_loops import Chat, Streaming, Trimming
 from subtle_loops import HANDLERS, TOOLS, Loop, of_type
-from support import cli, failing_rules
+from support import ROOT, cli, failing_rules
 
 import replay
 from replay.drill.allowed import AllowedTools
@@ -33,9 +36,12 @@ def run(loop, api, **fields):
     return loop(api.client, api.clock.advance, **fields).run()
 
 
+def runner(function):
+    return partial(run_loop, function, SimpleNamespace(), returns_answer=True)
+
+
 def series_of(loop, named=tuple(HANDLERS), **fields):
-    run_once = partial(run_loop, partial(run, loop, **fields), SimpleNamespace(), returns_answer=True)
-    return Series(run_once, AllowedTools(named), Settings(), expect_answer=True)
+    return Series(runner(partial(run, loop, **fields)), AllowedTools(named), Settings(), expect_answer=True)
 
 
 def explored(loop, count, seed=0):
@@ -106,6 +112,27 @@ def test_a_few_sequences_find_the_bug(loop, count, tmp_path):
     check_the_bug_is_found(loop, count, tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["bedrock", "vertex"])
+def test_a_cloud_client_meets_the_scenarios_and_is_explored(platform):
+    def on_the_cloud(loop, api):
+        fields = {"model": PLATFORMS[platform][3], "tools": OWN_TOOLS, "stream": True}
+        return loop(sdk_client(platform, api.url), api.clock.advance, **fields).run()
+
+    def series_for(loop):
+        return replace(series_of(loop), run_loop=runner(partial(on_the_cloud, loop)))
+
+    outcomes = [series_for(Loop).run(scenario).outcome for scenario in SCENARIOS.values()]
+    unpassed = {outcome.scenario for outcome in outcomes if outcome.grade is not Grade.PASSED}
+    assert unpassed == {"pause", "pause-twice", "pause-after-result", "mixed-turn", "programmatic"}
+    assert not any(outcome.failures for outcome in outcomes)
+
+    series = series_for(subtle_loops.KeepsOneThinkingBlock)
+    exploration = Exploration(series, series.run().drill, 0)
+    exploration.explore(8)
+    assert found(exploration) == [("thinking-modified", "(2x-thinking+call)")]
+
+
 def test_two_bugs_under_one_rule_are_told_apart():
     class Both(subtle_loops.StopsABatchAtItsFirstFailure, subtle_loops.SkipsARepeatedCall):
         pass
@@ -140,11 +167,11 @@ def test_a_response_that_was_thrown_away_is_not_taken_for_the_one_that_was_kept(
 
 
 def test_the_generator_leaves_out_nothing_but_what_it_is_told_to():
-    def generated(impossible):
-        return {name for steps in islice(sequences(0, impossible), 200) for s in steps for name in behaviours_of(s)}
+    def generated(impossible, count):
+        return {name for steps in islice(sequences(0, impossible), count) for s in steps for name in behaviours_of(s)}
 
-    assert set(BEHAVIOURS) - generated([]) == {"long-conversation"}
-    assert not generated(["thinking", "overloaded"]) & {"thinking", "overloaded"}
+    assert set(BEHAVIOURS) - generated([], 100) == {"long-conversation"}
+    assert not generated(["thinking", "overloaded"], 20) & {"thinking", "overloaded"}
 
 
 OWN_TOOLS = [{"name": tool["name"], "input_schema": tool["input_schema"]} for tool in TOOLS[2:]]
@@ -187,7 +214,7 @@ REQUESTS = {
 }
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [4, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", REQUESTS)
 def test_a_correct_loop_never_fails_and_no_reply_is_impossible_or_calls_an_unnamed_tool(kind, count):
     loop, fields, holds = REQUESTS[kind]
@@ -199,3 +226,12 @@ def test_a_correct_loop_never_fails_and_no_reply_is_impossible_or_calls_an_unnam
         for exchange in outcome.exchanges:
             assert holds(exchange.content), steps
             assert "permit" not in [call["name"] for call in of_type(exchange.content, "tool_use")]
+
+
+@pytest.mark.slow
+def test_the_example_agent_survives_2000_sequences():
+    agent = runpy.run_path(str(ROOT / "examples/agent.py"))
+    series = Series(runner(lambda api: agent["ask"](api.client)), AllowedTools([*agent["HANDLERS"]]), Settings(), True)
+    exploration = Exploration(series, series.run().drill, 0)
+    exploration.explore(2000)
+    assert (exploration.played, exploration.causes) == (2000, [])

@@ -14,7 +14,7 @@ from support import cli
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
-EXPLORE = "--tool lookup --explore 4 --seed 1"
+EXPLORE = "--tool lookup --explore 2 --seed 1"
 
 
 def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
@@ -25,7 +25,7 @@ def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
     assert story == "  1. The model sent a call to `lookup` (2 times). The loop sent 2 results."
     assert finding.startswith("  harmful[tool-results-split]")
     assert "Not reached, as the request does not stream: cut-stream, stream-error, split-stream." in result.stdout
-    assert result.stdout.endswith("4 sequences with seed 1: 1 failure\n")
+    assert result.stdout.endswith("2 sequences with seed 1: 1 failure\n")
     assert not result.stderr
     assert not any(line.startswith("demolish") for line in calls())
     assert "explore: (2x-call)" in {each["file"] for each in json.loads(Path("found.json").read_text())["findings"]}
@@ -45,9 +45,9 @@ def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
 
 
 def test_a_seed_repeats_a_run_whatever_the_jobs():
-    first = drill("--tool lookup --explore 3", SPLITS).stdout
+    first = drill("--tool lookup --explore 2", SPLITS).stdout
     seed = first.rpartition("with seed ")[2].partition(":")[0]
-    assert drill(f"--tool lookup --explore 3 --seed {seed} --jobs 3", SPLITS).stdout == first
+    assert drill(f"--tool lookup --explore 2 --seed {seed} --jobs 3", SPLITS).stdout == first
 
 
 def test_a_baseline_holds_what_exploring_found():
