@@ -64,7 +64,8 @@ def _missing(name: str) -> str:
 def _may_send_nothing(item: pytest.Item, settings: Settings) -> bool:
     """As under vcrpy, where a marker often stands on tests that never reach the API."""
     is_inherited = all(marker.name != MARKER for marker in item.own_markers)
-    return is_inherited or Rulebook(settings).level_of(turns_unplayed) in (None, Level.ADVICE)
+    is_lenient = Rulebook(settings).level_of(turns_unplayed) in (None, Level.ADVICE)
+    return is_inherited or is_lenient or item.get_closest_marker("vcr") is not None
 
 
 def _fake_for(request: pytest.FixtureRequest) -> Fake:

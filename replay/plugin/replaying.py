@@ -55,7 +55,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         f"{MARKER}(name=None, *, match, ignore, levels, expect, ignore_drift, max_requests, simulate_usage, run_code, "
-        "rules, freeze): replay a cassette; with no name, the one named after the test",
+        "rules, models, freeze): replay a cassette; with no name, the one named after the test",
     )
 
 

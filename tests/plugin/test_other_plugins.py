@@ -97,6 +97,13 @@ def test_it(messages_api):
     assert [request.target for request in host.seen] == ["/weather"]
 
 
+def test_both_markers_suit_a_test_that_never_calls_claude(run_beside_host, host, pytester):
+    write(pytester.path / "cassettes/test_app/test_it.yaml", vcrpy(entry({}, "played", url=f"{host.url}/chat")))
+    tests = f"import requests\n@pytest.mark.vcr\n{MARKED}def test_it(): assert requests.post(REAL_HOST + '/chat').ok"
+    run_beside_host(tests, plugins=[RECORDING]).assert_outcomes(passed=1)
+    assert host.seen == []
+
+
 TWO_PROVIDERS = """
 import requests
 
