@@ -109,6 +109,10 @@ def child_environment(variables: Variables, inherited: Mapping[str, str] = os.en
     return {name: value for name, value in {**inherited, **variables}.items() if value is not None}
 
 
+def replace_environment(environment: Mapping[str, str]) -> None:
+    _apply(dict.fromkeys(os.environ) | dict(environment))
+
+
 def _apply(variables: Mapping[str, str | None]) -> None:
     for name, value in variables.items():
         if value is None:

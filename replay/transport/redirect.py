@@ -19,6 +19,7 @@ _LIBRARIES: dict[str, Patches] = {
     "http.client": http_client.patches,
     "httpx": httpx.patches,
     "httpx2": httpx.patches,
+    "multiprocessing.spawn": processes.multiprocessing_patches,
     "subprocess": processes.patches,
     "urllib.request": http_client.urllib_patches,
     "urllib3": http_client.urllib3_patches,

@@ -214,6 +214,16 @@ def test_only_children_get_the_variables_for_the_clouds(messages_api, host, tmp_
     assert name not in os.environ
 
 
+@pytest.mark.parametrize("method", ["forkserver", "forkserver", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_child_of_multiprocessing_gets_the_url_of_the_test_that_starts_it(method, messages_api):
+    """The second test finds the fork server of the first."""
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip("this system does not fork")
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        urls = pool.map(os.getenv, ["ANTHROPIC_BASE_URL", "ANTHROPIC_BEDROCK_BASE_URL"])
+    assert urls == [messages_api.url] * 2
+
+
 CLOUD_PROGRAM = f"""
 import anthropic, boto3
 request = {body()}

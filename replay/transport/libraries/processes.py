@@ -6,14 +6,13 @@ and services.
 
 from __future__ import annotations
 
-import multiprocessing.util
 import os
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
 from ..destination import innermost
-from ..environment import Variables, child_environment, patched_environment
+from ..environment import Variables, child_environment, patched_environment, replace_environment
 from ..patching import Patch
 from ..server import live_origins
 
@@ -39,12 +38,31 @@ def _popen(original: Any, *arguments: Any, **options: Any) -> None:
     original(*arguments, **options)
 
 
-def _inheriting(original: Any, *arguments: Any) -> Any:
+def _system(original: Any, *arguments: Any) -> Any:
     with patched_environment(_variables(os.environ)):
         return original(*arguments)
 
 
 def patches(subprocess: ModuleType) -> Iterator[Patch]:
     yield subprocess.Popen, "__init__", _popen
-    yield os, "system", _inheriting
-    yield multiprocessing.util, "spawnv_passfds", _inheriting
+    yield os, "system", _system
+
+
+class _SetsEnvironment:
+    """It does so where it is unpickled."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment = environment
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return replace_environment, (self._environment,)
+
+
+def multiprocessing_patches(spawn: ModuleType) -> Iterator[Patch]:
+    """The child of a fork server would inherit the environment of whichever test started that server."""
+
+    def get_preparation_data(original: Any, name: str) -> Any:
+        variables = _variables(os.environ)
+        return original(name) | ({"environment": _SetsEnvironment(child_environment(variables))} if variables else {})
+
+    yield spawn, "get_preparation_data", get_preparation_data
