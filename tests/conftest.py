@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 # Nothing here may see a real key or URL, not even a subprocess or a module that reads them at import time.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
+# No test speaks TLS. A folder of certificates is read on demand, while a file costs each new client 37 ms.
+os.environ.pop("SSL_CERT_FILE", None)
+os.environ["SSL_CERT_DIR"] = str(Path(__file__).parent)
 # Without bytecode, each of the many nested pytest runs would compile every plugin again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
