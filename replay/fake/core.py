@@ -107,8 +107,8 @@ class Fake:
         return served or (recorded_reply(recorded) if recorded else self._not_served(request))
 
     def _interaction_of(self, request: HttpRequest, target: Target) -> Interaction:
-        sent, histories = decompressed(request).body, self.judge.transcript.histories
-        body = parse_body(sent, request.oversize) if request.oversize else histories.parse(sent)
+        sent, parser = decompressed(request).body, self.judge.transcript.parser
+        body = parse_body(sent, request.oversize) if request.oversize else parser.parse(sent)
         return Interaction(body, target, Envelope.of(request.headers, complete=True), self.clock.now())
 
     def _judge_and_answer(self, request: HttpRequest, interaction: Interaction, codec: Codec) -> HttpReply | Relay:

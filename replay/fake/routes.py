@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -71,6 +72,8 @@ ROUTES = (
 )
 
 
+# A loop sends every request to one target.
+@lru_cache(maxsize=64)
 def find_route(method: str, target: str) -> Routed:
     for route in () if "/v1/v1/" in target else ROUTES:
         if route.method == method and (found := route.resolve(target)):
