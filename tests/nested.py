@@ -13,7 +13,7 @@ def run_here(pytester, *arguments, plugins=()):
             if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(pytester.path)):
                 del sys.modules[name]
 
-    flags = [f"-p{name}" for name in ("no:cacheprovider", "messages_replay.pytest_plugin", *plugins)]
+    flags = [f"-p{name}" for name in ("messages_replay.pytest_plugin", *plugins)]
     with (
         patch.dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"),
         patch("_pytest.pytester.SysModulesSnapshot.restore", forget_the_project),
