@@ -168,8 +168,10 @@ class Fake:
         message = f"nothing is served at {request.method} {request.target[:200]}"
         if "/v1/v1/" in request.target:
             message += "; this client adds `/v1` itself, so leave it out of the base URL"
+        if is_openai := request.target.partition("?")[0].endswith("/chat/completions"):
+            message += "; that is OpenAI's format, so set the client to use Anthropic's"
         # A health check or a browser is no fault of the loop.
-        if "anthropic-version" in request.headers:
+        if is_openai or "anthropic-version" in request.headers:
             self.judge.report(no_matching_turn, Violation(message))
         return own_error(message, 404)
 

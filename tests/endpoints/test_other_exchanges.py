@@ -145,6 +145,11 @@ def test_they_are_played_in_order_and_by_query_and_the_last_get_repeats(tmp_path
             assert send(api.url, line).status_code == 404
 
 
+def test_a_client_that_speaks_openais_format_is_told_so():
+    with pytest.raises(replay.FindingsError, match="OpenAI's format"), replay.MessagesAPI() as api:
+        _http.post(f"{api.reply('Hi').url}/v1/chat/completions", json={})
+
+
 def test_one_between_a_call_and_its_result_does_not_end_the_conversation(tmp_path):
     turns = [{"response": [{"name": "lookup"}]}, turn("GET /v1/skills", []), {"response": "Done"}, turn("GET /v1/a", 1)]
     file = write(tmp_path / "c.yaml", cassette(*turns))
