@@ -56,6 +56,17 @@ def test_a_moved_file_plays_under_its_old_name_and_moves_once(name):
     assert "0 files moved, 0 cannot, 1 in our format already" in migrate("tests", "--write")
 
 
+@pytest.mark.parametrize("flags", [(), ("--write",)])
+def test_a_stream_comes_in_the_pieces_that_were_recorded(flags):
+    response = message("Hello there", tool_use(input={"a": 1}), stop_reason="tool_use")
+    file = write(FOLDER / "pieces.yaml", vcrpy(entry(FIRST, sse(response, delta_sizes={"0": "2 3 6", "1": "0 5 3"}))))
+    migrate(file, *flags)
+    with replay.MessagesAPI(file) as api, api.client.messages.create(**FIRST, stream=True) as events:
+        deltas = [event.delta for event in events if event.type == "content_block_delta"]
+    assert [delta.text for delta in deltas[:3]] == ["He", "llo", " there"]
+    assert [delta.partial_json for delta in deltas[3:]] == ["", '{"a":', " 1}"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "reason"),
     [
