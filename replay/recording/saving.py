@@ -12,7 +12,6 @@ from ..cassette.documents import Document
 from ..cassette.files import read_recording, write_atomically
 from ..cassette.format import cassette_data, cassette_text, read_cassette
 from ..cassette.model import Cassette
-from ..cassette.unadopted import UNADOPTED as UNADOPTED
 from ..cassette.unadopted import unadopted_name
 from ..cassette.yaml_writer import to_json_text
 from ..errors import FileError, ReplayError

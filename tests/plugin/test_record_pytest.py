@@ -181,6 +181,7 @@ def test_the_next_run_names_what_a_killed_one_had_got(project):
     assert load_cassette(journal).turns[0].content[0]["text"] == "You said: 1"
     project.write(asking(one="1"))
     project.runpytest = project.pytester.runpytest_inprocess
+    project.run().stdout.fnmatch_lines([f"*there is no cassette*left its traffic beside it, in {journal.name}"])
     project.run("missing").stdout.fnmatch_lines([f"*did not finish; what it had got is in *{journal.name}"])
 
 

@@ -4,7 +4,9 @@ import json
 import sys
 
 import pytest
-from support import HEADERS, body, cli, echo, results_for, tool, tool_use
+from control.control_client import serving
+from support import HEADERS, body, cli, echo, post, results_for, tool, tool_use
+from upstreams import as_error, upstream
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -69,11 +71,11 @@ def test_run(traffic, in_tmp_path):
     assert_hidden(result.output, *((in_tmp_path / name).read_text() for name in ("found.json", "page.html")))
 
 
-@each_way
-def test_check_report_and_convert(traffic, in_tmp_path):
+@pytest.fixture
+def entries(traffic):
     headers, requests = traffic
     answer = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "stop_reason": "tool_use", **CALL}
-    entries = [
+    return [
         {
             "request": {
                 "method": "POST",
@@ -85,6 +87,10 @@ def test_check_report_and_convert(traffic, in_tmp_path):
         }
         for request, status in zip(requests, (200, 500, 400), strict=True)
     ]
+
+
+@each_way
+def test_check_report_and_convert(entries, in_tmp_path):
     (in_tmp_path / "vcr.json").write_text(json.dumps({"interactions": entries}))
     assert_hidden(*(cli("check", "vcr.json", "--format", name).output for name in ("text", "json", "github", "junit")))
     cli("report", "vcr.json", "-o", "page.html")
@@ -103,3 +109,66 @@ def test_pytest(traffic, pytester, monkeypatch):
     result = pytester.runpytest_inprocess("-p", "messages_replay", "--junitxml=j.xml", "--messages-report=page.html")
     result.assert_outcomes(failed=1)
     assert_hidden(result.stdout.str(), *((pytester.path / name).read_text() for name in ("j.xml", "page.html")))
+
+
+@each_way
+def test_migrate_and_cost(entries, in_tmp_path):
+    (in_tmp_path / "vcr.json").write_text(json.dumps({"interactions": entries[:2]}))
+    said = [cli("cost", "vcr.json", "--format", name).output for name in ("text", "json")]
+    said += cli("migrate", "vcr.json", "--write").output
+    assert_hidden("".join(said) + (in_tmp_path / "vcr.json").read_text())
+
+
+@each_way
+def test_the_control_routes(traffic, in_tmp_path):
+    headers, requests = traffic
+    with serving(in_tmp_path) as server:
+        fake = server.create(cassette="site.json")
+        for request in requests:
+            post(fake["url"], request, **headers)
+        assert_hidden(json.dumps(server.show(fake)["findings"]), json.dumps(server.end(fake)))
+
+
+# It prints the secret, has it in a tool's description, and leaves a call unanswered.
+LEAKY_AGENT = f"""
+import http.client, json, os, sys
+print({QUOTED!r}, flush=True)
+messages = [{{"role": "user", "content": "Go"}}]
+for _ in range(int(sys.argv[1])):
+    request = {body(tools=[tool(description=QUOTED)])!r} | {{"messages": messages}}
+    connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
+    connection.request("POST", "/v1/messages", json.dumps(request), {HEADERS!r})
+    content = json.load(connection.getresponse())["content"]
+    if calls := [block for block in content if block["type"] == "tool_use"]:
+        sys.exit(f"cannot run {{calls}}")
+"""
+WITH_INPUT = ["--tool", "lookup", "--input", f"lookup={json.dumps({'q': SECRET})}"]
+
+
+@pytest.mark.parametrize(
+    ("requests", "flags"),
+    [
+        (0, WITH_INPUT),
+        (1, []),
+        (1, [*WITH_INPUT, "--scenario", "one-call", "--report", "out/page.html", "--findings", "out/found.json"]),
+        (1, [*WITH_INPUT, "--explore", "1", "--seed", "1", "--save", "out"]),
+    ],
+    ids=["no request", "tools", "scenario", "exploring"],
+)
+def test_drill_hides_what_a_pattern_matches(requests, flags, in_tmp_path):
+    (in_tmp_path / "pyproject.toml").write_text("[tool.messages-replay]\nscrub = ['plainplanted\\d']")
+    result = cli("drill", *flags, "--", sys.executable, "-S", "-c", LEAKY_AGENT, requests)
+    assert_hidden(result.output + "".join(file.read_text() for file in in_tmp_path.glob("out/*")))
+
+
+def test_an_error_hides_what_a_pattern_matches(in_tmp_path):
+    (in_tmp_path / "pyproject.toml").write_text("[tool.messages-replay]\nscrub = ['plainplanted\\d']")
+    (in_tmp_path / "site.json").write_text(json.dumps(CASSETTE | {QUOTED: 1}))
+    assert_hidden(cli("run", "site.json", "--", "true").output, cli("cost", "site.json").output)
+
+
+def test_verify(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", SECRET)
+    with upstream(as_error(400, f"No: {QUOTED}")) as server:
+        command = ["verify", "tool-name-duplicate", "--upstream", server.url, "--yes", "--format"]
+        assert_hidden(cli(*command, "text").output, cli(*command, "json").output)
