@@ -9,6 +9,7 @@ from typing import Any
 
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
+from ..protocol.params import Params
 from ..secrets.scanner import Scanner
 
 # A file of bare requests never gets its answers. One that comes later is read when the client sends it back.
@@ -24,6 +25,7 @@ class TrafficMask:
     def __init__(self, scanner: Scanner, exchanges: Sequence[Exchange]) -> None:
         self._scanner, self._exchanges = scanner, exchanges
         self._exchanges_read = 0
+        self._params_read: set[Params] = set()
         self._prefixes_read: set[Prefix] = set()
         self._awaited: deque[Exchange] = deque(maxlen=_MOST_AWAITED)
 
@@ -45,7 +47,10 @@ class TrafficMask:
         new = self._exchanges[self._exchanges_read :]
         self._exchanges_read += len(new)
         for exchange in new:
-            yield exchange.params.data
+            # An object that comes twice would make the scanner give up its quick glance.
+            if exchange.params not in self._params_read:
+                self._params_read.add(exchange.params)
+                yield exchange.params.data
             prefixes = list(takewhile(lambda prefix: prefix not in self._prefixes_read, exchange.prefix.backwards()))
             self._prefixes_read.update(prefixes)
             yield from (prefix.message.data for prefix in prefixes)

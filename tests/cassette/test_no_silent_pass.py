@@ -1,6 +1,7 @@
 """A file that stands where a recording should be, and is none, is an error that names the cause."""
 
 import json
+from zlib import crc32
 
 import pytest
 import yaml
@@ -99,7 +100,7 @@ def test_text_that_any_reader_could_take_for_something_else_is_quoted(word, tmp_
 
 
 def batch_entry(request):
-    return {"custom_id": "one", "params": request}
+    return {"custom_id": f"id{crc32(json.dumps(request).encode())}", "params": request}
 
 
 def findings_in(*arguments):

@@ -65,7 +65,9 @@ class Project:
 @pytest.fixture
 def project(pytester, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    # A test file that is written twice in one second must not be taken from a cache.
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     pytester.makeini("[pytest]\naddopts = -p messages_replay -p no:cacheprovider")
     with upstream(parrot) as server:
@@ -304,6 +306,7 @@ def test_faulty(messages_api):
     assert (project.prompts, project.files()) == ([], before)
 
 
+@pytest.mark.slow
 def test_sdk_clients_of_every_kind_are_recorded(project):
     # In this process the other server would count as a fake, to which a client may go.
     project.runpytest = project.pytester.runpytest_subprocess

@@ -2,6 +2,10 @@
 
 import pytest
 
+# Each nested run would import these again.
+import replay.plugin.activation
+import replay.plugin.inventory  # noqa: F401
+
 CASSETTE = "version: 1\norigin: scripted\nturns: []\n"
 APP = """
 import pytest, replay
@@ -53,7 +57,7 @@ def suite(pytester, monkeypatch):
 
 def listed(suite, *arguments):
     before = set(suite.path.rglob("*.yaml"))
-    result = suite.runpytest_subprocess(*arguments, timeout=240)
+    result = suite.runpytest_inprocess(*arguments)
     assert set(suite.path.rglob("*.yaml")) == before
     assert result.ret in (0, 1, 2, 5)
     section = result.stdout.str().partition("messages-replay unused cassettes")[2].partition("\n=")[0]
@@ -66,7 +70,7 @@ def listed(suite, *arguments):
         ([], EVERY),
         (["-k", "runs"], EVERY),
         (["-x", "tests"], EVERY),
-        (["-p", "xdist", "-n", "2"], EVERY),
+        pytest.param(["-p", "xdist", "-n", "2"], EVERY, marks=pytest.mark.slow),
         (["tests/test_other.py"], IN_OTHER),
         (["tests/test_app.py::test_runs"], set()),
         (["tests/test_app.py::TestGroup::test_method"], IN_APP),

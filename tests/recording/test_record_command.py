@@ -57,6 +57,7 @@ def files(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_record_then_run(monkeypatch, in_tmp_path):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "a-dummy-key")
     agent = ["--", sys.executable, ROOT / "examples/agent.py"]

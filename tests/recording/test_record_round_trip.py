@@ -31,7 +31,7 @@ def play_scenario(client, name, stream):
     return plain(r for n in range(conversations) for r in loops.run(client, prompt=f"Question {n}", stream=stream))
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("stream", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize("name", bundled_cassettes())
 def test_every_bundled_scenario(name, stream, file):
     with replay.MessagesAPI(name, ignore="turns-unplayed") as source, recording(file, source.url) as take:
@@ -54,7 +54,7 @@ def three_rounds(request):
     return answering(request, message(call, id=f"msg_{place}", stop_reason="tool_use"))
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("stream", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_forty_conversations_on_eight_threads(stream, file):
     def converse(client, numbers):
         with ThreadPoolExecutor(8) as pool:
@@ -183,6 +183,7 @@ def test_a_cassette_is_little_larger_than_its_last_request(moves_marker, file):
     assert cassette <= 1.3 * last_request
 
 
+@pytest.mark.slow
 def test_ten_times_the_requests_make_ten_times_the_file(tmp_path):
     small, large = (record_long_loop(tmp_path / f"{count}.yaml", count, 500)[0] for count in (21, 210))
     assert 9 < large / small < 11

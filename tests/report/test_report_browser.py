@@ -153,6 +153,7 @@ def test_the_page_works_without_its_script(visit, suite):
     assert page.is_visible("#s5-r4")
 
 
+@pytest.mark.slow
 def test_420_requests_give_a_page_little_larger_than_their_history(visit, tmp_path):
     api = long_run(420)
     history = sum(len(prefix.message.encoded) for prefix in api._fake.exchanges[-1].prefix.tail())
@@ -278,6 +279,7 @@ def test_a_page_from_a_real_recording(tab, tmp_path):
     assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.slow
 def test_the_screenshot_script_makes_a_small_picture(tmp_path):
     subprocess.run([sys.executable, ROOT / "scripts" / "screenshot_report.py", tmp_path / "shot.png"], check=True)
     picture = (tmp_path / "shot.png").read_bytes()

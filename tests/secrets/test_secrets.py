@@ -124,6 +124,7 @@ def test_no_neighbour_hides_a_key(pieces):
     assert KEY[-30:] not in mask(" ".join([*pieces, KEY, *pieces]))
 
 
+@pytest.mark.slow
 def test_hostile_text_does_not_stall_the_search(tmp_path):
     """A quadratic pattern needs hours for this, and `cli_process` gives up after two minutes."""
     units = ["eyJ", "-eyJ", "sk-", "://a:", "a://@", 'password":"\\', "password=", "org ", "bearer ", " ", "\\", "<"]
