@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, settings
 # Nothing here may see a real key or URL, not even a subprocess or a module that reads them at import time.
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
-# No test speaks TLS. A folder of certificates is read on demand, while a file costs each new client 37 ms.
+# No test needs the system's certificates. A folder is read on demand, while a file costs each new client 37 ms.
 os.environ.pop("SSL_CERT_FILE", None)
 os.environ["SSL_CERT_DIR"] = str(Path(__file__).parent)
 # Without bytecode, each of the many nested pytest runs would compile every plugin again.
@@ -19,8 +20,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def libraries():
+    """pytester forgets what a test imports. The SDK is slow to import again, and PyYAML breaks if it is."""
+    for name in ("anthropic.resources", "yaml", "replay.plugin.activation"):
+        import_module(name)
+
+
 @pytest.fixture
-def pytester(pytester, monkeypatch):
+def pytester(libraries, pytester, monkeypatch):
     """A nested run is no worker of this one."""
     for name in [name for name in os.environ if name.startswith("PYTEST_XDIST_")]:
         monkeypatch.delenv(name)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from nested import run_here
 from support import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,7 +40,7 @@ def write_files(page):
 def test_python_examples_pass(page, checkout):
     checkout.makeini("[pytest]\npythonpath = examples\nasyncio_mode = auto")
     checkout.makepyfile(**{f"test_example_{n}": source for n, source in enumerate(blocks(page, "python"))})
-    result = checkout.runpytest_subprocess("--ignore=examples")
+    result = run_here(checkout, "--ignore=examples", plugins=["pytest_asyncio.plugin"])
     assert result.ret == 0 and result.parseoutcomes()["passed"] >= len(blocks(page, "python"))
 
 
