@@ -1,10 +1,11 @@
 """The time of one whole loop, from loading the recording to the verdict."""
 
+import gc
 import json
-import shutil
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import contenders
@@ -17,7 +18,7 @@ from workload import Conversation
 FLOOR = "floor"
 IN_PROCESS = f"{OURS}, in process"
 LOOPBACK = f"{OURS}, over loopback"
-# A process parses a cassette once, however many tests use it.
+# A process parses a cassette, and measures each message, once however many tests use it.
 AGAIN = ", cassette used before"
 AIMOCK = "aimock, over loopback"
 VCRPY = "vcrpy, default matching"
@@ -25,6 +26,7 @@ VCRPY_BODY = "vcrpy, body matching"
 CASSETTER_TOML = "cassetter, default matching, TOML"
 
 _MOST = {IN_PROCESS: 1.5, LOOPBACK: 2.0}
+_VARIANTS = count(1)
 
 Sessions = dict[str, Callable[[], Session]]
 
@@ -58,27 +60,27 @@ def _targets(work: str, median: dict[str, float]) -> list[Target]:
     return targets
 
 
-def _with_new_file(cassette: str, rounds: int, *, loopback: bool) -> Callable[[], Session]:
-    """Each run gets a copy that this process has never read."""
-    copies = iter([shutil.copy(cassette, f"{cassette}-{loopback:d}-{number}.yaml") for number in range(rounds)])
-    return lambda: contenders.ours(next(copies), loopback=loopback)
+def _first_use_seconds(name: str, folder: Path, requests: int) -> float:
+    """With a cassette, and with calls and results, that this process has never seen."""
+    variant = next(_VARIANTS)
+    session = partial(contenders.ours, our_cassette(folder, requests, variant), loopback=name == LOOPBACK)
+    conversation = Conversation.of(requests, variant)
+    gc.collect()
+    return _seconds(name, session, conversation)
 
 
 def _race(folder: Path, requests: int, others: Sessions, rounds: int, fewer: dict[str, int]) -> Result:
     """The median leaves out a first round that pays for imports."""
-    conversation, cassette = Conversation.of(requests), our_cassette(folder, requests)
+    conversation = Conversation.of(requests)
     floor = partial(contenders.floor, contenders.encoded(conversation.responses))
     with floor() as client:
         title = f"{requests} requests, {len(json.dumps(conversation.play(client))) / 1000:,.0f} KB of history"
     with servers.running(servers.aimock(aimock_fixtures(folder, requests)), folder) as port:
-        sessions = {
-            FLOOR: floor,
-            IN_PROCESS: _with_new_file(cassette, rounds, loopback=False),
-            LOOPBACK: _with_new_file(cassette, rounds, loopback=True),
-            AIMOCK: partial(contenders.client_for, f"http://{servers.HOST}:{port}"),
-        }
-        trials = {name: partial(_seconds, name, each, conversation) for name, each in (sessions | others).items()}
+        sessions = {FLOOR: floor, AIMOCK: partial(contenders.client_for, f"http://{servers.HOST}:{port}")} | others
+        trials = {name: partial(_seconds, name, each, conversation) for name, each in sessions.items()}
+        trials |= {name: partial(_first_use_seconds, name, folder, requests) for name in _MOST}
         samples = interleaved(trials, rounds, fewer)
+    samples = dict(sorted(samples.items(), key=lambda item: (item[0] != FLOOR, not item[0].startswith(OURS), item[0])))
     return Result(title, *timing_table(samples, FLOOR), _targets(f"{requests} requests", medians(samples)))
 
 

@@ -10,17 +10,17 @@ from workload import FIELDS, PROMPT, Conversation
 
 
 @cache
-def our_cassette(folder: Path, requests: int) -> str:
+def our_cassette(folder: Path, requests: int, variant: int = 0) -> str:
     """With every request and tool output, as a recording has them, and as YAML in our own layout."""
     import replay
 
-    conversation = Conversation.of(requests)
+    conversation = Conversation.of(requests, variant)
     turns = [{"response": response} for response in conversation.responses]
     turns[0]["request"] = FIELDS | {"messages": [{"role": "user", "content": PROMPT}]}
     for turn, before, page in zip(turns[1:], conversation.responses, conversation.pages, strict=False):
         result = {"type": "tool_result", "tool_use_id": before["content"][-1]["id"], "content": page}
         turn["request"] = {"messages": [{"role": "user", "content": [result]}]}
-    draft, file = folder / f"draft-{requests}.json", folder / f"ours-{requests}.yaml"
+    draft, file = folder / f"draft-{requests}.json", folder / f"ours-{requests}-{variant}.yaml"
     draft.write_text(json.dumps({"version": 1, "origin": "scripted", "turns": turns}))
     replay.MessagesAPI(draft).save(file)
     return str(file)

@@ -34,9 +34,9 @@ _ENTRIES_PER_PAGE = 33
 _WORDS = ["crane", "concrete", "rain", "permit", "delivery", "late", "crew", "poured", "inspected", "scaffold"]
 
 
-def _diary_page(number: int) -> str:
+def _diary_page(number: int, variant: int) -> str:
     """JSON in a string, as tools often give, so that the wire format has quotes to escape."""
-    pick = random.Random(number)
+    pick = random.Random(f"{number}/{variant}")
     entries = [
         {"entry": entry, "hours": pick.randint(1, 12), "note": " ".join(pick.choices(_WORDS, k=13))}
         for entry in range(_ENTRIES_PER_PAGE)
@@ -44,8 +44,13 @@ def _diary_page(number: int) -> str:
     return json.dumps(entries)
 
 
-def _response(number: int, *, is_last: bool) -> dict:
-    call = {"type": "tool_use", "id": f"toolu_01Bench{number:017d}", "name": TOOL, "input": {"page": number}}
+def _response(number: int, variant: int, *, is_last: bool) -> dict:
+    call = {
+        "type": "tool_use",
+        "id": f"toolu_01Bench{variant:03d}{number:014d}",
+        "name": TOOL,
+        "input": {"page": number},
+    }
     call["caller"] = {"type": "direct"}
     words = {"type": "text", "text": "Rain delayed it." if is_last else f"Reading page {number}."}
     return {
@@ -66,9 +71,10 @@ class Conversation:
     pages: list[str]
 
     @classmethod
-    def of(cls, requests: int) -> "Conversation":
-        responses = [_response(number, is_last=number == requests - 1) for number in range(requests)]
-        return cls(responses, [_diary_page(number) for number in range(requests - 1)])
+    def of(cls, requests: int, variant: int = 0) -> "Conversation":
+        """Variants are of one size, and differ in every call and result."""
+        responses = [_response(number, variant, is_last=number == requests - 1) for number in range(requests)]
+        return cls(responses, [_diary_page(number, variant) for number in range(requests - 1)])
 
     def play(self, client: anthropic.Anthropic) -> list[dict]:
         """Gives the final history."""

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from . import tokens
 from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, is_summary, type_of
 from .traffic import parse_body
-from .values import MAX_DEPTH, Json, as_dict, as_text, require_shallow, to_json
+from .values import Json, as_dict, as_text, from_json, require_shallow, to_json
 
 _NOT_IN_PROMPT = ("cache_control", "caller")
+_LONGEST_REMEMBERED = 16 * 1024
 
 
 def _as_prompted(block: Json) -> Json:
@@ -32,7 +34,7 @@ def block_digest(block: Json) -> int:
     return hash(to_json(_as_prompted(block)))
 
 
-def with_inner_blocks(block: Json) -> list[Json]:
+def _with_inner_blocks(block: Json) -> list[Json]:
     return [*blocks_of(block.get("content")), block] if block.get("type") == "tool_result" else [block]
 
 
@@ -61,28 +63,46 @@ def _features(block: Json) -> Iterator[str]:
         yield "markers"
 
 
+class _Facts(NamedTuple):
+    digests: tuple[int, ...]
+    weights: tuple[float, ...]
+    call_ids: tuple[str, ...]
+    images: int
+    features: frozenset[str]
+
+
+def _facts_of(data: Any) -> _Facts:
+    require_shallow(data)
+    message = as_dict(data)
+    blocks = blocks_of(message.get("content"))
+    call_ids, images = [], 0
+    features = {"system_role"} if message.get("role") == "system" else set()
+    for block in blocks:
+        if block.get("type") == "tool_use":
+            call_ids.append(as_text(block.get("id")))
+        for each in _with_inner_blocks(block):
+            images += each.get("type") == "image"
+            features.update(_features(each))
+    digests, weights = tuple(map(block_digest, blocks)), tuple(map(tokens.block_weight, blocks))
+    return _Facts(digests, weights, tuple(call_ids), images, frozenset(features))
+
+
+# Tests that share a cassette, and the runs of a drill, send the same messages.
+@lru_cache(maxsize=1024)
+def _remembered_facts(encoded: bytes) -> _Facts:
+    return _facts_of(from_json(encoded))
+
+
 class Message:
     """One entry of `messages`, with what is worth working out only once."""
 
     def __init__(self, data: Any, encoded: bytes) -> None:
-        if encoded.count(b"{") + encoded.count(b"[") >= MAX_DEPTH:
-            require_shallow(data)
         self.data = data
         self.encoded = encoded
         self.role = as_text(as_dict(data).get("role"))
         self.blocks = blocks_of(as_dict(data).get("content"))
-        self.digests = list(map(block_digest, self.blocks))
-        self.weights = list(map(tokens.block_weight, self.blocks))
-        self.call_ids: list[str] = []
-        self.images = 0
-        features = {"system_role"} if self.role == "system" else set()
-        for block in self.blocks:
-            if block.get("type") == "tool_use":
-                self.call_ids.append(as_text(block.get("id")))
-            for each in with_inner_blocks(block):
-                self.images += each.get("type") == "image"
-                features.update(_features(each))
-        self.features = frozenset(features)
+        facts = _remembered_facts(encoded) if 0 < len(encoded) <= _LONGEST_REMEMBERED else _facts_of(data)
+        self.digests, self.weights, self.call_ids, self.images, self.features = facts
 
 
 _NO_MESSAGE = Message(None, b"")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 
 from ..cassette.model import Turn
 from ..protocol.exchange import Exchange
@@ -17,6 +18,7 @@ _FEW = 16
 # Of turns whose prompts fit equally well, so many are compared in full; fewer if their other fields are equal too.
 _MOST_TIED = 64
 _MOST_ALIKE = 4
+_RECORDED_ORDER = attrgetter("number")
 
 # A dict stands for an ordered set.
 _Turns = dict[Turn, None]
@@ -48,9 +50,8 @@ class _WordIndex:
             self._turns[word][len(words)][turn] = None
 
     def discard(self, turn: Turn) -> None:
-        words = self._words.pop(turn, frozenset())
-        self._uses.subtract(words)
-        for word in words:
+        for word in (words := self._words.pop(turn, frozenset())):
+            self._uses[word] -= 1
             del self._turns[word][len(words)][turn]
 
     def most_similar(self, prompt: Iterable[str]) -> list[Turn]:
@@ -110,17 +111,17 @@ class TurnIndex:
 
     def near(self, exchange: Exchange) -> list[Turn]:
         """A few turns, of which one is the closest to the request."""
-        if len(self) <= _FEW:
-            return sorted(self, key=lambda turn: turn.number)
+        if len(self._turns) <= _FEW:
+            return sorted(self._turns, key=_RECORDED_ORDER)
         if fitting := self.with_prompt_of(exchange) + self.for_any_prompt():
             return fitting
         self._index_words()
         tied = self._by_words.most_similar(self._expectations.words_of(exchange.prefix)) or islice(self, _MOST_TIED)
         by_fields: dict[Params | None, list[Turn]] = defaultdict(list)
-        for turn in sorted(tied, key=lambda turn: turn.number)[:_MOST_TIED]:
+        for turn in sorted(tied, key=_RECORDED_ORDER)[:_MOST_TIED]:
             by_fields[self._expectations.params(turn)].append(turn)
         few = [turn for alike in by_fields.values() for turn in alike[:_MOST_ALIKE]]
-        return sorted({*few, *self._with_rarest_part(exchange)}, key=lambda turn: turn.number)
+        return sorted({*few, *self._with_rarest_part(exchange)}, key=_RECORDED_ORDER)
 
     def _prompt_group(self, prompt: tuple[str, ...] | None) -> _Turns:
         for turn in self._not_by_prompt:

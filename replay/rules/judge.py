@@ -199,7 +199,7 @@ class Judge:
         for entry in [] if exchange.continues_thread else self._awaiting_recovery:
             refused, position = entry
             same_place = refused.echoed is not None and refused.echoed is exchange.echoed
-            if same_place or refused.prefix.message.digests in ([], exchange.prefix.message.digests):
+            if same_place or refused.prefix.message.digests in ((), exchange.prefix.message.digests):
                 finding = self.findings[position]
                 notes = (*finding.notes, f"request {exchange.number} recovered by sending the whole history")
                 self.findings[position] = replace(finding, level=Level.ADVICE, notes=notes)
