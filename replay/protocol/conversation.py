@@ -121,6 +121,16 @@ class Conversation:
         first = self.prefix.truncated(self.fresh_start).merged_index - 1
         return [*takewhile(lambda turn: turn.index >= first, self.backwards())][::-1]
 
+    @property
+    def is_paired_round(self) -> bool:
+        """All that is new is an assistant turn, and one message with one result for each of its calls, in order."""
+        if len(self.fresh_merged) != 2:
+            return False
+        assistant, reply = self.fresh_merged
+        ids = [call.id for call in assistant.calls]
+        is_only_results = len(reply.prefixes) == 1 and len(reply.results) == len(reply.blocks) == len(set(ids)) > 0
+        return is_only_results and ids == [result.id for result in reply.results]
+
     @cached_property
     def last_round(self) -> tuple[MergedMessage | None, MergedMessage | None]:
         """The latest assistant turn, and the user turn that answers it."""

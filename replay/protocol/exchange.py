@@ -92,7 +92,7 @@ class Exchange:
 
     def forget_views(self) -> None:
         """The views can be as large as the history, and an exchange is kept for the whole run."""
-        for view in ("conversation", "features", "pending_programmatic_calls"):
+        for view in ("conversation", "pending_programmatic_calls"):
             vars(self).pop(view, None)
 
     @property

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from . import tokens
 from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, is_summary, type_of
-from .traffic import parse_body
 from .values import Json, as_dict, as_text, from_json, require_shallow, to_json
 
 _NOT_IN_PROMPT = ("cache_control", "caller")
@@ -222,9 +221,6 @@ class Histories:
                     child = prefix.latest_child = self._child(prefix, data, encoded)
             prefix = child
         return prefix
-
-    def parse(self, body: bytes) -> Any:
-        return parse_body(body)
 
     def _child(self, prefix: Prefix, data: Any, encoded: bytes) -> Prefix:
         message = self._messages.get(encoded)

@@ -17,6 +17,7 @@ from .masking import TrafficMask
 from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
 from .rulebook import Rulebook
+from .shape_walk import fresh_walk
 from .threads import RECOVERABLE
 
 _SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
@@ -158,8 +159,11 @@ class Judge:
         self._findings.append(masked(with_details(finding, violation.notes, diff), self.mask))
         return self._findings[-1]
 
-    def _violations(self, phase: Phase, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
-        for rule in self.rulebook.rules_for(phase, exchange.features):
+    def _violations(
+        self, phase: Phase, exchange: Exchange, also: str | None = None
+    ) -> Iterator[tuple[Rule, Violation]]:
+        """`also` is one more feature, which is known only by now."""
+        for rule in self.rulebook.rules_for(phase, exchange.features | {also} if also else exchange.features):
             try:
                 for violation in rule.check(exchange):
                     yield rule, violation
@@ -172,13 +176,16 @@ class Judge:
         yield from self._violations(Phase.ENVELOPE, exchange)
         if exchange.unreadable is not None:
             return
-        misshapen = sorted(self._violations(Phase.SHAPE, exchange), key=lambda pair: _shape_order(pair[1]))
+        departure = "departure" if fresh_walk(exchange).departures else None
+        misshapen = sorted(self._violations(Phase.SHAPE, exchange, departure), key=lambda pair: _shape_order(pair[1]))
         yield from misshapen
         # A request only gets this far with a wrong shape if the user has turned that rule off or lowered it.
         self._let_wrong_shape_pass |= any((found.level or rule.level) is Level.REJECTED for rule, found in misshapen)
         if exchange.fresh_params:
             yield from self._violations(Phase.PARAMS, exchange)
-        yield from self._violations(Phase.HISTORY, exchange)
+        yield from self._violations(
+            Phase.HISTORY, exchange, None if exchange.conversation.is_paired_round else "unpaired"
+        )
 
     def _refusal(self, exchange: Exchange) -> Answer | None:
         lesser = []
