@@ -33,7 +33,7 @@ def block_digest(block: Json) -> int:
     return hash(to_json(_as_prompted(block)))
 
 
-def _with_inner_blocks(block: Json) -> list[Json]:
+def with_inner_blocks(block: Json) -> list[Json]:
     return [*blocks_of(block.get("content")), block] if block.get("type") == "tool_result" else [block]
 
 
@@ -79,7 +79,7 @@ def _facts_of(data: Any) -> _Facts:
     for block in blocks:
         if block.get("type") == "tool_use":
             call_ids.append(as_text(block.get("id")))
-        for each in _with_inner_blocks(block):
+        for each in with_inner_blocks(block):
             images += each.get("type") == "image"
             features.update(_features(each))
     digests, weights = tuple(map(block_digest, blocks)), tuple(map(tokens.block_weight, blocks))
