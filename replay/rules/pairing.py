@@ -93,6 +93,7 @@ def tool_use_id_pattern(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-use-id-duplicate",
     Level.REJECTED,
+    needs="unpaired",
     help="append each response to the history once",
     evidence="C: bug reports",
     example=lambda bad: answered(tool_result(), calls=[tool_use()] * pick(bad, 2, 1)),
@@ -120,6 +121,7 @@ def _why_orphaned(result: Block, before: MergedMessage | None, exchange: Exchang
 @rule(
     "tool-result-orphan",
     Level.REJECTED,
+    needs="unpaired",
     when_counting=True,
     help="append the response before its results, copy each id from its call, and trim calls and results together",
     evidence="A: a recorded 400",
@@ -145,6 +147,7 @@ def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-result-duplicate",
     Level.REJECTED,
+    needs="unpaired",
     help="send one result for each call; when a tool is retried, replace its result",
     evidence=LOGS,
     example=lambda bad: answered(*[tool_result()] * pick(bad, 2, 1)),
@@ -166,6 +169,7 @@ def tool_result_duplicate(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-result-missing",
     Level.REJECTED,
+    needs="unpaired",
     when_counting=True,
     help="send one `tool_result` for every `tool_use` block, with `is_error: true` if it failed or was skipped",
     evidence="B: the tool use pages; logs of live calls",
@@ -190,6 +194,7 @@ def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-result-not-first",
     Level.REJECTED,
+    needs="unpaired",
     when_counting=True,
     help="put all the results first, and any text or images after them",
     evidence="B: the page on handling tool calls",
@@ -212,6 +217,7 @@ def tool_result_not_first(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "tool-results-split",
     Level.HARMFUL,
+    needs="unpaired",
     help="collect the results of one response, and append them as one user message",
     evidence="B: the parallel tool use page; the 200 is C",
     link=f"{TOOL_PAGES}/parallel-tool-use",

@@ -62,7 +62,8 @@ class Rule(NamedTuple):
     error_code: str | None = None
     # Say it once in a run, however often it is true.
     once: bool = False
-    # One of `Exchange.features`. Without it the check is skipped, so that a plain loop does not pay for it.
+    # One of `Exchange.features`; a `departure` from the SDK's shapes; or a fresh part that is `unpaired`, as
+    # `Conversation.is_paired_round` has it. Without it the check is skipped, so that a plain loop does not pay for it.
     needs: str | None = None
     # A public page that shows the evidence.
     link: str | None = None
