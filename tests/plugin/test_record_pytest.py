@@ -5,14 +5,12 @@ import signal
 import sys
 import threading
 from datetime import datetime
+from functools import partial
 
-import httpcore2  # noqa: F401
 import pytest
+from nested import run_here
 from upstreams import KEY, as_error, as_json, closed_url, message, parrot, upstream
 
-# A nested run forgets the modules that it imports, and a second copy of a module has other exception classes.
-import replay.plugin.activation
-import replay.plugin.recording_session  # noqa: F401
 from replay.cassette.files import load_cassette
 from replay.plugin.claims import Claim
 from replay.plugin.locating import portable_stem
@@ -42,7 +40,7 @@ alone_and_under_xdist = pytest.mark.parametrize(
 class Project:
     def __init__(self, pytester, server):
         self.pytester, self.server = pytester, server
-        self.runpytest = pytester.runpytest_inprocess
+        self.runpytest = partial(run_here, pytester)
         self.folder = pytester.path / "cassettes" / "test_app"
 
     def write(self, source):
@@ -69,7 +67,7 @@ def project(pytester, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    pytester.makeini("[pytest]\naddopts = -p messages_replay -p no:cacheprovider")
+    pytester.makeini("[pytest]\naddopts = -p messages_replay.pytest_plugin -p no:cacheprovider")
     with upstream(parrot) as server:
         yield Project(pytester, server)
 
@@ -182,7 +180,7 @@ def test_the_next_run_names_what_a_killed_one_had_got(project):
     [journal] = project.folder.iterdir()
     assert load_cassette(journal).turns[0].content[0]["text"] == "You said: 1"
     project.write(asking(one="1"))
-    project.runpytest = project.pytester.runpytest_inprocess
+    project.runpytest = partial(run_here, project.pytester)
     project.run().stdout.fnmatch_lines([f"*there is no cassette*left its traffic beside it, in {journal.name}"])
     project.run("missing").stdout.fnmatch_lines([f"*did not finish; what it had got is in *{journal.name}"])
 
@@ -398,9 +396,11 @@ def test_scripted():
     result.stdout.fnmatch_lines(["*`freeze=True` needs a cassette with `recorded_at`*"])
 
 
+@pytest.mark.slow
 def test_beside_pytest_recording_and_pytest_replay(project, monkeypatch):
     pytest.importorskip("pytest_recording"), pytest.importorskip("pytest_replay")
     monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    project.runpytest = project.pytester.runpytest_subprocess
     project.pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
     theirs = f"""
 @pytest.mark.vcr

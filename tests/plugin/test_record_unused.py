@@ -1,10 +1,7 @@
 """The summary of unused cassettes lists nothing that a test uses, however the run is narrowed."""
 
 import pytest
-
-# Each nested run would import these again.
-import replay.plugin.activation
-import replay.plugin.inventory  # noqa: F401
+from nested import run_here
 
 CASSETTE = "version: 1\norigin: scripted\nturns: []\n"
 APP = """
@@ -42,9 +39,8 @@ EVERY = IN_APP | IN_OTHER | IN_FOLDER
 
 
 @pytest.fixture
-def suite(pytester, monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    pytester.makeini("[pytest]\naddopts = -p messages_replay")
+def suite(pytester):
+    pytester.makeini("[pytest]")
     other = "import pytest\n@pytest.mark.messages_cassette\ndef test_runs(): pass"
     pytester.makepyfile(**{"tests/test_app": APP, "tests/test_other": other})
     for name in [*(f"{name}.yaml" for name in USED), *EVERY]:
@@ -57,7 +53,7 @@ def suite(pytester, monkeypatch):
 
 def listed(suite, *arguments):
     before = set(suite.path.rglob("*.yaml"))
-    result = suite.runpytest_inprocess(*arguments)
+    result = run_here(suite, *arguments)
     assert set(suite.path.rglob("*.yaml")) == before
     assert result.ret in (0, 1, 2, 5)
     section = result.stdout.str().partition("messages-replay unused cassettes")[2].partition("\n=")[0]

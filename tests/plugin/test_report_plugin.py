@@ -1,12 +1,8 @@
-import anthropic  # noqa: F401
-import httpcore2  # noqa: F401
 import pytest
+from nested import run_here
 from report_pages import read_page, select, texts
 
-# A nested run forgets the modules that it imports, and a second copy of a module has other exception classes.
-import replay.plugin.activation
-import replay.plugin.recording_session
-import replay.report.page
+import replay
 
 SUITE = """
 import os
@@ -49,12 +45,6 @@ def test_unrelated():
 """
 
 
-@pytest.fixture(autouse=True)
-def only_our_plugin(monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_PLUGINS", "messages_replay")
-
-
 @pytest.fixture
 def project(pytester):
     pytester.makepyprojecttoml("[tool.pytest.ini_options]\n[tool.messages-replay]\nscrub = ['P-\\d+']\n")
@@ -66,7 +56,7 @@ def project(pytester):
     "flags", [(), pytest.param(("-p", "xdist", "-n", "2"), marks=pytest.mark.slow)], ids=["alone", "xdist"]
 )
 def test_one_page_for_the_whole_run(project, flags):
-    result = project.runpytest_inprocess("--messages-report", "out/page.html", *flags)
+    result = run_here(project, "--messages-report", "out/page.html", *flags)
     result.assert_outcomes(passed=2, failed=3, xfailed=1, errors=2)
     result.stdout.fnmatch_lines(["messages-replay report: *page.html"])
     page = read_page(project.path / "out" / "page.html")
@@ -87,25 +77,25 @@ def test_one_page_for_the_whole_run(project, flags):
 
 
 def test_a_run_that_never_uses_the_fake_says_so(project):
-    project.runpytest_inprocess("--messages-report=page.html", "-k", "unrelated").assert_outcomes(failed=1)
+    run_here(project, "--messages-report=page.html", "-k", "unrelated").assert_outcomes(failed=1)
     assert texts(read_page(project.path / "page.html"), "status") == ["nothing ran against the fake"]
 
 
 def test_collecting_leaves_an_earlier_page_alone(project):
     (project.path / "page.html").write_text("earlier")
-    assert project.runpytest_inprocess("--messages-report=page.html", "--collect-only").ret == 0
+    assert run_here(project, "--messages-report=page.html", "--collect-only").ret == 0
     assert (project.path / "page.html").read_text() == "earlier"
 
 
 def test_a_test_file_is_never_taken_for_the_page(project):
-    result = project.runpytest_inprocess("--messages-report", "test_suite.py")
+    result = run_here(project, "--messages-report", "test_suite.py")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*needs the name of an HTML file*"])
 
 
 def test_a_page_that_cannot_be_written_fails_the_run(pytester):
     pytester.makepyfile(test_one="def test_one(): pass")
-    result = pytester.runpytest_inprocess("--messages-report=test_one.py/page.html")
+    result = run_here(pytester, "--messages-report=test_one.py/page.html")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stdout.fnmatch_lines(["messages-replay: error: *cannot be written*"])
 
@@ -132,7 +122,7 @@ def test_a_test_that_is_being_recorded_shows_the_upstreams_counts(pytester):
         flags = "--messages-record=missing", f"--messages-upstream={upstream.url}", "--messages-report=page.html"
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("ANTHROPIC_API_KEY", "dummy")
-            pytester.runpytest_inprocess(*flags).assert_outcomes(passed=1)
+            run_here(pytester, *flags).assert_outcomes(passed=1)
     page = read_page(pytester.path / "page.html")
     assert "recorded in this run" in texts(page, "tag")
     assert "Input tokens4,321" in texts(page, "totals")[0]

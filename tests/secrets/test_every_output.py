@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from control.control_client import serving
+from nested import run_here
 from support import HEADERS, body, cli, echo, post, results_for, tool, tool_use
 from upstreams import as_error, upstream
 
@@ -101,12 +102,11 @@ def test_check_report_and_convert(entries, in_tmp_path):
 
 
 @each_way
-def test_pytest(traffic, pytester, monkeypatch):
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+def test_pytest(traffic, pytester):
     (pytester.path / "traffic.txt").write_text(json.dumps([traffic[0], *traffic[1]]))
     (pytester.mkdir("cassettes") / "site.yaml").write_text(json.dumps(CASSETTE))
     pytester.makepyfile(f"import pytest\n@pytest.mark.messages_cassette('site')\ndef test_it():\n    exec({CLIENT!r})")
-    result = pytester.runpytest_inprocess("-p", "messages_replay", "--junitxml=j.xml", "--messages-report=page.html")
+    result = run_here(pytester, "--junitxml=j.xml", "--messages-report=page.html")
     result.assert_outcomes(failed=1)
     assert_hidden(result.stdout.str(), *((pytester.path / name).read_text() for name in ("j.xml", "page.html")))
 
