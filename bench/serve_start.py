@@ -26,7 +26,7 @@ _SCRIPTS = {
 
 def _seconds(command: servers.Command, folder: Path, prefix: str) -> float:
     start = time.perf_counter()
-    with servers.running(command, folder) as port, closing(HTTPConnection(servers.HOST, port, timeout=30)) as http:
+    with servers.running(command, folder) as port, closing(HTTPConnection(servers.HOST, port, timeout=600)) as http:
         http.request("POST", f"{prefix}/v1/messages", _REQUEST.encode(), _HEADERS)
         response = http.getresponse()
         body = response.read()

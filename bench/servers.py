@@ -13,7 +13,8 @@ HOST = "127.0.0.1"
 
 _SCRIPTS = Path(sysconfig.get_path("scripts"))
 _AIMOCK = Path(sys.prefix, "node_modules", "@copilotkit", "aimock", "dist", "cli.js")
-_START_SECONDS = 30
+# Far more than any needs, so that a busy machine does not end the run.
+_START_SECONDS = 600
 
 Command = list[str | Path]
 

@@ -88,7 +88,7 @@ def _facts_of(data: Any) -> _Facts:
 
 # Tests that share a cassette, and the runs of a drill, send the same messages.
 @lru_cache(maxsize=1024)
-def _remembered_facts(encoded: bytes) -> _Facts:
+def remembered_facts(encoded: bytes) -> _Facts:
     return _facts_of(from_json(encoded))
 
 
@@ -100,7 +100,7 @@ class Message:
         self.encoded = encoded
         self.role = as_text(as_dict(data).get("role"))
         self.blocks = blocks_of(as_dict(data).get("content"))
-        facts = _remembered_facts(encoded) if 0 < len(encoded) <= _LONGEST_REMEMBERED else _facts_of(data)
+        facts = remembered_facts(encoded) if 0 < len(encoded) <= _LONGEST_REMEMBERED else _facts_of(data)
         self.digests, self.weights, self.call_ids, self.images, self.features = facts
 
 

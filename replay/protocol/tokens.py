@@ -6,7 +6,6 @@ A weight is an estimate for the models before 4.7; `scale_for` turns it into tok
 from __future__ import annotations
 
 import string
-from functools import lru_cache
 
 from .blocks import CALL_TYPES, blocks_of, is_server_result, type_of
 from .models import alias_of, has_dense_tokenizer
@@ -124,10 +123,6 @@ def text_weight(text: object) -> float:
     return _weigh(as_text(text).encode())
 
 
-# A loop calls the same few tools, with the same few arguments.
-_name_weight = lru_cache(maxsize=256)(text_weight)
-
-
 def _schema_weight(schema: object) -> float:
     encoded = to_json(schema)
     return _weigh(encoded) + encoded.count(b'":') * FITTED["schema_key"]
@@ -191,8 +186,8 @@ def block_weight(block: Json) -> float:
         return text_weight(block.get(kind))
     if kind in CALL_TYPES:
         arguments = as_dict(block.get("input")).items()
-        written = sum(FITTED["argument"] + _name_weight(name) + _value_weight(value) for name, value in arguments)
-        return FITTED["call"] + _name_weight(as_text(block.get("name"))) + written
+        written = sum(FITTED["argument"] + text_weight(name) + _value_weight(value) for name, value in arguments)
+        return FITTED["call"] + text_weight(block.get("name")) + written
     if kind == "tool_result" or is_server_result(block):
         content = block.get("content")
         return FITTED["result"] + _content_weight([content] if isinstance(content, dict) else content)

@@ -183,9 +183,8 @@ class Judge:
         self._let_wrong_shape_pass |= any((found.level or rule.level) is Level.REJECTED for rule, found in misshapen)
         if exchange.fresh_params:
             yield from self._violations(Phase.PARAMS, exchange)
-        yield from self._violations(
-            Phase.HISTORY, exchange, None if exchange.conversation.is_paired_round else "unpaired"
-        )
+        unpaired = None if exchange.conversation.is_paired_round else "unpaired"
+        yield from self._violations(Phase.HISTORY, exchange, unpaired)
 
     def _refusal(self, exchange: Exchange) -> Answer | None:
         lesser = []
