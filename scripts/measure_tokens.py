@@ -20,7 +20,7 @@ from replay.protocol import tokens
 from replay.protocol.blocks import type_of
 from replay.protocol.cache import total_input
 from replay.protocol.exchange import prompt_weight
-from replay.protocol.history import Histories, with_inner_blocks
+from replay.protocol.history import Histories, remembered_facts, with_inner_blocks
 from replay.protocol.params import Params
 from replay.protocol.traffic import ABSENT
 from replay.protocol.usage import recorded_usage
@@ -65,6 +65,7 @@ class Sample(NamedTuple):
         exchange, params = self.exchange, Params(self.exchange.params.data)
         if self.kind == OUTPUT:
             return (tokens.PER_REQUEST + sum(map(tokens.block_weight, exchange.content))) * params.token_scale
+        remembered_facts.cache_clear()
         histories = Histories()
         return prompt_weight(params, histories.extend(histories.empty, exchange.prefix.messages())) * params.token_scale
 
