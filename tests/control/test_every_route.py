@@ -10,7 +10,7 @@ from cloud_clients import PLATFORMS, ask, boto3_client, chunks_of, invocation, r
 from control_client import http, serving
 from support import HEADERS, body
 
-from replay.fake import routes
+from replay.fake.routes import ROUTES
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +58,8 @@ def test_boto3_can_read_why_no_fake_answers(server):
 
 
 def test_each_entry_in_the_table_of_routes(url_for, monkeypatch):
-    reached = set()
-
-    def watched(route):
-        return route._replace(resolve=lambda target: (found := route.resolve(target)) and (reached.add(route) or found))
-
-    table = routes.ROUTES
-    monkeypatch.setattr(routes, "ROUTES", tuple(map(watched, table)))
+    sent = []
+    monkeypatch.setitem(http.event_hooks, "request", [sent.append])
     made = {"response": {"content": [{"type": "text", "text": "Made"}], "files": {"chart.txt": "A chart"}}}
     client = sdk(url := url_for("In a batch", made))
 
@@ -87,7 +82,9 @@ def test_each_entry_in_the_table_of_routes(url_for, monkeypatch):
 
     assert client.models.retrieve("claude-sonnet-5").id in [model.id for model in client.models.list(limit=3)]
     assert "access_token" in http.post(f"{url}/_replay/google-token").json()
-    assert reached == set(table)
+    targets = [(each.method, str(each.url).removeprefix(url)) for each in sent]
+    for route in ROUTES:
+        assert any(method == route.method and route.resolve(target) for method, target in targets), route
 
 
 def test_a_scripted_exchange_with_another_endpoint(server):
