@@ -182,6 +182,8 @@ class CassetteResponder(Responder):
         failed = any(finding.failing for finding in self.judge.findings)
         # Even where the user turned its rule off, an abandoned pause explains why the loop stopped.
         paused = any(exchange.stop_reason == "pause_turn" and not exchange.followed for exchange in exchanges)
+        # A loop that gives up sooner than it did when it was recorded has lost something.
+        paused &= self.cassette.origin != RECORDED or self.judge.rulebook.settings.match == "loose"
         cancelled = any(exchange.answer and exchange.answer.was_cancelled for exchange in exchanges)
         if not (cut_short or failed or paused or cancelled or self._failed_after):
             self._report_unplayed([turn for turn in self.matcher.unplayed() if self._is_owed(turn)])

@@ -191,3 +191,10 @@ def test_a_loop_that_runs_tool_doubles_need_declare_no_tool():
         assert api.reply(call("lookup")).tools.handlers
         api.client.messages.create(**body())
     assert api.findings == []
+
+
+@pytest.mark.parametrize(("match", "failing"), [("loose", []), ("structure", ["turns-unplayed"])])
+def test_a_loop_that_resumes_less_often_than_it_was_recorded_to(replayed, match, failing):
+    first, second = (message(words, stop_reason="pause_turn", id=words) for words in ("One", "Two"))
+    turns = [{"request": body(), "response": first}, {"response": second}, {"response": message("Done")}]
+    assert failing_rules(replayed([body(), body("Hello", assistant("One"))], turns, match=match)) == failing
