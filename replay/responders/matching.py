@@ -255,6 +255,9 @@ class Matcher:
         if dropped is None or dropped.followed or not (exchange.echoed or exchange.prefix.extends(dropped.prefix)):
             return None
         turn = self.served[dropped]
+        # A script goes on for a user who stopped the stream and then said something else.
+        if dropped.answer is not None and dropped.answer.was_cancelled and turn.fields is None:
+            return next(iter(self._children.get(turn, ())), turn)
         # Pausing again would trap a loop that drops pauses, and hide the cause behind the request cap.
         return next(iter(self._children.get(turn, ())), None) if dropped.stop_reason == "pause_turn" else turn
 
