@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from traceback import walk_tb
+from typing import Any
 
 
 class ReplayError(Exception):
@@ -43,7 +45,17 @@ def calling_back(what: str) -> Iterator[None]:
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # `pytest.fail` and `pytest.skip` raise no `Exception`.
-        raise CallbackError(f"{what} raised {error!r}") from error
+        places = (
+            f" at {frame.f_code.co_filename}:{line}"
+            for frame, line in walk_tb(error.__traceback__)
+            if str(frame.f_globals.get("__name__")).partition(".")[0] not in (__package__, "importlib")
+        )
+        raise CallbackError(f"{what} raised {error!r}{next(places, '')}") from error
+
+
+def hides_our_frames(raised: Any) -> bool:
+    """As a module's `__tracebackhide__`, it leaves pytest only the user's line to show for a mistake of theirs."""
+    return raised is not None and isinstance(raised.value, ReplayError | AssertionError)
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

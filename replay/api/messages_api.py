@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
 from ..cost.budget import Budget
+from ..errors import hides_our_frames
 from ..fake.clock import Clock
 from ..fake.core import Fake
 from ..protocol.views import Request, ToolResult
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
     from ..tools.doubles import ToolDoubles
 
+__tracebackhide__ = hides_our_frames
 _PREFIX_RULES = ("cache-invalidated", "cache-history-rewritten", "cache-missed")
 
 

@@ -15,7 +15,7 @@ from ..cassette.conditions import Condition, Wanted
 from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
 from ..cassette.scripted import file_content
-from ..errors import ReplayError
+from ..errors import ReplayError, hides_our_frames
 from ..fake.core import Fake
 from ..protocol.delivery import Hold
 from ..protocol.values import Json, without_nulls
@@ -27,6 +27,8 @@ from .json_values import as_json
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+__tracebackhide__ = hides_our_frames
 
 
 def _draft(blocks: tuple[Block, ...], fields: Json) -> Any:
@@ -41,8 +43,11 @@ def _computed_draft(reply: Any) -> Any:
     reply = as_json(reply) if hasattr(reply, "model_dump") else reply
     is_message = isinstance(reply, Mapping) and "content" in reply and reply.get("type", "message") == "message"
     fields = dict(reply) if is_message else {"content": reply}
-    content = fields.pop("content")
-    return as_json({"content": content_of(listed(content)), **fields})
+    blocks = listed(fields.pop("content"))
+    draft = as_json({"content": content_of(blocks), **fields})
+    if not all(isinstance(block, str | dict) for block in draft["content"]):
+        raise ReplayError(f"it returned {reply!r}, and a reply is text, a block, several of those, or a message")
+    return draft
 
 
 class Scripting:
@@ -100,6 +105,7 @@ class Scripting:
         download.
         """
         made = {name: file_content(content) for name, content in files.items()} if files else None
+        blocks = tuple(each for block in blocks for each in (block if isinstance(block, list) else [block]))
         given = without_nulls({"stop_reason": stop_reason, "container": container or None, "files": made})
         draft = _draft(blocks, given | fields)
         with self._fake.lock:

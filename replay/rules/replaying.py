@@ -17,7 +17,8 @@ turns_unplayed = raised_rule(
     "The run ended before the cassette did. It stays quiet after another failure, and after a fault to which "
     "giving up is a fair answer, or after the client hung up on a stream. A recorded conversation that the test never "
     'opened is only advice under `match = "loose"`, if another was played.',
-    help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`; if the loop is right, shorten the cassette",
+    help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`; if the loop is right, shorten the "
+    "cassette, or `expect` this rule",
 )
 request_drift = raised_rule(
     "request-drift",

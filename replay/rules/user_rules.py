@@ -32,7 +32,7 @@ def rule(
 
     def declare(function: Callable[[Request], Iterable[str] | str | None]) -> Rule:
         def check(exchange: Exchange) -> list[Violation]:
-            with calling_back(f"the rule `{name}`"):
+            with calling_back(f"on request {exchange.number}, the rule `{name}`"):
                 found = function(Request(exchange)) or ()
                 return [Violation(str(message)) for message in ([found] if isinstance(found, str) else found)]
 

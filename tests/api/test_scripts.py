@@ -313,3 +313,13 @@ async def test_a_client_that_the_application_closed_is_replaced():
         await api.async_client.close()
         assert api.client.messages.create(**body()).content[0].text == "a"
         assert (await api.async_client.messages.create(**body())).content[0].text == "b"
+
+
+def test_a_list_of_blocks_is_a_reply():
+    with replay.MessagesAPI() as api:
+        assert len(post(api.reply(["One", "Two"]).url, body()).json()["content"]) == 2
+
+
+def test_a_function_that_forgets_to_return_is_named():
+    with pytest.raises(replay.ReplayError, match="it returned None"), replay.MessagesAPI() as api:
+        post(api.reply_with(lambda _: None).url, body())
