@@ -254,6 +254,10 @@ class Matcher:
         dropped = self._waiting.get(exchange.echoed)
         if dropped is None or dropped.followed or not (exchange.echoed or exchange.prefix.extends(dropped.prefix)):
             return None
+        # Another agent's request, as after a hand-off, takes nothing up again.
+        then, now = dropped.params, exchange.params
+        if then.system_end[0] != now.system_end[0] and then.tools_end[0] != now.tools_end[0]:
+            return None
         turn = self.served[dropped]
         # A script goes on for a user who stopped the stream and then said something else.
         if dropped.answer is not None and dropped.answer.was_cancelled and turn.fields is None:

@@ -138,6 +138,14 @@ def test_a_miss_is_one_line_from_the_fake_and_takes_no_other_conversation(record
     assert [finding.rule for finding in api.findings] == ["no-matching-turn"]
 
 
+def test_a_hand_off_that_starts_the_history_again_is_no_retry(recorded):
+    triage = {"system": "Triage", "tools": [tool("transfer")]}
+    cassette = recorded(asked("Hi", [{"name": "transfer"}], **triage), {"request": {}, "response": "Billing here"})
+    with replay.MessagesAPI(cassette, expect="no-matching-turn") as api:
+        post(api.url, body("Hi", **triage))
+        assert "no turn" in say(api, "Hi", system="Billing", tools=[tool("refund")])
+
+
 def test_a_rejected_request_does_not_advance_the_cassette():
     with replay.MessagesAPI("parallel-site-check", expect="tool-result-missing") as api:
         first = post(api.url, body()).json()
