@@ -127,6 +127,10 @@ def _recognise(document: Document, data: Any, *, named: bool) -> Recording | Non
     return Recording(document, data, found=bare) if bare else None
 
 
+def _folders_beside(path: Path) -> list[str]:
+    return [str(path.parent / name) for name in next(os.walk(path.parent), ("", [], []))[1]]
+
+
 def resolve(name: str | os.PathLike[str]) -> Path:
     """A file comes before a bundled cassette of the same name."""
     path, bundled = Path(name), bundled_cassettes()
@@ -136,7 +140,7 @@ def resolve(name: str | os.PathLike[str]) -> Path:
         return bundled[str(name)]
     nearby = [Path("cassettes", f"{name}{suffix}") for suffix in ("", ".yaml")]
     hint = next((f"; did you mean `{file}`?" for file in nearby if os.path.isfile(file)), "")  # noqa: PTH113
-    hint = hint or did_you_mean(str(name), bundled, 0.75)
+    hint = hint or did_you_mean(str(name), [*bundled, *_folders_beside(path)], 0.75)
     hint = hint or f"; to record it, run `messages-replay record {name} -- COMMAND`"
     raise FileError(name, f"no such file or bundled cassette{hint}{unadopted_hint(path)}")
 

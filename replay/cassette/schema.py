@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
 
 VERSION = 1
+_MOST_LISTED = 5
 _TYPO = 0.8
 _ALWAYS_THERE = {"model", "max_tokens", "messages", "role", "content", "stop_reason", "usage", "type"}
 _BLOCK_KEYS = (
@@ -83,6 +84,8 @@ def _explain(error: ValidationError) -> tuple[str, Place]:
         choices = [str(choice) for choice in (as_list(wanted) or [wanted])]
         hint = did_you_mean(instance.lower(), choices) if isinstance(instance, str) else ""
         hint = ", with no quotes" if isinstance(instance, str) and instance in choices else hint
+        if hint and len(choices) > _MOST_LISTED:
+            return f"{name} cannot be `{instance}`{hint}", place
         return f"{name} must be {' or '.join(f'`{choice}`' for choice in choices)}{hint}", place
     if error.validator == "type":
         types = as_list(wanted) or [wanted]

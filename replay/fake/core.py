@@ -101,7 +101,8 @@ class Fake:
     def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | HttpReply | Relay:
         if answer := self.responder.respond_to_other(request):
             return answer
-        if recorded := self._recorded.play(request):
+        recorded = self._recorded.play(request)
+        if recorded and not self._recorded.is_used_after(recorded):
             note_file(self.judge.transcript.issued.files, recorded)
         served = endpoint(Call(request, self.clock.now(), self, recorded)) if endpoint else None
         return served or (recorded_reply(recorded) if recorded else self._not_served(request))

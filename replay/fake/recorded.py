@@ -7,6 +7,7 @@ from collections import defaultdict
 from ..cassette.model import Cassette
 from ..cassette.other import OtherExchange, body_of, headers_of, query_of, resource_of
 from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.values import as_dict, compact
 from .endpoint import raw_reply
 
 
@@ -16,7 +17,7 @@ def recorded_reply(other: OtherExchange) -> HttpReply:
 
 class RecordedExchanges:
     def __init__(self, cassette: Cassette | None) -> None:
-        self._turns = cassette.turns if cassette else []
+        self._cassette = cassette or Cassette()
         self._indexed = 0
         self._unplayed: dict[tuple[str, str], list[OtherExchange]] = defaultdict(list)
         # The latest answer to each GET, by its path and query.
@@ -24,10 +25,18 @@ class RecordedExchanges:
 
     def unplayed(self, method: str, url: str) -> list[OtherExchange]:
         # A cassette grows while it is played.
-        for other in filter(None, (turn.other for turn in self._turns[self._indexed :])):
+        for other in filter(None, (turn.other for turn in self._cassette.turns[self._indexed :])):
             self._unplayed[other.method, other.resource].append(other)
-        self._indexed = len(self._turns)
+        self._indexed = len(self._cassette.turns)
         return self._unplayed.get((method, resource_of(url)), [])
+
+    def is_used_after(self, other: OtherExchange) -> bool:
+        """Whether it deleted a file that the API then still accepted, as it may for a short while."""
+        if other.result.get("type") != "file_deleted":
+            return False
+        later = (each for each in self._cassette.interactions() if each.place > other.place and not each.is_scripted)
+        id = compact(other.result.get("id"))
+        return any(each.answer and each.answer.message and id in compact(as_dict(each.body)) for each in later)
 
     def play(self, request: HttpRequest) -> OtherExchange | None:
         """The next one, or the next with this very query. A client may poll more often than it did."""

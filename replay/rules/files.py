@@ -11,6 +11,7 @@ from ..protocol.issued import IssuedFile
 from ..protocol.media import attachments
 from ..protocol.values import as_text
 from .finding import Level
+from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
 
 _FILES = f"{DOCS}/build-with-claude/files"
@@ -59,14 +60,17 @@ def _used_files(exchange: Exchange) -> Iterator[tuple[str, str, str]]:
     help="delete a file only after the last request whose history names it",
     evidence="B: the Files page, with its wording",
     link=f"{_FILES}#error-handling",
-    unless_accepted=True,
 )
 def file_not_found(exchange: Exchange) -> Iterator[Violation]:
     """A `file_id` names a file that was deleted or has expired. An id that the run never saw passes."""
     for id, _, path in _used_files(exchange):
         file = exchange.issued.files[id]
+        # On replay, the recorded answer to an equal request says nothing of today's files.
+        level = Level.ADVICE if was_accepted(exchange) and not exchange.issued.complete else None
         if file.gone_at is not None and file.gone_at <= (exchange.time or 0.0):
-            yield Violation(not_found(id), path, ["it was deleted" if file == DELETED else "it has expired"])
+            yield Violation(
+                not_found(id), path, ["it was deleted" if file == DELETED else "it has expired"], level=level
+            )
 
 
 @rule(

@@ -128,6 +128,12 @@ def test_a_descriptor_that_leads_to_a_file_is_added_to(tmp_path):
 def test_a_name_that_lacks_its_folder_gets_a_hint(tmp_path):
     write(tmp_path / "cassettes" / "mine.yaml", LOOP)
     assert f"did you mean `cassettes{os.sep}mine.yaml`?" in cli("convert", "mine", "out.yaml").stderr
+    assert "did you mean `cassettes`?" in cli("check", "casettes").stderr
+
+
+def test_a_mistyped_fault_gets_its_name_and_no_list(tmp_path):
+    result = cli("convert", write(tmp_path / "c.yaml", cassette({"faults": ["overload"]})), "out.yaml")
+    assert "cannot be `overload`; did you mean `overloaded`?" in result.stderr
 
 
 def test_stream_is_an_option_of_vcrpy_only():

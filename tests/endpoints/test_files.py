@@ -9,7 +9,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recordings import cassette, line_with, write
+from recordings import cassette, line_with, message, write
 from support import assistant, body, cli, post, tool_result, tool_use, user
 
 import replay
@@ -194,16 +194,34 @@ def test_code_that_really_runs_leaves_its_files_in_the_output_folder(messages_ap
     assert made_files(messages_api) == {"one.bin": BINARY, "two.bin": BINARY}
 
 
-def uploaded_and_deleted(tmp_path):
+def uploaded_and_deleted(tmp_path, *, turns_kept=4, origin="scripted"):
     metadata = {"type": "file", "id": "file_1", "mime_type": "text/plain", "expires_at": "2020-01-01T00:00:00Z"}
-    request = {"messages": [user(block("document", "file_1"), "Look")]}
+    request = body(user(block("document", "file_1"), "Look"), tools=CODE)
     turns = [
         {"http": "POST /v1/files", "response": {"json": metadata}},
-        {"request": request, "response": "Seen"},
+        {"request": request, "response": message("Seen")},
         {"http": "DELETE /v1/files/file_1", "response": {"json": {"type": "file_deleted", "id": "file_1"}}},
-        {"request": json.loads(json.dumps(request).replace("Look", "Again")), "response": "Gone"},
+        {"request": json.loads(json.dumps(request).replace("Look", "Again")), "response": message("Gone", id="msg_2")},
     ]
-    return write(tmp_path / "c.yaml", cassette(*turns))
+    return write(tmp_path / "c.yaml", cassette(*turns[:turns_kept], origin=origin))
+
+
+def test_deleting_earlier_than_the_recording_did_fails(tmp_path):
+    file = uploaded_and_deleted(tmp_path, turns_kept=3, origin="recorded")
+    with pytest.raises(replay.FindingsError, match="file-not-found"), replay.MessagesAPI(file) as api:
+        api.client.files.delete(upload(api).id)
+        with pytest.raises(anthropic.NotFoundError):
+            use(api, "document", "file_1")
+
+
+def test_a_deleted_file_that_the_api_really_accepted_passes(tmp_path):
+    file = uploaded_and_deleted(tmp_path, origin="recorded")
+    with replay.MessagesAPI(file) as api:
+        use(api, "document", upload(api).id)
+        api.client.files.delete("file_1")
+        again = body(user(block("document", "file_1"), "Again"), tools=CODE)
+        assert api.client.messages.create(**again).content[0].text == "Gone"
+    assert cli("check", file).exit_code == 0
 
 
 def test_a_recorded_file_is_known_to_the_rules_and_the_other_routes(tmp_path):
@@ -218,6 +236,7 @@ def test_a_recorded_file_is_known_to_the_rules_and_the_other_routes(tmp_path):
 
 def test_check_follows_the_files_of_a_recording(tmp_path):
     file = uploaded_and_deleted(tmp_path)
-    [finding] = json.loads(cli("check", file, "--format", "json").stdout)["findings"]
+    findings = json.loads(cli("check", file, "--format", "json").stdout)["findings"]
+    [finding] = [each for each in findings if each["level"] != "advice"]
     assert (finding["rule"], finding["request"]) == ("file-not-found", 2)
     assert line_with(file, "DELETE") < finding["line"] < line_with(file, "Again")
