@@ -255,7 +255,6 @@ def killed_recording(folder, requests_before, signals):
             [*command, "--", sys.executable, "-S", "-c", AGENT],
             cwd=folder,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
             # A background job starts with these ignored.
             preexec_fn=lambda: [signal.signal(name, signal.SIG_DFL) for name in (signal.SIGINT, signal.SIGHUP)],
         ) as process:
