@@ -4,7 +4,7 @@ What a message cannot hold goes into the answer's `stream` notes, from which `ev
 `partial_json` (tool input that never became JSON, by block index), `events` (unknown events and deltas, and the
 unknown fields of known ones, each with the block it followed), `message_delta` (its unknown fields), and `end`
 (`cut`, or the `error` event) with `block_closed` when the break came between blocks. `delta_sizes` says where the text
-of each block was split, since users' tests count chunks.
+of each block was split, and `input_layout` how a call's JSON was spaced, since users' tests keep snapshots of both.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 import orjson
 
 from .blocks import type_of
-from .events import APPENDED, DELTA_KEYS, USAGE_DELTA_KEYS, delta_sizes
+from .events import APPENDED, DELTA_KEYS, USAGE_DELTA_KEYS, delta_sizes, input_text, layout_of
 from .traffic import Answer
 from .values import Json, as_dict, as_list, as_text, from_json, without_nulls
 
@@ -103,7 +103,10 @@ class _Assembly:
             self.notes["message_delta"] = kept
 
     def _keep_sizes(self, position: str, block: Json, pieces: list[str]) -> None:
-        partial_json = self.notes.get("partial_json", {}).get(position)
+        layout = layout_of("".join(pieces)) if "input" in block else ""
+        if layout and layout != layout_of(input_text(block, self.notes, position)):
+            self.notes.setdefault("input_layout", {})[position] = layout
+        partial_json = input_text(block, self.notes, position)
         sizes = delta_sizes(block, partial_json, list(map(len, pieces)))
         if sizes != delta_sizes(block, partial_json, []):
             self.notes.setdefault("delta_sizes", {})[position] = " ".join(map(str, sizes))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
@@ -23,6 +24,7 @@ USAGE_DELTA_KEYS = (
 )
 APPENDED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _MOST_DELTAS = 12
+_KEY_OR_SCALAR = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[^\s{}\[\],:"]+')
 # Sent once. Notes hold only their unknown fields.
 _FRAMING = ("message_start", "content_block_start", "message_stop")
 
@@ -34,13 +36,30 @@ def _pieces(text: str, size: int, recorded: list[int]) -> list[str]:
     return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
-def delta_sizes(block: Json, partial_json: str | None, recorded: list[int]) -> list[int]:
+def layout_of(json_text: str) -> str:
+    """Its brackets and spacing, with `_` for each key and value, so that it can hold no secret."""
+    return _KEY_OR_SCALAR.sub("_", json_text)
+
+
+def input_text(block: Json, notes: Json, position: str) -> str:
+    """A call's input as it is streamed. A recorded layout is used while it still fits the input."""
+    if position in as_dict(notes.get("partial_json")):
+        return as_text(notes["partial_json"][position])
+    layout = as_text(as_dict(notes.get("input_layout")).get(position))
+    text = json.dumps(block.get("input"), ensure_ascii=False) if block.get("input") or layout else ""
+    if not layout or "".join(layout.split()) != "".join(layout_of(text).split()):
+        return text
+    tokens = iter(_KEY_OR_SCALAR.findall(text))
+    return re.sub("_", lambda _: next(tokens), layout)
+
+
+def delta_sizes(block: Json, partial_json: str, recorded: list[int]) -> list[int]:
     """The lengths of the pieces in which a block's text, thinking or input is sent."""
     deltas = _split(block, partial_json, recorded)[1]
     return [len(delta[APPENDED[delta["type"]]]) for delta in deltas if delta["type"] in APPENDED]
 
 
-def _split(block: Json, partial_json: str | None, sizes: list[int]) -> tuple[Json, list[Json]]:
+def _split(block: Json, partial_json: str, sizes: list[int]) -> tuple[Json, list[Json]]:
     """A block as it starts, and the deltas that complete it."""
     kind = type_of(block)
     if kind == "text":
@@ -55,8 +74,6 @@ def _split(block: Json, partial_json: str | None, sizes: list[int]) -> tuple[Jso
             deltas.append({"type": "signature_delta", "signature": signature})
         return {**block, "thinking": "", "signature": ""}, deltas
     if kind in CALL_TYPES and not calling_code_id(block):
-        if partial_json is None:
-            partial_json = json.dumps(block["input"], ensure_ascii=False) if block.get("input") else ""
         # Seven characters at a time splits keys, strings and escapes, as the API does.
         pieces = ([] if sizes else [""]) + _pieces(partial_json, 7, sizes)
         return {**block, "input": {}}, [{"type": "input_json_delta", "partial_json": p} for p in pieces]
@@ -94,7 +111,6 @@ def events_of(answer: Answer) -> Iterator[Json]:
         yield {"type": "message_stop"}
         return
     closing = as_dict(notes.get("message_delta"))
-    partial = as_dict(notes.get("partial_json"))
 
     extras: dict[int, list[Json]] = defaultdict(list)
     unknown_fields: dict[tuple[str, str], Json] = {}
@@ -116,7 +132,7 @@ def events_of(answer: Answer) -> Iterator[Json]:
     content = answer.content
     for index, block in enumerate(content):
         sizes = as_text(as_dict(notes.get("delta_sizes")).get(str(index)))
-        opening, deltas = _split(block, partial.get(str(index)), list(map(int, sizes.split())))
+        opening, deltas = _split(block, input_text(block, notes, str(index)), list(map(int, sizes.split())))
         yield framing({"type": "content_block_start", "index": index, "content_block": opening})
         if index == 0:
             yield {"type": "ping"}
