@@ -35,7 +35,10 @@ def _is_answer(reply: Reply) -> bool:
 def _to_the_end(drill: Drill, look: Drill) -> list[tuple[bool, Reply]]:
     """The first look shows what the failure kept the loop from asking."""
     replies = _replies(drill)
-    asked = {True: sum(own and _is_answer(reply) for own, reply in replies), False: sum(not own for own, _ in replies)}
+    # An empty answer leads a program with more questions on to the next of them.
+    is_chat = len(look.conversation) > 1
+    answers = sum(own and (reply.step.is_answer if is_chat else _is_answer(reply)) for own, reply in replies)
+    asked = {True: answers, False: sum(not own for own, _ in replies)}
     for own, reply in _replies(look):
         asked[own] -= 1
         replies += [(own, reply)] if asked[own] < 0 else []

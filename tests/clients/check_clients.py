@@ -1,15 +1,19 @@
-"""Real clients against the fake. The report cards in docs/clients.md are the expected results."""
+"""Real clients against the fake. The tables in docs/clients.md are the expected results."""
 
+import io
 import json
 import os
 import re
 import runpy
 import subprocess
 import sys
+from contextlib import contextmanager, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+
+from replay.drill.scenarios import SCENARIOS
 
 for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
     del os.environ[name]
@@ -42,7 +46,15 @@ def names_in(cell):
     return re.findall(r"[a-z-]+", cell)
 
 
+def documented_explorations():
+    """For each agent with its flags: the rule that each shrunk sequence breaks."""
+    rows = re.findall(r"^\| `(\w+\.(?:py|js)[^`]*)` \| (Nothing|`[^|]*) \|$", PAGE, re.MULTILINE)
+    return {agent: dict(re.findall(r"`(.+?)`: `(.+?)`", found)) for agent, found in rows}
+
+
 CARDS = documented_cards()
+EXPLORATIONS = documented_explorations()
+SEQUENCES = int(os.environ.get("SEQUENCES", "200"))
 
 
 def command_for(agent):
@@ -64,9 +76,9 @@ def drill(agent, *flags):
 
 def test_every_agent_has_a_card_and_the_official_runners_fail_nothing():
     files = {file.name for file in (HERE / "agents").glob("*.*") if file.stem != "site_tools"}
-    assert files <= CARDS.keys()
+    assert files <= CARDS.keys() & EXPLORATIONS.keys()
     for agent, (passed, others) in CARDS.items():
-        assert passed + len(others) == 14
+        assert passed + len(others) == len(SCENARIOS)
         assert "runner" not in agent or set(others.values()) <= {NOT_APPLICABLE}
 
 
@@ -120,3 +132,46 @@ def test_the_command_finds_langchains_defaults():
         "pause": "pause-turn-abandoned",
         "programmatic": "container-missing",
     }
+
+
+@contextmanager
+def started_once(agent, monkeypatch):
+    """Gives a function that runs the agent and returns what it printed, without importing its framework again."""
+    program, file, *flags = command_for(agent)
+    if program == "node":
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+        with subprocess.Popen(["node", HERE / "repeat.js", file, *flags], **pipes) as node:
+
+            def run_in_node(_):
+                print(file=node.stdin, flush=True)
+                ending = json.loads(node.stdout.readline())
+                if "error" in ending:
+                    raise type(ending["name"], (Exception,), {})(ending["error"])
+                return ending["printed"]
+
+            yield run_in_node
+        return
+
+    def run_here(_):
+        with redirect_stdout(io.StringIO()) as printed:
+            runpy.run_path(file)
+        return printed.getvalue()
+
+    monkeypatch.syspath_prepend(HERE / "agents")
+    monkeypatch.setattr(sys, "argv", [file, *flags])
+    yield run_here
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("messages_drill", ["explore"], indirect=True)
+@pytest.mark.parametrize("agent", EXPLORATIONS)
+def test_exploring(agent, messages_drill, monkeypatch, tmp_path):
+    found = {}
+    with started_once(agent, monkeypatch) as loop:
+        try:
+            messages_drill.explore(loop, *TOOLS, sequences=SEQUENCES, expect_answer=True, save=tmp_path)
+        except pytest.fail.Exception as report:
+            print(report)
+            found = dict(re.findall(r"^FAILED  (.+?)  .*?(?:rejected|harmful)\[(.+?)]", str(report), re.M | re.S))
+            assert found
+    assert found == EXPLORATIONS[agent]

@@ -7,13 +7,14 @@ from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 
+import anthropic
 import pytest
 import reported_loops
 import subtle_loops
 from cloud_clients import PLATFORMS, sdk_client
 from reported_loops import Chat, Streaming, Trimming
 from subtle_loops import HANDLERS, TOOLS, Loop, of_type
-from support import ROOT, cli, failing_rules
+from support import ROOT, body, cli, failing_rules, needs_threads
 
 import replay
 from replay.drill.allowed import AllowedTools
@@ -235,3 +236,23 @@ def test_the_example_agent_survives_2000_sequences():
     exploration = Exploration(series, series.run().drill, 0)
     exploration.explore(2000)
     assert (exploration.played, exploration.causes) == (2000, [])
+
+
+@pytest.mark.slow
+@needs_threads
+@pytest.mark.filterwarnings("ignore:Tool 'no_such_tool' not found")
+@pytest.mark.parametrize(("stream", "weaknesses"), [(False, []), (True, [("answer-missing", "(text+cut-stream)")])])
+def test_the_sdks_runner_survives_2000_sequences_but_for_a_silently_cut_answer(stream, weaknesses):
+    @anthropic.beta_tool(allowed_callers=["direct", subtle_loops.CODE_EXECUTION])
+    def weather(site: str) -> str:
+        """The forecast for a site."""
+        return f"Dry at {site}."
+
+    def loop(api):
+        rounds = api.client.beta.messages.tool_runner(**body(), tools=[weather, *TOOLS[:2]], stream=stream)
+        return "".join(block.text for block in rounds.until_done().content if block.type == "text")
+
+    series = Series(runner(loop), AllowedTools(["weather"]), Settings(), expect_answer=True)
+    exploration = Exploration(series, series.run().drill, 0)
+    exploration.explore(2000)
+    assert (exploration.played, found(exploration)) == (2000, weaknesses)
