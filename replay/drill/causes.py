@@ -126,9 +126,12 @@ class Cause:
             return True
         if self.symptom.is_mistake and self.symptom.place and not self.run.ending.failed_assertion:
             return self.symptom.place == other.symptom.place
+        shares_a_trait, is_special_case = bool(self._traits & other._traits), contains(other.steps, self.steps)
+        if shares_a_trait and is_special_case and len(self.steps) == len(other.steps):
+            return True
         remedies = {each.run.outcome.failures[0].help for each in (self, other)}
         is_alike = len(remedies) == 1 and self.symptom.error == other.symptom.error
-        return is_alike and (bool(self._traits & other._traits) or contains(other.steps, self.steps))
+        return is_alike and (shares_a_trait or is_special_case)
 
 
 def distinct(causes: Iterable[Cause]) -> list[Cause]:

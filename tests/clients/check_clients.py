@@ -75,7 +75,7 @@ def drill(agent, *flags):
 
 
 def test_every_agent_has_a_card_and_the_official_runners_fail_nothing():
-    files = {file.name for file in (HERE / "agents").glob("*.*") if file.stem != "site_tools"}
+    files = {file.name for file in (HERE / "agents").glob("*.*") if file.stem not in ("site_tools", "repeat")}
     assert files <= CARDS.keys() & EXPLORATIONS.keys()
     for agent, (passed, others) in CARDS.items():
         assert passed + len(others) == len(SCENARIOS)
@@ -140,7 +140,7 @@ def started_once(agent, monkeypatch):
     program, file, *flags = command_for(agent)
     if program == "node":
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-        with subprocess.Popen(["node", HERE / "repeat.js", file, *flags], **pipes) as node:
+        with subprocess.Popen(["node", HERE / "agents/repeat.js", file, *flags], **pipes) as node:
 
             def run_in_node(_):
                 print(file=node.stdin, flush=True)
