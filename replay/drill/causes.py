@@ -115,11 +115,18 @@ class Cause:
         return {_ALIKE.get(name, name) for step in self.steps for name in behaviours_of(step)} - _COMMON
 
     @property
+    def exchanges(self) -> list[Exchange]:
+        """The loop's own, and the failing one, which belongs to no conversation if the loop cut too much."""
+        drill, failing = self.run.drill, self.run.outcome.failures[0].request
+        own = set(drill.conversation)
+        return [exchange for exchange in drill.exchanges if exchange in own or exchange.number == failing]
+
+    @property
     def _comes_from_length(self) -> bool:
         """A history that is cut in the wrong place breaks one rule or another, by what stood there."""
         failing = self.run.outcome.failures[0].request
-        pairs = pairwise(self.run.drill.conversation)
-        return len(self.steps) >= _LONG or any(is_cut(*pair) for pair in pairs if pair[1].number == failing)
+        is_after_a_cut = any(is_cut(*pair) for pair in pairwise(self.exchanges) if pair[1].number == failing)
+        return is_after_a_cut or len(self.steps) >= _LONG
 
     def resembles(self, other: Cause) -> bool:
         if self._comes_from_length and other._comes_from_length:

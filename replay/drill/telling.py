@@ -99,9 +99,9 @@ def _what_the_loop_did(earlier: Exchange, later: Exchange) -> str:
 def story_of(cause: Cause) -> list[str]:
     """One line for each response up to the failure. Lines that differ only in their tool are told once."""
     drill, failure = cause.run.drill, cause.run.outcome.failures[0]
-    told = [exchange for exchange in drill.conversation if exchange.number <= (failure.request or exchange.number)]
+    told = [exchange for exchange in cause.exchanges if exchange.number <= (failure.request or exchange.number)]
     lines = []
-    for exchange, later in zip_longest(told, drill.conversation[1 : len(told) + 1]):
+    for exchange, later in zip_longest(told, cause.exchanges[1 : len(told) + 1]):
         is_culprit = exchange.number == failure.request and not failure.path.startswith("response")
         if (reply := drill.replies.get(exchange)) and not is_culprit:
             deed = _what_the_loop_did(exchange, later) if later else f"Then {cause.run.ending.how}."

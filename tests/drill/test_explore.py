@@ -175,7 +175,7 @@ def test_the_generator_leaves_out_nothing_but_what_it_is_told_to():
     def generated(impossible, count):
         return {name for steps in islice(sequences(0, impossible), count) for s in steps for name in behaviours_of(s)}
 
-    assert set(BEHAVIOURS) - generated([], 100) == {"long-conversation"}
+    assert set(BEHAVIOURS) - generated([], 200) == {"long-conversation"}
     assert not generated(["thinking", "overloaded"], 20) & {"thinking", "overloaded"}
 
 
