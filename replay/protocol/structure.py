@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
+from ..words import counted
 from .blocks import blocks_of, reports_failure, text_of, type_of
 from .compare import ABSENT, Difference
 from .history import Prefix
-from .markers import markers_of
+from .markers import Marker, markers_of
 from .models import alias_of
 from .params import Params
 from .values import Json, as_dict, as_text
@@ -69,9 +71,20 @@ def field_losses(recorded: Params, sent: Params, *, only_given: bool) -> Iterato
 
 def marker_losses(recorded: tuple[Params, Prefix], sent: tuple[Params, Prefix]) -> Iterator[Loss]:
     """Markers may move. A single one at the top level does the work of several."""
-    before, after = (len(markers_of(*side)) for side in (recorded, sent))
-    if after < before and not (sent[0].data.get("cache_control") and not recorded[0].data.get("cache_control")):
-        yield "a cache marker was lost", Difference("cache_control", {"markers": before}, {"markers": after})
+    before, after = (markers_of(*side) for side in (recorded, sent))
+    if len(after) >= len(before) or (sent[0].data.get("cache_control") and not recorded[0].data.get("cache_control")):
+        return
+    lost = Counter(map(_place_of, before)) - Counter(map(_place_of, after))
+    paths = {marker.path for marker in after}
+    marker = min((each for each in before if _place_of(each) in lost), key=lambda each: each.path in paths)
+    # A marker that went with the whole system prompt is no loss of its own.
+    if marker.section != "system" or sent[0].system:
+        path = "cache_control" if marker.automatic else f"{marker.path}.cache_control"
+        yield "a cache marker was lost", Difference(path, marker.value, ABSENT)
+
+
+def _place_of(marker: Marker) -> str:
+    return "top level" if marker.automatic else marker.section
 
 
 def _blocks(prefixes: list[Prefix]) -> Iterator[tuple[str, Json]]:
@@ -82,13 +95,43 @@ def _blocks(prefixes: list[Prefix]) -> Iterator[tuple[str, Json]]:
             yield from ((f"{path}.content.{n}", each) for n, each in enumerate(inner))
 
 
+def _result_losses(before: list[tuple[str, Json]], after: list[tuple[str, Json]]) -> Iterator[Loss]:
+    recorded = {as_text(block.get("tool_use_id")): block for _, block in before if type_of(block) == "tool_result"}
+    pairs = [
+        (path, was, block)
+        for path, block in after
+        if type_of(block) == "tool_result" and (was := recorded.get(as_text(block.get("tool_use_id"))))
+    ]
+    texts = [(path, text_of(was.get("content")), text_of(now.get("content"))) for path, was, now in pairs]
+    changed = [Difference(f"{path}.content", was, now) for path, was, now in texts if was != now]
+    if changed and sorted(each.before for each in changed) == sorted(each.after for each in changed):
+        yield "results were swapped: this is what the cassette has for another call", changed[0]
+        return
+    for path, was, now in pairs:
+        if reports_failure(was) != reports_failure(now):
+            yield "`is_error` was flipped", Difference(f"{path}.is_error", reports_failure(was), reports_failure(now))
+
+
+def _turns_in(prefixes: list[Prefix]) -> int:
+    return len({prefix.merged_index for prefix in prefixes})
+
+
+def _last_user_text(prefixes: list[Prefix]) -> str | None:
+    """`None` unless the last turn is the user's."""
+    if not prefixes or prefixes[-1].message.role != "user":
+        return None
+    return "".join(text_of(part.message.blocks) for part in prefixes[-1].tail(prefixes[-1].merged_start)).strip()
+
+
 def history_losses(recorded: list[Prefix], sent: list[Prefix], *, only_given: bool) -> Iterator[Loss]:
     before, after = list(_blocks(recorded)), list(_blocks(sent))
-    failed = {as_text(b.get("tool_use_id")): reports_failure(b) for _, b in before if type_of(b) == "tool_result"}
-    for path, block in after:
-        was = failed.get(as_text(block.get("tool_use_id"))) if type_of(block) == "tool_result" else None
-        if was is not None and was != reports_failure(block):
-            yield "`is_error` was flipped", Difference(f"{path}.is_error", was, not was)
+    # A script that really runs may need fewer rounds than it did.
+    if (lost := _turns_in(recorded) - _turns_in(sent)) > 0 and sent and "code" not in sent[-1].features:
+        change = Difference("messages", {"messages": recorded[-1].length}, {"messages": sent[-1].length})
+        yield f"the history has lost {counted(lost, 'turn')}", change
+    yield from _result_losses(before, after)
+    if (words := _last_user_text(recorded)) and _last_user_text(sent) == "":
+        yield "the user's text was lost", Difference(f"messages.{sent[-1].length - 1}.content", words, ABSENT)
     for kind, words in (_ATTACHMENTS if only_given else _ATTACHMENTS | _THOUGHTS).items():
         had = [(path, block) for path, block in before if type_of(block) == kind]
         has = [block for _, block in after if type_of(block) == kind]

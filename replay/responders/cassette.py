@@ -11,6 +11,7 @@ from ..cassette.model import RECORDED, Cassette, Turn
 from ..errors import calling_back
 from ..fake.core import Fake
 from ..fake.responder import Incoming, Responder, own_error
+from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange, Recorded
 from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction
 from ..rules.finding import Finding, Level
@@ -27,6 +28,9 @@ from .script import answer_for
 
 # A script that repeats raises the default cap on requests, but a loop that never ends must still be stopped.
 _MOST_REPEATED = 10_000
+_LOSS_HELP = f"if this change was not meant, undo it; if it was, {request_drift.help}"
+_UNOPENED_HELP = "if your code should still send that request, restore it; if not, record the cassette again"
+_LONGEST_QUOTE = 80
 
 
 def replaying(cassette: Cassette, settings: Settings, name: str | None = None) -> Fake:
@@ -96,6 +100,11 @@ class CassetteResponder(Responder):
             why = f"the request continues turn {position.number}, and no unplayed turn follows that one"
         elif conditions := self.matcher.conditions:
             why = _why_no_script(conditions, exchange)
+        elif waiting := next(filter(None, (turn.parent for turn in self.matcher.unplayed())), None):
+            why = (
+                "the request sends back no response, and every conversation has been opened; "
+                f"to continue turn {waiting.number}, the history must hold the assistant's response to it"
+            )
         else:
             why = "the request opens a conversation, and every conversation has been played"
         message = f"no turn of `{self.cassette.name}` answers request {exchange.number}: {why}"
@@ -121,11 +130,9 @@ class CassetteResponder(Responder):
             *(("", each) for each in others if each.path.partition(".")[0] not in explained),
         ]:
             level = Level.HARMFUL if mode == "exact" or (mode == "structure" and words) else None
-            notes = [words] if words else []
-            yield (
-                Violation(f"`{change.path}` differs from the cassette", change.path, notes, change, level),
-                bool(words),
-            )
+            notes, help = ([words], _LOSS_HELP) if words else ([], None)
+            violation = Violation(f"`{change.path}` differs from the cassette", change.path, notes, change, level, help)
+            yield violation, bool(words)
 
     def _report_drift(self, turn: Turn, exchange: Exchange) -> Answer | None:
         level = self.judge.rulebook.level_of(request_drift)
@@ -199,11 +206,20 @@ class CassetteResponder(Responder):
             message = (
                 f"{len(turns)} of {len(self.cassette.turns)} turns were never played, from turn {turns[0].number} on"
             )
-            is_advice = turns is spare and self.judge.rulebook.settings.match == "loose"
-            notes = ["the test never opened that conversation"] if turns is spare else self._why_unplayed(turns[0])
-            self.judge.report(
-                turns_unplayed, Violation(message, notes=notes, level=Level.ADVICE if is_advice else None)
-            )
+            if turns is spare:
+                level = Level.ADVICE if self.judge.rulebook.settings.match == "loose" else None
+                notes = ["the test never opened that conversation", *self._quotes_from(turns[0])]
+                violation = Violation(message, notes=notes, level=level, help=_UNOPENED_HELP)
+            else:
+                violation = Violation(message, notes=self._why_unplayed(turns[0]))
+            self.judge.report(turns_unplayed, violation)
+
+    def _quotes_from(self, turn: Turn) -> Iterator[str]:
+        """Masked before they are cut, since half a secret matches nothing."""
+        system, prompt = text_of((turn.fields or {}).get("system")), " ".join(self.expectations.words(turn) or ())
+        for name, text in (("system prompt", system), ("prompt", prompt)):
+            if text:
+                yield f"its {name} begins {self.judge.mask(text)[:_LONGEST_QUOTE]!r}"
 
     def _is_in_spare_conversation(self, turn: Turn) -> bool:
         """A script's next reply is no such conversation: a test wrote it for this run."""

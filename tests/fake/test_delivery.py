@@ -134,3 +134,11 @@ def test_a_reset_is_a_real_one(api):
 def test_an_unknown_point_is_named(api):
     with pytest.raises(replay.ReplayError, match="did you mean `input`"):
         api.hold("inputs")
+
+
+def test_a_script_goes_on_after_a_stop_and_a_new_message(api):
+    api.hold("text")
+    api.reply(STORY, call("lookup")).reply("Fine")
+    with api.client.messages.stream(**body(tools=TOOLS)) as stream:
+        partial = {"role": "assistant", "content": next(stream.text_stream).strip()}
+    assert api.client.messages.create(**body("Hello", partial, "Never mind", tools=TOOLS)).content[0].text == "Fine"

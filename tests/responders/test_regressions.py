@@ -99,6 +99,56 @@ def test_the_recorded_request_and_an_ignored_path_pass(replayed):
     assert replayed([LOSSES["thinking"]], TURN, match="exact", ignore_drift="thinking") == []
 
 
+def losses_in(findings):
+    assert all(finding.help.startswith("if this change was not meant") for finding in findings if finding.failing)
+    return [(finding.path, finding.notes[0].partition(":")[0]) for finding in findings if finding.failing]
+
+
+def test_a_loss_is_named_once_and_where_it_was(replayed):
+    marker, prompt = (replayed([LOSSES[name]], TURN, match="structure") for name in ("cache marker", "system prompt"))
+    assert losses_in(marker) == [("system.0.cache_control", "a cache marker was lost")]
+    assert losses_in(prompt) == [("system", "the system prompt was lost")]
+
+
+def test_a_document_without_its_question_is_a_loss(replayed):
+    turns = [{"request": body(user(DOCUMENT, "Weather?")), "response": message("Rain")}]
+    findings = replayed([body(user(DOCUMENT))], turns, match="structure")
+    assert losses_in(findings) == [("messages.0.content", "the user's text was lost")]
+
+
+def test_results_under_each_others_ids_are_a_loss(replayed):
+    def with_results(*ids):
+        results = tool_result(ids[0], "Rain"), tool_result(ids[1], "No such city", is_error=True)
+        return body("Weather?", assistant(tool_use("a"), tool_use("b")), user(*results))
+
+    turns = [{"request": with_results("a", "b"), "response": message("Rain")}]
+    findings = replayed([with_results("b", "a")], turns, match="structure")
+    assert losses_in(findings) == [("messages.2.content.0.content", "results were swapped")]
+
+
+CHAT = [
+    {"request": body("Hello, I am Ann"), "response": message("Hello")},
+    {"continues": 1, "request": {"messages": [user("What is my name?")]}, "response": message("Ann", id="msg_2")},
+]
+
+
+def test_a_chat_that_forgets_its_history_is_a_loss(replayed):
+    findings = replayed([body("Hello, I am Ann"), body("What is my name?")], CHAT, match="structure")
+    assert losses_in(findings) == [("messages", "the history has lost 2 turns")]
+
+
+def test_a_chat_that_leaves_out_the_response_is_told_so(replayed):
+    (miss,) = replayed([body("Hello, I am Ann"), body("Hello, I am Ann", "What is my name?")], CHAT)
+    assert "to continue turn 1, the history must hold" in miss.message
+
+
+def test_a_conversation_that_was_never_opened_is_quoted(replayed):
+    title = {"request": body("Our chat", system="Write a title"), "response": message("Weather")}
+    (unplayed,) = replayed([RECORDED], [*TURN, title | {"opens": True}])
+    assert unplayed.notes[1:] == ("its system prompt begins 'Write a title'", "its prompt begins 'Our chat'")
+    assert "stop_reason" not in unplayed.help
+
+
 def test_the_gravest_difference_leads(replayed):
     opening = body(system="It is 10:00.")
     turns = [{"request": opening, "response": message("Hi")}, *TURN]
