@@ -29,6 +29,8 @@ from .pytest_internals import forget_instance, runtestprotocol
 
 _MISMATCHES = {rule.name for rule in (request_drift, no_matching_turn, turns_unplayed)}
 _CLAIMS = "messages_claims"
+_SDK_HAS_NO_KEY = "Could not resolve authentication method"
+_NEEDS_KEY = "messages-replay: recording reaches the real API, so it needs your key in ANTHROPIC_API_KEY"
 
 
 @dataclass
@@ -151,6 +153,8 @@ class RecordingSession:
             if isinstance(error, ReplayError) and recording and recording.replaces and not recording.fake.exchanges:
                 note = f"{recording.recorder.name} was only replayed: its test scripts faults or replies"
                 self._test_run.again = _TestRun(NEVER, lines=[note])
+            if recording and isinstance(error, TypeError) and _SDK_HAS_NO_KEY in str(error):
+                raise pytest.fail.Exception(_NEEDS_KEY, pytrace=False) from None
             raise
         recording = self._test_run.recording
         if recording and self._test_run.is_optional and not recording.fake.exchanges:

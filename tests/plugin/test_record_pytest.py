@@ -154,6 +154,19 @@ def test_an_unreachable_upstream_fails_a_test_that_swallows_it(project):
     assert project.files() == {}
 
 
+def test_a_forgotten_key_is_one_line(project, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    project.write("""
+@marked
+def test_one(messages_api):
+    messages_api.client.messages.create(model="claude-sonnet-5", max_tokens=9, messages=[])
+""")
+    result = project.run("missing")
+    result.stdout.fnmatch_lines(["messages-replay: recording * needs your key in ANTHROPIC_API_KEY"])
+    result.stdout.no_fnmatch_line("*TypeError*")
+    assert project.prompts == []
+
+
 def test_a_cassette_that_cannot_be_written_is_an_error(project):
     project.write("@marked\ndef test_one():\n    open('cassettes', 'w').close()\n    ask('1')")
     result = project.run("missing")
