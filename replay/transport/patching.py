@@ -37,6 +37,9 @@ class _ThenLoader(Loader):
     def __init__(self, loader: Loader, then: Callable[[ModuleType], None]) -> None:
         self._loader, self._then = loader, then
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
@@ -51,7 +54,7 @@ class _ImportWatcher:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in self._names:
             return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        later = [finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec is not None and spec.loader is not None:
             spec.loader = _ThenLoader(spec.loader, self._then)
@@ -63,8 +66,10 @@ def patched(modules: Mapping[str, Patches]) -> Iterator[None]:
     with ExitStack() as stack:
 
         def patch(module: ModuleType) -> None:
-            for each in modules[module.__name__](module):
-                stack.enter_context(_wrapped(*each))
+            for owner, name, wrapper in modules[module.__name__](module):
+                # A fixture of a wide scope may have put a mock in a class's place.
+                if isinstance(owner, type | ModuleType):
+                    stack.enter_context(_wrapped(owner, name, wrapper))
 
         # A library may go by another's name too, as httpx2 can for httpx.
         for module in {sys.modules.get(name) for name in modules}:

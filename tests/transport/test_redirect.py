@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import urllib.request
 from contextlib import closing
+from unittest import mock
 
 import aiohttp
 import anthropic
@@ -26,6 +28,7 @@ from stand_in import real_host
 from support import HEADERS, body, cli
 
 import replay
+from replay.transport.libraries import processes
 from replay.transport.patching import patched
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
@@ -142,8 +145,8 @@ def test_a_client_keeps_the_url_that_it_has_in_production(messages_api, host):
 
 def test_a_mock_answers_a_path_that_the_fake_does_not_serve(messages_api, host):
     messages_api.reply("faked")
-    mock = httpx2.MockTransport(lambda request: httpx2.Response(200, json={"from": "the mock"}))
-    with httpx2.Client(transport=mock, base_url=host.url, headers=HEADERS) as client:
+    own = httpx2.MockTransport(lambda request: httpx2.Response(200, json={"from": "the mock"}))
+    with httpx2.Client(transport=own, base_url=host.url, headers=HEADERS) as client:
         assert client.get("/v1/organizations/me").json() == {"from": "the mock"}
         assert client.post("/v1/messages", json=body()).json()["content"][0]["text"] == "faked"
 
@@ -264,7 +267,14 @@ def test_a_library_is_patched_when_it_is_imported_and_put_back(tmp_path, monkeyp
     (tmp_path / "late_library.py").write_text("def send(): return 'real'")
     monkeypatch.syspath_prepend(tmp_path)
     with patched({"late_library": lambda module: [(module, "send", lambda original: f"not {original()}")]}):
+        assert "real" in importlib.util.find_spec("late_library").loader.get_source("late_library")
         import late_library
 
         assert late_library.send() == "not real"
     assert sys.modules.pop("late_library").send() == "real"
+
+
+def test_a_class_that_is_mocked_already_is_left_alone():
+    with mock.patch("subprocess.Popen") as popen, patched({"subprocess": processes.patches}):
+        subprocess.Popen(["true"])
+    popen.assert_called_once_with(["true"])

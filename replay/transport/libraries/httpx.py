@@ -81,7 +81,7 @@ def patches(httpx: ModuleType) -> Iterator[Patch]:
         if not destination.comes_first(sent):
             with _up_to_the_network(request, destination, is_async=False):
                 return client._send_single_request(request)
-        return _stand_in(httpx, httpx.Client, destination, request)
+        return _stand_in(httpx, httpx._client.Client, destination, request)
 
     async def send_async(client: Any, request: Any) -> Any:
         if (destination := destination_of(sent := outgoing(request))) is None:
@@ -89,10 +89,10 @@ def patches(httpx: ModuleType) -> Iterator[Patch]:
         if not destination.comes_first(sent):
             with _up_to_the_network(request, destination, is_async=True):
                 return await client._send_single_request(request)
-        return await _stand_in(httpx, httpx.AsyncClient, destination, request)
+        return await _stand_in(httpx, httpx._client.AsyncClient, destination, request)
 
     def diverting(send: Any, original: Any, client: Any, *arguments: Any, **options: Any) -> Any:
         return original(_Diverted(client, send), *arguments, **options)
 
-    yield httpx.Client, "_send_handling_redirects", partial(diverting, send)
-    yield httpx.AsyncClient, "_send_handling_redirects", partial(diverting, send_async)
+    yield httpx._client.Client, "_send_handling_redirects", partial(diverting, send)
+    yield httpx._client.AsyncClient, "_send_handling_redirects", partial(diverting, send_async)
