@@ -14,6 +14,7 @@ def run_here(pytester, *arguments, plugins=()):
                 del sys.modules[name]
 
     flags = [f"-p{name}" for name in ("messages_replay.pytest_plugin", *plugins)]
+    flags += ["-oasyncio_default_fixture_loop_scope=function"] if "pytest_asyncio.plugin" in plugins else []
     with (
         patch.dict(os.environ, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"),
         patch("_pytest.pytester.SysModulesSnapshot.restore", forget_the_project),

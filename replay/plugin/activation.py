@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
+from pathlib import Path
+from textwrap import shorten
 
 import pytest
 
@@ -35,6 +38,7 @@ from .options import marker_option, marker_options, settings_for
 
 __all__ = ["activated", "as_failure", "conclude", "fake_for", "settings_for"]
 
+_MOST_CHARACTERS = 160
 _FROZEN_AT: pytest.StashKey[datetime | None] = pytest.StashKey()
 
 
@@ -114,7 +118,21 @@ def activated(item: pytest.Item, fake: Fake) -> Iterator[MessagesAPI]:
         del item.stash[FAKE], item.stash[ENVIRONMENT]
 
 
-def conclude(fake: Fake, error: BaseException | None) -> None:
+def _ending(item: pytest.Item, error: BaseException, findings: str, mask: Callable[[str], str]) -> str:
+    """Where the project's own code was, and the error's words unless they only repeat a finding."""
+    root, lines = item.config.rootpath, [f"The test then ended with {type(error).__name__}"]
+    words = mask(str(error)).partition("\n")[0]
+    # The SDK's errors, and most frameworks', carry the status of the refusal that the finding explains.
+    if words and not (getattr(error, "status_code", None) and "rejected[" in findings):
+        lines[0] += f": {shorten(words, _MOST_CHARACTERS, placeholder=' …')}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if (file := Path(frame.filename)).is_relative_to(root) and "site-packages" not in file.parts:
+            lines += [f"  --> {shown_path(item, file)}:{frame.lineno}", f"  {mask(frame.line or '')}"]
+            break
+    return "\n".join(map(printable, lines))
+
+
+def conclude(item: pytest.Item, fake: Fake, error: BaseException | None) -> None:
     """Fail the test for the run's findings. `error` is how the test's own code ended."""
     __tracebackhide__ = True
     try:
@@ -122,6 +140,5 @@ def conclude(fake: Fake, error: BaseException | None) -> None:
     except FindingsError as findings:
         text = str(findings)
         if error is not None and not isinstance(error, FindingsError):
-            first_line = fake.judge.mask(str(error)).partition("\n")[0]
-            text += f"\n\nThe test then ended with {type(error).__name__}: {printable(first_line)[:160]}"
+            text += f"\n\n{_ending(item, error, text, fake.judge.mask)}"
         raise pytest.fail.Exception(text, pytrace=False) from None

@@ -115,7 +115,7 @@ def _conclude(item: pytest.Item, error: BaseException | None) -> None:
     if FAKE in item.stash:
         from .activation import conclude
 
-        conclude(item.stash[FAKE], error)
+        conclude(item, item.stash[FAKE], error)
 
 
 @pytest.hookimpl(wrapper=True)

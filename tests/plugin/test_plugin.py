@@ -84,6 +84,13 @@ def test_computed(messages_api):
     result.stdout.no_fnmatch_line("*turns-unplayed*")
 
 
+def test_a_refusal_that_ends_the_test_is_shown_at_the_projects_line(run):
+    app = "def ask(client):\n    return client.messages.create(model='claude-sonnet-5', max_tokens=9, messages=[])"
+    result = run("import app\ndef test_it(messages_api): app.ask(messages_api.client)", app=app)
+    lines = ["The test then ended with BadRequestError", "  --> app.py:2", "  return client.messages.create(*"]
+    result.stdout.fnmatch_lines(lines, consecutive=True)
+
+
 def test_unchanged_application_code_is_redirected_and_other_traffic_is_not(run):
     result = run(
         """
