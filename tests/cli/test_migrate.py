@@ -67,6 +67,22 @@ def test_a_stream_comes_in_the_pieces_that_were_recorded(flags):
     assert [delta.partial_json for delta in deltas[3:]] == ["", '{"a":', " 1}"]
 
 
+def test_a_calls_input_keeps_its_spacing_until_it_is_edited():
+    spaced = '{"city": {"name":"Oslo \\"N\\"","hills":[7,true]}}'
+    response = message(tool_use(input=json.loads(spaced)), stop_reason="tool_use")
+    file = write(FOLDER / "spaced.yaml", vcrpy(entry(FIRST, sse(response, partial_json={"0": spaced}))))
+    migrate(file, "--write")
+
+    def streamed():
+        with replay.MessagesAPI(file) as api, api.client.messages.create(**FIRST, stream=True) as events:
+            return "".join(event.delta.partial_json for event in events if event.type == "content_block_delta")
+
+    assert streamed() == spaced
+    assert file.read_text().count("Oslo") == 1
+    file.write_text(file.read_text().replace("[7, true]", "[7]"))
+    assert json.loads(streamed())["city"]["hills"] == [7]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "reason"),
     [
