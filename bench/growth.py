@@ -1,5 +1,6 @@
 """Whether ten times the work takes ten times as long."""
 
+import gc
 import time
 from collections.abc import Callable
 from functools import partial
@@ -43,16 +44,20 @@ def _cpu_seconds(run: Callable[[], None]) -> float:
 
 
 def measure(folder: Path) -> Result:
+    # Only a large run would set off a full collection, and so pay for all that the other parts have imported.
+    gc.collect()
+    gc.freeze()
     rows, growths = [], []
     for case in CASES:
         runs = {size: case.prepare(folder, size) for size in (case.size, case.size * 10)}
         # This pays for the imports.
         runs[case.size]()
-        samples = interleaved({str(size): partial(_cpu_seconds, run) for size, run in runs.items()}, rounds=3)
+        samples = interleaved({str(size): partial(_cpu_seconds, run) for size, run in runs.items()}, rounds=5)
         small, large = medians(samples).values()
         growths.append(large / small)
         sizes = f"{case.size:,} and {case.size * 10:,}"
         rows.append([case.work, sizes, duration(small), duration(large), f"{large / small:.1f}x"])
+    gc.unfreeze()
     target = Target(
         f"Ten times the size, in {len(CASES)} cases",
         f"at most {_MOST_GROWTH}x as long",

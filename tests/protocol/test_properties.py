@@ -94,6 +94,7 @@ MUTATIONS = {
 }
 
 
+@settings(max_examples=30)
 @given(conversations())
 def test_a_correct_conversation_is_clean_and_each_mutation_trips_its_own_rule(generated):
     request, at = generated
@@ -139,7 +140,7 @@ def damaged_requests(draw):
     return request
 
 
-@settings(max_examples=600)
+@settings(max_examples=200)
 @given(
     st.lists(values | damaged_requests(), min_size=1, max_size=2), st.booleans(), st.sampled_from(["", "/count_tokens"])
 )

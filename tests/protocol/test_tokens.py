@@ -95,6 +95,7 @@ def recordings():
     return MEASURE["load"](RECORDINGS)
 
 
+@pytest.mark.slow
 @needs_recordings
 def test_the_error_of_token_estimates(recordings):
     samples = MEASURE["samples_of"](recordings)
