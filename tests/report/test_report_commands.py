@@ -51,6 +51,7 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
     assert (tmp_path / "a.html").read_bytes() == (tmp_path / "b.html").read_bytes()
 
 
+@pytest.mark.slow
 def test_usage_in_a_recording_is_not_an_estimate_until_it_is_replayed(tmp_path):
     source = har(tmp_path, (200, RESPONSE))
     page = report_of(tmp_path, source)
@@ -118,6 +119,7 @@ def test_bad_input_is_a_clear_error(tmp_path):
     assert not (tmp_path / "page.html").exists()
 
 
+@pytest.mark.slow
 def test_run_writes_its_report_when_the_command_fails(tmp_path):
     assert cli("run", "parallel-site-check", "--report", "page.html", "--", *LOOP, "wrong-id").exit_code == 1
     page = read_page(tmp_path / "page.html")
