@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
+from ..rules.finding import Level
 from .known import EXPLORED
 from .outcome import Outcome
 from .series import Run
@@ -134,10 +135,12 @@ class Cause:
         if self.symptom.is_mistake and self.symptom.place and not self.run.ending.failed_assertion:
             return self.symptom.place == other.symptom.place
         shares_a_trait, is_special_case = bool(self._traits & other._traits), contains(other.steps, self.steps)
-        if shares_a_trait and is_special_case and len(self.steps) == len(other.steps):
+        mine, theirs = self.run.outcome.failures[0], other.run.outcome.failures[0]
+        # The API names one fault in a request, and which one depends on what the response held.
+        is_same_refusal = mine.level is theirs.level is Level.REJECTED and mine.request == theirs.request
+        if is_same_refusal and shares_a_trait and is_special_case:
             return True
-        remedies = {each.run.outcome.failures[0].help for each in (self, other)}
-        is_alike = len(remedies) == 1 and self.symptom.error == other.symptom.error
+        is_alike = mine.help == theirs.help and self.symptom.error == other.symptom.error
         return is_alike and (shares_a_trait or is_special_case)
 
 

@@ -116,6 +116,8 @@ class Composer:
         if self.step.is_empty_answer and self.exchange.conversation.open_server_calls:
             raise NotApplicable("a server call is open, so its result has to come")
         answer = self._write_answer() if self.is_answer else ""
+        if self.step.is_answer and self.blocks and self.choices.output_schema and not answer:
+            raise NotApplicable("the output format asks for text")
         return self._ended(answer)
 
     @property

@@ -30,6 +30,8 @@ from replay.plugin.drill_exploring import run_loop
 from replay.settings import Settings
 
 BUGS = subtle_loops.BUGS | reported_loops.BUGS
+# The thinking that this loop keeps also makes a pause look abandoned, which passes for a second cause.
+TOLD_AGAIN = {reported_loops.KeepsThinkingFromABrokenStream: [("pause-turn-abandoned", 3)]}
 every_bug = pytest.mark.parametrize("loop", BUGS, ids=lambda loop: loop.__name__)
 
 
@@ -69,9 +71,10 @@ def rules_under(cassette, loop):
 def check_the_bug_is_found(loop, count, folder):
     rule, responses = BUGS[loop]
     exploration = explored(loop, count)
-    assert [(cause.symptom.rule, len(cause.steps)) for cause in exploration.failures] == [(rule, responses)]
+    first, *others = [(cause.symptom.rule, len(cause.steps)) for cause in exploration.failures]
+    assert (first, others) == ((rule, responses), TOLD_AGAIN.get(loop, []))
 
-    (file,) = save_all(exploration, folder).values()
+    file, *_ = save_all(exploration, folder).values()
     assert cli("check", file).exit_code == 0
     mended = next(base for base in (Chat, Streaming, Trimming, Loop) if issubclass(loop, base))
     with suppress(subtle_loops.GaveUp), replay.MessagesAPI(file) as api:
@@ -100,7 +103,7 @@ def test_no_fixed_scenario_shows_the_bug(loop):
 
 @pytest.mark.slow
 @every_bug
-def test_200_sequences_find_the_bug_once_and_shrink_it_to_the_fewest_responses(loop, tmp_path):
+def test_200_sequences_find_the_bug_and_shrink_it_to_the_fewest_responses(loop, tmp_path):
     check_the_bug_is_found(loop, 200, tmp_path)
 
 
@@ -144,6 +147,18 @@ def test_two_bugs_under_one_rule_are_told_apart():
 
     names = {name for _, name in found(explored(Both, 12))}
     assert names == {"(unknown-tool+call)", "(call+repeated-call)"}
+
+
+def test_bugs_that_break_different_rules_are_told_apart():
+    class Both(Loop):
+        def is_final(self, response):
+            return response["stop_reason"] != "tool_use"
+
+        def note_container(self, response):
+            pass
+
+    names = dict(found(explored(Both, 12)))
+    assert names == {"pause-turn-abandoned": "open-server-call", "container-missing": "script-call"}
 
 
 def test_a_long_story_is_short():
