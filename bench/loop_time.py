@@ -52,7 +52,7 @@ def _targets(work: str, median: dict[str, float]) -> list[Target]:
         targets.append(
             Target(
                 label,
-                f"at most {_MOST[way]}x the floor, and ahead of {'every peer' if way == IN_PROCESS else 'aimock'}",
+                f"at most {_MOST[way]}x the floor, and ahead of {'the peers run' if way == IN_PROCESS else 'aimock'}",
                 f"{ours:.2f}x; {peer.partition(',')[0]} {ratios[peer]:.2f}x",
                 ours <= _MOST[way] and ours < ratios[peer],
             )
