@@ -161,6 +161,22 @@ def test_bugs_that_break_different_rules_are_told_apart():
     assert names == {"pause-turn-abandoned": "open-server-call", "container-missing": "script-call"}
 
 
+@pytest.mark.parametrize(
+    ("end", "note", "detail"),
+    [
+        (End.STREAM_ERROR, "", "stream-error-ignored"),
+        (End.CUT_STREAM, "", "answer-missing"),
+        (End.STREAM_ERROR, " (incomplete)", "stopped with no error"),
+    ],
+)
+def test_half_an_answer_fails_unless_the_output_says_so(end, note, detail):
+    class Trusting(Streaming):
+        def run(self):
+            return self.answer(self.send(self.fields | body())["content"]) + note
+
+    assert series_of(Trusting).run(Scenario("half", steps=(step(Kind.TEXT, end=end),))).outcome.detail == detail
+
+
 def test_a_long_story_is_short():
     lines = report(explored(subtle_loops.TrimsItsHistoryAnywhere, 1)).splitlines()
     assert lines[:3] == [

@@ -44,6 +44,7 @@ def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
     assert "FAILED  (2x-call)" in refused.stdout
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_run_whatever_the_jobs():
     first = drill("--tool lookup --explore 2", SPLITS).stdout
     seed = first.rpartition("with seed ")[2].partition(":")[0]
