@@ -1,4 +1,5 @@
 import os
+import signal
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,8 @@ os.environ.pop("SSL_CERT_FILE", None)
 os.environ["SSL_CERT_DIR"] = str(Path(__file__).parent)
 # Without bytecode, each of the many nested pytest runs would compile every plugin again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell makes a background job ignore Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

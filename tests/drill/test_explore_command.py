@@ -61,13 +61,13 @@ def test_a_baseline_holds_what_exploring_found():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_shows_progress_and_ctrl_c_reports_what_was_found():
-    program = [sys.executable, "-m", "replay", "drill", "--tool=lookup", "--explore=99999", "--seed=1", "--"]
+    program = [sys.executable, "-m", "replay", "drill", "--tool=lookup", "--explore=999", "--seed=1", "--"]
     terminal, stderr = os.openpty()
     with subprocess.Popen([*program, *agent(SPLITS)], stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         os.close(stderr)
         shown = b""
         with suppress(OSError):
-            while b"8/99999" not in shown:
+            while b"8/999" not in shown:
                 shown += os.read(terminal, 4096)
         process.send_signal(signal.SIGINT)
         with suppress(OSError):
