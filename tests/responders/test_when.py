@@ -120,7 +120,7 @@ def test_a_miss_names_the_nearest_condition_and_why_it_failed():
 
 def test_mistakes_are_named(tmp_path):
     api = replay.MessagesAPI()
-    for mistake, words in [(lambda: api.when(), "takes `system=`"), (lambda: api.when(text=5), "for `text`")]:
+    for mistake, words in [(lambda: api.when(), "takes `system`"), (lambda: api.when(text=5), "for `text`")]:
         with pytest.raises(replay.ReplayError, match=words):
             mistake()
     with pytest.raises(replay.ReplayError, match="a cassette cannot hold"):

@@ -177,6 +177,7 @@ def loaded_machine():
         burner.join()
 
 
+@pytest.mark.slow
 def test_the_concurrency_check_is_right_200_times_under_load(loaded_machine):
     for _ in range(200):
         sequential = findings_of(THREE, lambda tools: tools.expect_concurrent(timeout=0.005), in_turn)
