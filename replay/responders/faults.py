@@ -10,6 +10,7 @@ from math import ceil
 
 from ..cassette.model import Fault, Turn
 from ..fake.responder import Incoming, Relay, Responder, Wrapper
+from ..protocol.answers import MILLISECONDS_FOR_SDK
 from ..protocol.assemble import parse_partial
 from ..protocol.blocks import of_type, type_of
 from ..protocol.delivery import STALL_SECONDS, Delivery
@@ -200,7 +201,7 @@ class _FaultedRequest:
             answer.retry_after, answer.headers["retry-after"] = fault.retry_after, str(ceil(fault.retry_after))
             # An SDK is known to obey, so the test need not sit out its wait.
             if "x-stainless-retry-count" in self.http.headers:
-                answer.headers["retry-after-ms"] = "1"
+                answer.headers["retry-after-ms"] = MILLISECONDS_FOR_SDK
         return answer
 
     def invalid_call(self) -> Answer:

@@ -27,7 +27,7 @@ def _sent_again(exchange: Exchange) -> list[Exchange]:
 )
 def retry_after_ignored(exchange: Exchange) -> Iterator[Violation]:
     """A fault gave a `retry_after`, and the client sent the request again before that time by the fake's clock. The
-    SDKs' own retries pass, since the fake tells those to wait for one millisecond."""
+    SDKs' own retries pass, since the fake tells those to wait for two milliseconds."""
     wait = exchange.answer.retry_after if exchange.answer else None
     if not wait:
         return

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ..protocol.answers import MILLISECONDS_FOR_SDK
 from .destination import API_HOST, innermost, spares_credentials
 from .environment import DUMMY_KEY, DUMMY_PROJECT
 from .in_process import IN_PROCESS_HOST
@@ -98,6 +99,13 @@ def _get_azure_ad_token(original: Any, client: Any) -> Any:
     return DUMMY_KEY if client._azure_ad_token_provider and spares_credentials() else original(client)
 
 
+def _make_status_error_from_response(original: Any, client: Any, response: Any) -> Any:
+    """The SDK is not going to retry. A loop that does must see only the wait that it is held to."""
+    if response.headers.get("retry-after-ms") == MILLISECONDS_FOR_SDK and "retry-after" in response.headers:
+        del response.headers["retry-after-ms"]
+    return original(client, response)
+
+
 def _awaited(wrapper: Callable[..., Any]) -> Callable[..., Any]:
     async def awaited(*arguments: Any, **options: Any) -> Any:
         result = wrapper(*arguments, **options)
@@ -108,6 +116,9 @@ def _awaited(wrapper: Callable[..., Any]) -> Callable[..., Any]:
 
 def patches(anthropic: ModuleType) -> Iterator[Patch]:
     """Releases of the SDK differ in their clients and methods, so each is patched where it is found."""
+    base = getattr(getattr(anthropic, "_base_client", None), "BaseClient", None)
+    if hasattr(base, "_make_status_error_from_response"):
+        yield base, "_make_status_error_from_response", _make_status_error_from_response
     for name, client_class in list(vars(anthropic).items()):
         if not name.startswith(("Anthropic", "AsyncAnthropic")) or not hasattr(client_class, "_prepare_request"):
             continue

@@ -50,6 +50,17 @@ def test_a_loop_around_the_sdk_is_held_to_the_wait(waits, found):
     assert [finding.rule for finding in api.findings] == found
 
 
+def test_a_loop_that_prefers_milliseconds_as_the_sdk_does_is_told_the_true_wait(messages_api):
+    messages_api.fault(replay.rate_limited(retry_after=30)).reply("ok")
+    client = anthropic.Anthropic(max_retries=0)
+    with pytest.raises(anthropic.RateLimitError) as raised:
+        client.messages.create(**body())
+    headers = raised.value.response.headers
+    assert (headers.get("retry-after-ms"), headers["retry-after"]) == (None, "30")
+    messages_api.clock.advance(30)
+    client.messages.create(**body())
+
+
 def test_another_model_need_not_wait():
     with replay.MessagesAPI() as api:
         post(api.fault(replay.overloaded(retry_after=30)).reply("ok").url, body())
