@@ -106,7 +106,7 @@ def read_turn(data: Json, cassette: Cassette, document: Document) -> None:
 def read_cassette(data: Any, document: Document) -> Cassette:
     schema.validate(data, document)
     cassette = Cassette(document.file.stem, data["origin"], data.get("description", ""))
-    cassette.envelope = _envelope(data, Envelope())
+    cassette.envelope, cassette.drill = _envelope(data, Envelope()), data.get("drill", {})
     if "recorded_at" in data:
         try:
             cassette.recorded_at = seconds_of(data["recorded_at"])
@@ -184,6 +184,7 @@ def cassette_data(cassette: Cassette) -> Json:
         "version": schema.VERSION,
         "origin": cassette.origin,
         "description": cassette.description or None,
+        "drill": cassette.drill or None,
         "recorded_at": moment and moment.isoformat().replace("+00:00", "Z"),
         "api_version": cassette.envelope.version,
         "betas": list(cassette.envelope.betas or ()) or None,

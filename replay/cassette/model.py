@@ -168,6 +168,8 @@ class Cassette:
     recorded_at: float | None = None
     envelope: Envelope = field(default_factory=Envelope)
     turns: list[Turn] = field(default_factory=list)
+    # The `rule` that exploring saw broken, where no other cassette is judged by it, and the `answer` to be printed.
+    drill: Json = field(default_factory=dict)
     # The turn that was added last to each script.
     last_turns: dict[Condition | None, Turn] = field(default_factory=dict, compare=False, repr=False)
 

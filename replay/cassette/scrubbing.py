@@ -122,8 +122,9 @@ class Scrubber:
 
     def header(self, cassette: Cassette) -> Cassette:
         """All but the turns."""
-        description = self.scanner.mask(cassette.description)
-        return replace(cassette, description=description, envelope=self._envelope(cassette.envelope), turns=[])
+        description, drill = self.scanner.mask(cassette.description), self.scanner.mask_value(cassette.drill)
+        envelope = self._envelope(cassette.envelope)
+        return replace(cassette, description=description, drill=drill, envelope=envelope, turns=[])
 
     def _envelope(self, sent: Envelope) -> Envelope:
         mask = self._mask_header

@@ -35,10 +35,10 @@ def _wait(process: subprocess.Popen[bytes]) -> int:
             return process.wait(timeout=0.1)
 
 
-def run_program(program: Sequence[str], fake: Fake) -> int:
-    """Serve `fake` while the command runs, then finish it. Gives the command's exit status."""
+def run_program(program: Sequence[str], fake: Fake, **options: object) -> int:
+    """Serve `fake` while the command runs, then finish it. Gives the exit status. `options` are `Popen`'s."""
     with closing(Server(fake.handle)) as server:
-        process = start(program, fake, server)
+        process = start(program, fake, server, **options)
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             status = _wait(process)

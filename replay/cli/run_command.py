@@ -2,14 +2,34 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import click
 
+from ..fake.core import Fake
+from ..protocol.values import Json
+from ..rules.registry import Violation
 from .options import command_argument, fake_from, replay_options, rule_options, verdict_options
 from .output import give_verdict, refuse_to_overwrite
 from .program import run_program
 from .report_command import report_option, write_run_report
+
+
+def _run_and_judge_output(program: tuple[str, ...], fake: Fake, drill: Json) -> int:
+    """For a failure that exploring saved. The output is shown once the command has ended."""
+    from ..drill.answers import wrong_output_again
+    from ..drill.process import ending_of
+
+    with TemporaryFile() as stdout, TemporaryFile() as stderr:
+        status = run_program(program, fake, stdout=stdout, stderr=stderr)
+        for file in stdout, stderr:
+            file.seek(0)
+            click.echo(file.read(), nl=False, err=file is stderr)
+        ending = ending_of(status, "", stdout, stderr)
+    if not (status or fake.judge.failures) and (wrong := wrong_output_again(fake.exchanges, drill, ending)):
+        fake.judge.report(wrong[0], Violation(wrong[1]))
+    return status
 
 
 @click.command("run")
@@ -27,7 +47,8 @@ def command(program: tuple[str, ...], findings: Path | None, report: Path | None
     """
     fake = fake_from(**options)
     refuse_to_overwrite(options["cassette"], findings, report)
-    status = run_program(program, fake)
+    drill = fake.responder.cassette.drill if fake.responder.cassette else {}
+    status = _run_and_judge_output(program, fake, drill) if drill else run_program(program, fake)
     passed = give_verdict(fake.finish(), findings, status)
     write_run_report(report, fake, passed=passed, command_status=status)
     sys.exit(0 if passed else 1)

@@ -5,16 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..fake.core import Fake
-from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
-from ..rules.drilling import answer_missing, loop_crashed, loop_timed_out, stream_error_ignored
+from ..rules.drilling import loop_crashed, loop_timed_out
 from ..rules.finding import Finding, Level
 from ..rules.registry import Rule, Violation
 from ..words import TextEnum
-from .answers import is_shown, mentions_failure
+from .answers import wrong_output
 from .ending import Ending
 from .responder import Drill
-from .steps import BROKEN_STREAMS, End
 
 
 class Grade(TextEnum):
@@ -70,18 +68,9 @@ def _wrong_ending(drill: Drill, ending: Ending, *, expect_answer: bool) -> tuple
     if ending.status or ending.printed is None or last is None or drill.dead_end or drill.obstacle:
         return None
     final = drill.conversation[-1]
-    if not last.step.is_fault:
-        is_missing = expect_answer and not is_shown(last.answer, ending.printed)
-        return (answer_missing, f"the output lacks the model's final answer, {last.answer!r}") if is_missing else None
-    if last.step.end not in BROKEN_STREAMS or final is not drill.exchanges[-1] or mentions_failure(ending.output):
+    if last.step.is_fault and final is not drill.exchanges[-1]:
         return None
-    half = text_of(final.content)
-    shows_half = bool(half.strip()) and is_shown(half, ending.printed)
-    if last.step.end is End.STREAM_ERROR and (shows_half or not ending.output.strip()):
-        return stream_error_ignored, f"an `error` event ended the stream, and {ending.how} as if all were well"
-    if expect_answer and last.answer and shows_half:
-        return answer_missing, f"the stream broke off, and the output passes {half!r} off as the answer"
-    return None
+    return wrong_output(final, last.answer if expect_answer else "", ending)
 
 
 def _conduct(drill: Drill, ending: Ending) -> str:

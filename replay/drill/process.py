@@ -44,6 +44,11 @@ def _tail(file: IO[bytes], size: int) -> str:
     return text.partition("\n")[2] if start else text
 
 
+def ending_of(status: int | None, how: str, stdout: IO[bytes], stderr: IO[bytes]) -> Ending:
+    output = "\n".join(filter(None, (_tail(file, _QUOTED_BYTES).rstrip() for file in (stdout, stderr))))
+    return Ending(status, f"the command {how or f'exited with {status}'}", output, _tail(stdout, _SEARCHED_BYTES))
+
+
 def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float, cancelled: Event) -> Ending:
     """`start` takes `Popen`'s options."""
     # Files, since a pipe would fill up, or be held open by a grandchild.
@@ -53,6 +58,4 @@ def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float, can
             status = _wait(process, timeout, cancelled)
         finally:
             _kill_group(process)
-        how = f"was killed after {timeout:g} s" if status is None else f"exited with {status}"
-        output = "\n".join(filter(None, (_tail(file, _QUOTED_BYTES).rstrip() for file in (stdout, stderr))))
-        return Ending(status, f"the command {how}", output, _tail(stdout, _SEARCHED_BYTES))
+        return ending_of(status, f"was killed after {timeout:g} s" if status is None else "", stdout, stderr)

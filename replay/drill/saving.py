@@ -12,6 +12,8 @@ from ..cassette.scripted import scripted_id
 from ..cassette.scrubbing import scrubbed
 from ..errors import FileError
 from ..protocol.traffic import Answer
+from ..rules.drilling import answer_missing, stream_error_ignored
+from ..rules.replaying import tool_results_swapped
 from .causes import Cause
 from .composing import ANSWER, SPLIT_FAULT, Reply
 from .exploring import Exploration
@@ -51,6 +53,10 @@ def cassette_for(cause: Cause, look: Drill) -> Cassette:
     rule = cause.symptom.rule
     name = f"{rule}-{re.sub('[^a-z0-9]', '', scripted_id('', cause.name, 20).lower())[:6]}"
     cassette = Cassette(name, description=" ".join([f"{_SIGNATURE}: `{rule}`.", *story_of(cause)]))
+    if rule in (stream_error_ignored.name, tool_results_swapped.name):
+        cassette.drill = {"rule": rule}
+    elif rule == answer_missing.name and (last := cause.run.drill.last_reply):
+        cassette.drill = {"rule": rule, "answer": last.answer}
     parent: Turn | None = None
     faults: list[Fault] = []
     for own, (step, response, _) in _to_the_end(cause.run.drill, look):

@@ -17,10 +17,11 @@ from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction
 from ..rules.finding import Finding, Level
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
-from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
+from ..rules.replaying import no_matching_turn, request_drift, tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
 from .code.responder import WithCode
+from .example_results import swapped_results
 from .expectations import Expectations
 from .faults import WithFaults
 from .matching import Matcher
@@ -80,6 +81,9 @@ class CassetteResponder(Responder):
             return None
         if turn is None:
             return self._miss(exchange) if exchange.endpoint == MESSAGES else None
+        if self.cassette.drill.get("rule") == tool_results_swapped.name:
+            for violation in swapped_results(exchange):
+                self.judge.report(tool_results_swapped, violation, exchange)
         return self._report_drift(turn, exchange) or self._play(turn, exchange)
 
     def _recorded_refusal(self, turn: Turn | None, exchange: Exchange, refusal: Answer) -> bool:

@@ -86,10 +86,6 @@ def check_the_bug_is_found(loop, count, folder):
     elif rule == "answer-missing":
         with replay.MessagesAPI(file) as api:
             assert exploration.failures[0].run.drill.last_reply.answer not in run(loop, api)
-    elif rule == "tool-results-swapped":
-        with replay.MessagesAPI(file) as api:
-            run(loop, api)
-        assert any(result.is_error and result.name in HANDLERS for result in api.requests[-1].tool_results)
     else:
         assert rules_under(file, loop) == [rule]
 

@@ -44,6 +44,38 @@ def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
     assert "FAILED  (2x-call)" in refused.stdout
 
 
+def test_a_saved_failure_of_the_output_fails_under_run():
+    assert drill(f"{EXPLORE} --expect-answer --save found", "print(loop()[:20])").exit_code == 1
+    (file,) = Path("found").iterdir()
+    replayed = cli("run", file, "--", *agent("print(loop()[:20])"))
+    assert (replayed.exit_code, replayed.stdout) == (1, "This is the drill's \n")
+    assert "harmful[answer-missing]" in replayed.stderr
+    assert cli("run", file, "--", *agent("print(loop())")).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("drilled", "end", "ending", "exit_code"),
+    [
+        ({"rule": "stream-error-ignored"}, {"type": "error", "error": {"type": "overloaded_error"}}, "", 1),
+        (
+            {"rule": "stream-error-ignored"},
+            {"type": "error", "error": {"type": "overloaded_error"}},
+            "print('Sorry')",
+            0,
+        ),
+        ({"rule": "answer-missing", "answer": "Half of it"}, "cut", "print('Half')", 1),
+        ({"rule": "answer-missing", "answer": "Half of it"}, "cut", "print(send()['content'][0]['text'])", 0),
+        ({"rule": "answer-missing", "answer": "Half of it"}, "cut", "", 0),
+    ],
+)
+def test_a_saved_broken_stream_fails_a_command_that_passes_it_off(drilled, end, ending, exit_code):
+    fault = {"type": "response", "response": {"content": ["Half"], "stop_reason": None}, "stream": {"end": end}}
+    turns = [{"faults": [fault], "response": "Half again"}]
+    Path("saved.json").write_text(json.dumps({"version": 1, "origin": "scripted", "drill": drilled, "turns": turns}))
+    result = cli("run", "saved.json", "--", *agent(f"try: send(stream=True)\nexcept ValueError: pass\n{ending}"))
+    assert (result.exit_code, f"harmful[{drilled['rule']}]" in result.stderr) == (exit_code, bool(exit_code))
+
+
 @pytest.mark.slow
 def test_a_seed_repeats_a_run_whatever_the_jobs():
     first = drill("--tool lookup --explore 2", SPLITS).stdout
