@@ -133,10 +133,10 @@ def _folders_beside(path: Path) -> list[str]:
 
 def resolve(name: str | os.PathLike[str]) -> Path:
     """A file comes before a bundled cassette of the same name."""
-    path, bundled = Path(name), bundled_cassettes()
+    path = Path(name)
     if os.path.exists(path):  # noqa: PTH110 - `Path.exists` raises for a name that is too long
         return path
-    if str(name) in bundled:
+    if str(name) in (bundled := bundled_cassettes()):
         return bundled[str(name)]
     nearby = [Path("cassettes", f"{name}{suffix}") for suffix in ("", ".yaml")]
     hint = next((f"; did you mean `{file}`?" for file in nearby if os.path.isfile(file)), "")  # noqa: PTH113
@@ -214,16 +214,18 @@ def read_if_recording(file: Path) -> Recording | None:
 
 
 @lru_cache(maxsize=16)
-def _pickled_cassette(name: str, file: Path, source: bytes) -> bytes:
-    return pickle.dumps(_named_recording(name, Document(file, source)).as_cassette())
+def _pickled_cassette(file: Path, source: bytes) -> list[bytes]:
+    """Empty until the first test that uses the file fills it."""
+    return []
 
 
 def load_cassette(name: str | os.PathLike[str]) -> Cassette:
     """Tests that share a file have it parsed once. Each gets a copy, since a test may add to its cassette."""
     document = Document.open(resolve(name))
-    if len(document.source) > _MOST_CACHED_BYTES:
-        return _named_recording(name, document).as_cassette()
-    cassette: Cassette = pickle.loads(_pickled_cassette(str(name), document.file, document.source))
+    pickled = _pickled_cassette(document.file, document.source) if len(document.source) <= _MOST_CACHED_BYTES else None
+    cassette: Cassette = pickle.loads(pickled[0]) if pickled else _named_recording(name, document).as_cassette()
+    if pickled == []:
+        pickled.append(pickle.dumps(cassette))
     return cassette
 
 

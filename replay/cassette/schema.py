@@ -21,18 +21,8 @@ VERSION = 1
 _MOST_LISTED = 5
 _TYPO = 0.8
 _ALWAYS_THERE = {"model", "max_tokens", "messages", "role", "content", "stop_reason", "usage", "type"}
-_BLOCK_KEYS = (
-    "type",
-    "id",
-    "name",
-    "input",
-    "text",
-    "thinking",
-    "signature",
-    "caller",
-    "from_code",
-    "citations",
-    "toolset_name",
+_BLOCK_KEYS = frozenset(
+    {"type", "id", "name", "input", "text", "thinking", "signature", "caller", "from_code", "citations", "toolset_name"}
 )
 _STOP_REASONS = ("end_turn", "tool_use", "pause_turn", "max_tokens", "stop_sequence", "refusal")
 _OTHER_VENDORS_WORDS = {
@@ -40,6 +30,9 @@ _OTHER_VENDORS_WORDS = {
     "stop": "end_turn",
     "length": "max_tokens",
 }
+
+# An object of a turn that may hold keys we don't know, with the keys that we do.
+_OpenObject = tuple[Json, frozenset[str], Place]
 
 
 @cache
@@ -108,18 +101,26 @@ def _first_problem(data: Any) -> tuple[str, Place] | None:
     return _explain(errors[0]) if errors else None
 
 
-def _open_objects(turn: Json) -> Iterator[tuple[Json, list[str], Place]]:
-    """The objects of a turn that may hold keys we don't know, each with the keys that we do."""
-    request, response = as_dict(turn.get("request")), turn.get("response")
-    request_schema = schemas()["request"]["$defs"]
-    yield request, list(request_schema["fields"]["properties"]), ["request"]
-    for key, kind in (("messages", "message"), ("tools", "tool")):
-        for index, item in enumerate(as_list(request.get(key))):
-            yield as_dict(item), list(request_schema[kind]["properties"]), ["request", key, index]
-    yield as_dict(response), list(schemas()["response"]["$defs"]["fields"]["properties"]), ["response"]
+@cache
+def _known_keys(schema: str, definition: str) -> frozenset[str]:
+    return frozenset(schemas()[schema]["$defs"][definition]["properties"])
+
+
+def _response_objects(turn: Json) -> Iterator[_OpenObject]:
+    response = turn.get("response")
+    yield as_dict(response), _known_keys("response", "fields"), ["response"]
     place = ["response", "content"] if isinstance(response, dict) else ["response"]
     for index, block in enumerate(as_list(as_dict(response).get("content", response))):
-        yield as_dict(block), list(_BLOCK_KEYS), [*place, index]
+        yield as_dict(block), _BLOCK_KEYS, [*place, index]
+
+
+def _open_objects(turn: Json) -> Iterator[_OpenObject]:
+    request = as_dict(turn.get("request"))
+    yield request, _known_keys("request", "fields"), ["request"]
+    for key, kind in (("messages", "message"), ("tools", "tool")):
+        for index, item in enumerate(as_list(request.get(key))):
+            yield as_dict(item), _known_keys("request", kind), ["request", key, index]
+    yield from _response_objects(turn)
 
 
 def _messages_turns(data: Json) -> Iterator[tuple[int, Json]]:
@@ -131,9 +132,10 @@ def _typos(data: Json) -> Iterator[tuple[str, Place]]:
     for number, turn in _messages_turns(data):
         # A mistyped key may be the very reason for a recorded error.
         for fields, known, place in _open_objects(turn) if "error" not in turn else ():
-            absent = set(known) - set(fields)
+            if known.issuperset(fields):
+                continue
             # What the API sent or accepted is no typo, unless a key that is always there has gone.
-            absent &= _ALWAYS_THERE if data["origin"] == "recorded" else absent
+            absent = (known & _ALWAYS_THERE if data["origin"] == "recorded" else known).difference(fields)
             for key in fields:
                 if key not in known and (hint := did_you_mean(key, absent, _TYPO)):
                     yield f"unknown key `{key}`{hint}", ["turns", number, *place, key]
@@ -142,19 +144,16 @@ def _typos(data: Json) -> Iterator[tuple[str, Place]]:
 def _slips(data: Json) -> Iterator[tuple[str, Place]]:
     """In a response that someone wrote: a word from another API, or a key that a shorthand block cannot mean."""
     for number, turn in _messages_turns(data) if data["origin"] == "scripted" else ():
-        for fields, known, place in _open_objects(turn):
-            if place[0] != "response":
-                continue
-            place = ["turns", number, *place]
+        for fields, known, place in _response_objects(turn):
             for key, words in (("type", ("tool_use",)), ("stop_reason", _STOP_REASONS)):
                 word = as_text(fields.get(key))
-                if word not in (*words, "", "text") and (
+                if word not in (*words, "", "text", "message") and (
                     hint := did_you_mean(_OTHER_VENDORS_WORDS.get(word, word), words, 0.85)
                 ):
-                    yield f"the API has no `{key}` called `{word}`{hint}", [*place, key]
-            for key in fields if "from_code" in known and "type" not in fields else ():
+                    yield f"the API has no `{key}` called `{word}`{hint}", ["turns", number, *place, key]
+            for key in fields if known is _BLOCK_KEYS and "type" not in fields else ():
                 if key not in known:
-                    yield f"unknown key `{key}`; a call has `name` and `input`", [*place, key]
+                    yield f"unknown key `{key}`; a call has `name` and `input`", ["turns", number, *place, key]
 
 
 def _too_deep(data: Json) -> Iterator[tuple[str, Place]]:

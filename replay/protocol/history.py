@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from . import tokens
 from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, is_summary, type_of
-from .values import Json, as_dict, as_text, from_json, require_shallow, to_json
+from .values import Json, as_dict, as_text, require_shallow, to_json
 
 _NOT_IN_PROMPT = ("cache_control", "caller")
 _LONGEST_REMEMBERED = 16 * 1024
@@ -88,8 +88,9 @@ def _facts_of(data: Any) -> _Facts:
 
 # Tests that share a cassette, and the runs of a drill, send the same messages.
 @lru_cache(maxsize=1024)
-def remembered_facts(encoded: bytes) -> _Facts:
-    return _facts_of(from_json(encoded))
+def remembered_facts(encoded: bytes) -> list[_Facts]:
+    """Empty until the first message with these bytes fills it, as that has them parsed already."""
+    return []
 
 
 class Message:
@@ -100,8 +101,10 @@ class Message:
         self.encoded = encoded
         self.role = as_text(as_dict(data).get("role"))
         self.blocks = blocks_of(as_dict(data).get("content"))
-        facts = remembered_facts(encoded) if 0 < len(encoded) <= _LONGEST_REMEMBERED else _facts_of(data)
-        self.digests, self.weights, self.call_ids, self.images, self.features = facts
+        facts = remembered_facts(encoded) if 0 < len(encoded) <= _LONGEST_REMEMBERED else []
+        if not facts:
+            facts.append(_facts_of(data))
+        self.digests, self.weights, self.call_ids, self.images, self.features = facts[0]
 
 
 _NO_MESSAGE = Message(None, b"")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 
 import orjson
@@ -30,6 +31,7 @@ class Transcript:
         self.cache = PromptCache()
         self._params: dict[bytes, Params] = {}
         self._no_params = self.params_for({})
+        self._latest_params: tuple[Json, Params] = {}, self._no_params
         self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
 
     def params_for(self, fields: Json) -> Params:
@@ -37,6 +39,13 @@ class Transcript:
         if encoded not in self._params:
             self._params[encoded] = Params(fields, self.models)
         return self._params[encoded]
+
+    def _sent_params(self, fields: Json) -> Params:
+        """`BodyParser` gives the very values of the request before, which need not be encoded again."""
+        known, params = self._latest_params
+        if list(known) != list(fields) or not all(map(operator.is_, known.values(), fields.values())):
+            self._latest_params = _, params = fields, self.params_for(fields)
+        return params
 
     def add_request(self, interaction: Interaction) -> Exchange:
         exchange = Exchange(
@@ -77,7 +86,7 @@ class Transcript:
             exchange.prefix = self.histories.extend(parent.prefix, [echo, *as_list(messages)])
         else:
             exchange.prefix = self.histories.of(messages)
-        exchange.params = self.params_for(fields)
+        exchange.params = self._sent_params(fields)
         exchange.thread_parent = parent
         exchange.echoed = parent or self.issued.echoed_by(exchange.prefix)
         if exchange.echoed is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from operator import attrgetter
 
@@ -82,8 +83,11 @@ class TurnIndex:
         self._not_by_words: _Turns = {}
         self._by_prompt: dict[tuple[str, ...] | None, _Turns] = defaultdict(dict)
         self._by_part: dict[Hashable, _Turns] = defaultdict(dict)
-        self._by_words = _WordIndex()
         self._groups: dict[Turn, list[_Turns]] = defaultdict(list)
+
+    @cached_property
+    def _by_words(self) -> _WordIndex:
+        return _WordIndex()
 
     def __iter__(self) -> Iterator[Turn]:
         return iter(self._turns)
@@ -95,9 +99,10 @@ class TurnIndex:
         self._turns[turn] = self._not_by_prompt[turn] = self._not_by_words[turn] = None
 
     def discard(self, turn: Turn) -> None:
+        if turn not in self._not_by_words:
+            self._by_words.discard(turn)
         for group in (self._turns, self._not_by_prompt, self._not_by_words, *self._groups.pop(turn, ())):
             group.pop(turn, None)
-        self._by_words.discard(turn)
 
     def for_any_prompt(self) -> list[Turn]:
         """The first turns that do not say what they answer."""
