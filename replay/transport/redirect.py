@@ -4,21 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from ..fake.core import too_late
 from . import sdk
-from .destination import BetweenTests, Destination, destinations
+from .destination import BetweenTests, Destination, destinations, innermost
+from .environment import patched_environment
 from .lazy_server import LazyServer
-from .libraries import aiohttp, botocore, http_client, httpx, processes, vcrpy
+from .libraries import aiohttp, botocore, http_client, httpx, pools, processes, vcrpy
 from .patching import Patches, patched
+from .server import live_origins
+
+# In a pool's worker: what the directions of its latest job have changed.
+_in_worker = ExitStack()
+
+
+def _follow(directions: pools.Directions | None, function: object) -> object:
+    destination = innermost()
+    if directions is None or destination is None or not destination.server.listens_at(directions.url):
+        _in_worker.close()
+        if directions is not None:
+            live_origins.clear()
+            live_origins.update(directions.live_origins)
+            _in_worker.enter_context(libraries_patched())
+            _in_worker.enter_context(redirected(pools.ToParent(directions)))
+            _in_worker.enter_context(patched_environment(directions.variables))
+    return function
+
 
 _LIBRARIES: dict[str, Patches] = {
     "aiohttp": aiohttp.patches,
     "anthropic": sdk.patches,
     "botocore.session": botocore.patches,
+    "concurrent.futures.process": partial(pools.executor_patches, _follow),
     "http.client": http_client.patches,
     "httpx": httpx.patches,
     "httpx2": httpx.patches,
+    "multiprocessing.pool": partial(pools.pool_patches, _follow),
     "multiprocessing.spawn": processes.multiprocessing_patches,
     "subprocess": processes.patches,
     "urllib.request": http_client.urllib_patches,

@@ -1,5 +1,7 @@
 """No request for Claude escapes from a test with a fake, or from any test under `offline`."""
 
+import multiprocessing
+
 import pytest
 from recordings import cassette, entry, message, vcrpy, write
 
@@ -201,3 +203,57 @@ def test_settings_that_cannot_be_read_stop_an_offline_run(run_beside_host, host)
     result = run_beside_host("def test_it(): ask()", settings="offline = 'yes'")
     assert (result.ret, host.seen) == (pytest.ExitCode.USAGE_ERROR, [])
     result.stderr.fnmatch_lines(["*pyproject.toml:3*`offline` must be true or false"])
+
+
+POOLED = """
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+
+@cache
+def run_in_pool(kind):
+    if kind == "executor":
+        executor = ProcessPoolExecutor(1, multiprocessing.get_context("{method}"))
+        return lambda function: executor.submit(function).result(60)
+    return multiprocessing.get_context("{method}").Pool(1).apply
+
+each_pool = pytest.mark.parametrize("kind", ["executor", "pool"])
+
+@each_pool
+def test_starts_the_pool(kind): assert run_in_pool(kind)(int) == 0
+
+@each_pool
+@pytest.mark.parametrize("words", ["one", "two"])
+def test_faked(messages_api, kind, words):
+    messages_api.reply(words)
+    assert run_in_pool(kind)(ask) == words
+
+@each_pool
+def test_hidden_wrong(messages_api, kind): assert run_in_pool(kind)(ask_and_hide_errors) == "sorry"
+
+@each_pool
+def test_plain(kind): assert run_in_pool(kind)(ask) == "escaped"
+
+def test_threads(messages_api):
+    messages_api.reply("faked")
+    with multiprocessing.pool.ThreadPool(1) as pool:
+        assert pool.apply(func=ask) == "faked"
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_pool_that_is_older_than_the_test_reaches_its_fake(method, run_beside_host, host, pytester):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip("this system does not fork")
+    run_beside_host("")
+    pytester.makepyfile(test_app=f"from app import *\n{POOLED.format(method=method)}")
+    result = pytester.runpytest_subprocess(timeout=120)
+    result.assert_outcomes(passed=9, failed=2)
+    result.stdout.fnmatch_lines(["*no-matching-turn*"])
+    assert len(host.seen) == 2
+
+
+def test_a_skip_does_not_hide_a_refusal(run_beside_host):
+    result = run_beside_host("def test_it(messages_api): ask_and_hide_errors(); pytest.skip('the API is down')")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*no-matching-turn*"])
