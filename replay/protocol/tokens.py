@@ -5,6 +5,7 @@ A weight is an estimate for the models before 4.7; `scale_for` turns it into tok
 
 from __future__ import annotations
 
+import re
 import string
 
 from .blocks import CALL_TYPES, blocks_of, is_server_result, type_of
@@ -71,6 +72,9 @@ _PER_LETTER_AFTER_DIGIT = 1.5
 _NO_WORD = b"a" * 24
 _PER_NO_WORD = 5.5
 _PER_EIGHT_SPACES = 0.5
+# One mark or box-drawing character many times over, as in a log's or a table's lines.
+_RULED_LINE = re.compile(rb"([^a-zA-Z0-9 \x80-\xff]|\xe2[\x94-\x96].)\1{7,}")
+_REPEATS_IN_A_TOKEN = 16
 
 _TOOL_PROMPTS = (
     (("claude-3-opus", "claude-haiku-4-5", "claude-sonnet-4-5", "claude-sonnet-4-6"), "tool_prompt_4_5"),
@@ -96,9 +100,16 @@ def scale_for(model_id: str) -> float:
     return _DENSE_TOKENIZER if has_dense_tokenizer(model_id) else 1.0
 
 
+def _shortened(line: re.Match[bytes]) -> bytes:
+    return line[1] * (1 + len(line[0]) // len(line[1]) // _REPEATS_IN_A_TOKEN)
+
+
 def _weigh(encoded: bytes) -> float:
     """Counts where tokens tend to begin. Every step is one pass in C, since this runs on each new message."""
-    count = (b" " + encoded).translate(_SHAPES).count
+    shapes = (b" " + encoded).translate(_SHAPES)
+    if b"........" in shapes or b"w--w--w--" in shapes:
+        shapes = (b" " + _RULED_LINE.sub(_shortened, encoded)).translate(_SHAPES)
+    count = shapes.count
     two_marks = count(b"..")
     weight = (
         count(b" a") * FITTED["word"]

@@ -144,3 +144,8 @@ def test_every_real_recording_can_be_priced(recordings):
             assert sum(request.parts.values()) == total_input(request.simulated), summary.name
             assert min(*request.parts.values(), request.simulated["input_tokens"]) >= 0, summary.name
         assert all(0 < saving.share < 1 for saving in summary.savings), summary.name
+
+
+@pytest.mark.parametrize("mark", ["=", "-", "\n", "─"])
+def test_a_ruled_line_is_a_few_tokens(mark):
+    assert 1 < tokens.text_weight(mark * 80) < 10
