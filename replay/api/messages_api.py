@@ -20,7 +20,7 @@ from ..responders.cassette import replaying
 from ..rules.finding import Finding, Level
 from ..rules.registry import Rule
 from ..rules.rulebook import IGNORE
-from ..settings import TEST_OPTIONS, find_settings
+from ..settings import TEST_OPTIONS, find_settings, listed
 from ..transport import sdk
 from ..transport.lazy_server import LazyServer
 from .scripting import Scripting
@@ -34,6 +34,11 @@ if TYPE_CHECKING:
 
 __tracebackhide__ = hides_our_frames
 _PREFIX_RULES = ("cache-invalidated", "cache-history-rewritten", "cache-missed")
+
+
+def _names(rules: tuple[object, ...]) -> list[str]:
+    """As in the options, a list may stand for its items. A user's rule stands for its name."""
+    return [str(getattr(rule, "name", rule)) for each in rules for rule in listed(each)]
 
 
 class MessagesAPI(Scripting):
@@ -128,13 +133,13 @@ class MessagesAPI(Scripting):
 
     def expect(self, *rules: str) -> Self:
         """These rules must trip, and then do not fail the test."""
-        for name in rules:
+        for name in _names(rules):
             self._fake.judge.rulebook.expect(name)
         return self
 
     def ignore(self, *rules: str) -> Self:
         """From the next request on, these rules neither refuse nor report."""
-        for name in rules:
+        for name in _names(rules):
             self._fake.judge.rulebook.set_level(name, IGNORE)
         return self
 

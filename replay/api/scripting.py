@@ -15,6 +15,7 @@ from ..cassette.conditions import Condition, Wanted
 from ..cassette.files import save_cassette
 from ..cassette.model import SCRIPTED, Cassette, Fault, Turn
 from ..cassette.scripted import file_content
+from ..cassette.scrubbing import scrubbed
 from ..errors import ReplayError, hides_our_frames
 from ..fake.core import Fake
 from ..protocol.delivery import Hold
@@ -119,6 +120,8 @@ class Scripting:
 
         `compute` gives a block, several blocks, or a whole message with `content` and fields such as `stop_reason`.
         """
+        if not callable(compute):
+            raise ReplayError(f"`reply_with` takes a function, and got {compute!r}; for a fixed reply, use `reply`")
         with self._fake.lock:
             turn = self._next_turn()
             turn.compute, turn.repeats = lambda exchange: _computed_draft(compute(Request(exchange))), repeat
@@ -191,12 +194,12 @@ class Scripting:
     def save(self, path: str | os.PathLike[str], *, as_played: bool = False) -> None:
         """Write the cassette or script, with its faults, as a cassette file.
 
-        With `as_played`, write the requests so far and their answers instead, which is what `cost` needs.
+        With `as_played`, write the requests so far and their answers instead, without secrets. `cost` needs those.
         """
         if as_played:
             with self._fake.lock:
                 played = played_cassette(self._fake.exchanges, self._cassette.name)
-            save_cassette(played, Path(path))
+            save_cassette(scrubbed(played, self._fake.settings.scrub, self._fake.judge.credentials), Path(path))
             return
         cassette = self._cassette
         if computed := next((turn for turn in cassette.turns if turn.compute), None):

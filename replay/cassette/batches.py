@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ..protocol.traffic import ERROR_TYPES, Answer, Interaction
 from ..protocol.values import Json, as_dict, as_list, as_text
+from .model import Cassette, Turn
 from .other import OtherExchange
 
 BATCHES = "/v1/messages/batches"
@@ -54,3 +56,17 @@ def with_batch_entries(
         yield item
         if isinstance(item, OtherExchange):
             yield from (interaction for _, interaction in recorded_entries(item, others))
+
+
+def turn_of(entry: Interaction) -> Turn:
+    fields = dict(as_dict(entry.body))
+    messages = as_list(fields.pop("messages", None))
+    return Turn(entry.answer, fields=fields, messages=messages, scripted=entry.is_scripted)
+
+
+def entry_turns(cassette: Cassette) -> Iterator[Turn]:
+    """Each has the number of the turn that made its batch."""
+    others = cassette.others
+    for turn in cassette.turns:
+        for _, entry in recorded_entries(turn.other, others) if turn.other else ():
+            yield replace(turn_of(entry), number=turn.number)

@@ -241,7 +241,13 @@ def _body_of(item: Json, place: Steps) -> tuple[Json, Steps]:
 
 
 def _is_for_claude(body: Json) -> bool:
-    return "messages" in body and ("claude" in as_text(body.get("model")) or "anthropic_version" in body)
+    return "claude" in as_text(body.get("model")) or "anthropic_version" in body
+
+
+def _lacks_model(item: Json, place: Steps) -> bool:
+    """Beside requests for Claude, a request or a batch entry that names no model is a broken one of them."""
+    is_entry = place[-1:] == ("params",) or ("custom_id" in item and "body" not in item)
+    return "model" not in item and (is_entry or item.keys() >= {"messages", "max_tokens"})
 
 
 def bare_requests(data: object, document: Document, *, named: bool) -> list[Interaction] | None:
@@ -250,9 +256,10 @@ def bare_requests(data: object, document: Document, *, named: bool) -> list[Inte
     bodies = [single] if single[0].keys() & _REQUEST_KEYS else list(_listed_bodies(data))
     if not named:
         # A folder may hold other vendors' requests, and data sets of conversations, which look much the same.
-        bodies = [(b, place) for b, place in bodies if _is_for_claude(b)]
-        if not any(place[-1:] in ((), ("params",)) or "max_tokens" in body for body, place in bodies):
+        whole = [(body, place) for body, place in bodies if "messages" in body and _is_for_claude(body)]
+        if not any(place[-1:] in ((), ("params",)) or "max_tokens" in body for body, place in whole):
             return None
+        bodies = [(body, place) for body, place in bodies if _is_for_claude(body) or _lacks_model(body, place)]
     strays = [place for body, place in bodies if not body.keys() & _REQUEST_KEYS]
     if len(strays) == len(bodies):
         return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..cassette.batches import BATCHES, recorded_entries, recorded_results
+from ..cassette.batches import BATCHES, recorded_entries, recorded_results, turn_of
 from ..cassette.model import Turn
 from ..cassette.other import JSON_LINES, OtherExchange, body_of
 from ..cassette.scripted import scripted_id
@@ -43,12 +43,7 @@ class _RecordedEntry(NamedTuple):
 
     @property
     def turn(self) -> Turn | None:
-        request = self.interaction
-        if request.answer is None:
-            return None
-        fields = dict(as_dict(request.body))
-        messages = as_list(fields.pop("messages", None))
-        return Turn(request.answer, fields=fields, messages=messages, scripted=request.is_scripted)
+        return None if self.interaction.answer is None else turn_of(self.interaction)
 
 
 @dataclass

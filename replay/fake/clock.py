@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta, timezone
+from numbers import Real
+
+from ..errors import ReplayError
 
 
 class Clock:
@@ -18,5 +21,7 @@ class Clock:
 
     def advance(self, seconds: float | timedelta = 0, *, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
         """Age threads, containers and cache entries, without waiting."""
+        if not all(isinstance(amount, Real | timedelta) for amount in (seconds, minutes, hours, days)):
+            raise ReplayError("`advance` takes numbers, or a `timedelta`")
         span = seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds)
         self._ahead += (span + timedelta(minutes=minutes, hours=hours, days=days)).total_seconds()

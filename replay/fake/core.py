@@ -9,7 +9,7 @@ from ..cassette.batches import BATCHES
 from ..cassette.model import Turn
 from ..cassette.scripted import complete
 from ..errors import CallbackError, InternalError, ReplayError
-from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, is_converse
+from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, ids_in, is_converse
 from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
@@ -89,7 +89,9 @@ class Fake:
             self.responder.prepare(to if isinstance(to, Interaction) else None)
             if self.finished:
                 return too_late(request)
-            self.judge.add_credentials(request.headers.items())
+            # The cloud project or account in a path is kept out of every output, like one in a header.
+            owners = (("account-id", found) for found in ids_in(request.target))
+            self.judge.add_credentials([*request.headers.items(), *owners])
             if not isinstance(to, Interaction):
                 answer = self._answer_other(request, to)
             elif _is_text_completion(to) and (self.forwards or self._recorded.unplayed(request.method, request.target)):
@@ -110,7 +112,11 @@ class Fake:
     def _interaction_of(self, request: HttpRequest, target: Target) -> Interaction:
         sent, parser = decompressed(request).body, self.judge.transcript.parser
         body = parse_body(sent, request.oversize) if request.oversize else parser.parse(sent)
-        return Interaction(body, target, Envelope.of(request.headers, complete=True), self.clock.now())
+        envelope = Envelope.of(request.headers, complete=True)
+        # AWS names the region before the first comma, and what follows is new in each request.
+        names = (request.headers.get(name, "").partition(",")[0] for name in ("host", "x-api-key", "authorization"))
+        recipient = hash((envelope.platform, request.target.partition("?")[0], *names))
+        return Interaction(body, target, envelope, self.clock.now(), recipient=recipient)
 
     def _judge_and_answer(self, request: HttpRequest, interaction: Interaction, codec: Codec) -> HttpReply | Relay:
         if over_cap := self._over_cap(interaction.target.endpoint):

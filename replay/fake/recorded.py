@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
+
+import orjson
 
 from ..cassette.model import Cassette
-from ..cassette.other import OtherExchange, body_of, headers_of, query_of, resource_of
+from ..cassette.other import OtherExchange, body_of, headers_of, query_of, resource_of, side_of
+from ..protocol.compression import decompressed
 from ..protocol.http import HttpReply, HttpRequest
-from ..protocol.values import as_dict, compact
+from ..protocol.values import Json, as_dict, as_list, compact, to_json
 from .endpoint import raw_reply
 
 
 def recorded_reply(other: OtherExchange) -> HttpReply:
     return raw_reply(body_of(other.response), headers_of(other.response), other.status)
+
+
+def _gist(side: Json) -> int:
+    """Of a request's body, without what is new in each run: a form's boundary, and the ids of a batch's entries."""
+    if "json" in side:
+        entries = [as_dict(entry).get("params") for entry in as_list(as_dict(side["json"]).get("requests"))]
+        return hash(to_json(entries or side["json"], option=orjson.OPT_SORT_KEYS))
+    body = body_of(side)
+    return hash(body.replace(body.partition(b"\r\n")[0], b"") if body.startswith(b"--") else body)
 
 
 class RecordedExchanges:
@@ -22,6 +35,7 @@ class RecordedExchanges:
         self._unplayed: dict[tuple[str, str], list[OtherExchange]] = defaultdict(list)
         # The latest answer to each GET, by its path and query.
         self._fetched: dict[str, dict[str, OtherExchange]] = defaultdict(dict)
+        self._gists: dict[int, int] = {}
 
     def unplayed(self, method: str, url: str) -> list[OtherExchange]:
         # A cassette grows while it is played.
@@ -39,13 +53,15 @@ class RecordedExchanges:
         return any(each.answer and each.answer.message and id in compact(as_dict(each.body)) for each in later)
 
     def play(self, request: HttpRequest) -> OtherExchange | None:
-        """The next one, or the next with this very query. A client may poll more often than it did."""
+        """The next with this very body or query, or else the next. A client may poll more often than it did."""
         resource, query = resource_of(request.target), query_of(request.target)
         if request.method == "DELETE":
             for deleted in [path for path in self._fetched if f"{path}/".startswith(f"{resource}/")]:
                 del self._fetched[deleted]
         waiting = self.unplayed(request.method, request.target)
         index = next((index for index, other in enumerate(waiting) if query_of(other.path) == query), None)
+        if request.body and len(waiting) > 1:
+            index = next(self._with_body_of(request, waiting), index)
         again = self._fetched[resource].get(str(query)) if request.method == "GET" else None
         if index is None and (again or not waiting):
             return again
@@ -53,3 +69,12 @@ class RecordedExchanges:
         if request.method == "GET":
             self._fetched[resource][str(query)] = other
         return other
+
+    def _with_body_of(self, request: HttpRequest, waiting: list[OtherExchange]) -> Iterator[int]:
+        """Uploads and batches that are sent at once come in any order."""
+        sent = _gist(side_of(request.target, request.headers, decompressed(request).body))
+        for index, other in enumerate(waiting):
+            if id(other) not in self._gists:
+                self._gists[id(other)] = _gist(other.request)
+            if self._gists[id(other)] == sent and query_of(other.path) == query_of(request.target):
+                yield index

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
 from ..words import counted
@@ -12,13 +12,14 @@ from .history import Prefix
 from .markers import Marker, markers_of
 from .models import alias_of
 from .params import Params
-from .values import Json, as_dict, as_text
+from .values import Json, as_dict, as_list, as_text
 
 # What happened, in words, and where.
 Loss = tuple[str, Difference]
 
 _ATTACHMENTS = {"image": "an image", "document": "a document", "container_upload": "an uploaded file"}
 _THOUGHTS = dict.fromkeys(("thinking", "redacted_thinking"), "a thinking block")
+_MOST_REFERENCES = 3
 
 
 def _output_format(params: Params) -> Json:
@@ -29,19 +30,61 @@ def _tool_name(tool: Json) -> str:
     return as_text(tool.get("name") or tool.get("mcp_server_name")) or type_of(tool).rpartition("_")[0]
 
 
+def _variants(schema: object, root: Json, followed: tuple[str, ...] = ()) -> Iterator[Json]:
+    """The schema, and all that it leaves a choice of or refers to. pydantic writes `Optional` and models so."""
+    yield (own := as_dict(schema))
+    for key in ("anyOf", "oneOf", "allOf"):
+        for member in as_list(own.get(key)):
+            yield from _variants(member, root, followed)
+    section, _, name = (reference := as_text(own.get("$ref"))).removeprefix("#/").partition("/")
+    if reference and reference not in followed and len(followed) < _MOST_REFERENCES:
+        yield from _variants(as_dict(root.get(section)).get(name), root, (*followed, reference))
+
+
+def _types(variants: list[Json]) -> list[str]:
+    """Whether null is allowed is no change in kind."""
+    named = (kind for variant in variants for kind in as_list(variant.get("type")) or [variant.get("type")])
+    return sorted({as_text(kind) for kind in named} - {"", "null"})
+
+
+def _inner(variants: list[Json]) -> dict[str, list[object]]:
+    """By the steps that lead to them."""
+    inner: dict[str, list[object]] = defaultdict(list)
+    for variant in variants:
+        for name, schema in as_dict(variant.get("properties")).items():
+            inner[f"properties.{name}"].append(schema)
+        if "items" in variant:
+            inner["items"].append(variant["items"])
+    return inner
+
+
 def _lost_properties(recorded: object, sent: object, path: str) -> Iterator[Difference]:
-    """Those of a schema, at any depth, that are gone or have another type."""
-    before, after = as_dict(recorded), as_dict(sent)
-    if "type" in before and "type" in after and before["type"] != after["type"]:
-        yield Difference(f"{path}.type", before["type"], after["type"])
-    for key in ("properties", "$defs") if "$ref" not in after else ():
-        for name, schema in as_dict(before.get(key)).items():
-            if name in as_dict(after.get(key)):
-                yield from _lost_properties(schema, after[key][name], f"{path}.{key}.{name}")
-            elif key == "properties":
-                yield Difference(f"{path}.{key}.{name}", schema, ABSENT)
-    if "items" in before and "items" in after:
-        yield from _lost_properties(before["items"], after["items"], f"{path}.items")
+    """Those of a schema, at any depth, that are gone or have lost their type."""
+    roots = as_dict(recorded), as_dict(sent)
+    pending = deque([([recorded], [sent], path)] if recorded != sent else [])
+    compared = set()
+    while pending:
+        *sides, path = pending.popleft()
+        if (key := tuple(tuple(map(id, side)) for side in sides)) in compared:
+            continue
+        compared.add(key)
+        before, after = (
+            [variant for schema in side for variant in _variants(schema, root)]
+            for side, root in zip(sides, roots, strict=True)
+        )
+        was, now = _types(before), _types(after)
+        if now and set(was) - set(now):
+            yield Difference(f"{path}.type", " or ".join(was), " or ".join(now))
+        kept = _inner(after)
+        for steps, schemas in _inner(before).items():
+            if steps in kept:
+                pending.append((schemas, kept[steps], f"{path}.{steps}"))
+            elif steps != "items":
+                yield Difference(f"{path}.{steps}", schemas[0], ABSENT)
+
+
+def _thinking_mode(params: Params) -> str:
+    return type_of(params.thinking) or ("adaptive" if params.model.thinks_by_default else "disabled")
 
 
 def field_losses(recorded: Params, sent: Params, *, only_given: bool) -> Iterator[Loss]:
@@ -58,8 +101,9 @@ def field_losses(recorded: Params, sent: Params, *, only_given: bool) -> Iterato
         schemas = tool.get("input_schema"), sent.tools[places[name]].get("input_schema")
         for lost in _lost_properties(*schemas, f"tools.{places[name]}.input_schema"):
             yield f"an argument of `{name}` was lost, or has another type", lost
-    before, after = (type_of(side.thinking) or "disabled" for side in (recorded, sent))
-    if before != after and (recorded.thinking or not only_given):
+    is_dropped = not sent.thinking and type_of(recorded.thinking) not in ("", "disabled")
+    is_other = recorded.thinking != sent.thinking and _thinking_mode(recorded) != _thinking_mode(sent)
+    if (is_dropped or is_other) and (recorded.thinking or not only_given):
         yield "thinking changed", Difference("thinking", recorded.thinking or ABSENT, sent.thinking or ABSENT)
     was, now = _output_format(recorded), _output_format(sent)
     path = "output_format" if "output_format" in recorded.data else "output_config.format"

@@ -216,6 +216,8 @@ class Interaction:
     place: tuple[str | int, ...] = ()
     # The answer was written by someone, and did not come from the API.
     is_scripted: bool = False
+    # Equal for requests that go to one place under one account, and so share their rate limits.
+    recipient: int = 0
 
     def __post_init__(self) -> None:
         self.body = unwrapped(self.target, self.body)

@@ -67,7 +67,8 @@ class Transcript:
                 self._read(exchange, interaction.fields())
             except (TooDeep, orjson.JSONEncodeError):
                 exchange.unreadable = Unreadable("depth")
-        exchange.attempts = self._attempts[exchange.endpoint, exchange.prefix, exchange.params, exchange.envelope.betas]
+        sent = exchange.endpoint, exchange.prefix, exchange.params, exchange.envelope.betas
+        exchange.attempts = self._attempts[interaction.recipient, sent]
         exchange.attempts.append(exchange)
         if interaction.answer is not None and not interaction.is_scripted:
             exchange.recorded = Recorded(interaction.answer, exchange.params.model_id, exchange.weight)

@@ -57,7 +57,7 @@ class RecordingAttempt:
     def obstacle(self) -> str | None:
         """Why the traffic is no cassette, however well the client behaved. Ends the run."""
         unfitness = fitness.emptiness(self._new, self._old) or fitness.incompleteness(self.fake.exchanges, self._old)
-        return "; ".join(self.recorder.problems) or unfitness
+        return "; ".join(self.recorder.problems) or unfitness or fitness.lost_batch_results(self._new, self._old)
 
     def settle(self, failure: str | None) -> Outcome:
         """Adopt the recording or keep it aside. `failure` says how the test or command went wrong, if it did.

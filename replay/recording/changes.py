@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
+from ..cassette.batches import entry_turns
 from ..cassette.model import Cassette, Turn
 from ..protocol.compare import Difference, differences
 from ..protocol.values import compact
@@ -31,7 +32,7 @@ def _lasting(value: Any) -> Any:
 def _conversations(cassette: Cassette) -> list[list[Turn]]:
     """Without the errors that a client would retry, which come and go."""
     conversations: dict[Turn | None, list[Turn]] = {}
-    for turn in cassette.turns:
+    for turn in (*cassette.turns, *entry_turns(cassette)):
         conversations[turn] = conversations.get(turn.parent, [])
         if turn.answer is not None and (turn.answer.status == 200 or 400 <= turn.answer.status < 429):
             conversations[turn].append(turn)
@@ -96,4 +97,5 @@ def changes(old: Cassette, new: Cassette) -> list[str]:
     lines = [line for change in found[:_MOST_SHOWN] for line in change]
     if len(found) > _MOST_SHOWN:
         lines.append(f"and {len(found) - _MOST_SHOWN} more")
-    return lines or ["nothing changed but ids, times and usage"]
+    scope = " in the Messages requests and answers" if old.others or new.others else ""
+    return lines or [f"nothing changed{scope} but ids, times and usage"]

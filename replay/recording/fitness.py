@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from ..cassette.batches import entry_turns
 from ..cassette.model import Cassette
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.traffic import Answer
 from ..protocol.transcript import Transcript
-from ..protocol.values import as_dict, as_text
+from ..protocol.values import as_dict, as_text, compact
 
 # Errors that say something about the request, and not about the moment or the account.
 _LASTING_ERRORS = (400, 404, 413)
@@ -73,3 +74,17 @@ def incompleteness(new: Sequence[Exchange], old: Cassette | None) -> str | None:
         return f"the stream of request {number} died halfway, and no retry got a whole answer"
     what = f"status {answer.status}" if answer is not None and answer.status else "no answer"
     return f"request {number} got {what}, and no retry got a whole answer"
+
+
+def _cut_off_entries(cassette: Cassette) -> tuple[int, int]:
+    """How many prompts of its batches have no lasting result, and how many prompts there are."""
+    last_answers = {compact(turn.messages): turn.answer for turn in entry_turns(cassette)}
+    return sum(map(_was_cut_off, last_answers.values())), len(last_answers)
+
+
+def lost_batch_results(new: Cassette, old: Cassette | None) -> str | None:
+    """The same for batches, whose entries fail, expire or go unfetched under a status of 200."""
+    (cut_off, total), (cut_off_before, total_before) = _cut_off_entries(new), _cut_off_entries(old or Cassette())
+    if cut_off <= cut_off_before or cut_off_before == total_before:
+        return None
+    return f"{cut_off} of {total} batch entries got a passing error or no result, and no retry got an answer"

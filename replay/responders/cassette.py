@@ -52,8 +52,8 @@ class CassetteResponder(Responder):
 
     def __init__(self, cassette: Cassette, name: str | None = None) -> None:
         self.cassette, self.name = cassette, name or cassette.name
-        # The turns after which the last answer was a fault or an error, to which giving up is fair.
-        self._failed_after: set[Turn | None] = set()
+        # Turns whose last answer was a fault or an error, at which a client may give up, by what a retry would share.
+        self._failed: dict[object, Turn] = {}
         # Conversations, by their opening request, whose history holds a fault's response.
         self._holding_fault: set[int] = set()
         self._losses: list[Finding] = []
@@ -121,6 +121,7 @@ class CassetteResponder(Responder):
         in_step = exchange.echoed is not None and self.matcher.position_of(exchange) is turn.parent
         compares_messages = exchange.opener not in self._holding_fault
         others = expected.field_drift(turn, exchange)[:1]
+        others += expected.exact_drift(turn, exchange)[:1] if mode == "exact" else []
         others += filter(None, [expected.message_drift(turn, exchange, parent_compared=in_step)] * compares_messages)
         if not others and mode == "loose":
             return
@@ -180,7 +181,13 @@ class CassetteResponder(Responder):
         if turn is None or not (answer.fault or exchange in self.matcher.served):
             return
         failed = bool(answer.fault) or answer.status != 200 or answer.was_interrupted
-        (self._failed_after.add if failed else self._failed_after.discard)(turn.parent)
+        # A fault's turn answers the retry itself. A recorded error is a turn of its own, and a sibling answers.
+        for_fault, for_error = turn.parent or turn, turn.parent or turn.when
+        self._failed.pop(for_fault, None)
+        if failed:
+            self._failed[for_fault if answer.fault else for_error] = turn
+        else:
+            self._failed.pop(for_error, None)
         if failed or answer.delay:
             self.matcher.add_failure(turn, exchange)
         if answer.fault and answer.message:
@@ -195,9 +202,26 @@ class CassetteResponder(Responder):
         paused = any(exchange.stop_reason == "pause_turn" and not exchange.followed for exchange in exchanges)
         # A loop that gives up sooner than it did when it was recorded has lost something.
         paused &= self.cassette.origin != RECORDED or self.judge.rulebook.settings.match == "loose"
-        cancelled = any(exchange.answer and exchange.answer.was_cancelled for exchange in exchanges)
-        if not (cut_short or failed or paused or cancelled or self._failed_after):
-            self._report_unplayed([turn for turn in self.matcher.unplayed() if self._is_owed(turn)])
+        if cut_short or failed or paused:
+            return
+        cancelled = (turn for each, turn in self.matcher.served.items() if each.answer and each.answer.was_cancelled)
+        stopped = {turn.opening for turn in (*self._failed.values(), *cancelled)}
+        left = [turn for turn in self.matcher.unplayed() if self._is_owed(turn)]
+        if stopped:
+            self._report_maybe_abandoned(left, stopped)
+        else:
+            self._report_unplayed(left)
+
+    def _report_maybe_abandoned(self, left: list[Turn], stopped: set[Turn]) -> None:
+        """A program that gives up in one conversation may well end its others too."""
+        awaited = (turn for turn in left if turn.parent and turn.parent.is_waiting and self.matcher.plays[turn.parent])
+        if turn := next((turn for turn in awaited if turn.opening not in stopped), None):
+            notes = [
+                *self._why_unplayed(turn),
+                "that is fine if an error or a cancellation ended the program",
+            ]
+            violation = Violation(f"turn {turn.number} was never played", notes=notes, level=Level.ADVICE)
+            self.judge.report(turns_unplayed, violation)
 
     def _report_unplayed(self, left: list[Turn]) -> None:
         owed: list[Turn] = []

@@ -16,6 +16,7 @@ from ..protocol.compare import (
 )
 from ..protocol.exchange import Exchange, Recorded, prompt_weight
 from ..protocol.history import Prefix
+from ..protocol.markers import markers_of
 from ..protocol.models import alias_of
 from ..protocol.params import Params
 from ..protocol.structure import Loss, field_losses, history_losses, marker_losses
@@ -24,6 +25,8 @@ from ..protocol.values import Json, as_text
 
 # Beside the model, system and tools, these change what the model answers.
 _STEERING_FIELDS = ("tool_choice", "thinking", "output_config", "output_format", "stop_sequences")
+# No other field may differ in an exact match. These are compared apart, judged by rules, or only say how to deliver.
+_NOT_EXACT = ("model", "system", "tools", *_STEERING_FIELDS, "cache_control", "container", "stream", "thread")
 
 
 def prompt_words(prefix: Prefix) -> tuple[str, ...]:
@@ -130,6 +133,21 @@ class Expectations:
             found = _field_differences(params.data, exchange.params.data, only_given=turn.scripted)
             self._field_drift[key] = [difference for difference in found if not self._is_ignored(difference.path)]
         return self._field_drift[key]
+
+    def exact_drift(self, turn: Turn, exchange: Exchange) -> list[Difference]:
+        """What only an exact match minds: the remaining fields, and how long the cache is to last."""
+        params, history = self.params(turn), self.history(turn)
+        if params is None:
+            return []
+        keys = (params.data if turn.scripted else params.data | exchange.params.data).keys() - _NOT_EXACT
+        left, right = ({key: side.data.get(key) for key in sorted(keys)} for side in (params, exchange.params))
+        found = list(differences(left, right))
+        lifetimes = {marker.ttl for marker in markers_of(params, history)} if history else set()
+        for marker in exchange.markers if lifetimes else ():
+            if marker.ttl not in lifetimes:
+                path = "cache_control.ttl" if marker.automatic else f"{marker.path}.cache_control.ttl"
+                found.append(Difference(path, min(lifetimes), marker.ttl))
+        return [difference for difference in found if not self._is_ignored(difference.path)]
 
     def _unequal_tails(
         self, turn: Turn, exchange: Exchange, parent_compared: bool

@@ -22,7 +22,7 @@ from ..fake.codecs import codec_for
 from ..fake.responder import Incoming, Relay, Responder, own_error
 from ..protocol import event_stream
 from ..protocol.answers import read_answer
-from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, ids_in, is_converse
+from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, is_converse
 from ..protocol.compression import decompressed
 from ..protocol.exchange import Exchange
 from ..protocol.http import Chunks, HttpReply, HttpRequest
@@ -75,22 +75,16 @@ class Recorder(Responder):
         self._answer_came.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
 
     def respond_to_other(self, request: HttpRequest) -> Relay:
-        self._learn_ids(request)
         if not _is_for_api(request):
             self.unrecorded.append(self.judge.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
         self.on_traffic(None)
         return partial(self._relay, request, None)
 
     def respond(self, incoming: Incoming) -> Relay:
-        self._learn_ids(incoming.http)
         self._in_flight[incoming.exchange] = None
         self._note_attempt(incoming.exchange)
         self.on_traffic(incoming.exchange)
         return partial(self._relay, incoming.http, incoming.exchange)
-
-    def _learn_ids(self, request: HttpRequest) -> None:
-        """The cloud project or account in a path is kept out of the file like one in a header."""
-        self.judge.add_credentials(("account-id", found) for found in ids_in(request.target))
 
     def _relay(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply:
         reply = self._reply_or_error(request, exchange)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..protocol.blocks import is_summary
 from ..protocol.cache import LOOKBACK, cache_settings, cached_input, total_input
 from ..protocol.compare import (
+    ABSENT,
     Difference,
     content_differences,
     differences,
@@ -143,6 +144,9 @@ def _accident(loss: _Loss, exchange: Exchange) -> str | None:
         return "only in a timestamp, an id or its layout"
     if sorted(before) == sorted(after):
         return "only in its order"
+    # A loop may load one more tool in every round.
+    if section == "tools" and loss.change.before is ABSENT and loss.change.path.count(".") == 1:
+        return None
     previous = _loss(loss.earlier)
     # A conversation that goes back to an earlier agent rewrites nothing.
     if previous is None or not _marked_change(previous.earlier, exchange):

@@ -27,9 +27,11 @@ def _sent_again(exchange: Exchange) -> list[Exchange]:
 )
 def retry_after_ignored(exchange: Exchange) -> Iterator[Violation]:
     """A fault gave a `retry_after`, and the client sent the request again before that time by the fake's clock. The
-    SDKs' own retries pass, since the fake tells those to wait for two milliseconds."""
+    SDKs' own retries pass, since the fake tells those to wait for two milliseconds. So does a request that goes to
+    another model, platform or region, or with another key."""
     wait = exchange.answer.retry_after if exchange.answer else None
-    if not wait:
+    # An entry's result has no headers.
+    if not wait or exchange.envelope.is_batch:
         return
     earliest = (exchange.time or 0.0) + wait - _TOLERANCE_SECONDS
     sooner = [each for each in _sent_again(exchange) if (each.time or 0.0) < earliest and not each.envelope.is_retry]

@@ -8,6 +8,7 @@ import anthropic
 import pytest
 from recordings import ORPHAN, cassette, entry, line_with, message, vcrpy, write
 from support import body, cli, echo, failing_rules, post, results_for, tool
+from upstreams import recording
 
 import replay
 from replay import call
@@ -316,3 +317,44 @@ def test_check_reads_json_lines_of_bodies_and_of_entries(as_entries, tmp_path):
 
     assert requests == 3
     assert found == [(*failing_rules(replay.check(ORPHAN)), 2), *[("batch-param-unsupported", 3)] * as_entries]
+
+
+@pytest.mark.parametrize(("line", "exit_code"), [({"model": "claude-sonnet-5"}, 1), ({"custom_id": "b"}, 2)])
+def test_a_broken_line_is_not_left_out_when_its_folder_is_checked(line, exit_code, tmp_path):
+    write(tmp_path / "requests.jsonl", "\n".join(map(json.dumps, [body(), line])))
+    assert cli("check", tmp_path).exit_code == exit_code
+
+
+def test_an_entry_is_told_of_no_wait(messages_api):
+    client = messages_api.fault(replay.rate_limited(retry_after=30)).reply("ok").client
+    assert [outcomes(client, create(client, a="One"))["a"] for _ in range(2)] == ["rate_limit_error", "ok"]
+
+
+def record(file, script, *prompts, reads=True):
+    with replay.MessagesAPI() as api:
+        script(api)
+        with recording(file, api.url) as attempt:
+            for prompt in prompts:
+                batch = create(attempt.client, a=prompt)
+                assert not reads or outcomes(attempt.client, batch)
+    return attempt.outcome
+
+
+def test_recorded_batches_may_come_in_another_order(tmp_path):
+    record(tmp_path / "c.yaml", lambda api: api.reply("A").reply("B"), "One", "Two")
+    with replay.MessagesAPI(tmp_path / "c.yaml", match="exact") as api:
+        assert [outcomes(api.client, create(api.client, z=prompt))["z"] for prompt in ("Two", "One")] == ["B", "A"]
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_a_batch_without_answers_does_not_replace_one_that_has_them(reads, tmp_path):
+    record(file := tmp_path / "c.yaml", lambda api: api.reply("paid for"), "One")
+    outcome = record(file, lambda api: api.fault(replay.overloaded()), "One", reads=reads)
+    assert not outcome.adopted and "1 of 1 batch entries" in outcome.lines[0]
+    assert "paid for" in file.read_text()
+
+
+def test_recording_a_batch_again_says_what_changed(tmp_path):
+    record(file := tmp_path / "c.yaml", lambda api: api.reply("yes"), "One")
+    outcome = record(file, lambda api: api.reply("no"), "One")
+    assert outcome.lines[1:] == ["turn 1, response.content.0.text", '  - "yes"', '  + "no"']

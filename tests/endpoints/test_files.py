@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from recordings import cassette, line_with, message, write
 from support import assistant, body, cli, post, tool_result, tool_use, user
+from upstreams import recording
 
 import replay
 from replay import server_call
@@ -212,6 +213,14 @@ def test_deleting_earlier_than_the_recording_did_fails(tmp_path):
         api.client.files.delete(upload(api).id)
         with pytest.raises(anthropic.NotFoundError):
             use(api, "document", "file_1")
+
+
+def test_recorded_uploads_may_come_in_another_order(tmp_path):
+    files = [("notes.txt", "text/plain", b"Hello"), ("photo.png", "image/png", BINARY)]
+    with replay.MessagesAPI() as upstream, recording(tmp_path / "c.yaml", upstream.url) as attempt:
+        ids = [upload(attempt, *file).id for file in files]
+    with replay.MessagesAPI(tmp_path / "c.yaml") as api:
+        assert [upload(api, *file).id for file in reversed(files)] == ids[::-1]
 
 
 def test_a_deleted_file_that_the_api_really_accepted_passes(tmp_path):

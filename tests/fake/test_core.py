@@ -52,6 +52,9 @@ def test_a_bug_of_ours_fails_the_test_with_its_traceback(monkeypatch):
         (lambda: replay.Fault("overlaoded"), "did you mean `overloaded`"),
         (lambda: replay.overloaded("2"), "`times` must be a number"),
         (lambda: replay.delay(-1), "`seconds` must be a number from 0 up"),
+        (lambda: replay.MessagesAPI().reply_with("Hi"), "`reply_with` takes a function"),
+        (lambda: replay.MessagesAPI().clock.advance("5"), "`advance` takes numbers"),
+        (lambda: replay.MessagesAPI().ignore(["text-empty", "txt-empty"]), "did you mean `text-empty`"),
     ],
 )
 def test_a_bad_option_is_an_error_where_it_is_given(mistake, words):

@@ -75,6 +75,9 @@ HARMLESS = {
     "timestamp": changed("system.0.text", "It is 10:01."),
     "other output": changed("messages.2.content.0.content", "City not found"),
     "description": changed("tools.1.description", "Does something else"),
+    "limit": changed("max_tokens", 200),
+    "added field": changed("service_tier", "standard_only"),
+    "cache lifetime": changed("system.0.cache_control", {"type": "ephemeral", "ttl": "1h"}),
     "added tool": changed("tools", [*RECORDED["tools"], tool("new")]),
 }
 TURN = [{"request": RECORDED, "response": CALL}]
@@ -97,6 +100,41 @@ def test_other_drift_fails_only_when_exact(replayed, name):
 def test_the_recorded_request_and_an_ignored_path_pass(replayed):
     assert replayed([RECORDED], TURN, match="exact") == []
     assert replayed([LOSSES["thinking"]], TURN, match="exact", ignore_drift="thinking") == []
+
+
+@pytest.mark.parametrize(("mode", "failing"), [("adaptive", []), ("disabled", ["request-drift"])])
+def test_thinking_that_is_on_by_default_counts_as_on(replayed, mode, failing):
+    turns = [{"request": body(), "response": message("Hi")}]
+    assert failing_rules(replayed([body(thinking={"type": mode})], turns, match="structure")) == failing
+
+
+def optional(schema):
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def taking(argument, **definitions):
+    return body(tools=[tool(input_schema={"type": "object", "properties": {"a": argument}, "$defs": definitions})])
+
+
+STRING, PLACE = {"type": "string"}, {"$ref": "#/$defs/Place"}
+TOWN = {"type": "object", "properties": {"name": STRING, "near": optional(PLACE)}}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "sent", "lost"),
+    [
+        (taking(optional(STRING)), taking(optional({"type": "integer"})), ["a.type"]),
+        (taking(optional(PLACE), Place=TOWN), taking(optional(PLACE), Place={"type": "object"}), ["a.properties.name"]),
+        (taking({"items": TOWN}), taking({"items": {"properties": {"near": {}}}}), ["a.items.properties.name"]),
+        (taking({"type": ["string", "null"]}), taking({"type": ["null", "string"]}), []),
+        (taking(STRING), taking(optional(STRING)), []),
+        (taking(PLACE, Place=TOWN), taking(TOWN, Place=TOWN), []),
+    ],
+)
+def test_an_argument_is_compared_through_choices_and_references(replayed, recorded, sent, lost):
+    findings = replayed([sent], [{"request": recorded, "response": message("Hi")}], match="structure")
+    paths = [finding.path.removeprefix("tools.0.input_schema.properties.") for finding in findings if finding.failing]
+    assert paths[:1] == lost
 
 
 def losses_in(findings):

@@ -355,3 +355,16 @@ def test_the_example_passes_and_cost_compares_its_two_ways(pytester, capfd):
     shutil.copytree(ROOT / "examples", pytester.path / "examples")
     pytester.inline_run("examples/test_overdue_invoices.py", "-s", "-p", "no:asyncio").assertoutcome(passed=2)
     assert re.search(r"input tokens .* times less", capfd.readouterr().out)
+
+
+def test_a_retry_is_not_delayed_again():
+    with replay.MessagesAPI() as api:
+        api.run_code("print(await rows({}))").fault(replay.delay(3000)).reply("Done")
+        assert converse(api)[-1]["content"][-1]["text"] == "Done"
+    assert len(api.requests) == 3
+
+
+def test_input_that_cannot_be_sent_is_the_scripts_error():
+    with replay.MessagesAPI() as api:
+        responses = converse(api.run_code("await rows({'q': chr(0xD800)})").reply("Done"))
+    assert "UnicodeEncodeError" in responses[0]["content"][1]["content"]["stderr"]

@@ -66,6 +66,16 @@ def test_what_follows_a_marked_tool_may_change():
     assert found(two_rounds({"tools": [marked], "system": "a"}, {"tools": [marked, tool("more")], "system": "b"})) == []
 
 
+def test_one_more_tool_in_every_round_is_meant():
+    with replay.MessagesAPI() as api:
+        api.tool_rounds(4)
+        messages = [LONG]
+        for count in range(5):
+            response = send(api, body(*messages, tools=[tool(), *(tool(f"more_{n}") for n in range(count))], **MARK))
+            messages += [echo(response), results_for(response)]
+    assert {(finding.rule, finding.level) for finding in api.findings} == {("cache-invalidated", "advice")}
+
+
 def test_a_clock_across_conversations_is_advice():
     with replay.MessagesAPI() as api:
         api.reply("A.").reply("B.").reply("C.")

@@ -2,6 +2,7 @@ from contextlib import suppress
 
 import anthropic
 import pytest
+from cloud_clients import sdk_client
 from support import body, post
 
 import replay
@@ -59,6 +60,15 @@ def test_a_loop_that_prefers_milliseconds_as_the_sdk_does_is_told_the_true_wait(
     assert (headers.get("retry-after-ms"), headers["retry-after"]) == (None, "30")
     messages_api.clock.advance(30)
     client.messages.create(**body())
+
+
+@pytest.mark.parametrize("other", [{"region": "europe-west1"}, {"access_token": "another-dummy-token"}])
+def test_another_region_or_account_need_not_wait(other):
+    with replay.MessagesAPI() as api:
+        api.fault(replay.rate_limited(retry_after=30)).reply("ok")
+        with pytest.raises(anthropic.RateLimitError):
+            sdk_client("vertex", api.url, max_retries=0).messages.create(**body())
+        assert sdk_client("vertex", api.url, **other).messages.create(**body()).content[0].text == "ok"
 
 
 def test_another_model_need_not_wait():

@@ -1,6 +1,7 @@
 """Loops that stop early, or go on after an empty answer, and are right to."""
 
 import pytest
+from support import post
 
 import replay
 from replay.rules.examples import SEARCH, body, tool, tool_result, user
@@ -62,3 +63,30 @@ def test_a_client_that_hangs_up_on_a_paused_response_is_not_blamed():
             next(stream.text_stream)
         hold.hung_up.wait()
     assert api.findings == []
+
+
+@pytest.mark.parametrize("order", [("Oslo", "Rome"), ("Rome", "Oslo")])
+def test_one_agent_may_give_up_while_another_goes_on(order):
+    with replay.MessagesAPI() as api:
+        api.when(text="Oslo").fault(replay.error(403)).reply("Rain")
+        api.when(text="Rome").reply("Sun")
+        assert {post(api.url, body(user(city))).status_code for city in order} == {200, 403}
+    assert api.findings == []
+
+
+def test_an_error_in_one_conversation_leaves_advice_on_another_that_stops_halfway():
+    with replay.MessagesAPI() as api:
+        api.when(text="title").fault(replay.error(403))
+        api.reply(replay.call("lookup")).reply("Sun")
+        post(api.url, body(user("Rome"), tools=[tool("lookup")]))
+        post(api.url, body(user("A title")))
+    assert [(finding.rule, finding.level) for finding in api.findings] == [("turns-unplayed", "advice")]
+
+
+def test_a_stalled_stream_that_was_retried_excuses_nothing():
+    request = body(user("Rome"), tools=[tool("lookup")], stream=True)
+    with pytest.raises(replay.FindingsError, match="turns-unplayed"), replay.MessagesAPI() as api:
+        api.fault(replay.stalled_stream()).reply(replay.call("lookup")).reply("Sun")
+        with api.client.messages.create(**request) as events:
+            next(events)
+        list(api.client.messages.create(**request))

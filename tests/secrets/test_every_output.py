@@ -4,10 +4,13 @@ import json
 import sys
 
 import pytest
+from cloud_clients import PROJECT, request_for, sdk_client
 from control.control_client import serving
 from nested import run_here
 from support import HEADERS, body, cli, echo, post, results_for, tool, tool_use
 from upstreams import as_error, upstream
+
+import replay
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -172,3 +175,17 @@ def test_verify(monkeypatch):
     with upstream(as_error(400, f"No: {QUOTED}")) as server:
         command = ["verify", "tool-name-duplicate", "--upstream", server.url, "--yes", "--format"]
         assert_hidden(cli(*command, "text").output, cli(*command, "json").output)
+
+
+def test_traffic_that_a_test_saves(in_tmp_path):
+    with replay.MessagesAPI() as api:
+        assert post(api.reply("Hi").url, body(f"Is {SECRET} right?"), **{"x-api-key": SECRET}).status_code == 200
+        api.save("played.yaml", as_played=True)
+    assert "Is <scrubbed> right?" in (in_tmp_path / "played.yaml").read_text()
+
+
+def test_the_project_in_a_clouds_path_stays_out_of_findings():
+    with replay.MessagesAPI("parallel-site-check", ignore="turns-unplayed") as api:
+        sdk_client("vertex", api.url).messages.create(**request_for("vertex", f"Sites of {PROJECT}?"))
+    notes = str([finding.notes for finding in api.findings])
+    assert "Sites of <scrubbed>?" in notes and PROJECT not in notes

@@ -102,6 +102,8 @@ class Worker:
     def _call_tool(self, name: str, input: str) -> asyncio.Future[str]:
         if name not in self._tools:
             raise NameError(f"name {name!r} is not defined")
+        # Half of a surrogate pair cannot be sent, and is the script's own error.
+        json.dumps(json.loads(input), ensure_ascii=False).encode()
         future = asyncio.get_running_loop().create_future()
         self._waiting[future] = (name, input)
         return future

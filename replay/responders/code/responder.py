@@ -64,6 +64,11 @@ class _Position:
     def copy(self) -> _Position:
         return replace(self, blocks=[*self.blocks], content=[*self.content], written={**self.written})
 
+    def on_time(self) -> _Position:
+        """For a request that is sent again: its first sending has used up the delay and the holds."""
+        self.stored = replace(self.stored, delay=0.0, delivery=None)
+        return self
+
     def move_to(self, turn: Turn, answer: Answer) -> None:
         self.turn, self.stored, self.blocks, self.joins_next = turn, answer, answer.content, False
 
@@ -142,7 +147,7 @@ class WithCode(Wrapper):
         if turn is None or not isinstance(answer, Answer) or not _is_whole_message(answer):
             return answer
         if joined := self._joined.get((turn, exchange.prefix.digest)):
-            return self._put_together(joined, incoming)
+            return self._put_together(joined.on_time(), incoming)
         if not (before or turn.code or self._run_code or named in self._workspaces):
             return answer
         at = _Position(turn, answer, answer.content, container_id=named if named in self._workspaces else "")
@@ -161,7 +166,7 @@ class WithCode(Wrapper):
     def _resume(self, before: _Position, run: ScriptRun, incoming: Incoming) -> Answer | Relay | None:
         if before.next:
             self._matching.matcher.play(before.next.turn, incoming.exchange)
-            return self._put_together(before.next, incoming)
+            return self._put_together(before.next.on_time(), incoming)
         at = replace(before.copy(), content=[], calls=[])
         if at.follows_cassette and (turn := self._turn_after(at.turn)):
             answer = self._play(turn, incoming)
