@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from ..cassette.bundled import bundled_cassettes
@@ -55,7 +56,9 @@ def require_writable(file: Path) -> None:
     """Asked before the first request is paid for."""
     try:
         folder = next(parent for parent in file.resolve().parents if parent.exists())
-        file.exists()
+        # From Python 3.14 on, `exists` hides every error, such as a name that is too long.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            file.stat()
     except (OSError, RuntimeError) as error:
         raise FileError(file, f"cannot be written: {getattr(error, 'strerror', error)}") from None
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
