@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from replay.responders.code import cpython, sandbox
-from replay.responders.code.container import Ending, ToolCall
+from replay.responders.code.container import ScriptEnding, ToolCall
 
 TOOLS = ["rows", "get-page"]
 
@@ -49,7 +49,7 @@ def own():
 )
 def test_a_script_waits_for_its_call_and_goes_on_with_the_result(container, source):
     assert container.start(source, TOOLS) == [ToolCall("rows", {"day": 1})]
-    assert container.resume(["forty"]) == Ending("forty é\n")
+    assert container.resume(["forty"]) == ScriptEnding("forty é\n")
 
 
 def test_a_gather_is_one_round_and_what_depends_on_it_is_the_next(container):
@@ -69,7 +69,7 @@ def test_an_exception_keeps_the_output_and_the_variables(container):
     assert ending.stderr.startswith("odd\nTraceback (most recent call last):\n")
     assert "line 5" in ending.stderr and "{}['id']" in ending.stderr and "worker" not in ending.stderr
     assert not ending.stopped and not ending.unsupported
-    assert container.start("print(kept)", TOOLS) == Ending("7\n")
+    assert container.start("print(kept)", TOOLS) == ScriptEnding("7\n")
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,7 @@ def test_an_exception_keeps_the_output_and_the_variables(container):
         ("await rows({'days': {1, 2}})", "TypeError"),
         ("await rows({'days': float('nan')})", "ValueError"),
         ("None.get('id')", "AttributeError"),
+        ("raise ValueError('2 bad rows:\\nfirst\\nsecond')", "ValueError: 2 bad rows"),
     ],
 )
 def test_a_mistake_is_the_scripts_own_error(container, source, error):
@@ -97,13 +98,13 @@ def test_a_tool_is_gone_once_it_is_no_longer_declared(container):
 
 def test_a_timeout_can_be_caught(container):
     container.start("try:\n    await rows({})\nexcept TimeoutError as error:\n    print(error)", TOOLS)
-    assert container.resume(["too late"], timed_out=True) == Ending("too late\n")
+    assert container.resume(["too late"], timed_out=True) == ScriptEnding("too late\n")
 
 
 def test_a_new_script_replaces_one_that_is_waiting(container):
     container.start("earlier = 3", TOOLS)
     container.start("print('dropped')\nawait rows({})", TOOLS)
-    assert container.start("print(earlier)", TOOLS) == Ending("3\n")
+    assert container.start("print(earlier)", TOOLS) == ScriptEnding("3\n")
 
 
 @pytest.mark.parametrize("make", [cpython.CPythonContainer, sandbox_container])
@@ -130,12 +131,12 @@ async def test_own_code_leaves_the_tests_output_loop_and_threads_alone(capfd):
 @pytest.mark.parametrize(
     ("source", "ending"),
     [
-        ("import sys; sys.exit()", Ending()),
-        ("await asyncio.sleep(0); raise SystemExit(3)", Ending(return_code=3)),
-        ("import sys; sys.exit('no rows')", Ending("", "no rows\n", 1)),
-        ("import support; print(support.HEADERS['x-api-key'])", Ending("dummy\n")),
-        ("print(await asyncio.wait_for(asyncio.to_thread(int, '4'), 5))", Ending("4\n")),
-        ("import os; print('last'); os._exit(9)", Ending("last\n", "", 9)),
+        ("import sys; sys.exit()", ScriptEnding()),
+        ("await asyncio.sleep(0); raise SystemExit(3)", ScriptEnding(return_code=3)),
+        ("import sys; sys.exit('no rows')", ScriptEnding("", "no rows\n", 1)),
+        ("import support; print(support.HEADERS['x-api-key'])", ScriptEnding("dummy\n")),
+        ("print(await asyncio.wait_for(asyncio.to_thread(int, '4'), 5))", ScriptEnding("4\n")),
+        ("import os; print('last'); os._exit(9)", ScriptEnding("last\n", "", 9)),
     ],
 )
 def test_own_code_has_all_of_python(own, source, ending):
@@ -191,7 +192,7 @@ def test_the_sandbox_stops_at_its_limits_and_keeps_earlier_variables(sandboxed, 
     monkeypatch.setattr(sandbox, "MAX_SECONDS", 0.3 if "seconds" in why else 5)
     sandboxed.start("kept = 7", TOOLS)
     assert sandboxed.start(source, TOOLS).stopped.startswith(why)
-    assert sandboxed.start("print(kept)", TOOLS) == Ending("7\n")
+    assert sandboxed.start("print(kept)", TOOLS) == ScriptEnding("7\n")
 
 
 @pytest.mark.parametrize("source", ["import pandas", "asyncio.Semaphore(2)", "dir(1)", "class Odd(Exception): pass"])

@@ -15,6 +15,9 @@ MAX_OUTPUT_BYTES = 10 * 1024 * 1024
 # The one function that an interpreter provides. It takes a tool's name and its input as JSON text.
 CALL_TOOL = "_call_tool"
 
+# In a traceback, the frames are indented and the exception that follows them is not.
+_LINE_AFTER_FRAMES = re.compile(r'^  File ".*\n(?:  (?!File ").*\n)*(\S.*)', re.MULTILINE)
+
 # The documentation's scripts use `json` and `asyncio` without importing them.
 _PRELUDE = f"""\
 import asyncio, json
@@ -34,7 +37,7 @@ class ToolCall(NamedTuple):
     input: Json
 
 
-class Ending(NamedTuple):
+class ScriptEnding(NamedTuple):
     stdout: str = ""
     stderr: str = ""
     return_code: int = 0
@@ -47,12 +50,13 @@ class Ending(NamedTuple):
 
     @property
     def error(self) -> str:
-        """The last line of a traceback names the exception."""
-        return self.stderr.strip().rpartition("\n")[2] or f"return code {self.return_code}"
+        """The line that names the exception. More of its message, and its notes, may follow in the traceback."""
+        lines: list[str] = _LINE_AFTER_FRAMES.findall(self.stderr) or self.stderr.strip().splitlines()
+        return lines[-1] if lines else f"return code {self.return_code}"
 
 
 # A script runs until it ends, or until it can go no further without the results of these calls.
-Step = Ending | list[ToolCall]
+Step = ScriptEnding | list[ToolCall]
 
 
 class Container(Protocol):

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ...protocol.values import Json
-from .container import MAX_OUTPUT_BYTES, Ending, Step, ToolCall, prelude
+from .container import MAX_OUTPUT_BYTES, ScriptEnding, Step, ToolCall, prelude
 
 MAX_SECONDS = 30.0
 
@@ -52,7 +52,7 @@ class CPythonContainer:
         reply: Json = json.loads(line) if line else {"return_code": process.wait()}
         if "calls" in reply:
             return [ToolCall(name, json.loads(input)) for name, input in reply["calls"]]
-        ending = Ending(
+        ending = ScriptEnding(
             _take(self._stdout), _take(self._stderr), reply["return_code"], files=_take_files(self._outputs)
         )
         if line:

@@ -22,7 +22,7 @@ from ...protocol.traffic import MESSAGES, Answer
 from ...protocol.values import Json, as_dict, as_text
 from ...rules.judge import Judge
 from ..matching import Matcher
-from .container import Ending
+from .container import ScriptEnding
 from .sandbox import require_sandbox
 from .script_run import ScriptRun, result_texts
 from .workspaces import Workspaces
@@ -276,7 +276,7 @@ class WithCode(Wrapper):
             if run.reason_not_run:
                 self._finish(at, exchange)
             return [at.blocks.pop(0)]
-        elif isinstance(run.step, Ending):
+        elif isinstance(run.step, ScriptEnding):
             at.blocks.pop(0)
             return [self._finish(at, exchange)]
         at.follows_cassette = False

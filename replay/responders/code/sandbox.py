@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import ReplayError
 from ...protocol.values import from_json, require_shallow
-from .container import CALL_TOOL, MAX_OUTPUT_BYTES, Ending, Step, ToolCall, prelude
+from .container import CALL_TOOL, MAX_OUTPUT_BYTES, ScriptEnding, Step, ToolCall, prelude
 
 if TYPE_CHECKING:
     import pydantic_monty as monty
@@ -167,9 +167,9 @@ class SandboxContainer:
             raise _Stopped("gives a tool an input that is not plain JSON") from None
         return ToolCall(name, input) if name in list(self._tools) and isinstance(input, dict) else None
 
-    def _ending(self, error: str = "") -> Ending:
+    def _ending(self, error: str = "") -> ScriptEnding:
         stdout, stderr = ("".join(t for s, t in self._output.output if s == stream) for stream in ("stdout", "stderr"))
-        return Ending(stdout, f"{stderr}{error}\n", 1) if error else Ending(stdout, stderr)
+        return ScriptEnding(stdout, f"{stderr}{error}\n", 1) if error else ScriptEnding(stdout, stderr)
 
 
 def _too_slow() -> str:

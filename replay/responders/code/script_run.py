@@ -15,7 +15,7 @@ from ...rules.finding import Level
 from ...rules.programmatic import SCRIPT_TIMEOUT_SECONDS
 from ...rules.registry import Rule, Violation
 from ...rules.replaying import ptc_script_failed, ptc_script_not_run
-from .container import Ending, Step, ToolCall
+from .container import ScriptEnding, Step, ToolCall
 from .workspaces import Workspace
 
 MAX_ROUNDS = 500
@@ -36,12 +36,12 @@ class ScriptRun:
         self.step: Step = workspace.container.start(source, [as_text(tool.get("name")) for tool in tools])
 
     def give_up(self, lack: str) -> None:
-        self.step = Ending(stderr=f"NotImplementedError: the sandbox {lack}\n", return_code=1, unsupported=lack)
+        self.step = ScriptEnding(stderr=f"NotImplementedError: the sandbox {lack}\n", return_code=1, unsupported=lack)
 
     def in_order_of_calls(self, blocks: Sequence[Json]) -> list[Json] | None:
         """`blocks`, one for each call that the script waits for, if they are those very calls."""
         left = [(ToolCall(as_text(block.get("name")), as_dict(block.get("input"))), block) for block in blocks]
-        if isinstance(self.step, Ending) or len(left) != len(self.step):
+        if isinstance(self.step, ScriptEnding) or len(left) != len(self.step):
             return None
         ordered = []
         for call in self.step:
@@ -53,13 +53,15 @@ class ScriptRun:
 
     def call_blocks(self) -> list[Json]:
         """The calls that the script waits for. There are none once it has ended."""
-        if not isinstance(self.step, Ending) and (names := self._server_tools & {call.name for call in self.step}):
+        if not isinstance(self.step, ScriptEnding) and (
+            names := self._server_tools & {call.name for call in self.step}
+        ):
             self.give_up(f"cannot call the server tool `{min(map(str, names))}`")
         caller = {"type": CODE_EXECUTION, "tool_id": self.id}
         return [
             {"type": "tool_use", "id": scripted_id("toolu_01", f"{self.id}/{self._rounds}/{index}")}
             | {"name": call.name, "input": call.input, "caller": caller}
-            for index, call in enumerate([] if isinstance(self.step, Ending) else self.step)
+            for index, call in enumerate([] if isinstance(self.step, ScriptEnding) else self.step)
         ]
 
     def take_client_results(self, calls: list[Json], exchange: Exchange, stored: dict[str, str]) -> None:
@@ -80,25 +82,30 @@ class ScriptRun:
         """The cassette has what a fetched page gave the script. What a search gave it is encrypted."""
         if type_of(result) == "web_fetch_tool_result" and self.in_order_of_calls([call]):
             self._resume([json.dumps(_in_order_of_api(result.get("content")))])
-        elif not isinstance(self.step, Ending):
+        elif not isinstance(self.step, ScriptEnding):
             self.give_up(f"cannot call the server tool `{call.get('name')}`")
 
     def _resume(self, results: list[str], *, timed_out: bool = False) -> None:
         self._rounds += 1
         self.step = self._workspace.container.resume(results, timed_out=timed_out)
-        if self._rounds >= MAX_ROUNDS and not isinstance(self.step, Ending):
+        if self._rounds >= MAX_ROUNDS and not isinstance(self.step, ScriptEnding):
             why = f"still calls tools after {MAX_ROUNDS} rounds"
-            self.step = Ending(stderr=f"TimeoutError: the script {why}\n", return_code=1, stopped=why)
+            self.step = ScriptEnding(stderr=f"TimeoutError: the script {why}\n", return_code=1, stopped=why)
 
     @property
     def _timed_out(self) -> bool:
-        return isinstance(self.step, Ending) and any(map(self.step.error.endswith, self._timeouts))
+        return isinstance(self.step, ScriptEnding) and any(map(self.step.error.endswith, self._timeouts))
 
     @property
     def reason_not_run(self) -> str:
         """Why the way in which the script ended says nothing about the client, if that is so."""
         ending = self.step
-        if not isinstance(ending, Ending) or ending.return_code == 0 or self._timed_out or self._turn.code_is_trusted:
+        if (
+            not isinstance(ending, ScriptEnding)
+            or ending.return_code == 0
+            or self._timed_out
+            or self._turn.code_is_trusted
+        ):
             return ""
         if ending.unsupported:
             return f"the sandbox {ending.unsupported}"
@@ -119,7 +126,7 @@ class ScriptRun:
 
     def finish(self) -> Iterator[tuple[Rule, Violation]]:
         ending = self.step
-        assert isinstance(ending, Ending)
+        assert isinstance(ending, ScriptEnding)
         self._workspace.is_idle = True
         script = f"the script of turn {self._turn.number}"
         if reason := self.reason_not_run:
@@ -136,12 +143,12 @@ class ScriptRun:
 
     @property
     def files(self) -> Json:
-        made = self.step.files if isinstance(self.step, Ending) else {}
+        made = self.step.files if isinstance(self.step, ScriptEnding) else {}
         return {name: file_content(content) for name, content in made.items()}
 
     def result_block(self) -> Json:
         ending = self.step
-        assert isinstance(ending, Ending)
+        assert isinstance(ending, ScriptEnding)
         if self._stored and self.reason_not_run:
             return self._stored
         if self._timed_out:
