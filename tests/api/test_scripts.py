@@ -164,7 +164,7 @@ def test_a_delay_times_out_and_the_retry_gets_the_same_turn(client_of):
 
 
 async def test_a_delay_can_be_cancelled():
-    with replay.MessagesAPI() as api, pytest.raises(TimeoutError):
+    with replay.MessagesAPI() as api, pytest.raises(asyncio.TimeoutError):
         await asyncio.wait_for(api.fault(replay.delay(60)).reply("ok").async_client.messages.create(**body()), 0.05)
 
 

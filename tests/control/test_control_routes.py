@@ -202,7 +202,7 @@ def test_the_url_has_the_host_that_the_test_used(server):
         (b"[]", 400, "one JSON object"),
         (b'{"a": "\xff"}', 400, "not UTF-8"),
         (b"\xff\xfe{", 400, "cannot be read"),
-        (b'{"turns":' + b"[" * 5000, 400, "levels deep"),
+        (b'{"turns":' + b"[" * 5000 + b"]" * 5000 + b"}", 400, "levels deep"),
         ({"casette": "x"}, 400, "did you mean `cassette`"),
         ({"ignoreDrift": "x"}, 400, "did you mean `ignore_drift`"),
         ({"zzz": 1}, 400, "this route takes cassette, turns"),

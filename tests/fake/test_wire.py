@@ -118,7 +118,8 @@ turns:
     with replay.MessagesAPI(tmp_path / "c.yaml") as api:
         api.clock.advance(days=1)
         expires_at = post(api.url, body()).json()["container"]["expires_at"]
-    assert datetime.fromisoformat(expires_at).timestamp() == pytest.approx(time.time() + 86400 + 1200, abs=60)
+    expiry = datetime.strptime(expires_at, "%Y-%m-%dT%H:%M:%S%z")
+    assert expiry.timestamp() == pytest.approx(time.time() + 86400 + 1200, abs=60)
 
 
 def test_freezegun_drives_expiry_in_the_servers_thread():

@@ -352,7 +352,7 @@ def outlives():
 
 @pytest.fixture
 def prompt(outlives):
-    return datetime.datetime.now(datetime.UTC).isoformat()
+    return datetime.datetime.now(datetime.timezone.utc).isoformat()
 
 @marked(freeze=True, levels={"request-drift": "harmful"})
 def test_dated(prompt, outlives, messages_api):
@@ -382,13 +382,13 @@ REQUEST = dict(model="claude-sonnet-5", max_tokens=9, messages=[dict(role="user"
 @marked("retried", freeze=True)
 async def test_retry(messages_api):
     answer = await messages_api.async_client.messages.create(**REQUEST)
-    assert answer.container.expires_at > datetime.datetime.now(datetime.UTC)
+    assert answer.container.expires_at > datetime.datetime.now(datetime.timezone.utc)
     assert [request.status for request in messages_api.requests] == [529, 200]
 
 @marked("retried", freeze=True)
 async def test_timeout(messages_api):
     import anthropic
-    with pytest.raises(TimeoutError):
+    with pytest.raises(asyncio.TimeoutError):
         await asyncio.wait_for(asyncio.Event().wait(), 0.01)
     with pytest.raises(anthropic.OverloadedError):
         await anthropic.AsyncAnthropic(max_retries=0).messages.create(**REQUEST)
