@@ -13,8 +13,8 @@ from ..protocol.cache_use import CacheUse
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.params import Params, is_callable_from_code, is_custom
+from ..protocol.schema_facts import reference_cycle
 from ..protocol.values import Json, as_dict, as_list, as_text
-from ..rules.schema_facts import reference_cycle
 from .saving import Bill, Saving
 
 _CODE_EXECUTION = "code_execution_20260120"

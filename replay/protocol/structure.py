@@ -12,6 +12,7 @@ from .history import Prefix
 from .markers import Marker, markers_of
 from .models import alias_of
 from .params import Params
+from .schema_facts import types_of
 from .values import Json, as_dict, as_list, as_text
 
 # What happened, in words, and where.
@@ -43,8 +44,7 @@ def _variants(schema: object, root: Json, followed: tuple[str, ...] = ()) -> Ite
 
 def _types(variants: list[Json]) -> list[str]:
     """Whether null is allowed is no change in kind."""
-    named = (kind for variant in variants for kind in as_list(variant.get("type")) or [variant.get("type")])
-    return sorted({as_text(kind) for kind in named} - {"", "null"})
+    return sorted({kind for variant in variants for kind in types_of(variant)} - {"", "null"})
 
 
 def _inner(variants: list[Json]) -> dict[str, list[object]]:

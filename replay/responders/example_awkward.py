@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from ..protocol.schema_facts import types_of
 from ..protocol.values import Json, as_dict, as_list
 from .example_input import NOTHING, Builder, example_input
 
@@ -29,9 +30,7 @@ class _AwkwardBuilder(Builder):
 
     def listed(self, schema: Json, variant: int) -> list[Any]:
         choices = [schema, *map(as_dict, as_list(schema.get("anyOf")))]
-        if self.style == "empty" and any(
-            "null" in (as_list(each.get("type")) or [each.get("type")]) for each in choices
-        ):
+        if self.style == "empty" and any("null" in types_of(each) for each in choices):
             return [None]
         # A default may be what keeps a switch such as `dry_run` safe.
         is_fixed = "const" in schema or "enum" in schema or isinstance(schema.get("default"), bool)

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
+from ..protocol.schema_facts import where_invalid, why_value_is_refused
 from ..protocol.values import as_dict, as_list, compact
 from .evidence import DEFINING_TOOLS_PAGE
 from .examples import body, closed_object, pick, tool
 from .finding import Level
 from .registry import Phase, Violation, rule
 from .request_facts import input_schemas
-from .schema_facts import where_invalid, why_value_is_refused
 
 _PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
 

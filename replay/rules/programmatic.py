@@ -9,13 +9,13 @@ from ..protocol.blocks import blocks_of, calling_code_id, container_id, type_of
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.params import is_custom
+from ..protocol.schema_facts import reference_cycle
 from ..protocol.values import Json, as_list
 from .evidence import TOOL_PAGES
 from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level
 from .registry import Phase, Violation, rule
 from .request_facts import can_run_code
-from .schema_facts import reference_cycle
 
 _EVIDENCE = "B: the programmatic tool calling page"
 SCRIPT_TIMEOUT_SECONDS = 270

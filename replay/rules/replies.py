@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from ..protocol.blocks import calling_code_id, of_type, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params, is_callable_from_code
+from ..protocol.schema_facts import why_value_is_refused
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_count, as_dict, as_text, from_json
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .schema_facts import why_value_is_refused
 
 # What makes a reply impossible: a key that is the same for any request, the words, and the place in the request.
 _Obstacle = tuple[object, str, str]

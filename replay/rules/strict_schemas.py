@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
+from ..protocol.schema_facts import broken_references, nonstandard_keywords, reference_cycle, subschemas, types_of
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .examples import body, closed_object, formatted_as, pick, tool
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import input_schemas
-from .schema_facts import broken_references, nonstandard_keywords, reference_cycle, subschemas, types_of
 
 _LIMITATIONS = f"{DOCS}/build-with-claude/structured-outputs#json-schema-limitations"
 

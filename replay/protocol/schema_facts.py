@@ -1,4 +1,4 @@
-"""What the rules need to know of a JSON Schema."""
+"""What rules and comparisons need to know of a JSON Schema."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import unquote
 
-from ..protocol.values import Json, as_dict, as_list, as_text, from_json, to_json
+from .values import Json, as_dict, as_list, as_text, from_json, to_json
 
 if TYPE_CHECKING:
     from jsonschema_rs import Draft202012Validator
