@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import takewhile
 
@@ -11,7 +11,19 @@ from .history import Prefix
 from .values import Json, as_text
 
 
+def paired(blocks: Iterable[Json]) -> Iterator[tuple[Json, Json]]:
+    """Each `tool_result` among `blocks`, after the latest call before it that has its id, or `{}` if none has."""
+    calls: dict[str, Json] = {}
+    for block in blocks:
+        if type_of(block) == "tool_use":
+            calls[as_text(block.get("id"))] = block
+        elif type_of(block) == "tool_result":
+            yield calls.get(as_text(block.get("tool_use_id")), {}), block
+
+
 class Block:
+    """A content block, with its place in the client's messages and in the API's merged turns."""
+
     __slots__ = ("data", "id", "index", "merged_index", "message_index", "position", "prefix", "role", "type")
 
     def __init__(self, data: Json, prefix: Prefix, index: int, position: int) -> None:
@@ -64,6 +76,12 @@ class MergedMessage:
     def of_type(self, *types: str) -> list[Block]:
         return [block for block in self.blocks if block.type in types]
 
+    @cached_property
+    def answers(self) -> list[tuple[Block, Block]]:
+        """Each result of this turn that answers a call of the turn before, after that call."""
+        calls = {call.id: call for call in self.previous.calls} if self.previous else {}
+        return [(calls[result.id], result) for result in self.results if result.id in calls]
+
     @property
     def path(self) -> str:
         return f"messages.{self.start}"
@@ -86,7 +104,9 @@ def _last_turn(history: Prefix) -> MergedMessage | None:
 
 
 class Conversation:
-    """Messages before `fresh_start` passed the rules in an earlier request, and are not judged again."""
+    """The turns of one request. Messages before `fresh_start` passed the rules in an earlier request, and are
+    not judged again.
+    """
 
     def __init__(self, prefix: Prefix, fresh_start: int) -> None:
         self.prefix = prefix

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from . import tokens
 from .blocks import SERVER_CALL_TYPES, THINKING_TYPES, blocks_of, calling_code_id, is_server_result, is_summary, type_of
+from .tools import TOOL_CHANGE_TYPES, ToolChange, defined_by, tool_changes_in
 from .values import Json, as_dict, as_text, require_shallow, to_json
 
 _NOT_IN_PROMPT = ("cache_control", "caller")
@@ -29,7 +30,7 @@ def _as_prompted(block: Json) -> Json:
 
 
 def block_digest(block: Json) -> int:
-    """Equal for blocks that the model sees alike. Key order counts inside `input` and schemas."""
+    """A number that is equal for blocks that the model sees alike. Key order counts inside `input` and schemas."""
     return hash(to_json(_as_prompted(block)))
 
 
@@ -55,10 +56,12 @@ def _features(block: Json) -> Iterator[str]:
         yield kind
     elif kind == "document" and as_dict(block.get("citations")).get("enabled"):
         yield "citations"
+    if kind in TOOL_CHANGE_TYPES or block.get("tool_changes"):
+        yield "tool_changes"
     yield from block.keys() & {"is_error", "toolset_name"}
     if block.get("status") == "running":
         yield "running"
-    if block.get("cache_control") is not None:
+    if block.get("cache_control") is not None or (kind == "tool_addition" and defined_by(block).get("cache_control")):
         yield "markers"
 
 
@@ -89,7 +92,7 @@ def _facts_of(data: Any) -> _Facts:
 # Tests that share a cassette, and the runs of a drill, send the same messages.
 @lru_cache(maxsize=1024)
 def remembered_facts(encoded: bytes) -> list[_Facts]:
-    """Empty until the first message with these bytes fills it, as that has them parsed already."""
+    """A slot for the facts of a message, which the first `Message` with these bytes fills from its parsed form."""
     return []
 
 
@@ -120,6 +123,9 @@ class Prefix:
         # The API merges consecutive messages of one role; this is the index of the merged turn.
         self.merged_index = -1
         self.merged_start = 0
+        self.merged_role = ""
+        # The history up to the latest message that adds or removes a tool.
+        self.last_tool_change: Prefix | None = None
         self.features: frozenset[str] = frozenset()
         self.digest = 0
         # The rest describes what the model reads, which begins at the latest compaction block: at this message
@@ -140,8 +146,17 @@ class Prefix:
         child = Prefix()
         child.parent, child.message, child.length = self, message, self.length + 1
         merges = self.length > 0 and message.role == self.message.role
-        child.merged_index = self.merged_index if merges else self.merged_index + 1
-        child.merged_start = self.merged_start if merges else self.length
+        # A system message with only settings renders nothing, and so does not part the turns around it.
+        only_settings = message.role == "system" and not message.blocks
+        if self.length > 0 and (only_settings or message.role == self.merged_role):
+            child.merged_index, child.merged_start, child.merged_role = (
+                self.merged_index,
+                self.merged_start,
+                self.merged_role,
+            )
+        else:
+            child.merged_index, child.merged_start, child.merged_role = self.merged_index + 1, self.length, message.role
+        child.last_tool_change = child if "tool_changes" in message.features else self.last_tool_change
         child.features = self.features | message.features if message.features else self.features
         child.images = self.images + message.images
         child.digest = self.digest if merges else hash((self.digest, message.role))
@@ -187,6 +202,15 @@ class Prefix:
             prefix = prefix.parent
         return prefixes[::-1]
 
+    def tool_changes(self) -> list[ToolChange]:
+        """Every addition and removal of a tool so far, in order."""
+        changes: list[ToolChange] = []
+        prefix = self.last_tool_change
+        while prefix is not None and prefix.parent is not None:
+            changes[:0] = tool_changes_in(prefix.message.blocks, f"messages.{prefix.length - 1}.content")
+            prefix = prefix.parent.last_tool_change
+        return changes
+
     def messages(self, start: int = 0) -> list[Any]:
         return [prefix.message.data for prefix in self.tail(start)]
 
@@ -196,7 +220,7 @@ class Prefix:
 
 
 class Histories:
-    """The tree itself."""
+    """The tree of every history in a run."""
 
     def __init__(self) -> None:
         self.empty = Prefix()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .blocks import THINKING_TYPES, blocks_of, type_of
 from .history import Prefix
 from .params import Params
+from .tools import defined_by
 from .values import Json, as_dict
 
 LIFETIMES = {"5m": 300.0, "1h": 3600.0}
@@ -41,6 +42,7 @@ def _in_message(prefix: Prefix) -> list[Marker]:
         path = f"messages.{prefix.length - 1}.content.{index}"
         inner = blocks_of(block.get("content")) if type_of(block) == "tool_result" else []
         holders = [*((f"{path}.content.{n}", item) for n, item in enumerate(inner)), (path, block)]
+        holders.append((f"{path}.tool.definition", defined_by(block)))
         markers += [
             Marker(holder["cache_control"], place, "messages", index, prefix)
             for place, holder in holders
@@ -55,8 +57,10 @@ def can_be_marked(block: Json) -> bool:
 
 
 def automatic_marker(value: object, last: Prefix) -> list[Marker]:
-    """Where a top-level `cache_control` falls, if anywhere."""
+    """Where a top-level `cache_control` falls, if anywhere. It passes over messages that last for one turn."""
     for prefix in last.backwards():
+        if as_dict(prefix.message.data).get("clear_at") == "next_user_message":
+            continue
         for index, block in reversed(list(enumerate(prefix.message.blocks))):
             if can_be_marked(block):
                 path = f"messages.{prefix.length - 1}.content.{index}"

@@ -6,27 +6,13 @@ from functools import cached_property
 
 from . import tokens
 from .blocks import blocks_of, container_id, type_of
-from .history import block_digest
+from .history import Prefix, block_digest
 from .models import MODELS, Catalogue, model_for
+from .tools import Tools
+from .tools import is_callable_from_code as is_callable_from_code
+from .tools import is_custom as is_custom
+from .tools import is_web_tool as is_web_tool
 from .values import Json, as_dict, as_list, as_text, require_shallow
-
-_WEB_TOOLS = ("web_search_", "web_fetch_")
-_FIRST_PROGRAMMATIC_WEB_TOOLS = "20260209"
-
-
-def is_custom(tool: Json) -> bool:
-    return tool.get("type") in (None, "custom")
-
-
-def is_web_tool(tool: Json) -> bool:
-    return type_of(tool).startswith(_WEB_TOOLS)
-
-
-def is_callable_from_code(tool: Json) -> bool:
-    callers = tool.get("allowed_callers")
-    if callers is None:
-        return is_web_tool(tool) and type_of(tool).rpartition("_")[2] >= _FIRST_PROGRAMMATIC_WEB_TOOLS
-    return any(as_text(caller).startswith("code_execution") for caller in as_list(callers))
 
 
 class Params:
@@ -48,6 +34,13 @@ class Params:
         self.container_id = container_id(data.get("container"))
         self.stream = data.get("stream") is True
         self.token_scale = tokens.scale_for(self.model_id)
+        self._tools_at: dict[Prefix | None, Tools] = {}
+
+    def tools_at(self, history: Prefix) -> Tools:
+        """The tools in force at the end of `history`. `self.tools` lacks those that its messages define."""
+        if history.last_tool_change not in self._tools_at:
+            self._tools_at[history.last_tool_change] = Tools(self.tools, history.tool_changes())
+        return self._tools_at[history.last_tool_change]
 
     def tool_named(self, name: object) -> Json | None:
         return next((tool for tool in self.tools if tool.get("name") == name), None)

@@ -41,11 +41,6 @@ def _answered_rounds(exchange: Exchange) -> Iterator[tuple[MergedMessage, Merged
     return ((before, turn) for before, turn in exchange.conversation.fresh_rounds if before and before.calls)
 
 
-def _results_for(calls: MergedMessage, reply: MergedMessage) -> list[Block]:
-    ids = {call.id for call in calls.calls}
-    return [result for result in reply.results if result.id in ids]
-
-
 def _without_results(place: MergedMessage, calls: list[Block]) -> str:
     return (
         f"{place.wire_path}: `tool_use` ids were found without `tool_result` blocks immediately after: "
@@ -108,8 +103,19 @@ def tool_use_id_duplicate(exchange: Exchange) -> Iterator[Violation]:
             seen.add(call.id)
 
 
+def _server_call_help(result: Block, exchange: Exchange) -> str | None:
+    """A client may have dropped the server call, or rewritten it, so the form of the id counts too."""
+    in_history = any(block.id == result.id for block in exchange.conversation.server_blocks)
+    if not (in_history or result.id.startswith(("srvtoolu_", "mcptoolu_"))):
+        return None
+    return (
+        "send results only for `tool_use` blocks; keep a `server_tool_use` or `mcp_tool_use` block and its result in "
+        "the assistant message, as they came"
+    )
+
+
 def _why_orphaned(result: Block, before: MergedMessage | None, exchange: Exchange) -> str:
-    if any(block.id == result.id for block in exchange.conversation.server_blocks):
+    if _server_call_help(result, exchange):
         return "this is the id of a server tool call, which the API answers itself"
     if any(call.id == result.id for turn in exchange.conversation.merged for call in turn.calls):
         return "the call is in the history, but not in the turn just before"
@@ -141,6 +147,7 @@ def tool_result_orphan(exchange: Exchange) -> Iterator[Violation]:
                     "`tool_result` block must have a corresponding `tool_use` block in the previous message.",
                     result.path,
                     [_why_orphaned(result, before, exchange)],
+                    help=_server_call_help(result, exchange),
                 )
 
 
@@ -181,7 +188,7 @@ def tool_result_missing(exchange: Exchange) -> Iterator[Violation]:
     or an exception or a cancellation skipped the rest.
     """
     rounds = list(_answered_rounds(exchange))
-    if exchange.prefix.message.role == "assistant":
+    if exchange.prefix.merged_role == "assistant":
         last = exchange.conversation.recent_merged[-1]
         rounds.append((last, last))
     for calls, reply in rounds:
@@ -228,7 +235,7 @@ def tool_results_split(exchange: Exchange) -> Iterator[Violation]:
     learns to call tools one at a time, and Bedrock Converse refuses the request.
     """
     for calls, reply in _answered_rounds(exchange):
-        results = [r for r in _results_for(calls, reply) if r.path not in exchange.conversation.late_results]
+        results = [r for _, r in reply.answers if r.path not in exchange.conversation.late_results]
         if len(messages := sorted({result.message_index for result in results})) > 1:
             message = f"the results of {len(calls.calls)} calls are split over {len(messages)} user messages"
             yield Violation(message, f"messages.{messages[1]}")
@@ -270,7 +277,7 @@ def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
     """The client rebuilt an assistant turn so that text follows its calls."""
     for turn in exchange.conversation.fresh_merged:
         if turn.calls and turn.blocks[-1].type == "text":
-            source = exchange.issued.source_of(turn.prefixes[-1], certain=True)
+            source = exchange.issued.source_of(turn.blocks[-1].prefix, certain=True)
             if source is None or not source.content or type_of(source.content[-1]) != "text":
                 yield Violation("text follows the calls of an assistant turn", turn.blocks[-1].path)
 
@@ -292,10 +299,10 @@ def tool_use_input_lost(exchange: Exchange) -> Iterator[Violation]:
 
 def _results_that_ran(exchange: Exchange) -> list[Block]:
     """An error result is how a loop declines a call, so only the others show that a tool ran."""
-    calls, reply = exchange.conversation.last_round
-    if calls is None or reply is None or reply.start < exchange.fresh_start:
+    _, reply = exchange.conversation.last_round
+    if reply is None or reply.start < exchange.fresh_start:
         return []
-    return [result for result in _results_for(calls, reply) if not reports_failure(result.data)]
+    return [result for _, result in reply.answers if not reports_failure(result.data)]
 
 
 @rule(

@@ -8,6 +8,7 @@ from ..protocol.blocks import SERVER_CALL_TYPES, blocks_of, is_server_result, of
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
+from ..protocol.tools import Tools
 from ..protocol.values import Json, as_dict, as_list
 
 
@@ -24,6 +25,11 @@ def with_fallbacks(exchange: Exchange) -> Iterator[tuple[str, Params]]:
     yield "", exchange.params
     for index, entry in enumerate(as_list(exchange.params.data.get("fallbacks"))):
         yield f"fallbacks.{index}.", Params(entry, exchange.params.models)
+
+
+def tools_in_force(exchange: Exchange) -> Tools:
+    """The tools of the request: those of `tools`, and those that its messages add, replace or withdraw."""
+    return exchange.params.tools_at(exchange.prefix)
 
 
 def can_run_code(params: Params) -> bool:
@@ -58,9 +64,9 @@ def tools_defined_in_messages(exchange: Exchange) -> list[Json]:
 
 
 def calls_with_results(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
-    for before, turn in exchange.conversation.fresh_rounds:
-        calls = {call.id: call for call in before.calls} if before else {}
-        yield from ((calls[result.id], result) for result in turn.results if result.id in calls)
+    """Each fresh result that answers a call of the turn before, after that call."""
+    for turn in exchange.conversation.fresh_merged:
+        yield from turn.answers
 
 
 def results_that_mix(exchange: Exchange, kind: str) -> Iterator[Block]:

@@ -76,9 +76,9 @@ def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
 )
 def system_message_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """A message has the role `system` on a model that does not take it."""
-    for turn in () if exchange.params.model.system_role else exchange.conversation.fresh_merged:
-        if turn.role == "system" and turn.index > 0:
-            yield Violation("role 'system' is not supported on this model", turn.path)
+    for prefix in () if exchange.params.model.system_role else exchange.conversation.fresh_messages:
+        if prefix.message.role == "system" and prefix.length > 1:
+            yield Violation("role 'system' is not supported on this model", f"messages.{prefix.length - 1}")
 
 
 def _gives_instructions(turn: MergedMessage | None) -> bool:
