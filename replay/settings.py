@@ -81,6 +81,8 @@ class Settings:
     rules: tuple[Any, ...] = _option((), "a list", lambda _: True)
     match: str = _option("loose", f"one of {', '.join(MATCH_MODES)}", lambda value: value in MATCH_MODES)
     ignore_drift: tuple[str, ...] = _texts()
+    # The paths whose drift is to be written into the cassette, or `all`.
+    accept: tuple[str, ...] = _texts()
     max_requests: int | None = _option(None, "a whole number above 0", lambda value: type(value) is int and value > 0)
     simulate_usage: bool = _switch()
     run_code: bool = _switch()
@@ -93,7 +95,7 @@ class Settings:
     upstream: str | None = _text(None)
     cassette_dir: str = _text("cassettes")
     check_vcr: bool = _switch()
-    offline: bool = _switch()
+    offline: bool | None = _option(None, "true or false", lambda value: isinstance(value, bool))
     # The `pyproject.toml` that was read, and its text.
     source: tuple[Path, str] | None = field(default=None, repr=False)
 
@@ -174,7 +176,7 @@ def _parse(file: Path, source: bytes) -> Settings:
         raise FileError(file, f"not valid TOML in UTF-8: {error}") from None
     table, settings = _table_in(project, file), Settings(source=(file, text))
     with settings.locating_errors():
-        return settings.with_options(table, [name for name in _OPTIONS if name != "expect"])
+        return settings.with_options(table, [name for name in _OPTIONS if name not in ("expect", "accept")])
 
 
 def find_settings(start: Path | None = None) -> Settings:

@@ -56,7 +56,8 @@ class Matcher:
         self.plays: Counter[Turn] = Counter()
         # Exchanges that got one of a turn's faults in place of its response.
         self.faulted: dict[Exchange, Turn] = {}
-        self._delayed: set[Exchange] = set()
+        # For a request that was asked again, the earlier one, whose answer will never be sent back.
+        self.replaced: dict[Exchange, Exchange] = {}
         # Conversations, by their opening request, that met a fault. A client may fairly start those again.
         self._met_fault: set[int] = set()
         self._second_tries: set[int] = set()
@@ -96,6 +97,7 @@ class Matcher:
         earlier = self._repeated(exchange)
         if earlier is not None and self.served[earlier] is turn:
             self._transcript.add_repeat(earlier)
+            self.replaced[exchange] = earlier
             if earlier.opener in self._met_fault:
                 self._second_tries.add(exchange.opener)
         self._last_played_after[turn.parent] = turn
@@ -116,8 +118,6 @@ class Matcher:
         self._met_fault.add(exchange.opener)
         if exchange not in self.served:
             self.faulted[exchange] = turn
-        elif exchange.answer is not None and exchange.answer.delay:
-            self._delayed.add(exchange)
 
     def turns_after(self, turn: Turn) -> list[Turn]:
         """The turns that continue it, played or not."""
@@ -169,7 +169,7 @@ class Matcher:
         if missed is not None and not self.plays[missed]:
             return missed
         timed_out = self._repeated(exchange) if exchange.envelope.is_retry else None
-        return self.served[timed_out] if timed_out is not None and timed_out in self._delayed else None
+        return self.served[timed_out] if timed_out and timed_out.answer and timed_out.answer.delay else None
 
     def _continuing(self, exchange: Exchange, when: Condition | None) -> Turn | None:
         """Step 2: a turn that follows the one whose response the request sends back."""

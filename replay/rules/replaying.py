@@ -52,8 +52,9 @@ ptc_script_not_run = raised_rule(
 request_escaped = raised_rule(
     "request-escaped",
     Level.HARMFUL,
-    "A request for Claude was on its way to the network, from a fixture that outlives a test's fake or while "
-    "`offline` is set. It is refused with a 400 at any level of this rule.",
+    "A request for Claude was on its way to the network, and no fake, mock or recorder took it. The guard is on in a "
+    "run that has a test which uses the fake, or when `offline` is true. The request is refused with a 400 at any "
+    "level of this rule.",
     help="give the test `messages_api` or a cassette; mark it `messages_live` if it is meant to reach the API",
 )
 budget_exceeded = raised_rule(
