@@ -16,7 +16,7 @@ from ..protocol.clouds import ids_in
 from ..protocol.traffic import Answer, Interaction, Unreadable
 from ..protocol.values import Json, from_json
 from ..secrets.headers import credentials_in
-from ..secrets.patterns import Certainty, Secret, is_credential_name, is_placeholder, keys_in, named_secret
+from ..secrets.patterns import Certainty, Secret, distinct, is_credential_name, is_placeholder, keys_in, named_secret
 from ..secrets.scanner import Hit, Scanner, Steps, Zone
 from .documents import Place
 from .files import Recording
@@ -43,13 +43,8 @@ class Leak:
 
 
 def _leaks(secrets: Iterable[Secret], text: str, where: str, place: Place) -> Iterator[Leak]:
-    """Of overlapping secrets the first found is the best named: a key's shape says more than its field."""
-    taken: set[int] = set()
-    for secret in secrets:
-        span = range(secret.start, secret.end)
-        if secret.certainty is Certainty.CREDENTIAL and taken.isdisjoint(span):
-            taken.update(span)
-            yield Leak(secret.kind, where, tuple(place), text[secret.start : secret.end])
+    for secret in distinct(secret for secret in secrets if secret.certainty is Certainty.CREDENTIAL):
+        yield Leak(secret.kind, where, tuple(place), text[secret.start : secret.end])
 
 
 def _from_hits(hits: Iterable[Hit], where: str) -> Iterator[Leak]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import as_dict, as_list
-from ..secrets.patterns import Secret, without
+from ..secrets.patterns import Certainty, Secret, distinct, without
 from ..secrets.scanner import Hit, Scanner, Steps, Zone
+from ..words import counted, printable
 from .batches import BATCHES
-from .model import Cassette, Turn
+from .model import Cassette, Fault, Turn
 from .other import OtherExchange
 
 
@@ -25,15 +26,21 @@ def other_hits(other: OtherExchange, scanner: Scanner, place: Steps = ()) -> Ite
 
 
 def _turn_hits(turn: Turn, scanner: Scanner) -> Iterator[Hit]:
+    """The places are those of a cassette file."""
     if turn.other:
         yield from other_hits(turn.other, scanner)
-    yield from scanner.hits([turn.fields, turn.messages, turn.results])
-    yield from scanner.hits([fault.input for fault in turn.faults], zone=Zone.DATA, served=True)
+    yield from scanner.hits(turn.fields, ("request",))
+    yield from scanner.hits(turn.results, ("results",))
+    yield from scanner.hits(turn.messages, ("request", "messages"))
+    for number, fault in enumerate(turn.faults):
+        yield from scanner.hits(fault.input, ("faults", number, "input"), Zone.DATA, served=True)
+        yield from scanner.hits(fault.response, ("faults", number, "response"), served=True)
+        yield from scanner.hits(fault.stream, ("faults", number, "stream"), served=True)
     if (answer := turn.answer) is not None:
-        yield from scanner.hits(answer.body, served=bool(answer.message))
-        yield from scanner.hits(answer.stream.get("end"))
-        yield from scanner.hits(answer.stream, served=True)
-        yield from scanner.hits_across_events(kept_events(answer.stream))
+        yield from scanner.hits(answer.body, ("response",), served=bool(answer.message))
+        yield from scanner.hits(answer.stream.get("end"), ("stream", "end"))
+        yield from scanner.hits(answer.stream, ("stream",), served=True)
+        yield from scanner.hits_across_events(kept_events(answer.stream), ("stream", "events"))
 
 
 def kept_events(stream_notes: object) -> list[Any]:
@@ -78,64 +85,111 @@ class Scrubber:
     def __init__(self, patterns: Sequence[str]) -> None:
         self.scanner = Scanner(patterns)
         # The kept headers hold the protocol's words and numbers, which a user's pattern does not mean.
-        self._mask_header = self.scanner.with_patterns(()).mask
+        self._header_scanner = self.scanner.with_patterns(())
         # The latest copy of each turn.
         self.copies: dict[Turn | None, Turn] = {}
+        # The places from which each kind of secret was removed, in order.
+        self._places: dict[str, dict[str, None]] = defaultdict(dict)
 
-    def _hits(self, turns: Iterable[Turn]) -> list[Hit]:
+    def _hits(self, turns: Iterable[Turn]) -> list[tuple[Turn, Hit]]:
         self.scanner.search_again()
-        return [hit for turn in turns for hit in _turn_hits(turn, self.scanner)]
+        return [(turn, hit) for turn in turns for hit in _turn_hits(turn, self.scanner)]
 
     def learn_from(self, turn: Turn) -> set[str]:
-        """Gives the spellings of the secrets that were new."""
-        return self.scanner.learn_from(self._hits([turn]))
+        """Learns the secrets in `turn`, and gives the spellings of those that were new."""
+        return self.scanner.learn_from(hit for _, hit in self._hits([turn]))
 
     def scrub(self, turns: Sequence[Turn]) -> list[Turn]:
         hits = self._hits(turns)
-        copier = _Copier(self._hits(turns) if self.scanner.learn_from(hits) else hits)
+        if self.scanner.learn_from(hit for _, hit in hits):
+            hits = self._hits(turns)
+        for turn, hit in hits:
+            steps = hit.place[:-1] if hit.in_key else hit.place
+            self._note(hit.secrets, f"turn {turn.number}, {self.scanner.mask('.'.join(map(str, steps)))}")
+        copier = _Copier(hit for _, hit in hits)
+        for turn in turns:
+            self.copies[turn] = self._turn(turn, copier)
+        return [self.copies[turn] for turn in turns]
+
+    def _turn(self, turn: Turn, copier: _Copier) -> Turn:
+        place = f"turn {turn.number}"
 
         def copy(value: Any) -> Any:
-            return self.scanner.mask(value) if isinstance(value, str) else copier.copy(value)
+            return self._text(value, place) if isinstance(value, str) else copier.copy(value)
 
         def answer(received: Answer) -> Answer:
-            headers = {name: self._mask_header(value) for name, value in received.headers.items()}
+            headers = {name: self._header_text(value) for name, value in received.headers.items()}
             return Answer(copy(received.body), received.status, headers, copy(received.stream))
 
         def other(kept: OtherExchange) -> OtherExchange:
             sides = {"request": copy(kept.request), "response": copy(kept.response)}
             return replace(kept, path=copy(kept.path), envelope=self._envelope(kept.envelope), **sides)
 
-        for turn in turns:
-            self.copies[turn] = replace(
-                turn,
-                answer=turn.answer and answer(turn.answer),
-                other=turn.other and other(turn.other),
-                envelope=self._envelope(turn.envelope),
-                parent=self.copies.get(turn.parent),
-                fields=copy(turn.fields),
-                messages=copy(turn.messages),
-                results=copy(turn.results),
-                faults=[replace(fault, input=copy(fault.input)) for fault in turn.faults],
-                open_calls=[copy(call) for call in turn.open_calls],
-            )
-        return [self.copies[turn] for turn in turns]
+        def fault(planned: Fault) -> Fault:
+            parts = ("input", "response", "stream", "message")
+            return replace(planned, **{part: copy(getattr(planned, part)) for part in parts})
+
+        return replace(
+            turn,
+            answer=turn.answer and answer(turn.answer),
+            other=turn.other and other(turn.other),
+            envelope=self._envelope(turn.envelope),
+            parent=self.copies.get(turn.parent),
+            fields=copy(turn.fields),
+            messages=copy(turn.messages),
+            results=copy(turn.results),
+            # The model's code runs at replay, so a name alone is no reason to alter it.
+            code=turn.code and self._text(turn.code, place, Certainty.PRIVATE),
+            faults=list(map(fault, turn.faults)),
+            open_calls=[copy(call) for call in turn.open_calls],
+        )
 
     def header(self, cassette: Cassette) -> Cassette:
-        """All but the turns."""
-        description, drill = self.scanner.mask(cassette.description), self.scanner.mask_value(cassette.drill)
-        envelope = self._envelope(cassette.envelope)
+        """A scrubbed copy of `cassette` without its turns."""
+        description = self._text(cassette.description, "the description")
+        drill, envelope = self.scanner.mask_value(cassette.drill), self._envelope(cassette.envelope)
         return replace(cassette, description=description, drill=drill, envelope=envelope, turns=[])
 
+    def removed(self) -> list[str]:
+        """A line for each kind of secret that was removed so far, with its first place and never its value."""
+        lines = []
+        for kind, (first, *others) in self._places.items():
+            more = f", and {counted(len(others), 'more place')}" if others else ""
+            lines.append(printable(f"scrubbed {kind} from {first}{more}"))
+        return lines
+
+    def _note(self, secrets: Iterable[Secret], place: str) -> None:
+        for secret in distinct(secrets):
+            self._places[secret.kind][place] = None
+
+    def _text(self, text: str, place: str, least: Certainty = Certainty.NAMED) -> str:
+        secrets = [secret for secret in self.scanner.secrets_in(text) if secret.certainty >= least]
+        self._note(secrets, place)
+        return without(secrets, text)
+
+    def _header_text(self, text: str) -> str:
+        secrets = self._header_scanner.secrets_in(text)
+        self._note(secrets, "a header")
+        return without(secrets, text)
+
     def _envelope(self, sent: Envelope) -> Envelope:
-        mask = self._mask_header
+        mask = self._header_text
         return sent._replace(
             version=sent.version and mask(sent.version), betas=sent.betas and tuple(map(mask, sent.betas))
         )
 
 
-def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterable[str] = ()) -> Cassette:
-    """A copy with `<scrubbed>` for each secret. `known_secrets` are values such as the key that the client sent."""
+def scrub(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterable[str] = ()) -> tuple[Cassette, list[str]]:
+    """A copy with `<scrubbed>` for each secret, and lines that say what was removed.
+
+    `known_secrets` are values such as the key that the client sent.
+    """
     scrubber = Scrubber(patterns)
     scrubber.scanner.learn(known_secrets)
     turns = scrubber.scrub(cassette.turns)
-    return replace(scrubber.header(cassette), turns=turns)
+    return replace(scrubber.header(cassette), turns=turns), scrubber.removed()
+
+
+def scrubbed(cassette: Cassette, patterns: Sequence[str], known_secrets: Iterable[str] = ()) -> Cassette:
+    """The copy that `scrub` makes, for a cassette that was never a file of the user's."""
+    return scrub(cassette, patterns, known_secrets)[0]

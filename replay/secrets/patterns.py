@@ -194,6 +194,15 @@ def secrets_in(text: str) -> Iterator[Secret]:
         yield from _in_context(text)
 
 
+def distinct(secrets: Iterable[Secret]) -> Iterator[Secret]:
+    """Of overlapping secrets, the first found. It is the best named: a key's shape says more than its field."""
+    taken: set[int] = set()
+    for secret in secrets:
+        if taken.isdisjoint(span := range(secret.start, secret.end)):
+            taken.update(span)
+            yield secret
+
+
 def without(secrets: Iterable[Secret], text: str) -> str:
     pieces: list[str] = []
     position = 0
