@@ -2,10 +2,9 @@ from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import randrange
@@ -20,14 +19,11 @@ from ..drill import card
 from ..drill.allowed import AllowedTools, declared_tools
 from ..drill.ending import Ending
 from ..drill.exploring import Exploration
-from ..drill.known import Baseline
-from ..drill.outcome import Grade, Outcome
 from ..drill.process import supervise
 from ..drill.responder import Drill
-from ..drill.saving import save_all
+from ..drill.runs import Baseline, Grade, NoRequest, Run, Series
+from ..drill.saving import save
 from ..drill.scenarios import SCENARIOS, scenarios_named
-from ..drill.series import NoRequest, Series
-from ..drill.telling import report_of
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..protocol.values import from_json
@@ -101,17 +97,17 @@ def _workers(jobs: int, cancelled: Event) -> Iterator[ThreadPoolExecutor]:
         executor.shutdown(cancel_futures=True)
 
 
-def _print_card(outcomes: Iterator[Outcome], baseline: Baseline) -> list[Outcome]:
+def _print_card(runs: Iterable[Run], baseline: Baseline) -> list[Run]:
     graded = []
-    for outcome in map(baseline.graded, outcomes):
-        graded.append(outcome)
-        click.echo(card.row(outcome))
+    for run in map(baseline.graded, runs):
+        graded.append(run)
+        click.echo(card.row(run))
     click.echo(f"\n{card.summary(graded, baseline.gone(graded, explored=False))}")
     return graded
 
 
 def _explore(exploration: Exploration, count: int) -> None:
-    """Ctrl-C ends it early."""
+    """Explores with a progress bar, if there is a terminal to show it."""
     if not sys.stderr.isatty():
         exploration.explore(count)
         return
@@ -132,34 +128,12 @@ def _explore(exploration: Exploration, count: int) -> None:
         advance()
 
 
-def _print_causes(
-    exploration: Exploration, baseline: Baseline, folder: Path | None, *, is_whole: bool
-) -> list[Outcome]:
-    graded = {cause: baseline.graded(cause.outcome) for cause in exploration.failures}
-    outcomes = list(graded.values())
-    gone = baseline.gone(outcomes, explored=True) if is_whole else []
-    saved: dict[str, Path] = {}
-    try:
-        saved = save_all(exploration, folder)
-    finally:
-        # A folder that cannot be written must not cost the minutes that exploring took.
-        click.echo(report_of(exploration, graded, saved, gone))
-    return outcomes
-
-
-def _write_files(outcomes: list[Outcome], findings: Path | None, report: Path | None, settings: Settings) -> None:
-    names = [outcome.scenario for outcome in outcomes if outcome.exchanges]
-    requests = sum(len(outcome.exchanges) for outcome in outcomes)
-    known = [finding for outcome in outcomes if outcome.grade is Grade.KNOWN for finding in outcome.failures]
-    new = [
-        replace(finding, file=outcome.scenario)
-        for outcome in outcomes
-        for finding in outcome.findings
-        if not (outcome.grade is Grade.KNOWN and finding.failing)
-    ]
-    write_findings(CheckResult(names, requests, new, known=len(known)), findings)
-    if report is not None:
-        card.write_page(report, outcomes, settings)
+def _write_files(runs: list[Run], requests: int, findings: Path | None, page: Path | None, settings: Settings) -> None:
+    names = [run.name for run in runs if run.fake.exchanges]
+    known = sum(len(run.failures) for run in runs if run.grade is Grade.KNOWN)
+    write_findings(CheckResult(names, requests, [each for run in runs for each in run.findings], known=known), findings)
+    if page is not None:
+        card.write_page(page, runs, settings)
 
 
 def _check_flags(**given: object) -> None:
@@ -248,7 +222,7 @@ def command(
             look = series.run()
             if look.fails_every_scenario:
                 # Nothing else is tried, so a baseline that accepted this would pass any loop.
-                outcomes = _print_card(iter([look.outcome]), baseline := Baseline(None))
+                runs = _print_card([look], baseline := Baseline(None))
             elif explore:
                 has_only_server_tools = bool(look.drill.conversation) and not declared_tools(look.drill.requests)
                 _require_tools(look.drill, needs_none=has_only_server_tools)
@@ -258,7 +232,7 @@ def command(
                 _explore(exploration, explore)
             else:
                 _require_tools(look.drill, needs_none=bool(chosen))
-                outcomes = _print_card(executor.map(partial(series.play, look=look.drill), scenarios), baseline)
+                runs = _print_card(executor.map(partial(series.run, look=look.drill), scenarios), baseline)
     except NoRequest as error:
         print_error(error)
         if quoted := card.quoted_output(error.ending.output):
@@ -270,11 +244,20 @@ def command(
         is_whole = False
         click.echo("\ninterrupted; this is what was found so far\n", err=True)
     if exploration:
-        outcomes = _print_causes(exploration, baseline, folder, is_whole=is_whole)
-    _write_files(outcomes, findings, report, series.settings)
-    grades = {outcome.grade for outcome in outcomes}
+        found = exploration.discoveries(baseline, is_whole=is_whole)
+        try:
+            if folder:
+                save(found.failures, exploration.look, folder)
+        finally:
+            # A folder that cannot be written must not cost the minutes that exploring took.
+            click.echo(card.report_of(found))
+        runs, requests = found.runs, found.requests
+    else:
+        requests = sum(len(run.fake.exchanges) for run in runs)
+    _write_files(runs, requests, findings, report, series.settings)
+    grades = {run.grade for run in runs}
     if grades == {Grade.NOT_APPLICABLE} or (exploration and is_whole and not exploration.reached):
         raise ReplayError("nothing was drilled: no scenario applies to this command")
     if is_whole:
-        baseline.save(outcomes, explored=bool(exploration))
+        baseline.save(runs, explored=bool(exploration))
     sys.exit(1 if Grade.FAILED in grades else 0 if is_whole else _INTERRUPTED)

@@ -1,33 +1,38 @@
-"""The report card, for a terminal and as a page."""
+"""What a drill or an exploration found, for a terminal and as a page."""
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..protocol.values import Json, as_text
-from ..report.text import advice_summary, describe_all
+from ..report.text import advice_summary, describe, describe_all
 from ..secrets.patterns import mask
 from ..settings import Settings
-from ..words import printable
-from .outcome import Grade, Outcome
+from ..words import counted, printable
+from .causes import Cause
+from .exploring import Discoveries
+from .runs import Grade, Run
 from .scenarios import SCENARIOS
+from .steps import BEHAVIOURS
 
 _NAME_WIDTH = max(map(len, SCENARIOS))
 _GRADE_WIDTH = max(map(len, Grade))
 _MOST_LINES = 15
 _LONGEST_LINE = 300
+_MOST_VARIANTS = 3
 
 
 def plain(text: str, longest: int | None = _LONGEST_LINE) -> str:
     return printable(mask(text))[:longest]
 
 
-def row(outcome: Outcome) -> str:
-    grade = outcome.grade.upper() if outcome.grade is Grade.FAILED else outcome.grade
-    return f"{outcome.scenario:{_NAME_WIDTH}}  {grade:{_GRADE_WIDTH}}  {plain(outcome.detail)}".rstrip()
+def row(run: Run) -> str:
+    grade = run.grade.upper() if run.grade is Grade.FAILED else run.grade
+    return f"{run.name:{_NAME_WIDTH}}  {grade:{_GRADE_WIDTH}}  {plain(run.detail)}".rstrip()
 
 
 def quoted_output(output: str, title: str = "the command's output ends") -> str:
@@ -35,26 +40,26 @@ def quoted_output(output: str, title: str = "the command's output ends") -> str:
     return "\n".join([f"{title}:", *(f"  | {plain(line.expandtabs())}" for line in lines)]) if lines else ""
 
 
-def gone_lines(gone: Sequence[tuple[str, str]]) -> str:
+def _gone_lines(gone: Sequence[tuple[str, str]]) -> str:
     lines = [plain(f"gone: `{rule}` in {name} is in the baseline, and did not come up") for name, rule in gone]
     return "\n".join([*lines, "  help: `--update-baseline` takes it out"]) if lines else ""
 
 
-def summary(outcomes: Sequence[Outcome], gone: Sequence[tuple[str, str]]) -> str:
+def summary(runs: Sequence[Run], gone: Sequence[tuple[str, str]]) -> str:
     """What follows the rows: each failing rule once with its remedy, or else the advice; then the count."""
-    grades = Counter(outcome.grade for outcome in outcomes)
-    outcomes = [outcome for outcome in outcomes if outcome.grade is not Grade.KNOWN]
-    findings = [finding for outcome in outcomes for finding in outcome.findings]
+    grades = Counter(run.grade for run in runs)
+    runs = [run for run in runs if run.grade is not Grade.KNOWN]
+    findings = [finding for run in runs for finding in run.findings]
     sections = [describe_all(finding for finding in findings if finding.failing) or advice_summary(findings)]
     # One cause tends to fail many scenarios, with output that ends in the same line.
-    outputs = {tuple(outcome.output.strip().splitlines()[-1:]): outcome for outcome in reversed(outcomes)}
+    outputs = {tuple(run.output.strip().splitlines()[-1:]): run for run in reversed(runs)}
     sections += [
-        quoted_output(outcome.output, f"in {outcome.scenario}, the command's output ends")
-        for outcome in outcomes
-        if any(outcome is first for first in outputs.values())
+        quoted_output(run.output, f"in {run.name}, the command's output ends")
+        for run in runs
+        if any(run is first for first in outputs.values())
     ]
     count = ", ".join(f"{grades[grade]} {grade}" for grade in Grade if grades[grade] or grade is not Grade.KNOWN)
-    return "\n\n".join(filter(None, [*sections, gone_lines(gone), count]))
+    return "\n\n".join(filter(None, [*sections, _gone_lines(gone), count]))
 
 
 def tool_listing(tools: dict[str, Json]) -> str:
@@ -65,13 +70,46 @@ def tool_listing(tools: dict[str, Json]) -> str:
     return "\n".join(plain(line).rstrip() for line in lines)
 
 
-def write_page(file: Path, outcomes: Sequence[Outcome], settings: Settings) -> None:
+def _account_of(cause: Cause) -> str:
+    seen = f"in {counted(cause.count, 'sequence')}" if cause.count else "while shrinking"
+    if cause.run.grade is Grade.KNOWN:
+        title, sections = f"known   {cause.name}  ({cause.symptom.rule}, seen {seen})", []
+    else:
+        title = f"FAILED  {cause.name}  (seen {seen}{'' if cause.is_shrunk else ', not fully shrunk'})"
+        sections = [*map(plain, cause.story), describe(cause.finding)]
+        sections += [quoted_output(cause.run.output, "the output ends")]
+        sections += [f"also after: {each.name}  ({each.run.detail})" for each in cause.variants[:_MOST_VARIANTS]]
+    sections += [plain(f"saved: {cause.saved}")] if cause.saved else []
+    return "\n".join([title, *(textwrap.indent(section, "  ") for section in sections if section)])
+
+
+def _coverage_of(found: Discoveries) -> Iterator[str]:
+    yield from (f"Not a failure: after `{cause.name}` {cause.excuse}." for cause in found.excused)
+    if reached := [f"{name} {count}" for name in BEHAVIOURS if (count := found.reached[name])]:
+        yield f"Reached, with the number of sequences: {', '.join(reached)}."
+    missed: dict[str, list[str]] = {}
+    for name in BEHAVIOURS:
+        if not found.reached[name]:
+            missed.setdefault(found.obstacles.get(name, ""), []).append(name)
+    for reason, names in missed.items():
+        yield f"Not reached{f', as {reason}' if reason else ''}: {', '.join(names)}."
+
+
+def report_of(found: Discoveries) -> str:
+    wrapper = textwrap.TextWrapper(116, subsequent_indent="  ", break_on_hyphens=False)
+    coverage = "\n".join(wrapper.fill(plain(line, longest=None)) for line in _coverage_of(found))
+    known = sum(cause.run.grade is Grade.KNOWN for cause in found.failures)
+    failures = counted(len(found.failures) - known, "failure") + f", {known} known" * bool(known)
+    count = f"{counted(found.sequences, 'sequence')} with seed {found.seed}: {failures}"
+    return "\n\n".join(filter(None, [*map(_account_of, found.failures), coverage, _gone_lines(found.gone), count]))
+
+
+def write_page(file: Path, runs: Sequence[Run], settings: Settings) -> None:
     from ..report.page import Section, write_report
 
     sections = []
-    for each in outcomes:
-        section = Section.of_run(each.scenario, each.fake) if each.fake else Section(each.scenario, [], [])
-        verdict = ": ".join(filter(None, (each.grade, each.detail)))
-        origin = "scripted by the drill" if each.fake else ""
-        sections.append(replace(section, outcome=verdict, detail=quoted_output(each.output), origin=origin))
+    for run in runs:
+        verdict = ": ".join(filter(None, (run.grade, run.detail)))
+        section = Section.of_run(run.name, run.fake, verdict, quoted_output(run.output))
+        sections.append(replace(section, origin="scripted by the drill" if run.fake.exchanges else ""))
     write_report(file, "Drill", sections, prices=settings.prices, scrub=settings.scrub)

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
-from ..protocol.exchange import Exchange
-from ..rules.finding import Level
-from .known import EXPLORED
-from .outcome import Outcome
-from .series import Run
+from ..rules.finding import Finding, Level
+from .runs import Run
 from .shrinking import contains, size_of
 from .steps import BROKEN_STREAMS, CLIENT_CALLS, EARLY_STOPS, End, Kind, Step, Steps, behaviours_of, name_of
+from .story import exchanges_around, is_cut, story_of
 
 LIMIT = "the loop stops, which is taken for a limit of its own"
 GIVES_UP = "the loop ends in an error, which counts as giving up"
@@ -45,7 +44,7 @@ class Symptom(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> Symptom:
-        rule, ending = run.outcome.failures[0].rule, run.ending
+        rule, ending = run.failures[0].rule, run.ending
         # A loop that trips at a pause abandons it too, but only as a consequence.
         if rule == "loop-crashed" or (rule in _STOPS and ending.is_mistake):
             return cls("loop-crashed", ending.is_mistake, ending.error_name, ending.error_place)
@@ -56,19 +55,14 @@ class Symptom(NamedTuple):
         return self.rule in _STOPS and not self.is_mistake
 
 
-def is_cut(earlier: Exchange, later: Exchange) -> bool:
-    """Whether the loop left out messages that it had sent before."""
-    is_shorter = later.prefix.length < earlier.prefix.length
-    has_grown = later.echoed is earlier and earlier.prefix.message.role != "assistant"
-    return is_shorter or (has_grown and later.prefix.length == earlier.prefix.length)
-
-
 def _is_one_call(step: Step) -> bool:
     return name_of((step,)) == Kind.CALL
 
 
 @dataclass(eq=False)
 class Cause:
+    """One thing that is wrong with a loop, with the shortest sequence known to show it and the run that did."""
+
     steps: Steps
     symptom: Symptom
     run: Run
@@ -77,14 +71,19 @@ class Cause:
     is_shrunk: bool = False
     # Other short sequences that seem to show the same bug.
     variants: tuple[Cause, ...] = ()
+    saved: Path | None = None
 
     @property
     def name(self) -> str:
         return name_of(self.steps)
 
     @property
-    def outcome(self) -> Outcome:
-        return replace(self.run.outcome, scenario=f"{EXPLORED}{self.name}")
+    def finding(self) -> Finding:
+        return self.run.failures[0]
+
+    @property
+    def story(self) -> list[str]:
+        return story_of(self.finding, self.run)
 
     @property
     def excuse(self) -> str:
@@ -116,17 +115,10 @@ class Cause:
         return {_ALIKE.get(name, name) for step in self.steps for name in behaviours_of(step)} - _COMMON
 
     @property
-    def exchanges(self) -> list[Exchange]:
-        """The loop's own, and the failing one, which belongs to no conversation if the loop cut too much."""
-        drill, failing = self.run.drill, self.run.outcome.failures[0].request
-        own = set(drill.conversation)
-        return [exchange for exchange in drill.exchanges if exchange in own or exchange.number == failing]
-
-    @property
     def _comes_from_length(self) -> bool:
         """A history that is cut in the wrong place breaks one rule or another, by what stood there."""
-        failing = self.run.outcome.failures[0].request
-        is_after_a_cut = any(is_cut(*pair) for pair in pairwise(self.exchanges) if pair[1].number == failing)
+        pairs = pairwise(exchanges_around(self.finding, self.run))
+        is_after_a_cut = any(is_cut(*pair) for pair in pairs if pair[1].number == self.finding.request)
         return is_after_a_cut or len(self.steps) >= _LONG
 
     def resembles(self, other: Cause) -> bool:
@@ -135,7 +127,7 @@ class Cause:
         if self.symptom.is_mistake and self.symptom.place and not self.run.ending.failed_assertion:
             return self.symptom.place == other.symptom.place
         shares_a_trait, is_special_case = bool(self._traits & other._traits), contains(other.steps, self.steps)
-        mine, theirs = self.run.outcome.failures[0], other.run.outcome.failures[0]
+        mine, theirs = self.finding, other.finding
         # The API names one fault in a request, and which one depends on what the response held.
         is_same_refusal = mine.level is theirs.level is Level.REJECTED and mine.request == theirs.request
         if is_same_refusal and shares_a_trait and is_special_case:
@@ -145,7 +137,7 @@ class Cause:
 
 
 def distinct(causes: Iterable[Cause]) -> list[Cause]:
-    """The smallest of those that resemble one another stands for them all."""
+    """One cause for each group of causes that resemble one another: the smallest, with the others as its variants."""
     groups: list[list[Cause]] = []
     for cause in sorted(causes, key=lambda cause: size_of(cause.steps)):
         related = [group for group in groups if any(each.resembles(cause) for each in group)]

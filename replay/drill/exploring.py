@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
 from .causes import Cause, Symptom, distinct
 from .choices import Choices
 from .generating import LONGEST, sequences
-from .outcome import Grade
 from .responder import Drill
+from .runs import EXPLORED, Baseline, Grade, Run, Series
 from .scenarios import Scenario
-from .series import Run, Series
 from .shrinking import contains, shrink, size_of
 from .steps import LONG, PLAIN_ANSWER, Steps, behaviours_of
 
@@ -30,6 +30,36 @@ class Trial(NamedTuple):
     symptom: Symptom | None = None
     # Only a failure's is kept.
     run: Run | None = None
+    requests: int = 0
+
+
+@dataclass(frozen=True)
+class Discoveries:
+    """All that one exploration found. Every output is made from this value."""
+
+    seed: int
+    sequences: int
+    # The requests of every run that counted, those of the first look and of shrinking among them.
+    requests: int
+    # Each has its run under the name of its sequence, graded against the baseline.
+    failures: list[Cause]
+    # Sequences that ended as a correct loop may end.
+    excused: list[Cause]
+    # For each behaviour, the sequences in which the loop met it, or else why it could not.
+    reached: Counter[str]
+    obstacles: dict[str, str]
+    # The baseline's entries that did not come up, as the name of a sequence and a rule.
+    gone: list[tuple[str, str]]
+    # False if Ctrl-C ended it early.
+    is_whole: bool
+
+    @property
+    def runs(self) -> list[Run]:
+        return [cause.run for cause in self.failures]
+
+    @property
+    def passed(self) -> bool:
+        return all(cause.run.grade is Grade.KNOWN for cause in self.failures)
 
 
 def _obstacles(look: Drill) -> dict[str, str]:
@@ -50,7 +80,7 @@ class Exploration:
         self.played = 0
         self._executor, self._jobs = executor, jobs
         self._trials: dict[Steps, Future[Trial]] = {}
-        # Those whose result was looked at. How many others were started depends on `jobs`.
+        # The trials whose result was looked at. How many others were started depends on `jobs`.
         self._read: set[Future[Trial]] = set()
         self._idle_runs: Counter[Symptom] = Counter()
 
@@ -79,6 +109,17 @@ class Exploration:
             if trial.symptom:
                 self._note_failure(trial, 1)
 
+    def discoveries(self, baseline: Baseline, *, is_whole: bool = True) -> Discoveries:
+        failures = self.failures
+        for cause in failures:
+            cause.run = baseline.graded(replace(cause.run, name=f"{EXPLORED}{cause.name}"))
+        gone = baseline.gone([cause.run for cause in failures], explored=True) if is_whole else []
+        requests = len(self.look.exchanges) + sum(trial.result().requests for trial in self._read)
+        excused = [cause for cause in self.causes if cause.excuse]
+        return Discoveries(
+            self.seed, self.played, requests, failures, excused, self.reached, self.obstacles, gone, is_whole
+        )
+
     def _play(self, steps: Steps) -> Trial:
         # Each hang costs a whole timeout.
         for cause in self.causes:
@@ -86,9 +127,10 @@ class Exploration:
                 return Trial(cause.steps, cause.symptom, cause.run)
         run = self.series.run(Scenario("explore", steps=steps, is_generated=True))
         played = tuple(run.drill.replies[exchange].step for exchange in run.drill.played)
-        if run.outcome.grade is not Grade.FAILED:
-            return Trial(played)
-        return Trial(played[:-1] if played[-1:] == (PLAIN_ANSWER,) else played, Symptom.of(run), run)
+        if run.grade is not Grade.FAILED:
+            return Trial(played, requests=len(run.drill.exchanges))
+        played = played[:-1] if played[-1:] == (PLAIN_ANSWER,) else played
+        return Trial(played, Symptom.of(run), run, len(run.drill.exchanges))
 
     def trial_of(self, steps: Steps) -> Future[Trial]:
         if steps not in self._trials and self._executor:
@@ -103,8 +145,9 @@ class Exploration:
         started = map(self.trial_of, many)
         ahead = deque(islice(started, self._jobs))
         while ahead:
-            self._read.add(ahead[0])
-            yield ahead.popleft().result()
+            trial = ahead[0].result()
+            self._read.add(ahead.popleft())
+            yield trial
             self._on_run()
             ahead.extend(islice(started, 1))
 
@@ -112,7 +155,7 @@ class Exploration:
         return next((cause for cause in self.causes if cause.is_shrunk and cause.explains(steps, symptom)), None)
 
     def _note_failure(self, trial: Trial, count: int) -> None:
-        steps, symptom, run = trial
+        steps, symptom, run, _ = trial
         assert symptom is not None and run is not None
         known = self._known(steps, symptom)
         if not known and self._idle_runs[symptom] >= _MOST_IDLE_RUNS:

@@ -16,16 +16,14 @@ from ..rules.drilling import answer_missing, stream_error_ignored
 from ..rules.replaying import tool_results_swapped
 from .causes import Cause
 from .composing import ANSWER, SPLIT_FAULT, Reply
-from .exploring import Exploration
 from .responder import Drill
 from .steps import PLAIN_ANSWER
-from .telling import story_of
 
 _SIGNATURE = "Found by `drill --explore`"
 
 
 def _replies(drill: Drill) -> list[tuple[bool, Reply]]:
-    """Each with whether it is the loop's own, and not for a side request."""
+    """The drill's replies, each after whether it went to the loop's own request and not to a side request."""
     own = set(drill.conversation)
     return [(exchange in own, reply) for exchange, reply in drill.replies.items()]
 
@@ -35,7 +33,7 @@ def _is_answer(reply: Reply) -> bool:
 
 
 def _to_the_end(drill: Drill, look: Drill) -> list[tuple[bool, Reply]]:
-    """The first look shows what the failure kept the loop from asking."""
+    """The drill's replies, and then those of the first look that the failure kept the loop from asking for."""
     replies = _replies(drill)
     # An empty answer leads a program with more questions on to the next of them.
     is_chat = len(look.conversation) > 1
@@ -52,7 +50,7 @@ def _to_the_end(drill: Drill, look: Drill) -> list[tuple[bool, Reply]]:
 def cassette_for(cause: Cause, look: Drill) -> Cassette:
     rule = cause.symptom.rule
     name = f"{rule}-{re.sub('[^a-z0-9]', '', scripted_id('', cause.name, 20).lower())[:6]}"
-    cassette = Cassette(name, description=" ".join([f"{_SIGNATURE}: `{rule}`.", *story_of(cause)]))
+    cassette = Cassette(name, description=" ".join([f"{_SIGNATURE}: `{rule}`.", *cause.story]))
     if rule in (stream_error_ignored.name, tool_results_swapped.name):
         cassette.drill = {"rule": rule}
     elif rule == answer_missing.name and (last := cause.run.drill.last_reply):
@@ -73,16 +71,13 @@ def cassette_for(cause: Cause, look: Drill) -> Cassette:
     return cassette
 
 
-def _save(cause: Cause, look: Drill, folder: Path) -> Path:
-    judge = cause.run.drill.judge
-    cassette = scrubbed(cassette_for(cause, look), judge.rulebook.settings.scrub, judge.credentials)
-    file = folder / f"{cassette.name}.yaml"
-    if file.is_file() and _SIGNATURE.encode() not in file.read_bytes():
-        raise FileError(file, "it was not written by `drill --explore`, and so is not replaced")
-    write_atomically(file, cassette_text(cassette))
-    return file
-
-
-def save_all(exploration: Exploration, folder: Path | None) -> dict[str, Path]:
-    """Gives the file for each failure's name."""
-    return {cause.name: _save(cause, exploration.look, folder) for cause in exploration.failures} if folder else {}
+def save(causes: list[Cause], look: Drill, folder: Path) -> None:
+    """Writes a cassette for each cause, and notes its file in the cause."""
+    for cause in causes:
+        judge = cause.run.drill.judge
+        cassette = scrubbed(cassette_for(cause, look), judge.rulebook.settings.scrub, judge.credentials)
+        file = folder / f"{cassette.name}.yaml"
+        if file.is_file() and _SIGNATURE.encode() not in file.read_bytes():
+            raise FileError(file, "it was not written by `drill --explore`, and so is not replaced")
+        write_atomically(file, cassette_text(cassette))
+        cause.saved = file

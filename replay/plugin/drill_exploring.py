@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from ..api import MessagesAPI
+from ..drill.card import report_of
 from ..drill.ending import Ending
 from ..drill.exploring import Exploration
-from ..drill.saving import save_all
-from ..drill.telling import report_of
+from ..drill.runs import Baseline
+from ..drill.saving import save
 from ..fake.core import Fake
 from ..protocol.http import HttpReply, HttpRequest
 
@@ -53,17 +55,17 @@ def run_loop(
 
 
 def explore(exploration: Exploration, sequences: int, folder: Path | None) -> None:
-    """The summary of a test that passes goes to its captured output."""
+    """Explores, and fails the test for what it finds. The summary of a test that passes goes to its captured output."""
     __tracebackhide__ = True
-
-    def report() -> str:
-        saved = save_all(exploration, folder)
-        return report_of(exploration, {cause: cause.outcome for cause in exploration.failures}, saved)
-
-    try:
+    is_whole = False
+    with suppress(KeyboardInterrupt):
         exploration.explore(sequences)
-    except KeyboardInterrupt:
-        pytest.exit(f"this is what exploring found so far\n\n{report()}")
-    if exploration.failures:
-        pytest.fail(report(), pytrace=False)
-    print(report())
+        is_whole = True
+    found = exploration.discoveries(Baseline(None), is_whole=is_whole)
+    if folder:
+        save(found.failures, exploration.look, folder)
+    if not found.is_whole:
+        pytest.exit(f"this is what exploring found so far\n\n{report_of(found)}")
+    if not found.passed:
+        pytest.fail(report_of(found), pytrace=False)
+    print(report_of(found))

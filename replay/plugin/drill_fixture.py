@@ -16,10 +16,9 @@ from ..drill.allowed import AllowedTools, declared_tools
 from ..drill.card import quoted_output
 from ..drill.ending import Ending
 from ..drill.exploring import Exploration
-from ..drill.outcome import Grade, error_is_fair, outcome_of
 from ..drill.responder import Drill
+from ..drill.runs import Grade, NoRequest, Series, error_is_fair, graded_run
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
-from ..drill.series import NoRequest, Series
 from ..errors import ReplayError
 from ..settings import listed
 from ..words import printable
@@ -103,9 +102,9 @@ class MessagesDrill:
             if problem := _usage_problem(drill):
                 raise ReplayError(f"{problem}; the loop ended with {repr(error)[:200]}" if error else str(problem))
         # The loop's own exception says more than `loop-crashed` would.
-        outcome = outcome_of(self._fake, drill, Ending(0))
-        if outcome.grade is Grade.NOT_APPLICABLE:
-            raise skipped(f"not applicable: {printable(outcome.detail)}")
+        run = graded_run(self._fake, drill, Ending(0))
+        if run.grade is Grade.NOT_APPLICABLE:
+            raise skipped(f"not applicable: {printable(run.detail)}")
 
     def explore(
         self,
@@ -134,8 +133,8 @@ class MessagesDrill:
             except NoRequest as error:
                 shown = quoted_output(error.ending.output, "the output ends")
                 pytest.fail(f"messages-replay: {error.ending.how}, and no request reached the fake\n{shown}", False)
-            if look.fails_every_scenario and look.outcome.fake:
-                raise_for(look.outcome.fake.verdict, None)
+            if look.fails_every_scenario:
+                raise_for(look.fake.verdict, None)
             if problem := _usage_problem(look.drill):
                 raise problem
             explore(Exploration(series, look.drill, seed), sequences, None if save is None else Path(save))

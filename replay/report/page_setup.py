@@ -8,7 +8,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.values import as_dict, compact
 from ..words import counted
 from .page_blocks import Card, Spot, Tag, block_card, tool_card
-from .page_steps import Step, index_at, items_of
+from .page_steps import RequestStep, index_at, items_of
 from .page_text import Redactor
 
 
@@ -16,10 +16,10 @@ class Setups:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         # For each tool and system block, the request that shows it in full.
-        self._first_steps: dict[tuple[str, str], Step] = {}
+        self._first_steps: dict[tuple[str, str], RequestStep] = {}
 
     def add(
-        self, step: Step, exchange: Exchange, before: Exchange | None, paths: list[tuple[str, ...]]
+        self, step: RequestStep, exchange: Exchange, before: Exchange | None, paths: list[tuple[str, ...]]
     ) -> dict[tuple[str, ...], Spot]:
         """Gives the cards by the paths that findings name."""
         spots: dict[tuple[str, ...], Spot] = {}
@@ -53,7 +53,7 @@ class Setups:
         return spots
 
     def _card(
-        self, step: Step, key: str, item: object, make: Callable[[object, Redactor], Card], *, in_full: bool
+        self, step: RequestStep, key: str, item: object, make: Callable[[object, Redactor], Card], *, in_full: bool
     ) -> Card:
         first = self._first_steps.setdefault((key, compact(item)), step)
         if first is step or in_full:

@@ -27,7 +27,7 @@ class Entry(Spot):
 
 
 @dataclass(eq=False)
-class Step(Spot):
+class RequestStep(Spot):
     """One request, with only what is new in it."""
 
     number: int
@@ -43,7 +43,7 @@ class Step(Spot):
 class Conversation:
     title: str
     latest: Exchange
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RequestStep] = field(default_factory=list)
 
 
 def items_of(value: object) -> list[Any]:

@@ -18,7 +18,7 @@ from ..words import counted
 from .page_blocks import Card, Spot, Tag, block_card
 from .page_calls import Calls
 from .page_setup import Setups
-from .page_steps import STOP_TONES, Conversation, Entry, Step, index_at, items_of, response_entry
+from .page_steps import STOP_TONES, Conversation, Entry, RequestStep, index_at, items_of, response_entry
 from .page_text import Redactor
 
 _UNREADABLE = {
@@ -58,7 +58,7 @@ class Timeline:
         self._card_numbers = count(1)
         self._conversation_of: dict[Exchange, Conversation] = {}
         # For each history, the first request that held it, and the latest that ended with it.
-        self._first_with: dict[tuple[int, int], Step] = {}
+        self._first_with: dict[tuple[int, int], RequestStep] = {}
         self._latest_ending: dict[tuple[int, int], Exchange] = {}
         self._block_cards: dict[int, Card] = {}
         self._keys_of: Callable[[Message], list[int]] = cache(lambda message: list(map(_block_key, message.blocks)))
@@ -75,7 +75,7 @@ class Timeline:
     def _add(self, exchange: Exchange) -> None:
         shared = next((p for p in exchange.prefix.backwards() if _key(p) in self._first_with), None)
         conversation, before = self._place(exchange, shared)
-        step = Step(exchange.number, f"{self._anchor}-r{exchange.number}", tags=self._request_tags(exchange))
+        step = RequestStep(exchange.number, f"{self._anchor}-r{exchange.number}", tags=self._request_tags(exchange))
         conversation.steps.append(step)
         findings = self._findings.pop(exchange.number, [])
         was_served = exchange.answer is not None and exchange.answer.status == 200
@@ -127,7 +127,7 @@ class Timeline:
         return tags
 
     def _add_messages(
-        self, step: Step, exchange: Exchange, shared: Prefix | None, paths: list[tuple[str, ...]]
+        self, step: RequestStep, exchange: Exchange, shared: Prefix | None, paths: list[tuple[str, ...]]
     ) -> dict[tuple[str, ...], Spot]:
         step.entries += [Entry(tags=[tag]) for tag in self._remarks(exchange, shared)]
         start = shared.length if shared else 0

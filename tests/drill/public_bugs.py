@@ -226,7 +226,9 @@ class Retries(Agent):
 
     def ask(self):
         self.client = self.client.with_options(max_retries=0)
-        for tries_left in (2, 1, 0):
+        tries_left = 3
+        while True:
+            tries_left -= 1
             try:
                 return super().ask()
             except anthropic.APIError as error:

@@ -11,8 +11,8 @@ from support import tool
 from replay import MessagesAPI
 from replay.drill.allowed import AllowedTools
 from replay.drill.ending import Ending
-from replay.drill.outcome import Grade, error_is_fair, outcome_of
 from replay.drill.responder import Drill
+from replay.drill.runs import Grade, error_is_fair, graded_run
 from replay.drill.scenarios import SCENARIOS
 from replay.fake.core import Fake
 from replay.plugin.drill_exploring import ending_after
@@ -36,7 +36,7 @@ def play(scenario, loop, *tools, settings=None, **cast):
         ending = ending_after(error)
         if not (error_is_fair(drill, ending) or drill.judge.failures):
             raise
-    return outcome_of(fake, drill, ending)
+    return graded_run(fake, drill, ending)
 
 
 def ask(client, messages="Hello", **fields):
@@ -64,7 +64,7 @@ def looping(runs=lambda response: response.stop_reason == "tool_use", later=None
 
 
 def calls_in(outcome):
-    return [block for each in outcome.exchanges for block in each.content if block["type"] == "tool_use"]
+    return [block for each in outcome.fake.exchanges for block in each.content if block["type"] == "tool_use"]
 
 
 def verdict(outcome):
@@ -140,7 +140,7 @@ def test_a_bug_that_shows_only_when_a_tool_fails(flaw, rule, monkeypatch):
     correct = loops._result
     monkeypatch.setattr(loops, "_result", lambda *call: (r := correct(*call)) | (flaw if "is_error" in r else {}))
     outcomes = [play(name, loops.run, *loops.SITE_TOOLS) for name in SCENARIOS]
-    assert {each.scenario: each.detail for each in outcomes if each.grade is Grade.FAILED} == {"unknown-tool": rule}
+    assert {each.name: each.detail for each in outcomes if each.grade is Grade.FAILED} == {"unknown-tool": rule}
 
 
 def test_a_loop_of_one_round_fails_several_rounds():
@@ -167,7 +167,7 @@ def test_a_loop_that_goes_by_open_calls_misses_only_the_pause_that_leaves_none()
     assert play("pause-twice", loop).grade is Grade.PASSED
     outcome = play("pause-after-result", loop)
     assert verdict(outcome) == (Grade.FAILED, "pause-turn-abandoned")
-    assert [block["type"] for block in outcome.exchanges[1].content] == ["web_search_tool_result", "text"]
+    assert [block["type"] for block in outcome.fake.exchanges[1].content] == ["web_search_tool_result", "text"]
 
 
 def test_an_ignored_rule_leaves_no_other_failure_behind():
@@ -245,7 +245,7 @@ def test_a_loop_that_forces_its_first_call_meets_every_scenario(scenario):
     loop = looping(tools=EVERYTHING, stream=True, tool_choice=FORCED, later={"tool_choice": {"type": "auto"}})
     outcome = play(scenario, loop)
     assert outcome.grade is Grade.PASSED
-    assert {block["type"] for block in outcome.exchanges[0].content} == {"tool_use"}
+    assert {block["type"] for block in outcome.fake.exchanges[0].content} == {"tool_use"}
 
 
 def test_a_loop_that_always_forces_a_call_ends_at_its_answer_tool():
@@ -278,7 +278,7 @@ def test_an_answer_tool_is_called_once():
 def test_structured_output_gets_json_that_fits():
     schema = {"type": "object", "properties": {"n": {"const": 7}}, "required": ["n"], "additionalProperties": False}
     outcome = play("one-call", looping(output_config={"format": {"type": "json_schema", "schema": schema}}))
-    assert json.loads(outcome.exchanges[-1].content[0]["text"]) == {"n": 7}
+    assert json.loads(outcome.fake.exchanges[-1].content[0]["text"]) == {"n": 7}
 
 
 @pytest.mark.parametrize(
@@ -295,7 +295,7 @@ def test_structured_output_gets_json_that_fits():
 def test_thinking_is_shown_as_the_model_would(fields, has_text):
     outcome = play("thinking", looping(**fields))
     assert outcome.grade is Grade.PASSED
-    assert bool(outcome.exchanges[0].content[0]["thinking"]) is has_text
+    assert bool(outcome.fake.exchanges[0].content[0]["thinking"]) is has_text
 
 
 @pytest.mark.parametrize("scenario", ["pause-twice", "mixed-turn"])
@@ -311,7 +311,7 @@ def test_thinking_is_shown_as_the_model_would(fields, has_text):
 def test_each_server_tool_can_be_left_open(kind, called, scenario):
     outcome = play(scenario, looping(tools=[tool(), {"type": kind, "name": kind.rpartition("_")[0]}]))
     assert outcome.grade is Grade.PASSED
-    assert outcome.exchanges[1].content[0]["type"] == f"{called}_tool_result"
+    assert outcome.fake.exchanges[1].content[0]["type"] == f"{called}_tool_result"
 
 
 def test_parallel_calls_reach_every_named_tool_with_varied_input():

@@ -18,14 +18,13 @@ from support import ROOT, body, cli, failing_rules, needs_threads
 
 import replay
 from replay.drill.allowed import AllowedTools
+from replay.drill.card import report_of
 from replay.drill.exploring import Exploration
 from replay.drill.generating import sequences
-from replay.drill.outcome import Grade
-from replay.drill.saving import save_all
+from replay.drill.runs import Baseline, Grade, Series
+from replay.drill.saving import save
 from replay.drill.scenarios import SCENARIOS, Scenario
-from replay.drill.series import Series
 from replay.drill.steps import BEHAVIOURS, End, Kind, behaviours_of, step
-from replay.drill.telling import report_of
 from replay.plugin.drill_exploring import run_loop
 from replay.settings import Settings
 
@@ -59,7 +58,7 @@ def found(exploration):
 
 
 def report(exploration):
-    return report_of(exploration, {cause: cause.outcome for cause in exploration.failures}, {})
+    return report_of(exploration.discoveries(Baseline(None)))
 
 
 def rules_under(cassette, loop):
@@ -74,7 +73,8 @@ def check_the_bug_is_found(loop, count, folder):
     first, *others = [(cause.symptom.rule, len(cause.steps)) for cause in exploration.failures]
     assert (first, others) == ((rule, responses), TOLD_AGAIN.get(loop, []))
 
-    file, *_ = save_all(exploration, folder).values()
+    save(failures := exploration.failures, exploration.look, folder)
+    file = failures[0].saved
     assert cli("check", file).exit_code == 0
     mended = next(base for base in (Chat, Streaming, Trimming, Loop) if issubclass(loop, base))
     with suppress(subtle_loops.GaveUp), replay.MessagesAPI(file) as api:
@@ -94,7 +94,7 @@ def check_the_bug_is_found(loop, count, folder):
 @every_bug
 def test_no_fixed_scenario_shows_the_bug(loop):
     series = series_of(loop)
-    assert [name for name, each in SCENARIOS.items() if series.run(each).outcome.grade is Grade.FAILED] == []
+    assert [name for name, each in SCENARIOS.items() if series.run(each).grade is Grade.FAILED] == []
 
 
 @pytest.mark.slow
@@ -126,8 +126,8 @@ def test_a_cloud_client_meets_the_scenarios_and_is_explored(platform):
     def series_for(loop):
         return replace(series_of(loop), run_loop=runner(partial(on_the_cloud, loop)))
 
-    outcomes = [series_for(Loop).run(scenario).outcome for scenario in SCENARIOS.values()]
-    unpassed = {outcome.scenario for outcome in outcomes if outcome.grade is not Grade.PASSED}
+    outcomes = [series_for(Loop).run(scenario) for scenario in SCENARIOS.values()]
+    unpassed = {outcome.name for outcome in outcomes if outcome.grade is not Grade.PASSED}
     assert unpassed == {"pause", "pause-twice", "pause-after-result", "mixed-turn", "programmatic"}
     assert not any(outcome.failures for outcome in outcomes)
 
@@ -170,7 +170,7 @@ def test_half_an_answer_fails_unless_the_output_says_so(end, note, detail):
         def run(self):
             return self.answer(self.send(self.fields | body())["content"]) + note
 
-    assert series_of(Trusting).run(Scenario("half", steps=(step(Kind.TEXT, end=end),))).outcome.detail == detail
+    assert series_of(Trusting).run(Scenario("half", steps=(step(Kind.TEXT, end=end),))).detail == detail
 
 
 def test_a_long_story_is_short():
@@ -195,7 +195,7 @@ def test_a_limit_on_rounds_is_no_failure():
 def test_a_response_that_was_thrown_away_is_not_taken_for_the_one_that_was_kept():
     pause, cut = step(Kind.THINKING, Kind.OPEN_CALL), step(Kind.THINKING, end=End.MAX_TOKENS)
     steps = (pause, cut, step(Kind.TEXT, end=End.PAUSE), step(end=End.OVERLOADED))
-    assert series_of(Loop).run(Scenario("kept", steps=steps)).outcome.grade is Grade.PASSED
+    assert series_of(Loop).run(Scenario("kept", steps=steps)).grade is Grade.PASSED
 
 
 def test_the_generator_leaves_out_nothing_but_what_it_is_told_to():
@@ -252,10 +252,10 @@ def test_a_correct_loop_never_fails_and_no_reply_is_impossible_or_calls_an_unnam
     loop, fields, holds = REQUESTS[kind]
     series = series_of(loop, ("weather", "sites"), **fields)
     for steps in islice(sequences(list(REQUESTS).index(kind), ()), 1, count + 1):
-        outcome = series.run(Scenario("explore", steps=steps, is_generated=True)).outcome
+        outcome = series.run(Scenario("explore", steps=steps, is_generated=True))
         assert not outcome.failures, steps
         assert not [finding.message for finding in outcome.findings if finding.rule == "reply-impossible"], steps
-        for exchange in outcome.exchanges:
+        for exchange in outcome.fake.exchanges:
             assert holds(exchange.content), steps
             assert "permit" not in [call["name"] for call in of_type(exchange.content, "tool_use")]
 

@@ -1,26 +1,20 @@
-"""What exploring found, in words."""
+"""What the model and the loop did in a run, in words."""
 
 from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, zip_longest
-from pathlib import Path
 
 from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
 from ..protocol.values import compact
 from ..protocol.views import Request
-from ..report.text import describe
+from ..rules.finding import Finding
 from ..words import counted
-from .card import gone_lines, plain, quoted_output
-from .causes import Cause, is_cut
-from .exploring import Exploration
-from .outcome import Grade, Outcome
-from .steps import BEHAVIOURS, CLIENT_CALLS, ERRORS, FINISHED_CALLS, ODD_INPUTS, TEXTS, End, Kind, Step
+from .runs import Run
+from .steps import CLIENT_CALLS, ERRORS, FINISHED_CALLS, ODD_INPUTS, TEXTS, End, Kind, Step
 
-_MOST_VARIANTS = 3
 _CALLED_TOOL = re.compile("(?<=call to )`[^`]+`")
 _PARTS = {
     Kind.CALL: "a call to `{name}`",
@@ -80,6 +74,13 @@ def _what_the_model_did(step: Step, exchange: Exchange) -> str:
     return f"{sent}; then {_ENDS.get(step.end) or f'it stopped on `{exchange.stop_reason}`'}."
 
 
+def is_cut(earlier: Exchange, later: Exchange) -> bool:
+    """Whether the loop left out messages that it had sent before."""
+    is_shorter = later.prefix.length < earlier.prefix.length
+    has_grown = later.echoed is earlier and earlier.prefix.message.role != "assistant"
+    return is_shorter or (has_grown and later.prefix.length == earlier.prefix.length)
+
+
 def _what_the_loop_did(earlier: Exchange, later: Exchange) -> str:
     results = Request(later).tool_results
     failed = sum(result.is_error for result in results)
@@ -96,65 +97,24 @@ def _what_the_loop_did(earlier: Exchange, later: Exchange) -> str:
     return f"The loop {deed}."
 
 
-def story_of(cause: Cause) -> list[str]:
-    """One line for each response up to the failure. Lines that differ only in their tool are told once."""
-    drill, failure = cause.run.drill, cause.run.outcome.failures[0]
-    told = [exchange for exchange in cause.exchanges if exchange.number <= (failure.request or exchange.number)]
+def exchanges_around(finding: Finding, run: Run) -> list[Exchange]:
+    """The loop's own exchanges and the finding's, which belongs to no conversation if the loop cut too much."""
+    own = set(run.drill.conversation)
+    return [exchange for exchange in run.drill.exchanges if exchange in own or exchange.number == finding.request]
+
+
+def story_of(finding: Finding, run: Run) -> list[str]:
+    """One line for each response up to the finding. Lines that differ only in their tool are told once."""
+    exchanges = exchanges_around(finding, run)
+    told = [exchange for exchange in exchanges if exchange.number <= (finding.request or exchange.number)]
     lines = []
-    for exchange, later in zip_longest(told, cause.exchanges[1 : len(told) + 1]):
-        is_culprit = exchange.number == failure.request and not failure.path.startswith("response")
-        if (reply := drill.replies.get(exchange)) and not is_culprit:
-            deed = _what_the_loop_did(exchange, later) if later else f"Then {cause.run.ending.how}."
+    for exchange, later in zip_longest(told, exchanges[1 : len(told) + 1]):
+        is_culprit = exchange.number == finding.request and not finding.path.startswith("response")
+        if (reply := run.drill.replies.get(exchange)) and not is_culprit:
+            deed = _what_the_loop_did(exchange, later) if later else f"Then {run.ending.how}."
             lines.append(f"{_what_the_model_did(reply.step, exchange)} {deed}")
     numbered = []
-    for general, run in groupby(enumerate(lines, 1), lambda pair: _CALLED_TOOL.sub("a tool", pair[1])):
-        (first, line), *rest = run
+    for general, alike in groupby(enumerate(lines, 1), lambda pair: _CALLED_TOOL.sub("a tool", pair[1])):
+        (first, line), *rest = alike
         numbered.append(f"{first}-{rest[-1][0]}. In each round, t{general[1:]}" if rest else f"{first}. {line}")
-    return list(map(plain, numbered))
-
-
-def _account_of(cause: Cause, outcome: Outcome) -> str:
-    seen = f"in {counted(cause.count, 'sequence')}" if cause.count else "while shrinking"
-    if outcome.grade is Grade.KNOWN:
-        return f"known   {cause.name}  ({cause.symptom.rule}, seen {seen})"
-    title = f"FAILED  {cause.name}  (seen {seen}{'' if cause.is_shrunk else ', not fully shrunk'})"
-    sections = [*story_of(cause), describe(outcome.failures[0]), quoted_output(outcome.output, "the output ends")]
-    sections += [
-        f"also after: {variant.name}  ({variant.run.outcome.detail})" for variant in cause.variants[:_MOST_VARIANTS]
-    ]
-    return "\n".join([title, *(textwrap.indent(section, "  ") for section in sections if section)])
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(plain(text, longest=None), 116, subsequent_indent="  ", break_on_hyphens=False)
-
-
-def _coverage_of(exploration: Exploration) -> Iterator[str]:
-    for cause in exploration.causes:
-        if cause.excuse:
-            yield _wrapped(f"Not a failure: after `{cause.name}` {cause.excuse}.")
-    reached = [f"{name} {count}" for name in BEHAVIOURS if (count := exploration.reached[name])]
-    if reached:
-        yield _wrapped(f"Reached, with the number of sequences: {', '.join(reached)}.")
-    missed: dict[str, list[str]] = {}
-    for name in BEHAVIOURS:
-        if not exploration.reached[name]:
-            missed.setdefault(exploration.obstacles.get(name, ""), []).append(name)
-    for reason, names in missed.items():
-        yield _wrapped(f"Not reached{f', as {reason}' if reason else ''}: {', '.join(names)}.")
-
-
-def report_of(
-    exploration: Exploration,
-    outcomes: Mapping[Cause, Outcome],
-    saved: Mapping[str, Path],
-    gone: Sequence[tuple[str, str]] = (),
-) -> str:
-    accounts = [
-        _account_of(cause, outcome) + (f"\n  saved: {plain(str(saved[cause.name]))}" if cause.name in saved else "")
-        for cause, outcome in outcomes.items()
-    ]
-    known = sum(outcome.grade is Grade.KNOWN for outcome in outcomes.values())
-    found = counted(len(outcomes) - known, "failure") + f", {known} known" * bool(known)
-    count = f"{counted(exploration.played, 'sequence')} with seed {exploration.seed}: {found}"
-    return "\n\n".join(filter(None, [*accounts, "\n".join(_coverage_of(exploration)), gone_lines(gone), count]))
+    return numbered
