@@ -8,7 +8,6 @@ import threading
 from collections.abc import Generator
 from contextlib import closing, suppress
 from http import HTTPStatus
-from time import monotonic
 
 import httptools
 
@@ -17,7 +16,10 @@ from ..protocol.http import BrokenStream, ConnectionReset, Handler, HttpReply, H
 from ..protocol.values import MAX_BODY_BYTES
 from .sockets import accept, connect_to, listen
 
-_POLL_SECONDS = 0.005
+# How soon a held stream notices that its client has gone. Its release is noticed at once.
+_POLL_SECONDS = 0.05
+# A socket's timeout has an upper limit, and a delay has none.
+_LONGEST_SLEEP = 3600.0
 _READ_BYTES = 1 << 18
 _MAX_HEAD_BYTES = 1 << 18
 _PHRASES = {status.value: status.phrase for status in HTTPStatus} | {529: "Overloaded"}
@@ -96,7 +98,7 @@ class _Reader:
             self.parser.feed_data(head.encode("latin-1") + data[upgrade.args[0] :])
 
     def requests(self) -> Generator[tuple[HttpRequest, bool], None, None]:
-        """Each request, and whether its connection may stay open."""
+        """The connection's requests, each with whether the connection may stay open after it."""
         # One buffer for the connection: `recv` would allocate a large one for every read.
         buffer = memoryview(bytearray(_READ_BYTES))
         while data := buffer[: self.connection.recv_into(buffer)]:
@@ -109,22 +111,31 @@ class _Reader:
                 yield self.complete.pop(0)
 
 
-def _has_hung_up(connection: socket.socket, within: float) -> bool:
-    connection.settimeout(within)
+def _sent_within(connection: socket.socket, seconds: float) -> bytes | None:
+    """The next byte from the client, left unread. Raises if the client hangs up or the server closes."""
+    connection.settimeout(seconds)
     try:
-        return not connection.recv(1, socket.MSG_PEEK)
-    except TimeoutError:
-        return False
+        if not (byte := connection.recv(1, socket.MSG_PEEK)):
+            raise BrokenStream("the client hung up")
+    except (TimeoutError, BlockingIOError):
+        return None
     finally:
         connection.settimeout(None)
+    return byte
 
 
 def _sit_out(connection: socket.socket, wait: Wait) -> None:
-    """Raises if the client hangs up, which is also how a server that closes ends the wait."""
-    deadline = monotonic() + wait.seconds
-    while (left := deadline - monotonic()) > 0 and not (wait.until and wait.until.is_set()):
-        if _has_hung_up(connection, min(left, _POLL_SECONDS)):
-            raise BrokenStream("the client hung up")
+    """Sleep through a wait, or until the client hangs up. No clock is read, since a test may have frozen it."""
+    left, released = wait
+    while left > 0 and released is None:
+        if _sent_within(connection, min(left, _LONGEST_SLEEP)):
+            # The client's next request is there already, so the socket cannot be slept on.
+            released = threading.Event()
+        else:
+            left -= _LONGEST_SLEEP
+    while left > 0 and released is not None and not released.wait(min(left, _POLL_SECONDS)):
+        _sent_within(connection, 0)
+        left -= _POLL_SECONDS
 
 
 def _send(connection: socket.socket, reply: HttpReply, *, head_only: bool = False) -> None:
@@ -180,7 +191,8 @@ class Server:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for request, keep_alive in _Reader(connection).requests():
                 reply = self._handler(request)
-                if (reply.delay and self._closing.wait(reply.delay)) or not (reply.status or reply.body):
+                _sit_out(connection, Wait(reply.delay))
+                if not (reply.status or reply.body):
                     break
                 _send(connection, reply, head_only=request.method == "HEAD")
                 if not keep_alive:

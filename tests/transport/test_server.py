@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import queue
 import socket
 import subprocess
 import sys
@@ -11,11 +12,13 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import freezegun
 import pytest
 from support import HEADERS, body, echo, post, results_for
 
 import replay
 from replay import call
+from replay.transport import server
 
 
 def connect(api):
@@ -84,6 +87,48 @@ def test_clients_that_stall_or_hang_up_disturb_nobody():
         assert post(api.url, body("Hello", echo(first), results_for(first))).status_code == 200
     assert len(api.requests) == 2
     assert threading.active_count() <= before
+
+
+def send_request(connection, **fields):
+    content = json.dumps(body(**fields))
+    head = "".join(f"{name}: {value}\r\n" for name, value in (HEADERS | {"content-length": len(content)}).items())
+    connection.sendall(f"POST /v1/messages HTTP/1.1\r\n{head}\r\n{content}".encode())
+
+
+@pytest.fixture
+def sleeps(monkeypatch):
+    """Each time that a connection's thread sleeps on its socket: the thread, and for how long."""
+    seen, sent_within = queue.SimpleQueue(), server._sent_within
+
+    def watched(connection, seconds):
+        seen.put((threading.current_thread(), seconds))
+        return sent_within(connection, seconds)
+
+    monkeypatch.setattr(server, "_sent_within", watched)
+    return seen
+
+
+@pytest.mark.parametrize("fault", [replay.delay(3000), replay.stalled_stream()], ids=["delay", "stall"])
+def test_a_long_wait_is_one_sleep_that_ends_when_the_client_hangs_up(fault, sleeps):
+    with replay.MessagesAPI(ignore="turns-unplayed") as api:
+        api.fault(fault).reply("ok")
+        with connect(api) as connection:
+            send_request(connection, stream=True)
+            thread, seconds = sleeps.get(timeout=30)
+        thread.join(30)
+        assert (seconds >= 3000, sleeps.empty(), thread.is_alive()) == (True, True, False)
+
+
+def test_a_delay_ends_while_time_is_frozen_and_the_next_request_is_waiting(sleeps):
+    with freezegun.freeze_time(), replay.MessagesAPI() as api, connect(api) as connection:
+        api.fault(replay.delay(0.2)).reply("one").reply("two")
+        send_request(connection)
+        sleeps.get(timeout=30)
+        send_request(connection, system="Again")
+        received = b""
+        while b'"two"' not in received:
+            received += connection.recv(4096) or pytest.fail("the server hung up")
+    assert b'"one"' in received
 
 
 @pytest.mark.parametrize("junk", [b"\x16\x03\x01 a TLS hello", b"GET / HTTP/1.1\r\nX: " + b"a" * 300_000])
