@@ -108,6 +108,10 @@ def _load(name: str) -> object:
     return next(getattr(home, name) for home in homes if hasattr(home, name))
 
 
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
 if not TYPE_CHECKING:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     __getattr__ = _load

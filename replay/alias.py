@@ -6,6 +6,7 @@ imports the shorter: at pytest's start that would take the name before the proje
 
 from __future__ import annotations
 
+import runpy
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -52,3 +53,14 @@ def import_as_replay(*, giving_way_from: str | None = None) -> None:
     else:
         sys.modules[_ALIAS] = import_module(_PACKAGE)
         sys.meta_path.insert(0, _Submodules())
+
+
+def run_as_replay(*, giving_way_from: str) -> None:
+    """`python -m replay`: the project's own `replay` if it has one, and otherwise our command."""
+    spec = _hidden_by(giving_way_from)
+    if spec is not None:
+        # With the spec known, `runpy` does not search the path, where it would find the alias again.
+        sys.modules[_ALIAS] = module = module_from_spec(spec)
+        if spec.loader is not None and spec.submodule_search_locations is not None:
+            spec.loader.exec_module(module)
+    runpy.run_module(_PACKAGE if spec is None else _ALIAS, run_name="__main__", alter_sys=True)

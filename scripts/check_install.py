@@ -48,6 +48,8 @@ _TYPED_USE = """
 import messages_replay, replay
 reveal_type((replay.MessagesAPI().url, messages_replay.MessagesAPI().url))
 """
+_MODULE_NAMES = ("replay", "messages_replay")
+_REFUSED_REQUEST = '{"model": "claude-sonnet-5", "max_tokens": 9, "messages": []}'
 _MISTYPED_CASSETTE = "version: 1\norigin: scripted\nturns:\n- respones: Hello\n"
 
 
@@ -133,9 +135,12 @@ def check_as_a_user(installed: Installation) -> str:
 
     cli("run", _CASSETTE, "--", installed.python, "agent.py", says="the permit is valid")
     cli("run", _CASSETTE, "--", installed.python, "broken_agent.py", status=1, says="tool-result-missing")
-    cli("check", _CASSETTE)
     (repo / "mistyped.yaml").write_text(_MISTYPED_CASSETTE)
     cli("check", "mistyped.yaml", status=2, says="unknown key `respones`")
+    (repo / "refused.json").write_text(_REFUSED_REQUEST)
+    for entry_point in (cli, *(partial(run, installed.python, "-m", name, cwd=repo) for name in _MODULE_NAMES)):
+        entry_point("check", "refused.json", status=1, says="rejected[")
+        entry_point("check", _CASSETTE, says="no findings")
     cli("cost", _CASSETTE, says="$")
     cli("report", _CASSETTE, "-o", "report.html")
     require("get_site_weather" in (repo / "report.html").read_text(encoding="utf-8"), "the report lacks the tool calls")

@@ -82,3 +82,27 @@ def test_an_installation_gives_way_to_a_project_later_on_the_path(file, module, 
         f"import {module} as m; print(getattr(m, 'WHOSE', m.__name__))"
     )
     assert python("-S", "-c", program, cwd=tmp_path, path=[ROOT / "alias", tmp_path / "project", ROOT]).strip() == found
+
+
+def run_installed_alias(tmp_path, *arguments):
+    """`python -m replay` as in an installation, where that name leads to `alias/replay.py`."""
+    program = (
+        "import runpy, sys, messages_replay.alias; "
+        f"sys.path[:] = [p for p in sys.path if p != {str(ROOT)!r}]; "
+        "runpy.run_module('replay', run_name='__main__', alter_sys=True)"
+    )
+    return python("-c", program, *arguments, cwd=tmp_path, path=[ROOT / "alias", tmp_path / "project", ROOT])
+
+
+def test_an_installations_shorter_name_runs_the_command(tmp_path):
+    assert "parallel-site-check" in run_installed_alias(tmp_path, "list")
+
+
+@pytest.mark.parametrize("file", ["replay.py", "replay/__main__.py"])
+def test_an_installation_runs_the_projects_own_replay(file, tmp_path):
+    write(tmp_path / "project" / file, "import sys; print('the project', __name__, *sys.argv[1:])")
+    assert run_installed_alias(tmp_path, "list") == "the project __main__ list\n"
+
+
+def test_dir_lists_the_public_names_and_no_submodule():
+    assert [name for name in dir(replay) if not name.startswith("__")] == sorted(replay.__all__)
