@@ -13,8 +13,7 @@ from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
 from ..cost.budget import Budget
 from ..errors import hides_our_frames
-from ..fake.clock import Clock
-from ..fake.core import Fake
+from ..fake.core import Clock, Fake
 from ..protocol.views import Request, ToolResult
 from ..responders.cassette import replaying
 from ..rules.finding import Finding, Level

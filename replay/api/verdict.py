@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..fake.verdict import Verdict
+from ..fake.core import Verdict
 from ..report.text import describe_all
 from ..rules.finding import Finding
 

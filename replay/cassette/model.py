@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..errors import ReplayError, did_you_mean
 from ..protocol.blocks import container_id, of_type, open_server_calls
 from ..protocol.delivery import Hold
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Target
 from ..protocol.values import Json, as_dict, without_nulls
 from .conditions import Condition
+from .faults import Fault as Fault
 from .other import OTHER, OtherExchange
 from .scripted import complete
 
@@ -23,69 +23,6 @@ SCRIPTED = "scripted"
 _ANY_REQUEST: Json = {"model": "claude-sonnet-5", "max_tokens": 1024}
 _ANY_PROMPT: Json = {"role": "user", "content": "(any prompt)"}
 _ANY_RESULT = "(any result)"
-
-FAULT_TYPES = (
-    "rate_limited",
-    "overloaded",
-    "server_error",
-    "dropped_connection",
-    "delay",
-    "stream_error",
-    "cut_stream",
-    "max_tokens_mid_call",
-    "unknown_tool",
-    "invalid_input",
-    "refusal",
-    "thread_lost",
-    "thread_unsupported",
-    "container_expired",
-    "response",
-    "error",
-    "stalled_stream",
-    "paced_stream",
-    "split_stream",
-    "connection_reset",
-)
-_FAULT_FIELDS = (
-    ("times", int | float, "a number from 0 up"),
-    ("seconds", int | float | None, "a number from 0 up"),
-    ("tool", str | None, "a name"),
-    ("input", dict | None, "a dict"),
-    ("response", dict | None, "a dict"),
-    ("stream", dict | None, "a dict"),
-    ("retry_after", int | float | None, "a number from 0 up"),
-    ("message", str | None, "a string"),
-)
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Something that goes wrong before a turn's response. Make one with `overloaded()` and the like."""
-
-    type: str
-    times: int = 1
-    seconds: float | None = None
-    tool: str | None = None
-    input: Json | None = None
-    # For the type `response`: a scripted response that comes in place of the turn's own, and what its stream holds.
-    response: Json | None = None
-    stream: Json | None = None
-    # For an error.
-    retry_after: float | None = None
-    status: int | None = None
-    message: str | None = None
-    error_type: str | None = None
-    error_code: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.type not in FAULT_TYPES:
-            raise ReplayError(f"there is no fault `{self.type}`{did_you_mean(str(self.type), FAULT_TYPES)}")
-        if self.type == "error" and self.status not in range(400, 600):
-            raise ReplayError(f"an error's `status` must be from 400 to 599, and not {self.status!r}")
-        for name, kind, wanted in _FAULT_FIELDS:
-            value = getattr(self, name)
-            if not isinstance(value, kind) or (isinstance(value, int | float) and not value >= 0):
-                raise ReplayError(f"a fault's `{name}` must be {wanted}, and not {value!r}")
 
 
 @dataclass(eq=False)
@@ -107,6 +44,8 @@ class Turn:
     # The request is not written down: it follows from the parent's request, response and `results`.
     implied: bool = False
     scripted: bool = True
+    # Its request was accepted later, so its answer was recorded for an earlier one.
+    is_stale: bool = False
     results: list[Any] | None = None
     faults: list[Fault] = field(default_factory=list)
     holds: list[Hold] = field(default_factory=list)
@@ -202,6 +141,11 @@ class Cassette:
     def add_other(self, other: OtherExchange, at: float | None = None) -> Turn:
         other = replace(other, place=("turns", len(self.turns), "request"), is_scripted=self.origin == SCRIPTED)
         return self.add(Turn(endpoint=OTHER, other=other, scripted=other.is_scripted, envelope=other.envelope, at=at))
+
+    @property
+    def lacks_headers(self) -> bool:
+        """Whether it is a recording from which the `anthropic-*` headers were dropped."""
+        return self.origin == RECORDED and self.envelope == Envelope()
 
     @property
     def others(self) -> list[OtherExchange]:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 from urllib.parse import parse_qsl, unquote
 
-from ..protocol import event_stream
 from ..protocol.answers import KEPT_HEADERS
 from ..protocol.assemble import parse_events
 from ..protocol.clouds import without_ids
+from ..protocol.dialects import event_stream
 from ..protocol.events import encode
 from ..protocol.traffic import Envelope
 from ..protocol.values import Json, as_dict, from_json, require_shallow, to_json

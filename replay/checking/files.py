@@ -21,7 +21,6 @@ from ..cassette.other import OtherExchange
 from ..errors import FileError
 from ..protocol.traffic import ABSENT
 from ..rules.batches import batch_invalid, entry_violation
-from ..rules.files import note_file
 from ..rules.finding import Finding, remarks_of, with_details
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
@@ -107,7 +106,7 @@ class _FileJudge:
     def judge_traffic(self, *, fill_in: bool) -> None:
         for interaction in self.recording.traffic(fill_in=fill_in):
             if isinstance(interaction, OtherExchange):
-                note_file(self.judge.transcript.issued.files, interaction)
+                self.judge.transcript.add_file(interaction.result)
                 continue
             exchange = self.judge.observe(interaction)
             self.request_places[exchange.number] = interaction.place

@@ -13,9 +13,10 @@ import httpx2
 from ..cost.prices import Prices, usd
 from ..errors import ReplayError
 from ..protocol.answers import read_answer
+from ..protocol.dialects import target_of
 from ..protocol.http import HttpRequest
 from ..protocol.params import Params, is_custom
-from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, parse_body, target_of
+from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, parse_body
 from ..protocol.values import Json, as_count, as_dict, as_text
 from ..responders.upstream_client import Upstream
 from ..rules.examples import Step, steps_of

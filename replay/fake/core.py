@@ -1,58 +1,86 @@
-"""The fake itself: it routes a request, has the rules judge it and a responder answer it."""
+"""The fake itself. A request crosses each step once: decode, transcript, match, judge, respond, encode."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
+from numbers import Real
 from threading import RLock
+from typing import NamedTuple
 
-from ..cassette.batches import BATCHES
 from ..cassette.model import Turn
-from ..cassette.scripted import complete
 from ..errors import CallbackError, InternalError, ReplayError
-from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, ids_in, is_converse
-from ..protocol.compression import decompressed
+from ..protocol.clouds import ids_in
+from ..protocol.dialects import reply_to
+from ..protocol.dialects.api import ReplyContext
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, Target, parse_body
-from ..protocol.usage import meter
-from ..protocol.values import as_dict
-from ..rules.files import note_file
+from ..protocol.values import Json
+from ..rules.finding import Finding
 from ..rules.judge import Judge
 from ..rules.registry import Violation
-from ..rules.replaying import no_matching_turn, request_cap
+from ..rules.replaying import request_cap
 from ..rules.rulebook import Rulebook
-from .batches import report_unsent
-from .clock import Clock
-from .cors import answer_page
-from .endpoint import Call, Endpoint, States
-from .files import keep_made_files, without_files
+from .access import answer_page
+from .batches import report_unsent_batch
+from .endpoint import Endpoint, EndpointRequest, States
+from .files import keep_made_files
 from .recorded import RecordedExchanges, recorded_reply
-from .responder import Incoming, Relay, Responder, own_error
-from .routes import Codec, Routed, find_route
+from .responder import Incoming, Match, Relay, Responder, own_error
+from .routes import find_route, not_served
 from .serving import as_served
-from .verdict import Verdict
 
-_SPARE_REQUESTS = 100
+
+class Clock:
+    """The wall clock plus what tests have added. It is read for each request, so it follows freezegun."""
+
+    def __init__(self) -> None:
+        self._ahead = 0.0
+
+    def now(self) -> float:
+        """Seconds since the epoch."""
+        # Not `time.time`, which freezegun leaves running for callers near the top of a thread.
+        return datetime.now(timezone.utc).timestamp() + self._ahead
+
+    def advance(self, seconds: float | timedelta = 0, *, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
+        """Age threads, containers and cache entries, without waiting."""
+        if not all(isinstance(amount, Real | timedelta) for amount in (seconds, minutes, hours, days)):
+            raise ReplayError("`advance` takes numbers, or a `timedelta`")
+        span = seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds)
+        self._ahead += (span + timedelta(minutes=minutes, hours=hours, days=days)).total_seconds()
+
+
+class Verdict(NamedTuple):
+    """How a run ended. The plugin, the commands and `MessagesAPI` only differ in how they show it."""
+
+    name: str
+    requests: int
+    findings: list[Finding]
+    # The failing findings that the test did not expect.
+    failures: list[Finding]
+    # What was raised inside a request, whatever the client made of the 400 that it got.
+    error: BaseException | None
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures and self.error is None
 
 
 def too_late(request: HttpRequest) -> HttpReply:
     causes = "send it before the teardown, and start a worker that tests share in a module or session fixture"
-    error = own_error(f"this request came after the test or run that started it had ended; {causes}")
-    return find_route(request.method, request.target).codec(error, None)
-
-
-def _is_text_completion(interaction: Interaction) -> bool:
-    """Bedrock serves the API's legacy completions at the path of Messages."""
-    keys = as_dict(interaction.body).keys()
-    return interaction.target.model is not None and "prompt" in keys and "messages" not in keys
+    return reply_to(request, own_error(f"this request came after the test or run that started it had ended; {causes}"))
 
 
 class Fake:
+    """Takes HTTP requests, and gives replies and findings. Only the fake and its judge add to the transcript."""
+
     def __init__(self, responder: Responder, rulebook: Rulebook, clock: Clock | None = None) -> None:
         self.responder, self.settings, self.clock = responder, rulebook.settings, clock or Clock()
         self.name, self.forwards = responder.name, responder.forwards
         self.judge = Judge(rulebook, issues_answers=not self.forwards, file=self.name)
-        self.exchanges = self.judge.transcript.exchanges
+        self._transcript = self.judge.transcript
+        self.exchanges = self._transcript.exchanges
         self.lock = RLock()
         self.finished = False
         # They run at the end of a run that was not cut short.
@@ -60,9 +88,8 @@ class Fake:
         self.states = States()
         self._recorded = RecordedExchanges(responder.cassette)
         self._error: BaseException | None = None
-        self._counted = 0
-        self._capped = False
-        responder.start(self.judge, self.lock)
+        self._counted, self._cap, self._capped = 0, 0.0, False
+        responder.start(self)
 
     def handle(self, request: HttpRequest) -> HttpReply:
         """Safe to call from many threads. What is raised in here is kept for the verdict, as a client would hide it."""
@@ -71,126 +98,120 @@ class Fake:
         return self._handle_or_keep_error(request)
 
     def _handle_or_keep_error(self, request: HttpRequest) -> HttpReply:
-        routed = find_route(request.method, request.target)
         try:
-            reply = self._handle(request, routed)
-            return reply() if callable(reply) else reply
-        except CallbackError as error:
-            self._error = self._error or error.__cause__
-            return routed.codec(own_error(self.judge.mask(str(error))), None)
+            result = self._handle(request)
+            reply = result.wait() if isinstance(result, Relay) else result
         except Exception as error:
-            shown = error if isinstance(error, ReplayError) else InternalError(error)
-            self._error = self._error or shown
-            return routed.codec(own_error(self.judge.mask(str(shown))), None)
+            shown = error if isinstance(error, CallbackError | ReplayError) else InternalError(error)
+            self._error = self._error or (shown.__cause__ if isinstance(shown, CallbackError) else shown)
+            reply = own_error(self.judge.mask(str(shown)))
+        return reply_to(request, reply) if isinstance(reply, Answer) else reply
 
-    def _handle(self, request: HttpRequest, routed: Routed) -> HttpReply | Relay:
-        to = self._interaction_of(request, routed.to) if isinstance(routed.to, Target) else routed.to
+    def _handle(self, request: HttpRequest) -> HttpReply | Answer | Relay:
+        dialect, route = find_route(request.method, request.target)
+        to = self._decode(request, route) if isinstance(route, Target) else route
         with self.lock:
-            self.responder.prepare(to if isinstance(to, Interaction) else None)
+            self.responder.await_relays()
             if self.finished:
                 return too_late(request)
             # The cloud project or account in a path is kept out of every output, like one in a header.
             owners = (("account-id", found) for found in ids_in(request.target))
             self.judge.add_credentials([*request.headers.items(), *owners])
             if not isinstance(to, Interaction):
-                answer = self._answer_other(request, to)
-            elif _is_text_completion(to) and (self.forwards or self._recorded.unplayed(request.method, request.target)):
-                answer = self._answer_other(request, None)
-            else:
-                return self._judge_and_answer(request, to, routed.codec)
-            return routed.codec(answer, None) if isinstance(answer, Answer) else answer
+                return self._answer_other(request, to) or not_served(request, self.judge)
+            if dialect.is_text_completion(to.target, to.body) and (other := self._answer_other(request, None)):
+                return other
+            if to.target.endpoint == MESSAGES and (over_cap := self._count_request()):
+                return over_cap
+            incoming = self.review(request, to)
+            answer, exchange = self.answer(incoming), incoming.exchange
+            if isinstance(answer, Relay):
+                return answer
+            stream, platform = exchange.params.stream, exchange.envelope.platform
+            return dialect.encode(answer, ReplyContext(exchange.number, exchange.time or 0.0, stream, platform))
 
-    def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | HttpReply | Relay:
-        if answer := self.responder.respond_to_other(request):
-            return answer
-        recorded = self._recorded.play(request)
-        if recorded and not self._recorded.is_used_after(recorded):
-            note_file(self.judge.transcript.issued.files, recorded)
-        served = endpoint(Call(request, self.clock.now(), self, recorded)) if endpoint else None
-        return served or (recorded_reply(recorded) if recorded else self._not_served(request))
-
-    def _interaction_of(self, request: HttpRequest, target: Target) -> Interaction:
-        sent, parser = decompressed(request).body, self.judge.transcript.parser
-        body = parse_body(sent, request.oversize) if request.oversize else parser.parse(sent)
+    def _decode(self, request: HttpRequest, target: Target) -> Interaction:
+        sent = request.decompressed
+        body = parse_body(sent, request.oversize) if request.oversize else self._transcript.parser.parse(sent)
         envelope = Envelope.of(request.headers, complete=True)
+        # Some recorders drop the `anthropic-*` headers, and their requests must still replay as they stand.
+        if envelope.betas == () and self.responder.cassette and self.responder.cassette.lacks_headers:
+            envelope = envelope._replace(betas=None)
         # AWS names the region before the first comma, and what follows is new in each request.
         names = (request.headers.get(name, "").partition(",")[0] for name in ("host", "x-api-key", "authorization"))
         recipient = hash((envelope.platform, request.target.partition("?")[0], *names))
         return Interaction(body, target, envelope, self.clock.now(), recipient=recipient)
 
-    def _judge_and_answer(self, request: HttpRequest, interaction: Interaction, codec: Codec) -> HttpReply | Relay:
-        if over_cap := self._over_cap(interaction.target.endpoint):
-            return codec(over_cap, None)
-        incoming = self.review(request, interaction)
-        answer = self.answer(incoming)
-        return answer if callable(answer) else codec(answer, incoming.exchange)
-
     def review(self, request: HttpRequest, interaction: Interaction, turn: Turn | None = None) -> Incoming:
-        """Has the rules judge a Messages request. With `turn`, the responder does not choose one."""
-        exchange = self.judge.transcript.add_request(interaction)
-        incoming = Incoming(request, exchange, self.responder)
-        if turn is not None:
-            incoming.turn = turn
-        exchange.recorded = self.responder.recorded_for(incoming)
-        incoming.refusal = self.judge.review(exchange)
-        return incoming
+        """Adds a Messages request to the transcript, has it matched, and has it judged. `turn` is for `match`."""
+        exchange = self._transcript.add_request(interaction)
+        return Incoming(request, exchange, self.match(exchange, turn), self.judge.review(exchange))
+
+    def match(self, exchange: Exchange, turn: Turn | None = None) -> Match | None:
+        if match := self.responder.match(exchange, turn):
+            self._transcript.add_match(exchange, match.recorded, match.params)
+        return match
 
     def answer(self, incoming: Incoming) -> Answer | Relay:
+        """Has the responder answer a judged request, and adds the answer to the transcript."""
         exchange = incoming.exchange
-        answer = self._respond(incoming) or incoming.refusal
-        if callable(answer):
+        answer = self.responder.respond(incoming) or incoming.refusal
+        answer = answer or Answer({"input_tokens": exchange.estimated_tokens})
+        if answer.replaces:
+            self._transcript.add_repeat(self.exchanges[answer.replaces - 1])
+        if isinstance(answer, Relay):
             return answer
-        answer = self._completed(answer or Answer({"input_tokens": exchange.estimated_tokens}), exchange)
+        if answer.message:
+            keep_made_files(answer, exchange, self)
+            weight = exchange.recorded.weight if exchange.recorded and not answer.fault else None
+            self._transcript.add_cache_use(exchange, answer, weight)
+            answer = as_served(answer, exchange, simulate=self.settings.simulate_usage)
         self.judge.answered(exchange, answer)
-        self.responder.answered(incoming, answer)
         return answer
 
-    def _respond(self, incoming: Incoming) -> Answer | Relay | None:
-        exchange = incoming.exchange
-        # Such a request only fills the cache. It takes a turn only if that has no content either.
-        if exchange.params.data.get("max_tokens") == 0 and not (incoming.refusal or self.forwards):
-            turn = incoming.turn if self.responder.cassette and self.responder.cassette.turns else None
-            if turn is not None and turn.answer is not None and not turn.content:
-                return self.responder.respond(incoming)
-            incoming.turn = exchange.recorded = None
-            return Answer(complete({"content": [], "stop_reason": "max_tokens"}, f"warm/{exchange.number}", [], ""))
-        return self.responder.respond(incoming)
+    def add_answer(self, exchange: Exchange, answer: Answer | None) -> None:
+        """Takes another server's answer, or more of its stream. `None` says that no answer will come."""
+        if answer is None:
+            # The client did send the answer before back; that it got no further is not its fault.
+            self._transcript.add_ending(exchange)
+        elif exchange.answer is None:
+            self.judge.answered(exchange, answer)
+        else:
+            self._transcript.add_late_events(exchange, answer)
 
-    def _completed(self, answer: Answer, exchange: Exchange) -> Answer:
-        if not answer.message:
-            return answer
-        keep_made_files(answer, exchange, self.states)
-        answer = without_files(answer)
-        weight = exchange.recorded.weight if exchange.recorded and not answer.fault else None
-        meter(self.judge.transcript.cache, exchange, answer, weight)
-        answer = as_served(answer, exchange, recorded_at=answer.recorded_at, simulate=self.settings.simulate_usage)
-        if exchange.envelope.is_batch:
-            answer.body["usage"]["service_tier"] = "batch"
-        return answer
+    def observe(self, interaction: Interaction) -> None:
+        """Judges a request that did not come through the fake, with the answer that it got, if any."""
+        with self.lock:
+            exchange = self._transcript.add_request(interaction)
+            self.judge.review(exchange)
+            self.add_answer(exchange, interaction.answer)
 
-    def _not_served(self, request: HttpRequest) -> Answer:
-        if is_converse(request.target):
-            self.judge.report(no_matching_turn, Violation(CONVERSE_REFUSAL, help=CONVERSE_HELP))
-            return own_error(f"{CONVERSE_REFUSAL}; {CONVERSE_HELP}")
-        message = f"nothing is served at {request.method} {request.target[:200]}"
-        if "/v1/v1/" in request.target:
-            message += "; this client adds `/v1` itself, so leave it out of the base URL"
-        if is_openai := request.target.partition("?")[0].endswith("/chat/completions"):
-            message += "; that is OpenAI's format, so set the client to use Anthropic's"
-        # A health check or a browser is no fault of the loop.
-        if is_openai or "anthropic-version" in request.headers:
-            self.judge.report(no_matching_turn, Violation(message))
-        return own_error(message, 404)
+    def add_file(self, described: Json, gone_at: float | None = None) -> None:
+        self._transcript.add_file(described, gone_at)
 
-    def _over_cap(self, endpoint: str) -> Answer | None:
-        self._counted += endpoint == MESSAGES and not self.forwards
-        cap, turns = self.settings.max_requests, self.responder.cassette.turns if self.responder.cassette else []
-        if cap is None and self._counted > len(turns) + _SPARE_REQUESTS:
-            cap = _SPARE_REQUESTS + sum(1 + sum(fault.times for fault in turn.faults) for turn in turns)
-            cap += self.responder.spare_requests
-        if cap is None or self._counted <= cap or self.judge.rulebook.level_of(request_cap) is None:
+    def add_doubles(self, check: Callable[[], None]) -> None:
+        """The test answers calls with tool doubles. Their `check` is the first at the end of the run."""
+        self._transcript.add_doubles()
+        self.end_checks.insert(0, check)
+
+    def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | HttpReply | Relay | None:
+        if relay := self.responder.relay(request):
+            return relay
+        recorded = self._recorded.play(request)
+        if recorded and not self._recorded.is_used_after(recorded):
+            # Its expiry is left out, so that a cassette does not age.
+            self.add_file(recorded.result)
+        served = endpoint(EndpointRequest(request, self.clock.now(), self, recorded)) if endpoint else None
+        return served or (recorded_reply(recorded) if recorded else None)
+
+    def _count_request(self) -> Answer | None:
+        """The refusal of a request that is over the cap."""
+        self._counted += 1
+        if self._counted > self._cap:
+            self._cap = self.responder.request_cap()
+        if self._counted <= self._cap or self.judge.rulebook.level_of(request_cap) is None:
             return None
-        message = f"the client sent more than {cap} requests, and seems to be in a loop that never ends"
+        message = f"the client sent more than {self._cap} requests, and seems to be in a loop that never ends"
         # A loop that retries a refused request for ever has its cause on the log already.
         if not self.judge.failures:
             self.judge.report(request_cap, Violation(message))
@@ -202,24 +223,21 @@ class Fake:
         with self.lock:
             if not self.finished:
                 self.finished = True
-                self.responder.close()
                 self._judge_the_end(cut_short=cut_short or self._error is not None)
             return self.verdict
 
     def _judge_the_end(self, *, cut_short: bool) -> None:
+        self.responder.close(cut_short=cut_short)
         for check in () if cut_short else self.end_checks:
             check()
         if not self._capped:
+            self.judge.finish()
             self.responder.finish(cut_short=cut_short)
         if not cut_short:
-            self._report_unsent_batch()
+            report_unsent_batch(self.judge, self._recorded)
             self.judge.require_expected()
-
-    def _report_unsent_batch(self) -> None:
-        if not self.judge.failures and any(other.result for other in self._recorded.unplayed("POST", BATCHES)):
-            report_unsent(self, "a batch that the cassette holds", is_all=not self.exchanges)
 
     @property
     def verdict(self) -> Verdict:
-        """As it stands, which is final once the fake is finished."""
+        """The verdict as it stands, which is final once the fake is finished."""
         return Verdict(self.name, len(self.exchanges), list(self.judge.findings), self.judge.failures, self._error)

@@ -10,14 +10,14 @@ from urllib.parse import parse_qsl
 
 from ..cassette.model import Turn
 from ..cassette.other import OtherExchange
+from ..protocol.dialects import API
+from ..protocol.dialects.api import ReplyContext, printable_headers
+from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import Answer, Interaction
 from ..protocol.values import MAX_BODY_BYTES, Json
-from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
-from ..settings import Settings
-from .codecs import reply_of
-from .responder import Incoming, Relay, Responder, own_error
+from .responder import Host, Incoming, Match, Relay, Responder, own_error
 
 State = TypeVar("State")
 
@@ -37,24 +37,24 @@ class States:
         return cast(State, self._objects[kind])
 
 
-class Host(Protocol):
+class EndpointHost(Host, Protocol):
     """The fake, as an endpoint sees it."""
 
-    settings: Settings
-    judge: Judge
     responder: Responder
     states: States
 
     def review(self, request: HttpRequest, interaction: Interaction, turn: Turn | None = None) -> Incoming: ...
 
+    def match(self, exchange: Exchange, turn: Turn | None = None) -> Match | None: ...
+
     def answer(self, incoming: Incoming) -> Answer | Relay: ...
 
 
 @dataclass(frozen=True)
-class Call:
+class EndpointRequest:
     http: HttpRequest
     now: float
-    fake: Host
+    fake: EndpointHost
     # What the cassette has for this request.
     recorded: OtherExchange | None = None
 
@@ -67,19 +67,18 @@ class Call:
         return Answer.error(rule.status, self.fake.judge.mask(violation.message))
 
 
-# It runs under the fake's lock. `None` leaves the request to the cassette.
-Endpoint = Callable[[Call], Answer | HttpReply | None]
+# An endpoint runs under the fake's lock. `None` leaves the request to the cassette.
+Endpoint = Callable[[EndpointRequest], Answer | HttpReply | None]
 
 
 def raw_reply(body: bytes, headers: dict[str, str], status: int = 200) -> HttpReply:
-    """For a body that need not be JSON, with the headers that the API always sends."""
-    usual = reply_of(Answer(None, status, headers))
-    printable = {name: re.sub("[^ -~]", "", value).strip() for name, value in headers.items()}
-    return replace(usual, headers=usual.headers | printable, body=body)
+    """A reply whose body need not be JSON, with the headers that the API always sends."""
+    usual = API.encode(Answer(None, status, headers), ReplyContext())
+    return replace(usual, headers=usual.headers | printable_headers(headers), body=body)
 
 
 def page_of(items: Sequence[Json], query: dict[str, str], is_listed: Callable[[str], bool]) -> Answer:
-    """By `limit`, and by `after_id` or `before_id`, which may name an item that is not listed."""
+    """One page of a list, by `limit` and by `after_id` or `before_id`, which may name an item that is not listed."""
     limit = query.get("limit", "20")
     if not re.fullmatch("[0-9]{1,4}", limit) or not 1 <= int(limit) <= _LARGEST_PAGE:
         return Answer.error(400, f"limit: Input should be an integer from 1 to {_LARGEST_PAGE}")

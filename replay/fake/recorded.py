@@ -9,7 +9,6 @@ import orjson
 
 from ..cassette.model import Cassette
 from ..cassette.other import OtherExchange, body_of, headers_of, query_of, resource_of, side_of
-from ..protocol.compression import decompressed
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.values import Json, as_dict, as_list, compact, to_json
 from .endpoint import raw_reply
@@ -20,7 +19,7 @@ def recorded_reply(other: OtherExchange) -> HttpReply:
 
 
 def _gist(side: Json) -> int:
-    """Of a request's body, without what is new in each run: a form's boundary, and the ids of a batch's entries."""
+    """A hash of a request's body, without what is new in each run: a form's boundary, and a batch's entry ids."""
     if "json" in side:
         entries = [as_dict(entry).get("params") for entry in as_list(as_dict(side["json"]).get("requests"))]
         return hash(to_json(entries or side["json"], option=orjson.OPT_SORT_KEYS))
@@ -45,7 +44,7 @@ class RecordedExchanges:
         return self._unplayed.get((method, resource_of(url)), [])
 
     def is_used_after(self, other: OtherExchange) -> bool:
-        """Whether it deleted a file that the API then still accepted, as it may for a short while."""
+        """Whether the exchange deleted a file that the API then still accepted, as it may for a short while."""
         if other.result.get("type") != "file_deleted":
             return False
         later = (each for each in self._cassette.interactions() if each.place > other.place and not each.is_scripted)
@@ -53,7 +52,7 @@ class RecordedExchanges:
         return any(each.answer and each.answer.message and id in compact(as_dict(each.body)) for each in later)
 
     def play(self, request: HttpRequest) -> OtherExchange | None:
-        """The next with this very body or query, or else the next. A client may poll more often than it did."""
+        """The next exchange with this very body or query, or else the next. A client may poll more than it did."""
         resource, query = resource_of(request.target), query_of(request.target)
         if request.method == "DELETE":
             for deleted in [path for path in self._fetched if f"{path}/".startswith(f"{resource}/")]:
@@ -71,8 +70,8 @@ class RecordedExchanges:
         return other
 
     def _with_body_of(self, request: HttpRequest, waiting: list[OtherExchange]) -> Iterator[int]:
-        """Uploads and batches that are sent at once come in any order."""
-        sent = _gist(side_of(request.target, request.headers, decompressed(request).body))
+        """The places of the exchanges with this body. Uploads and batches that are sent at once come in any order."""
+        sent = _gist(side_of(request.target, request.headers, request.decompressed))
         for index, other in enumerate(waiting):
             if id(other) not in self._gists:
                 self._gists[id(other)] = _gist(other.request)

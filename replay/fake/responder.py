@@ -2,43 +2,101 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from threading import RLock
+from typing import Any, NamedTuple, Protocol
 
+from ..cassette.faults import Strike
 from ..cassette.model import Cassette, Turn
+from ..cassette.scripted import complete
+from ..protocol.blocks import container_id
 from ..protocol.exchange import Exchange, Recorded
 from ..protocol.http import HttpReply, HttpRequest
-from ..protocol.traffic import Answer, Interaction
+from ..protocol.params import Params
+from ..protocol.traffic import Answer
+from ..protocol.values import Json
 from ..rules.judge import Judge
+from ..settings import Settings
 
-# A reply that has to be waited for. The fake calls it without its lock, and the responder tells the judge the answer.
-Relay = Callable[[], HttpReply]
-
-
-def own_error(message: str, status: int = 400) -> Answer:
-    """One line, since frameworks escape newlines; and a 400, which every client shows and none retries."""
-    return Answer.error(status, f"messages-replay (not the API): {message}")
+SPARE_REQUESTS = 100
 
 
-@dataclass
-class Incoming:
-    """A request on its way through a fake."""
+class Match(NamedTuple):
+    """What a responder knows of a request before the rules judge it."""
+
+    turn: Turn | None = None
+    # What the real API answered to a request like this one.
+    recorded: Recorded | None = None
+    # The fields of the request for which the turn was written.
+    params: Params | None = None
+
+
+class Incoming(NamedTuple):
+    """A request that has been matched and judged."""
 
     http: HttpRequest
     exchange: Exchange
-    responder: Responder
-    # What the API would refuse it with, once the rules have run.
-    refusal: Answer | None = None
+    # `None` if the responder has nothing for the request yet.
+    match: Match | None
+    # What the API would refuse the request with.
+    refusal: Answer | None
 
-    @cached_property
+    @property
     def turn(self) -> Turn | None:
-        return self.responder.turn_for(self.exchange)
+        return self.match.turn if self.match else None
+
+
+class Relay(NamedTuple):
+    """A reply that another server gives. The responder hands its answer to `Host.add_answer` when that has come."""
+
+    # The fake calls this without its lock. An `Answer` is an error of our own, and is not added.
+    wait: Callable[[], HttpReply | Answer]
+    # As `Answer.replaces`.
+    replaces: int | None = None
+
+
+class Host(Protocol):
+    """The fake, as a responder sees it."""
+
+    settings: Settings
+    judge: Judge
+    lock: RLock
+
+    def add_answer(self, exchange: Exchange, answer: Answer | None) -> None: ...
+
+    def add_file(self, described: Json, gone_at: float | None = None) -> None: ...
+
+
+def own_error(message: str, status: int = 400) -> Answer:
+    """A refusal by messages-replay itself.
+
+    It is one line, since frameworks escape newlines; and a 400, which every client shows and none retries.
+    """
+    return replace(Answer.error(status, f"messages-replay (not the API): {message}"), is_own=True)
+
+
+def answer_for(draft: Any, exchange: Exchange, seed: str) -> Answer:
+    """A response that is made up for this request, completed from what the request leaves open."""
+    open_calls = [block.data for block in exchange.conversation.open_server_calls]
+    issued = container_id(exchange.echoed.response.get("container")) if exchange.echoed else ""
+    return Answer(complete(draft, seed, open_calls, issued or exchange.params.container_id, stored=False))
+
+
+def cache_warming(exchange: Exchange) -> Answer | None:
+    """The empty response to a request that only fills the cache. `None` for any other request."""
+    if exchange.params.data.get("max_tokens") != 0:
+        return None
+    return Answer(complete({"content": [], "stop_reason": "max_tokens"}, f"warm/{exchange.number}", [], ""))
 
 
 class Responder:
-    """The fake calls these methods under its lock, in the order in which they stand here. Each is optional."""
+    """Gives a value for each request. It may report findings, and changes nothing else but its own place.
+
+    The fake calls these methods under its lock. Most responders override only `respond`.
+    """
 
     # Findings name this as their file.
     name = ""
@@ -46,49 +104,68 @@ class Responder:
     forwards = False
     # What it plays, if that is a cassette to which a test can add.
     cassette: Cassette | None = None
-    # The requests that it has answered without a turn, by which the default cap rises.
-    spare_requests = 0
 
-    def start(self, judge: Judge, lock: RLock) -> None:
-        self.judge, self.lock = judge, lock
+    def start(self, fake: Host) -> None:
+        self.judge = fake.judge
+        self.lock = fake.lock  # MOVED
+        self._faults_played: Counter[Turn] = Counter()
 
-    def prepare(self, interaction: Interaction | None) -> None:
-        """A request has come. It is `None` if no rule reads it."""
+    def request_cap(self) -> float:
+        """After how many requests the client is taken to be in a loop that never ends. The number may grow."""
+        chosen = self.judge.rulebook.settings.max_requests
+        return SPARE_REQUESTS if chosen is None else chosen
 
-    def respond_to_other(self, request: HttpRequest) -> Answer | Relay | None:
-        """For a request that no rule reads. `None` leaves it to its route."""
-
-    def recorded_for(self, incoming: Incoming) -> Recorded | None:
-        """What the real API answered to a request like this one, which the rules want to know."""
-
-    def turn_for(self, exchange: Exchange) -> Turn | None:
-        """Called at most once for a request, when `Incoming.turn` is first read."""
+    def match(self, exchange: Exchange, turn: Turn | None = None) -> Match | None:
+        """What would answer the request, or `None` if nothing would yet. A recorded batch gives its entries' `turn`."""
+        return Match()
 
     def respond(self, incoming: Incoming) -> Answer | Relay | None:
-        """`None` leaves a refusal, or an estimate for `count_tokens`, to the fake."""
+        """An answer, which may be a fault's, or a relay. `None` leaves a refusal or a token count to the fake."""
 
-    def answered(self, incoming: Incoming, answer: Answer) -> None:
-        """The request got `answer`, which may be a fault's."""
+    def with_faults(self, turn: Turn, incoming: Incoming, respond: Callable[[], Answer | None]) -> Answer | None:
+        """For `respond` to call: the answer of the turn's next fault or, when none is left, that of `respond`."""
+        if not (turn.faults or turn.holds):
+            return respond()
+        exchange, is_from_sdk = incoming.exchange, "x-stainless-retry-count" in incoming.http.headers
+        made_up = partial(answer_for, exchange=exchange, seed=f"fault/{exchange.number}")
+        strike = Strike(exchange, turn.content, made_up, is_from_sdk)
+        in_order = [fault for fault in turn.faults for _ in range(int(fault.times))]
+        for fault in in_order[self._faults_played[turn] :]:
+            self._faults_played[turn] += 1
+            if answer := strike.meet(fault):
+                return strike.delivered(answer)
+        if (answer := respond()) and answer.message:
+            strike.delivery.holds, turn.holds = turn.holds, []
+        return answer and strike.delivered(answer)
+
+    def relay(self, request: HttpRequest) -> Relay | None:
+        """For a request that no rule reads. `None` leaves it to its route."""
+
+    def await_relays(self) -> None:
+        """A request has come. Wait for the relayed answers that it may send back, but that have not been added."""
+
+    def close(self, *, cut_short: bool) -> None:
+        """Release what the responder holds. This is called however the run ends, before the end is judged."""
 
     def finish(self, *, cut_short: bool) -> None:
-        """Report what only the end can show. Of a run `cut_short` by an error, little is expected."""
-        # An abandoned pause is often the very reason why a test's own assertion failed.
-        self.judge.finish()
-
-    def close(self) -> None:
-        """Release what it holds. This is called however the run ends."""
+        """Report what only the responder can see at the end, such as turns that were never played."""
 
 
-class Wrapper(Responder):
-    """Changes a part of what another responder does."""
+class Bystander(Responder):
+    """For a fake that is only shown traffic, with `Fake.observe`."""
 
+    forwards = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Wrapper(Responder):  # MOVED
     def __init__(self, inner: Responder) -> None:
-        self.inner = inner
-        self.name, self.forwards, self.cassette = inner.name, inner.forwards, inner.cassette
-        for method, default in vars(Responder).items():
-            if callable(default) and getattr(type(self), method) is default:
-                setattr(self, method, getattr(inner, method))
+        self.inner, self.name, self.cassette = inner, inner.name, inner.cassette
+        for method in ("match", "finish", "close", "request_cap"):
+            setattr(self, method, getattr(inner, method))
 
-    def start(self, judge: Judge, lock: RLock) -> None:
-        super().start(judge, lock)
-        self.inner.start(judge, lock)
+    def start(self, fake: Host) -> None:
+        super().start(fake)
+        self.inner.start(fake)

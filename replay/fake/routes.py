@@ -1,4 +1,4 @@
-"""What the fake serves. A new endpoint or wire format is one more entry in `ROUTES`."""
+"""What the fake serves. A new endpoint is one more entry in `ROUTES`."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..cassette.batches import BATCHES
-from ..protocol.exchange import Exchange
-from ..protocol.http import HttpReply
-from ..protocol.traffic import Answer, Target, target_of
+from ..protocol.dialects import dialect_at, target_of, unserved_at
+from ..protocol.dialects.api import Dialect
+from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.traffic import Answer, Target
+from ..rules.judge import Judge
+from ..rules.registry import Violation
+from ..rules.replaying import no_matching_turn
 from . import batches, files
-from .codecs import codec_for
-from .endpoint import Call, Endpoint
-from .google_token import TOKEN_PATH, answer_google_token
+from .access import TOKEN_PATH, answer_google_token
+from .endpoint import Endpoint, EndpointRequest
 from .models_endpoint import answer_models
-
-# Writes every answer to a request, errors too. The exchange is `None` where no rule has read the request.
-Codec = Callable[[Answer, Exchange | None], HttpReply]
+from .responder import own_error
 
 
 class Route(NamedTuple):
@@ -31,22 +32,24 @@ class Route(NamedTuple):
 class Routed(NamedTuple):
     """Where one request goes, and how its answer is written."""
 
-    codec: Codec
+    dialect: Dialect
     to: Target | Endpoint | None
 
 
 def _at(
     method: str, path: str, endpoint: Callable[..., Answer | HttpReply | None], *, even_if_recorded: bool = False
 ) -> Route:
-    """`path` is a pattern for the end of a path, as gateways add prefixes. Its groups are passed after the `Call`."""
+    """A route. `path` matches the end of a path, as gateways add prefixes, and its groups are passed to `endpoint`."""
     pattern = re.compile(f"{path}/?$")
 
     def resolve(target: str) -> Endpoint | None:
         if (match := pattern.search(target.partition("?")[0])) is None:
             return None
 
-        def answer(call: Call) -> Answer | HttpReply | None:
-            return endpoint(call, *map(unquote, match.groups())) if even_if_recorded or not call.recorded else None
+        def answer(request: EndpointRequest) -> Answer | HttpReply | None:
+            return (
+                endpoint(request, *map(unquote, match.groups())) if even_if_recorded or not request.recorded else None
+            )
 
         return answer
 
@@ -56,8 +59,10 @@ def _at(
 _ID = "([^/]+)"
 ROUTES = (
     Route("POST", target_of),
-    _at("GET", "/models(?:/[^/]+)?", lambda call: answer_models(call.http.target, call.fake.settings.catalogue)),
-    _at("POST", TOKEN_PATH, lambda call: answer_google_token(call.http.target)),
+    _at(
+        "GET", "/models(?:/[^/]+)?", lambda request: answer_models(request.http.target, request.fake.settings.catalogue)
+    ),
+    _at("POST", TOKEN_PATH, lambda request: answer_google_token(request.http.target)),
     _at("POST", "/v1/files", files.upload, even_if_recorded=True),
     _at("GET", "/v1/files", files.list_files),
     _at("GET", f"/v1/files/{_ID}", files.retrieve_metadata),
@@ -77,5 +82,21 @@ ROUTES = (
 def find_route(method: str, target: str) -> Routed:
     for route in () if "/v1/v1/" in target else ROUTES:
         if route.method == method and (found := route.resolve(target)):
-            return Routed(codec_for(target), found)
-    return Routed(codec_for(target), None)
+            return Routed(dialect_at(target), found)
+    return Routed(dialect_at(target), None)
+
+
+def not_served(request: HttpRequest, judge: Judge) -> Answer:
+    """The answer to a request that neither a route nor the cassette takes."""
+    if unserved := unserved_at(request.target):
+        judge.report(no_matching_turn, Violation(unserved.message, help=unserved.help))
+        return own_error("; ".join(unserved))
+    message = f"nothing is served at {request.method} {request.target[:200]}"
+    if "/v1/v1/" in request.target:
+        message += "; this client adds `/v1` itself, so leave it out of the base URL"
+    if is_openai := request.target.partition("?")[0].endswith("/chat/completions"):
+        message += "; that is OpenAI's format, so set the client to use Anthropic's"
+    # A health check or a browser is no fault of the loop.
+    if is_openai or "anthropic-version" in request.headers:
+        judge.report(no_matching_turn, Violation(message))
+    return own_error(message, 404)

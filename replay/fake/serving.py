@@ -38,7 +38,7 @@ def _resumes(exchange: Exchange) -> bool:
 
 
 def _stop_details(message: Json, exchange: Exchange) -> Json | None:
-    """With the token that the request asks for: to resume the turn, or to retry a refusal on another model."""
+    """`stop_details`, with the token that the request asks for: to resume, or to retry a refusal on another model."""
     params, reason = exchange.params, message.get("stop_reason")
     token = scripted_id("Et", as_text(message.get("id")), 78)
     details: Json = {}
@@ -88,19 +88,23 @@ def _model_of_answer(exchange: Exchange) -> str:
     return on_cloud or dated_id(params.model_id, params.models)
 
 
-def as_served(answer: Answer, exchange: Exchange, *, recorded_at: float | None, simulate: bool) -> Answer:
-    """The exchange has been through the cache. With `simulate`, recorded usage gives way to the model's."""
+def as_served(answer: Answer, exchange: Exchange, *, simulate: bool, recorded_at: None = None) -> Answer:
+    """The answer to an exchange that has its `cache_use`. With `simulate`, recorded usage gives way to the model's."""
     if _resumes(exchange):
         answer = _without_unfinished_call(answer, stream=exchange.params.stream)
     message = dict(answer.message)
     if is_made_up(answer):
         message |= _as_requested(message, exchange)
+        # That is the script's word, and not the API's.
+        message.pop("files", None)
     message.setdefault("model", _model_of_answer(exchange))
     message["usage"] = served_usage(exchange, answer) | (simulated_usage(exchange, answer) if simulate else {})
+    if exchange.envelope.is_batch:
+        message["usage"]["service_tier"] = "batch"
     if exchange.params.data.get("diagnostics") and (simulate or "diagnostics" not in message):
         message["diagnostics"] = diagnose(exchange)
     if container := as_dict(message.get("container")):
-        message["container"] = _container(container, exchange.time or 0.0, recorded_at)
+        message["container"] = _container(container, exchange.time or 0.0, answer.recorded_at)
     # A thread is continued by this id, so it must name one response.
     if exchange.thread and as_text(message.get("id")) in exchange.issued.by_message_id:
         message["id"] = scripted_id("msg_01", f"again/{exchange.number}")

@@ -19,17 +19,6 @@ class Platform(Enum):
     GOOGLE_CLOUD = "Claude Platform on Google Cloud"
 
 
-CONVERSE_REFUSAL = "Bedrock's Converse is another API than Messages, and is not served"
-CONVERSE_HELP = "use `invoke_model` or `AnthropicBedrock`"
-
-# An ARN has slashes of its own.
-BEDROCK_PATH = re.compile(
-    r"/model/(?P<model>arn:[^/]+/[^/]+|[^/]+)/(?P<action>invoke(?:-with-response-stream)?|count-tokens|converse(?:-stream)?)$"
-)
-VERTEX_PATH = re.compile(r"/publishers/anthropic/models/(?P<model>[^/]+):(?:streamR|r)awPredict$", re.IGNORECASE)
-# The ARN of an application's profile or of provisioned throughput hides which model is behind it.
-_CLAUDE_ON_BEDROCK = re.compile("anthropic|claude|:application-inference-profile/|:provisioned-model/", re.IGNORECASE)
-
 _HOSTS = {
     Platform.API: r"^api\.anthropic\.com$",
     Platform.AWS: r"^aws-external-anthropic\.[\w-]+\.api\.aws$",
@@ -50,30 +39,13 @@ def path_of(url: str) -> str:
     return unquote(url.partition("?")[0]).rstrip("/")
 
 
-def is_claude_on_bedrock(model: str) -> bool:
-    return _CLAUDE_ON_BEDROCK.search(model) is not None
-
-
 def is_deployment(model: str, platform: Platform) -> bool:
-    """The id is one that the customer made, and says nothing of the model."""
+    """Whether a model's id is one that the customer made, and so says nothing of the model."""
     return platform is Platform.FOUNDRY or (model.startswith("arn:") and "claude" not in model)
 
 
-def is_converse(url: str) -> bool:
-    match = BEDROCK_PATH.search(path_of(url))
-    return match is not None and match["action"].startswith("converse")
-
-
-def platform_of_path(url: str) -> Platform:
-    """Bedrock and Vertex have paths of their own. The others have the API's."""
-    path = path_of(url)
-    if BEDROCK_PATH.search(path):
-        return Platform.BEDROCK
-    return Platform.VERTEX if VERTEX_PATH.search(path) else Platform.API
-
-
 def platform_of_headers(headers: Mapping[str, str]) -> Platform:
-    """For a request with the API's path. A client that was given our URL still names itself."""
+    """The platform of a request that has the API's path. A client that was given our URL still names itself."""
     client, host = headers.get("user-agent", "").partition("/")[0], headers.get("host", "")
     if client.endswith("AnthropicFoundry") or host.endswith(".services.ai.azure.com"):
         return Platform.FOUNDRY
@@ -83,7 +55,7 @@ def platform_of_headers(headers: Mapping[str, str]) -> Platform:
 
 
 def platform_of_host(host: str) -> Platform | None:
-    """`None` for a gateway, which may stand in front of any of them."""
+    """The platform at a host. `None` for a gateway, which may stand in front of any."""
     return next((platform for platform, pattern in _HOSTS.items() if re.search(pattern, host)), None)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from . import tokens
 from .blocks import calling_code_id
 from .cache_use import CacheUse
 from .conversation import Block, Conversation
+from .dialects.api import Dialect
 from .history import Prefix
 from .issued import IssuedResponses
 from .markers import Marker, markers_of
@@ -30,9 +32,12 @@ class Recorded(NamedTuple):
 
 
 class Exchange:
+    """Only the `Transcript` writes to an exchange."""
+
     def __init__(
         self,
         number: int,
+        dialect: Dialect,
         endpoint: str,
         envelope: Envelope,
         params: Params,
@@ -40,6 +45,7 @@ class Exchange:
         issued: IssuedResponses[Exchange],
     ) -> None:
         self.number = number
+        self.dialect = dialect
         self.endpoint = endpoint
         self.envelope = envelope
         self.params = params
@@ -61,12 +67,12 @@ class Exchange:
         self.opener = number
         # Known before the rules run, since what the API accepted is never called invalid.
         self.recorded: Recorded | None = None
-        # Those of the request that the cassette gives for the turn that answers this one.
+        # The fields of the request that the cassette gives for the turn that answers this one.
         self.turn_params: Params | None = None
         self.answer: Answer | None = None
         self.cache_use: CacheUse | None = None
         self.thread_continued = False
-        # The part that no earlier request has cleared; see `Judge`.
+        # The part that no earlier request has cleared, and that the rules have to read.
         self.fresh_start = 0
         self.fresh_params = True
 
@@ -91,13 +97,13 @@ class Exchange:
         return self.prefix.features.union(name for name, present in beside_history.items() if present)
 
     def forget_views(self) -> None:
-        """The views can be as large as the history, and an exchange is kept for the whole run."""
+        """Frees the cached views, which can be as large as the history. An exchange lasts the whole run."""
         for view in ("conversation", "pending_programmatic_calls"):
             vars(self).pop(view, None)
 
     @property
     def followed(self) -> bool:
-        """A later request sent the answer back, or asked for it again."""
+        """Whether a later request sent the answer back, or asked for it again."""
         return self in self.issued.followed
 
     @property
@@ -129,7 +135,7 @@ class Exchange:
 
     @property
     def is_partial(self) -> bool:
-        """It continues a thread that began elsewhere, so the history and the tools are unknown."""
+        """Whether the request continues a thread that began elsewhere, so that its history and tools are unknown."""
         return self.continues_thread and self.thread_parent is None
 
     @property
@@ -145,8 +151,14 @@ class Exchange:
     def estimated_tokens(self) -> int:
         return round(self.weight * self.params.token_scale)
 
+    def with_history(self, prefix: Prefix) -> Exchange:
+        """A copy that is no part of the transcript, for the pass that follows a compaction."""
+        other = copy(self)
+        other.prefix = prefix
+        return other
+
     def calling_code_id(self, call: Block) -> str:
-        """Many clients drop `caller` from their echo, so what was issued comes first."""
+        """The script that made a call. Many clients drop `caller` from their echo, so what was issued comes first."""
         return calling_code_id(self.issued.issued_block(call.id, self) or call.data)
 
     @cached_property

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from threading import Event
 from typing import NamedTuple
 
+from .values import MAX_BODY_BYTES
+
 # A request with this httpx extension is the recorder's own, on its way upstream.
 GOES_UPSTREAM = "messages_replay_upstream"
+
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 @dataclass
@@ -21,6 +26,17 @@ class HttpRequest:
     body: bytes
     # Set instead of `body` when that was too large to keep.
     oversize: int | None = None
+
+    @property
+    def decompressed(self) -> bytes:
+        """The body, inflated. One that cannot be inflated stays as it is, and is then no JSON."""
+        if self.headers.get("content-encoding", "").lower() not in ("gzip", "x-gzip", "deflate"):
+            return self.body
+        try:
+            # One byte past the limit is enough to be too large.
+            return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(self.body, MAX_BODY_BYTES + 1)
+        except zlib.error:
+            return self.body
 
 
 class Wait(NamedTuple):

@@ -37,6 +37,9 @@ class IssuedFile(NamedTuple):
     gone_at: float | None = None
 
 
+DELETED = IssuedFile(gone_at=0.0)
+
+
 def _mark(block: Json) -> str:
     """What tells this block from all others, if anything does."""
     if is_server_result(block):
@@ -47,7 +50,7 @@ def _mark(block: Json) -> str:
 
 
 def _words(blocks: list[Json]) -> str:
-    """Clients merge, split, move and trim text blocks."""
+    """The text without its spacing, since clients merge, split, move and trim text blocks."""
     return "".join(text_of(blocks).split())
 
 
@@ -56,10 +59,12 @@ def _call_names(blocks: list[Json]) -> list[object]:
 
 
 class IssuedResponses(Generic[Exchange]):
+    """An index of the answers of a run. Only the `Transcript` writes to it."""
+
     def __init__(self, *, complete: bool) -> None:
         # Only the fake knows all that was ever issued. A recording can continue what began elsewhere.
         self.complete = complete
-        # Those that a later request sent back, or asked for again. Only the transcript adds to it.
+        # The exchanges whose answer a later request sent back, or asked for again.
         self.followed: set[Exchange] = set()
         # The test answers the calls with tool doubles, and so need not declare any tool.
         self.calls_go_to_doubles = False
@@ -73,7 +78,7 @@ class IssuedResponses(Generic[Exchange]):
         self._by_mark: dict[str, list[Exchange]] = defaultdict(list)
         self._blocks: dict[tuple[str, int], Json] = {}
         self._by_words: dict[str, list[Exchange]] = defaultdict(list)
-        # Those of `_by_words` again, by the digest of the history that they answered too.
+        # As `_by_words`, with the digest of the history that was answered.
         self._by_words_in_place: dict[tuple[str, int], list[Exchange]] = defaultdict(list)
         self._by_echoed: dict[object, list[Exchange]] = defaultdict(list)
         self._by_history: dict[int, list[Exchange]] = defaultdict(list)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import orjson
 
 from .blocks import WAITING_STOP_REASONS, blocks_of
-from .clouds import BEDROCK_PATH, VERTEX_PATH, Platform, is_claude_on_bedrock, path_of, platform_of_headers, without_ids
+from .clouds import Platform, platform_of_headers
 from .delivery import Delivery
-from .values import MAX_BODY_BYTES, Json, as_dict, as_list, as_text, from_json
+from .values import MAX_BODY_BYTES, Json, as_dict, as_text, from_json
 
 MESSAGES = "messages"
 COUNT_TOKENS = "count_tokens"
@@ -32,40 +32,23 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 
-# The keys that Bedrock and Vertex add to a body, or take from the URL instead.
-_CLOUD_KEYS = ("anthropic_version", "anthropic_beta", "model", "stream")
-# Bedrock counts the tokens of a whole request. The API takes only what makes up the prompt.
-_NOT_COUNTED = ("max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "metadata")
-
 
 class Target(NamedTuple):
     endpoint: str
     # Vertex and Bedrock name the model in the path.
     model: str | None = None
-    platform: Platform = Platform.API
+    # The name of the wire format, among `DIALECTS`.
+    dialect: str = "api"
     # Bedrock asks for a stream in the path too.
     stream: bool = False
 
-    @property
-    def counts_on_bedrock(self) -> bool:
-        return self.platform is Platform.BEDROCK and self.endpoint == COUNT_TOKENS
+
+def target_of(url: str) -> Target | None:  # MOVED
+    return import_module(f"{__package__}.dialects").target_of(url)  # type: ignore[no-any-return]
 
 
-def target_of(url: str) -> Target | None:
-    """Where a POST to this URL or path goes, if to the Messages API. Gateways add prefixes of their own."""
-    path = path_of(url)
-    if path.endswith("/messages/count_tokens"):
-        return Target(COUNT_TOKENS)
-    if path.endswith("/messages"):
-        return Target(MESSAGES)
-    if match := VERTEX_PATH.search(path):
-        counts = match["model"] == "count-tokens"
-        return Target(COUNT_TOKENS if counts else MESSAGES, None if counts else match["model"], Platform.VERTEX)
-    match = BEDROCK_PATH.search(path)
-    if match is None or not is_claude_on_bedrock(match["model"]) or match["action"].startswith("converse"):
-        return None
-    endpoint = COUNT_TOKENS if match["action"] == "count-tokens" else MESSAGES
-    return Target(endpoint, match["model"], Platform.BEDROCK, stream=match["action"].endswith("stream"))
+def unwrapped(target: Target, body: Any) -> Any:  # MOVED
+    return import_module(f"{__package__}.dialects").unwrapped(target, body)
 
 
 class Envelope(NamedTuple):
@@ -127,17 +110,6 @@ def parse_body(body: bytes | str, size: int | None = None) -> Any:
         return Unreadable("syntax", str(error))
 
 
-def unwrapped(target: Target, body: Any) -> Any:
-    """Bedrock takes the request whose tokens it counts in base64, inside another."""
-    if not target.counts_on_bedrock or not isinstance(body, dict) or "messages" in body:
-        return body
-    encoded = as_dict(as_dict(body.get("input")).get("invokeModel")).get("body")
-    try:
-        return parse_body(base64.b64decode(encoded, validate=True))  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        return Unreadable("wrapping")
-
-
 @dataclass
 class Answer:
     """What the API sent back. Status 0 is a connection that closed with no response."""
@@ -154,6 +126,10 @@ class Answer:
     # The wait that a test asked for, which the client is held to.
     retry_after: float | None = field(default=None, compare=False)
     delivery: Delivery | None = field(default=None, compare=False)
+    # It is a refusal by messages-replay itself, after which no retry is expected.
+    is_own: bool = field(default=False, compare=False)
+    # The number of an earlier request that this one repeats, and whose answer will therefore never be sent back.
+    replaces: int | None = field(default=None, compare=False)
 
     @classmethod
     def error(cls, status: int, message: str, code: str | None = None) -> Answer:
@@ -218,38 +194,3 @@ class Interaction:
     is_scripted: bool = False
     # Equal for requests that go to one place under one account, and so share their rate limits.
     recipient: int = 0
-
-    def __post_init__(self) -> None:
-        self.body = unwrapped(self.target, self.body)
-
-    def fields(self) -> Json:
-        """The body in its plain form, with what the clouds move about put back. An ARN loses its account."""
-        fields = dict(self.body)
-        if self.target.model:
-            fields = {"model": self.target.model, **fields}
-        if as_text(fields.get("model")).startswith("arn:"):
-            fields["model"] = without_ids(fields["model"])
-        if self.target.platform is Platform.BEDROCK:
-            fields.pop("stream", None)
-        if self.target.stream:
-            fields["stream"] = True
-        for key in ("anthropic_version", "anthropic_beta", *(_NOT_COUNTED if self.target.counts_on_bedrock else ())):
-            fields.pop(key, None)
-        return fields
-
-    def full_envelope(self) -> Envelope:
-        """Bedrock and Vertex carry the version and the betas in the body."""
-        body, has_own_path = as_dict(self.body), self.target.platform is not Platform.API
-        version = as_text(body.get("anthropic_version"))
-        if not version and not has_own_path:
-            return self.envelope
-        betas = [*(self.envelope.betas or ()), *map(as_text, as_list(body.get("anthropic_beta")))]
-        return self.envelope._replace(
-            # `vertex-2023-10-16` and the like are the clouds' names for the old version.
-            version=version if version[:1].isdigit() else None,
-            betas=tuple(betas) or None,
-            is_cloud=True,
-            platform=self.target.platform if has_own_path else self.envelope.platform,
-            cloud_version=version,
-            cloud_keys=tuple(key for key in _CLOUD_KEYS if key in body),
-        )

@@ -1,4 +1,4 @@
-"""All the traffic of one run. It places each request in its conversation, rebuilding threads."""
+"""All the traffic of one run, with each request placed in its conversation, and threads rebuilt."""
 
 from __future__ import annotations
 
@@ -10,18 +10,33 @@ import orjson
 from .blocks import calling_code_id, container_id
 from .body_parser import BodyParser
 from .cache import PromptCache
+from .dialects import DIALECTS
 from .exchange import Exchange, Recorded
 from .history import Histories
-from .issued import IssuedResponses
+from .issued import DELETED, IssuedFile, IssuedResponses
 from .models import MODELS, Catalogue
 from .params import Params
-from .traffic import Answer, Interaction, Unreadable
+from .traffic import MESSAGES, Answer, Interaction, Unreadable
+from .usage import meter
 from .values import Json, TooDeep, as_dict, as_list, as_text, to_json
 
 _STORED_ON_THREAD = ("system", "tools")
 
 
+def _history_context(exchange: Exchange) -> tuple[object, ...]:
+    """What, beside the messages themselves, decides whether the rules pass them."""
+    return exchange.params.model_id, exchange.envelope.version, exchange.envelope.betas
+
+
+def _params_key(exchange: Exchange) -> tuple[object, ...]:
+    # The rules on tools run again when a message defines one.
+    tools = exchange.prefix.last_tool_change
+    return exchange.params, exchange.envelope, exchange.endpoint, exchange.sent_keys, exchange.is_partial, tools
+
+
 class Transcript:
+    """The one writer of exchanges and of what was issued. The `add_` methods are for a `Fake` and its `Judge`."""
+
     def __init__(self, *, complete: bool = False, models: Catalogue = MODELS) -> None:
         self.models = models
         self.exchanges: list[Exchange] = []
@@ -33,6 +48,8 @@ class Transcript:
         self._no_params = self.params_for({})
         self._latest_params: tuple[Json, Params] = {}, self._no_params
         self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
+        # What passed the rules passes again, which is why a request costs little more than its new messages.
+        self._cleared: set[tuple[object, ...]] = set()
 
     def params_for(self, fields: Json) -> Params:
         encoded = to_json(fields)
@@ -48,25 +65,32 @@ class Transcript:
         return params
 
     def add_request(self, interaction: Interaction) -> Exchange:
+        target, dialect = interaction.target, DIALECTS[interaction.target.dialect]
+        body = dialect.unwrapped(target, interaction.body)
+        envelope = dialect.envelope(as_dict(body), interaction.envelope)
         exchange = Exchange(
             len(self.exchanges) + 1,
-            interaction.target.endpoint,
-            interaction.full_envelope(),
+            dialect,
+            target.endpoint,
+            envelope,
             self._no_params,
             self.histories.empty,
             self.issued,
         )
         exchange.time = interaction.time
         self.exchanges.append(exchange)
-        if isinstance(interaction.body, Unreadable):
-            exchange.unreadable = interaction.body
-        elif not isinstance(interaction.body, dict):
+        if isinstance(body, Unreadable):
+            exchange.unreadable = body
+        elif not isinstance(body, dict):
             exchange.unreadable = Unreadable("syntax", "the body must be an object")
         else:
             try:
-                self._read(exchange, interaction.fields())
+                self._read(exchange, dialect.fields(target, body))
             except (TooDeep, orjson.JSONEncodeError):
                 exchange.unreadable = Unreadable("depth")
+        context = _history_context(exchange)
+        exchange.fresh_start = next((p.length for p in exchange.prefix.backwards() if (p, context) in self._cleared), 0)
+        exchange.fresh_params = _params_key(exchange) not in self._cleared
         sent = exchange.endpoint, exchange.prefix, exchange.params, exchange.envelope.betas
         exchange.attempts = self._attempts[interaction.recipient, sent]
         exchange.attempts.append(exchange)
@@ -99,19 +123,50 @@ class Transcript:
         parent = self.issued.by_message_id.get(as_text(exchange.thread.get("previous_message_id")))
         return parent if parent is not None and parent.thread else None
 
+    def add_match(self, exchange: Exchange, recorded: Recorded | None, turn_params: Params | None) -> None:
+        """What a cassette knows of the request."""
+        exchange.recorded, exchange.turn_params = recorded, turn_params
+
+    def add_pass(self, exchange: Exchange) -> None:
+        """No rule refused the request, so its messages and fields need not be judged again."""
+        if exchange.endpoint == MESSAGES and not exchange.is_partial:
+            context = _history_context(exchange)
+            self._cleared.add(_params_key(exchange))
+            self._cleared.update((prefix, context) for prefix in exchange.prefix.tail(exchange.fresh_start))
+
     def add_ending(self, exchange: Exchange) -> None:
         """The request is answered or refused for good. After any other outcome it may come again, as a retry."""
         if exchange.echoed is not None:
             self.issued.followed.add(exchange.echoed)
 
     def add_repeat(self, earlier: Exchange) -> None:
-        """The client asked again, and so will never send this answer back."""
+        """The client sent this request again, and so will never send its answer back."""
         self.issued.followed.add(earlier)
+
+    def add_file(self, described: Json, gone_at: float | None = None) -> None:
+        """Learn of a file, or of its deletion, from a response of the Files API. Any other response says nothing."""
+        if described.get("type") == "file":
+            self.issued.files[as_text(described.get("id"))] = IssuedFile(as_text(described.get("mime_type")), gone_at)
+        elif described.get("type") == "file_deleted":
+            self.issued.files[as_text(described.get("id"))] = DELETED
+
+    def add_doubles(self) -> None:
+        """The test answers calls with tool doubles."""
+        self.issued.calls_go_to_doubles = True
+
+    def add_cache_use(self, exchange: Exchange, answer: Answer, recorded_weight: float | None = None) -> None:
+        exchange.cache_use = meter(self.cache, exchange, answer, recorded_weight)
+
+    def add_late_events(self, exchange: Exchange, answer: Answer) -> None:
+        """A stream may go on after `message_stop`, and the answer was added then."""
+        if exchange.answer is not None:
+            exchange.answer.stream = answer.stream
 
     def add_answer(self, exchange: Exchange, answer: Answer) -> None:
         exchange.answer = answer
         # A pause that was sent back is not abandoned, even if the client then gives up at an error.
-        if answer.message or (exchange.echoed is not None and exchange.echoed.stop_reason == "pause_turn"):
+        resumes = exchange.echoed is not None and exchange.echoed.stop_reason == "pause_turn"
+        if answer.message or answer.is_own or resumes:
             self.add_ending(exchange)
         if not answer.message:
             return

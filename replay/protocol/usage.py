@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from itertools import pairwise
 
 from . import tokens
@@ -30,7 +29,7 @@ def has_counts(answer: Answer | None) -> bool:
 
 
 def is_made_up(answer: Answer) -> bool:
-    """Whatever the API sent names its model and counts its tokens."""
+    """Whether someone wrote the message. Whatever the API sent names its model and counts its tokens."""
     return "model" not in answer.message or not has_counts(answer)
 
 
@@ -97,20 +96,21 @@ def _split_after_summary(content: list[Json]) -> tuple[list[Json], list[Json]]:
     return content[:end], content[end:]
 
 
-def meter(cache: PromptCache, exchange: Exchange, answer: Answer, recorded_weight: float | None = None) -> None:
+def meter(cache: PromptCache, exchange: Exchange, answer: Answer, recorded_weight: float | None = None) -> CacheUse:
     """Put the exchange through the cache.
 
     A recorded total is the truth for the request that was recorded, whose weight is `recorded_weight` if it
     is not the present one. Only the difference between the two is estimated.
     """
     summary, rest = _split_after_summary(answer.content)
-    exchange.cache_use = use = _use(cache, exchange, summary or rest, prompt_usage(answer), recorded_weight)
+    use = _use(cache, exchange, summary or rest, prompt_usage(answer), recorded_weight)
     if summary and rest:
-        compacted = copy(exchange)
-        compacted.prefix = exchange.prefix.extended(Message({"role": "assistant", "content": summary}, b""), set())
-        use.after_compaction = _use(cache, compacted, rest, recorded_usage(answer), None)
+        compacted = exchange.prefix.extended(Message({"role": "assistant", "content": summary}, b""), set())
+        use.after_compaction = _use(cache, exchange.with_history(compacted), rest, recorded_usage(answer), None)
     elif summary:
         use.after_compaction = CacheUse()
+    exchange.cache_use = use  # MOVED
+    return use
 
 
 def _billing(exchange: Exchange, recorded: Json) -> Json:
@@ -131,7 +131,7 @@ def _output_tokens(exchange: Exchange, content: list[Json], recorded: Json) -> i
 
 
 def simulated_usage(exchange: Exchange, answer: Answer, use: CacheUse | None = None) -> Json:
-    """`usage` from the cache model, for an exchange that `meter` has seen. `use` is from another run of the model."""
+    """`usage` from the cache model, for an exchange that has its `cache_use`. `use` is from another run of it."""
     assert exchange.cache_use is not None
     use, after_compaction = use or exchange.cache_use, exchange.cache_use.after_compaction
     if not use.passes:

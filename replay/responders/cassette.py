@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from threading import RLock
+from functools import partial
 
 from ..cassette.conditions import Condition
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..errors import calling_back
 from ..fake.core import Fake
-from ..fake.responder import Incoming, Responder, own_error
+from ..fake.responder import SPARE_REQUESTS, Host, Incoming, Match, Responder, answer_for, cache_warming, own_error
 from ..protocol.blocks import text_of
-from ..protocol.exchange import Exchange, Recorded
-from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction
+from ..protocol.exchange import Exchange
+from ..protocol.traffic import MESSAGES, Answer
 from ..rules.finding import Finding, Level
-from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import no_matching_turn, request_drift, tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
-from .code.responder import WithCode
+from .code.runner import CodeRunner
 from .example_results import swapped_results
 from .expectations import Expectations
-from .faults import WithFaults
 from .matching import Matcher
-from .script import answer_for
 
 # A script that repeats raises the default cap on requests, but a loop that never ends must still be stopped.
 _MOST_REPEATED = 10_000
@@ -34,9 +31,10 @@ _UNOPENED_HELP = "if your code should still send that request, restore it; if no
 _LONGEST_QUOTE = 80
 
 
-def replaying(cassette: Cassette, settings: Settings, name: str | None = None) -> Fake:
-    playing = CassetteResponder(cassette, name)
-    return Fake(WithCode(WithFaults(playing), playing), Rulebook(settings))
+def replaying(
+    cassette: Cassette, settings: Settings, name: str | None = None, is_shared: Callable[[], bool] = lambda: False
+) -> Fake:
+    return Fake(CassetteResponder(cassette, name, is_shared), Rulebook(settings))
 
 
 def _why_no_script(conditions: Iterable[Condition], exchange: Exchange) -> str:
@@ -50,41 +48,79 @@ def _why_no_script(conditions: Iterable[Condition], exchange: Exchange) -> str:
 class CassetteResponder(Responder):
     cassette: Cassette
 
-    def __init__(self, cassette: Cassette, name: str | None = None) -> None:
-        self.cassette, self.name = cassette, name or cassette.name
+    def __init__(
+        self, cassette: Cassette, name: str | None = None, is_shared: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`is_shared` says whether other tests play the cassette too. It is slow, and is only asked at need."""
+        self.cassette, self.name, self._is_shared = cassette, name or cassette.name, is_shared
         # Turns whose last answer was a fault or an error, at which a client may give up, by what a retry would share.
         self._failed: dict[object, Turn] = {}
         # Conversations, by their opening request, whose history holds a fault's response.
         self._holding_fault: set[int] = set()
         self._losses: list[Finding] = []
+        # The requests that were answered without a turn of their own, by which the default cap rises.
+        self._repeated = self._extra_rounds = 0
 
-    def start(self, judge: Judge, lock: RLock) -> None:
-        super().start(judge, lock)
-        self.expectations = Expectations(judge.transcript, judge.rulebook.settings.ignore_drift)
-        self.matcher = Matcher(self.cassette, self.expectations, judge.transcript)
+    def start(self, fake: Host) -> None:
+        super().start(fake)
+        self.expectations = Expectations(fake.judge.transcript, fake.settings.ignore_drift)
+        self.matcher = Matcher(self.cassette, self.expectations, fake.judge.transcript)
+        self._code = CodeRunner(self, fake.judge)
 
-    def prepare(self, interaction: Interaction | None) -> None:
-        # Some recorders drop the `anthropic-*` headers, and their requests must still replay as they stand.
-        betas_are_unknown = self.cassette.origin == RECORDED and self.cassette.envelope == Envelope()
-        if betas_are_unknown and interaction is not None and interaction.envelope.betas == ():
-            interaction.envelope = interaction.envelope._replace(betas=None)
+    @property
+    def served(self) -> dict[Exchange, Turn]:
+        """The turn that answered each request."""
+        return self.matcher.served
 
-    def recorded_for(self, incoming: Incoming) -> Recorded | None:
-        return self.expectations.recorded(incoming.turn, incoming.exchange) if incoming.turn else None
+    def request_cap(self) -> float:
+        if (chosen := self.judge.rulebook.settings.max_requests) is not None:
+            return chosen
+        scripted = sum(1 + sum(fault.times for fault in turn.faults) for turn in self.cassette.turns)
+        return SPARE_REQUESTS + scripted + min(self._repeated, _MOST_REPEATED) + self._extra_rounds
 
-    def turn_for(self, exchange: Exchange) -> Turn | None:
-        return None if exchange.unreadable else self.matcher.choose(exchange)
+    def match(self, exchange: Exchange, turn: Turn | None = None) -> Match | None:
+        turn = turn or (None if exchange.unreadable else self.matcher.choose(exchange))
+        # A request that only fills the cache takes a turn only if that has no content either.
+        if turn is None or (cache_warming(exchange) and (turn.answer is None or turn.content)):
+            return None
+        params = None if self._borrows_replies(turn, exchange) else self.expectations.params(turn)
+        return Match(turn, self.expectations.recorded(turn, exchange), params)
 
     def respond(self, incoming: Incoming) -> Answer | None:
         exchange, turn = incoming.exchange, incoming.turn
-        if incoming.refusal is not None and not self._recorded_refusal(turn, exchange, incoming.refusal):
-            return None
+        if incoming.refusal:
+            is_recorded = self._recorded_refusal(turn, exchange, incoming.refusal)
+            answer = self._own_answer(turn, exchange) if turn and is_recorded else None
+        elif turn is None and (warming := cache_warming(exchange)):
+            return warming
+        else:
+            answer = self._code.respond(incoming) if exchange.endpoint == MESSAGES else self.play(turn, incoming)
+        if answer and turn:
+            self._note_outcome(turn, exchange, answer)
+        earlier = self.matcher.replaced.get(exchange)
+        return replace(answer, replaces=earlier.number) if answer and earlier else answer
+
+    def play(self, turn: Turn | None, incoming: Incoming) -> Answer | None:
+        """The turn's next fault, or its response."""
         if turn is None:
-            return self._miss(exchange) if exchange.endpoint == MESSAGES else None
+            return self._miss(incoming.exchange) if incoming.exchange.endpoint == MESSAGES else None
+        return self.with_faults(turn, incoming, partial(self._own_answer, turn, incoming.exchange))
+
+    def stay_at(self, turn: Turn, exchange: Exchange, *, is_new_round: bool) -> None:
+        """A running script answers the request, and the conversation stays at a turn that was played."""
+        self.matcher.play(turn, exchange)
+        self._extra_rounds += is_new_round
+
+    def turn_after(self, turn: Turn) -> Turn | None:
+        """The turn that continues this one. An error is played once, and a sibling then answers the retry."""
+        following = self.matcher.turns_after(turn)
+        return next((t for t in following if t.answer is None or t.answer.message or not self.matcher.plays[t]), None)
+
+    def _own_answer(self, turn: Turn, exchange: Exchange) -> Answer:
         if self.cassette.drill.get("rule") == tool_results_swapped.name:
             for violation in swapped_results(exchange):
                 self.judge.report(tool_results_swapped, violation, exchange)
-        return self._report_drift(turn, exchange) or self._play(turn, exchange)
+        return self._report_drift(turn, exchange) or self._response(turn, exchange)
 
     def _recorded_refusal(self, turn: Turn | None, exchange: Exchange, refusal: Answer) -> bool:
         """A refusal leaves the cassette where it stands, unless that holds this very one in the API's own words."""
@@ -94,7 +130,6 @@ class CassetteResponder(Responder):
 
     def _refuse(self, rule: Rule, violation: Violation, exchange: Exchange) -> Answer:
         self.judge.report(rule, violation, exchange)
-        self.judge.transcript.add_ending(exchange)
         return own_error(violation.message)
 
     def _miss(self, exchange: Exchange) -> Answer:
@@ -150,7 +185,7 @@ class CassetteResponder(Responder):
                 self._losses.append(finding)
         return None
 
-    def _play(self, turn: Turn, exchange: Exchange) -> Answer:
+    def _response(self, turn: Turn, exchange: Exchange) -> Answer:
         answer = turn.answer
         if turn.compute is not None:
             with calling_back(f"the function that computes turn {turn.number}"):
@@ -164,8 +199,7 @@ class CassetteResponder(Responder):
             return self._miss(exchange)
         self.matcher.play(turn, exchange)
         if turn.when and turn.when.repeat and self.matcher.plays[turn] == 1 and (turn.parent or not exchange.echoed):
-            self.spare_requests = min(self.spare_requests + 1, _MOST_REPEATED)
-        exchange.turn_params = None if self._borrows_replies(turn, exchange) else self.expectations.params(turn)
+            self._repeated += 1
         start = self.cassette.recorded_at
         return answer if start is None else replace(answer, recorded_at=start + (turn.at or 0))
 
@@ -176,9 +210,8 @@ class CassetteResponder(Responder):
         opening = self.judge.transcript.exchanges[exchange.opener - 1]
         return self.expectations.words(turn.opening) != self.expectations.words_of(opening.prefix)
 
-    def answered(self, incoming: Incoming, answer: Answer) -> None:
-        exchange, turn = incoming.exchange, incoming.turn
-        if turn is None or not (answer.fault or exchange in self.matcher.served):
+    def _note_outcome(self, turn: Turn, exchange: Exchange, answer: Answer) -> None:
+        if not (answer.fault or exchange in self.matcher.served):
             return
         failed = bool(answer.fault) or answer.status != 200 or answer.was_interrupted
         # A fault's turn answers the retry itself. A recorded error is a turn of its own, and a sibling answers.
@@ -193,8 +226,10 @@ class CassetteResponder(Responder):
         if answer.fault and answer.message:
             self._holding_fault.add(exchange.opener)
 
+    def close(self, *, cut_short: bool) -> None:
+        self._code.close()
+
     def finish(self, *, cut_short: bool) -> None:
-        super().finish(cut_short=cut_short)
         exchanges = self.judge.transcript.exchanges
         self.judge.lead_with(self._losses)
         failed = any(finding.failing for finding in self.judge.findings)
@@ -228,7 +263,8 @@ class CassetteResponder(Responder):
         spare: list[Turn] = []
         for turn in left:
             (spare if self.matcher.served and self._is_in_spare_conversation(turn) else owed).append(turn)
-        for turns in owed, spare:
+        # In a shared cassette, a conversation that this test never opened is another test's.
+        for turns in owed, [] if spare and self._is_shared() else spare:
             if not turns:
                 continue
             message = (
@@ -239,11 +275,18 @@ class CassetteResponder(Responder):
                 notes = ["the test never opened that conversation", *self._quotes_from(turns[0])]
                 violation = Violation(message, notes=notes, level=level, help=_UNOPENED_HELP)
             else:
-                violation = Violation(message, notes=self._why_unplayed(turns[0]))
+                violation = Violation(message, notes=self._why_unplayed(turns[0]), help=self._unplayed_help(turns[0]))
             self.judge.report(turns_unplayed, violation)
 
+    def _unplayed_help(self, turn: Turn) -> str | None:
+        """The rule's own remedy is for a client that stopped while a response was waiting."""
+        if turn.parent and turn.parent.is_waiting and self.matcher.plays[turn.parent]:
+            return None
+        otherwise = "remove that reply from the script" if turn.scripted else "record the cassette again"
+        return f"if your code should still send that request, restore it; if not, {otherwise}, or `expect` this rule"
+
     def _quotes_from(self, turn: Turn) -> Iterator[str]:
-        """Masked before they are cut, since half a secret matches nothing."""
+        """The openings of a turn's prompts, masked before they are cut, since half a secret matches nothing."""
         system, prompt = text_of((turn.fields or {}).get("system")), " ".join(self.expectations.words(turn) or ())
         for name, text in (("system prompt", system), ("prompt", prompt)):
             if text:

@@ -6,10 +6,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..cassette.scripted import complete
-from ..protocol.blocks import container_id
-from ..protocol.exchange import Exchange
-from ..protocol.traffic import Answer
+from ..fake.responder import answer_for as answer_for  # MOVED
 from ..protocol.values import Json
 
 
@@ -63,10 +60,3 @@ def results_of(blocks: tuple[Block, ...]) -> list[Any] | None:
     calls = [b for b in blocks if isinstance(b, Call) or (isinstance(b, dict) and b.get("type") == "tool_use")]
     results = [call.result if isinstance(call, Call) else None for call in calls]
     return results if any(result is not None for result in results) else None
-
-
-def answer_for(draft: Any, exchange: Exchange, seed: str) -> Answer:
-    """A response that is made up for this request, completed from what the request leaves open."""
-    open_calls = [block.data for block in exchange.conversation.open_server_calls]
-    issued = container_id(exchange.echoed.response.get("container")) if exchange.echoed else ""
-    return Answer(complete(draft, seed, open_calls, issued or exchange.params.container_id, stored=False))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from threading import Condition, RLock
+from math import inf
+from threading import Condition
 
 import httpx2
 
@@ -17,19 +17,14 @@ from ..cassette.model import Cassette
 from ..cassette.other import OtherExchange, api_path, side_of
 from ..cassette.scrubbing import scrubbed
 from ..fake.batches import with_own_results_url
-from ..fake.clock import Clock
-from ..fake.codecs import codec_for
-from ..fake.responder import Incoming, Relay, Responder, own_error
-from ..protocol import event_stream
+from ..fake.core import Clock
+from ..fake.responder import Host, Incoming, Relay, Responder, own_error
 from ..protocol.answers import read_answer
-from ..protocol.clouds import CONVERSE_HELP, CONVERSE_REFUSAL, is_converse
-from ..protocol.compression import decompressed
+from ..protocol.dialects import DIALECTS, target_of, unserved_at
 from ..protocol.exchange import Exchange
 from ..protocol.http import Chunks, HttpReply, HttpRequest
-from ..protocol.traffic import Answer, Envelope, Interaction, target_of
+from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import to_json
-from ..rules.files import note_file
-from ..rules.judge import Judge
 from .stream_relay import StreamRelay, passed_through
 from .upstream_client import Upstream, reply_headers
 
@@ -39,7 +34,6 @@ GRACE_SECONDS = 5.0
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _DROPPED = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
 _KEY_REFUSED = (401, 402, 403)
-_STREAM_TYPES = ("text/event-stream", event_stream.CONTENT_TYPE)
 _SIGNATURE_HELP = "; to sign again for the upstream, the recorder needs the client's keys in the `AWS_*` variables"
 
 
@@ -62,33 +56,35 @@ class Recorder(Responder):
         # Called under the lock when a request comes, and with its answer before the client has the end of that.
         self.on_traffic: Callable[[Exchange | OtherExchange | None], None] = lambda _: None
         self._in_flight: dict[Exchange, StreamRelay | None] = {}
-        # Equal requests that have not been retried, and those whose answer the client did not wait for.
-        self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
+        # The requests that were retried, and those of them whose answer the client did not wait for.
+        self._retried: set[Exchange] = set()
         self._unseen: set[Exchange] = set()
         self._finished = False
 
-    def start(self, judge: Judge, lock: RLock) -> None:
-        super().start(judge, lock)
-        self._answer_came = Condition(lock)
+    def start(self, fake: Host) -> None:
+        super().start(fake)
+        self._fake, self.lock, self._answer_came = fake, fake.lock, Condition(fake.lock)
 
-    def prepare(self, interaction: Interaction | None) -> None:
+    def request_cap(self) -> float:
+        return inf
+
+    def await_relays(self) -> None:
         self._answer_came.wait_for(self._no_stream_is_ending, GRACE_SECONDS)
 
-    def respond_to_other(self, request: HttpRequest) -> Relay:
+    def relay(self, request: HttpRequest) -> Relay:
         if not _is_for_api(request):
             self.unrecorded.append(self.judge.mask(f"{request.method} {request.target.partition('?')[0][:100]}"))
         self.on_traffic(None)
-        return partial(self._relay, request, None)
+        return Relay(partial(self._reply_or_error, request, None))
 
     def respond(self, incoming: Incoming) -> Relay:
         self._in_flight[incoming.exchange] = None
-        self._note_attempt(incoming.exchange)
+        if timed_out := self._timed_out(incoming.exchange):
+            self._unseen.add(timed_out)
+            self._in_flight.pop(timed_out, None)
         self.on_traffic(incoming.exchange)
-        return partial(self._relay, incoming.http, incoming.exchange)
-
-    def _relay(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply:
-        reply = self._reply_or_error(request, exchange)
-        return codec_for(request.target)(reply, None) if isinstance(reply, Answer) else reply
+        wait = partial(self._reply_or_error, incoming.http, incoming.exchange)
+        return Relay(wait, replaces=timed_out.number if timed_out else None)
 
     def _reply_or_error(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply | Answer:
         if not request.target.startswith("/"):
@@ -98,8 +94,8 @@ class Recorder(Responder):
         if self.upstream.is_wrong_for(request):
             problem = f"a request was not meant for {self.upstream.url.host}; name its own endpoint as the upstream"
             return self._fail(exchange, problem, 400)
-        if is_converse(request.target):
-            return self._fail(exchange, f"{CONVERSE_REFUSAL}; {CONVERSE_HELP}", 400)
+        if unserved := unserved_at(request.target):
+            return self._fail(exchange, "; ".join(unserved), 400)
         try:
             return self._forward(request, exchange)
         except _UNREACHABLE as error:
@@ -113,18 +109,17 @@ class Recorder(Responder):
     def _no_stream_is_ending(self) -> bool:
         return not any(relay and relay.is_ending for relay in self._in_flight.values())
 
-    def _note_attempt(self, exchange: Exchange) -> None:
-        """A retry of a request that did not fail means a timeout. On replay the first answer is in time."""
-        attempts = self._attempts[exchange.endpoint, exchange.prefix, exchange.params]
-        if exchange.envelope.is_retry and attempts:
-            failed = [attempt for attempt in attempts if attempt.answer and attempt.answer.status != 200]
-            retried = (failed or [attempt for attempt in attempts if attempt in self._in_flight] or attempts[-1:])[0]
-            attempts.remove(retried)
-            if not failed and not retried.followed:
-                self.judge.transcript.add_repeat(retried)
-                self._unseen.add(retried)
-                self._in_flight.pop(retried, None)
-        attempts.append(exchange)
+    def _timed_out(self, exchange: Exchange) -> Exchange | None:
+        """The request that this one retries although it did not fail. On replay the first answer is in time."""
+        attempts = (
+            [each for each in exchange.attempts[:-1] if each not in self._retried] if exchange.envelope.is_retry else []
+        )
+        if not attempts:
+            return None
+        failed = [attempt for attempt in attempts if attempt.answer and attempt.answer.status != 200]
+        retried = (failed or [attempt for attempt in attempts if attempt in self._in_flight] or attempts[-1:])[0]
+        self._retried.add(retried)
+        return None if failed or retried.followed else retried
 
     def _forward(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply | Answer:
         response = self.upstream.send(request)
@@ -139,8 +134,10 @@ class Recorder(Responder):
             return HttpReply(status, headers, self._other_body(request, response))
         if exchange is None and status == 200 and request.method != "HEAD":
             return HttpReply(status, headers, passed_through(response))
-        if exchange is not None and status == 200 and headers.get("content-type", "").startswith(_STREAM_TYPES):
-            relay = StreamRelay(response, partial(self._deliver, exchange))
+        # A gateway may stream in another dialect than the one that it was asked in.
+        dialects = (exchange.dialect, *DIALECTS.values()) if exchange and status == 200 else ()
+        if streaming := next((d for d in dialects if headers.get("content-type", "").startswith(d.stream_type)), None):
+            relay = StreamRelay(response, partial(self._deliver, exchange), streaming)
             with self.lock:
                 if exchange in self._in_flight:
                     self._in_flight[exchange] = relay
@@ -173,7 +170,7 @@ class Recorder(Responder):
         other = OtherExchange(
             request.method,
             api_path(request.target),
-            side_of(request.target, request.headers, decompressed(request).body),
+            side_of(request.target, request.headers, request.decompressed),
             {"status": response.status_code, **side_of(request.target, response.headers, body)},
             Envelope.of(request.headers, complete=True),
             Clock().now(),
@@ -182,19 +179,19 @@ class Recorder(Responder):
             other.after = len(self.judge.transcript.exchanges)
             if not self._finished:
                 self._others.append(other)
-                note_file(self.judge.transcript.issued.files, other)
+                self._fake.add_file(other.result)
                 self.on_traffic(other)
         return other
 
     def _deliver(self, exchange: Exchange | None, answer: Answer | None) -> None:
-        """Give the judge an answer. `None` is one that could not be read."""
+        """Give the fake an answer. `None` is one that could not be read."""
         with self.lock:
             if exchange is None:
                 return
             if exchange not in self._in_flight:
                 # Events may follow `message_stop`.
                 if exchange.answer is not None and answer is not None and not self._finished:
-                    exchange.answer.stream = answer.stream
+                    self._fake.add_answer(exchange, answer)
                 return
             del self._in_flight[exchange]
             self._answer_came.notify_all()
@@ -207,7 +204,7 @@ class Recorder(Responder):
             elif answer.status == 200 and exchange.unreadable:
                 self._note_problem(f"the upstream answered request {exchange.number}, whose body cannot be stored")
             try:
-                self.judge.answered(exchange, answer)
+                self._fake.add_answer(exchange, answer)
             finally:
                 self.on_traffic(exchange)
 
@@ -223,11 +220,10 @@ class Recorder(Responder):
             if exchange is not None:
                 self._in_flight.pop(exchange, None)
                 self._answer_came.notify_all()
-                # The client did send the answer back; that it got no further is not its fault.
-                self.judge.transcript.add_ending(exchange)
+                self._fake.add_answer(exchange, None)
         return replace(own_error(problem, status), headers={"x-should-retry": "false"})
 
-    def finish(self, *, cut_short: bool) -> None:
+    def close(self, *, cut_short: bool) -> None:
         if not cut_short:
             self._answer_came.wait_for(lambda: not self._in_flight, GRACE_SECONDS)
         for exchange, relay in list(self._in_flight.items()):
@@ -235,7 +231,6 @@ class Recorder(Responder):
                 self._deliver(exchange, relay.answer_so_far())
         self._in_flight.clear()
         self._finished = True
-        super().finish(cut_short=cut_short)
         self.upstream.close()
 
     def recording(self) -> Cassette:

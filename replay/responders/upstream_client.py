@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import httpx2
 
 from ..errors import ReplayError
-from ..protocol.clouds import Platform, platform_of_headers, platform_of_host, platform_of_path
+from ..protocol.clouds import Platform, platform_of_headers, platform_of_host
+from ..protocol.dialects import dialect_at
 from ..protocol.http import GOES_UPSTREAM, HttpRequest
 from .aws_signature import authorization_for, signed_headers
 
@@ -36,7 +37,7 @@ def _parse(text: str) -> httpx2.URL:
 
 
 def _client(*, trust_env: bool) -> httpx2.Client:
-    """No error quotes a proxy's URL, which may hold a password."""
+    # No error quotes a proxy's URL, which may hold a password.
     proxy = "the proxy that `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY` names"
     try:
         return httpx2.Client(trust_env=trust_env, limits=httpx2.Limits(max_connections=None))
@@ -73,7 +74,7 @@ class Upstream:
         host = request.headers.get("host", "").partition(":")[0]
         if platform_of_host(host) and host not in (self.url.host, httpx2.URL(API_URL).host):
             return True
-        meant = {platform_of_path(request.target), platform_of_headers(request.headers)} - {Platform.API}
+        meant = {dialect_at(request.target).platform, platform_of_headers(request.headers)} - {Platform.API}
         is_for_api = not meant and bool(request.headers.keys() & {"anthropic-version", "x-api-key"})
         return bool(meant - {served}) or (is_for_api and served in (Platform.BEDROCK, Platform.VERTEX))
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..cassette.other import OtherExchange
 from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
-from ..protocol.issued import IssuedFile
+from ..protocol.issued import DELETED
 from ..protocol.media import attachments
 from ..protocol.values import as_text
 from .finding import Level
@@ -20,16 +19,6 @@ _FITTING = {
     "image": ("image/jpeg", "image/png", "image/gif", "image/webp"),
 }
 UNKNOWN_TYPE = "application/octet-stream"
-DELETED = IssuedFile(gone_at=0.0)
-
-
-def note_file(files: dict[str, IssuedFile], other: OtherExchange) -> None:
-    """Learn what a recorded exchange shows. An expiry is left out, so that a cassette does not age."""
-    result = other.result
-    if result.get("type") == "file":
-        files[as_text(result.get("id"))] = IssuedFile(as_text(result.get("mime_type")))
-    elif result.get("type") == "file_deleted":
-        files[as_text(result.get("id"))] = DELETED
 
 
 def not_found(file_id: str) -> str:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..protocol.exchange import Exchange
-from ..protocol.traffic import MESSAGES, Answer, Interaction
+from ..protocol.history import Prefix
+from ..protocol.params import Params
+from ..protocol.traffic import Answer, Interaction
 from ..protocol.transcript import Transcript
-from ..protocol.usage import meter
 from ..secrets.headers import credentials_in
 from ..secrets.scanner import Scanner
 from .finding import Finding, Level, masked, with_details
@@ -53,10 +54,9 @@ class Judge:
         self._findings: list[Finding] = []
         self._mask_has_grown = False
         self._headers: set[tuple[str, str]] = set()
-        # What passed before passes again, which is why a request costs little more than its new messages.
-        self._cleared: set[tuple[object, ...]] = set()
         self._said: set[tuple[object, ...]] = set()
-        self._let_wrong_shape_pass = False
+        # What has a wrong shape, and was let through because the user turned that rule off or lowered it.
+        self._misshapen: set[Params | Prefix] = set()
         self._awaiting_recovery: list[tuple[Exchange, int]] = []
 
     @property
@@ -77,30 +77,18 @@ class Judge:
 
     def review(self, exchange: Exchange) -> Answer | None:
         """Judge a request of the transcript. Gives the API's refusal, if it would refuse."""
-        context = (exchange.params.model_id, exchange.envelope.version, exchange.envelope.betas)
-        cleared = (p for p in exchange.prefix.backwards() if (p, context) in self._cleared)
-        exchange.fresh_start = next((prefix.length for prefix in cleared), 0)
-        params_key = (
-            exchange.params,
-            exchange.envelope,
-            exchange.endpoint,
-            exchange.sent_keys,
-            exchange.is_partial,
-        )
-        exchange.fresh_params = params_key not in self._cleared
         self._note_recovery(exchange)
         refusal = self._refusal(exchange)
-        if refusal is None and exchange.endpoint == MESSAGES and not exchange.is_partial:
-            self._cleared.add(params_key)
-            self._cleared.update((prefix, context) for prefix in exchange.prefix.tail(exchange.fresh_start))
-        if refusal is not None:
+        if refusal is None:
+            self.transcript.add_pass(exchange)
+        else:
             self.transcript.add_ending(exchange)
         exchange.forget_views()
         return refusal
 
     def answered(self, exchange: Exchange, answer: Answer) -> None:
         if answer.message and exchange.cache_use is None:
-            meter(self.transcript.cache, exchange, answer)
+            self.transcript.add_cache_use(exchange, answer)
         self.transcript.add_answer(exchange, answer)
         if answer.message:
             for rule, violation in self._violations(Phase.ANSWERED, exchange):
@@ -155,22 +143,26 @@ class Judge:
         self._said.add(key)
         number = exchange.number if exchange else None
         help = violation.help or rule.help
-        finding = Finding(rule.name, level, violation.message, help, violation.path, number, file=self.file)
+        path = exchange.dialect.finding_path(violation.path, exchange.prefix) if exchange else violation.path
+        finding = Finding(rule.name, level, violation.message, help, path, number, file=self.file)
         self._findings.append(masked(with_details(finding, violation.notes, diff), self.mask))
         return self._findings[-1]
 
     def _violations(
         self, phase: Phase, exchange: Exchange, also: str | None = None
     ) -> Iterator[tuple[Rule, Violation]]:
-        """`also` is one more feature, which is known only by now."""
+        """What the rules of a phase find. `also` is one more feature of the request, which is known only by now."""
         for rule in self.rulebook.rules_for(phase, exchange.features | {also} if also else exchange.features):
             try:
                 for violation in rule.check(exchange):
                     yield rule, violation
             except (AttributeError, LookupError, TypeError, ValueError):
-                # A rule may take shapes for granted. It has nothing to say of what it cannot read.
-                if not self._let_wrong_shape_pass:
+                # A rule may take shapes for granted. On a request that has them, this is a bug in the rule.
+                if not self._is_misshapen(exchange):
                     raise
+
+    def _is_misshapen(self, exchange: Exchange) -> bool:
+        return exchange.params in self._misshapen or not self._misshapen.isdisjoint(exchange.prefix.backwards())
 
     def _all_violations(self, exchange: Exchange) -> Iterator[tuple[Rule, Violation]]:
         yield from self._violations(Phase.ENVELOPE, exchange)
@@ -180,7 +172,10 @@ class Judge:
         misshapen = sorted(self._violations(Phase.SHAPE, exchange, departure), key=lambda pair: _shape_order(pair[1]))
         yield from misshapen
         # A request only gets this far with a wrong shape if the user has turned that rule off or lowered it.
-        self._let_wrong_shape_pass |= any((found.level or rule.level) is Level.REJECTED for rule, found in misshapen)
+        for rule, violation in misshapen:
+            if (violation.level or rule.level) is Level.REJECTED:
+                match = _MESSAGE_INDEX.match(violation.path)
+                self._misshapen.add(exchange.prefix.truncated(int(match[1]) + 1) if match else exchange.params)
         if exchange.fresh_params:
             yield from self._violations(Phase.PARAMS, exchange)
         unpaired = None if exchange.conversation.is_paired_round else "unpaired"

@@ -13,6 +13,7 @@ from ..cassette.model import Cassette
 from ..errors import ReplayError
 from ..fake.core import Fake
 from ..protocol.blocks import blocks_of, of_type, reports_failure, text_of
+from ..protocol.conversation import paired
 from ..protocol.values import Json, as_dict, as_text
 from ..rules.registry import Violation
 from ..rules.replaying import tool_error_unreported, tool_results_swapped, tools_not_concurrent, tools_not_in_sequence
@@ -33,8 +34,8 @@ def _recorded_results(cassette: Cassette) -> Iterator[tuple[Json, Json]]:
         replies = (message for child in cassette.turns if child.parent is turn for message in child.messages or ())
         blocks = [block for message in replies for block in blocks_of(as_dict(message).get("content"))]
         results = of_type(blocks, "tool_result") + [b for b in turn.result_blocks("") or () if b["content"]]
-        by_id = {as_text(result.get("tool_use_id")): result for result in results}
-        yield from ((call, by_id.get(as_text(call.get("id")), {})) for call in of_type(turn.content, "tool_use"))
+        answers = {id(call): result for call, result in paired([*turn.content, *results])}
+        yield from ((call, answers.get(id(call), {})) for call in of_type(turn.content, "tool_use"))
 
 
 def _arguments(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: Json) -> Json:
@@ -54,8 +55,7 @@ class ToolDoubles:
         self._planned_errors: list[ToolRun] = []
         self._orderings: list[Concurrency | Sequence] = []
         self._results: tuple[int, list[tuple[Json, Json]]] = (0, [])
-        fake.end_checks.insert(0, self._judge)
-        fake.judge.transcript.issued.calls_go_to_doubles = True
+        fake.add_doubles(self._judge)
 
     @property
     def calls(self) -> list[ToolRun]:
@@ -110,13 +110,15 @@ class ToolDoubles:
 
     def assert_ran_once(self, name: str, /, **arguments: Any) -> None:
         """The tool ran exactly once, across retries and faults. With `arguments`, only runs that had those count."""
+        __tracebackhide__ = True
         runs = [run for run in self._log.runs if run.name == name and arguments.items() <= run.input.items()]
         if len(runs) != 1:
-            inputs = "".join(f"\n  {run.input!r}" for run in runs)
+            mask = self._fake.judge.mask
+            inputs = "".join(f"\n  {mask(repr(mask.value(run.input)))}" for run in runs)
             raise AssertionError(f"`{name}` ran {len(runs)} times, not once{inputs}")
 
     def _recorded(self) -> list[tuple[Json, Json]]:
-        if self._fake.forwards:
+        if self._fake.responder.cassette is None:
             raise ReplayError("a test that is being recorded has no recorded results; use `tools.wrap`")
         if self._results[0] != len(self._cassette.turns):
             self._results = len(self._cassette.turns), list(_recorded_results(self._cassette))

@@ -11,6 +11,7 @@ from support import RECORDINGS, body, cli, needs_recordings, post, recordings_in
 import replay
 from replay.cassette.files import read_recording
 from replay.cassette.foreign import interaction_of
+from replay.protocol.dialects import API, DIALECTS
 from replay.protocol.traffic import ABSENT
 from replay.shapes.known import saved_schema
 from replay.shapes.walk import Walk
@@ -105,14 +106,23 @@ def test_recordings_replay_as_json_and_as_streams(part):
             raw = record.response.body
             response = httpx2.Response(200, content=raw) if isinstance(raw, bytes) else httpx2.Response(200, json=raw)
             response.headers["content-type"] = "application/json"
-            originals.append(sdk_message(client_answering(response), found.fields(), found.body.get("stream")))
+            originals.append(
+                sdk_message(
+                    client_answering(response),
+                    DIALECTS[found.target.dialect].fields(found.target, found.body),
+                    found.body.get("stream"),
+                )
+            )
         for stream in (False, True) if pairs else ():
             with replay.MessagesAPI(
                 RECORDINGS / name, ignore="thinking-dropped", levels={"request-drift": "harmful"}
             ) as api:
                 headers = {"anthropic-version": "2023-06-01", "anthropic-beta": "as-recorded"}
                 client = api.client.with_options(default_headers=headers)
-                assert [sdk_message(client, found.fields(), stream) for _, found in pairs] == originals, name
+                assert [
+                    sdk_message(client, DIALECTS[found.target.dialect].fields(found.target, found.body), stream)
+                    for _, found in pairs
+                ] == originals, name
             compared += len(pairs)
     assert compared > 200
 
@@ -126,7 +136,12 @@ def test_recorded_requests_get_their_recorded_status_with_the_headers_that_were_
         with suppress(replay.FindingsError), replay.MessagesAPI(RECORDINGS / name) as api:
             for interaction in found:
                 path = "/v1/messages" + "/count_tokens" * (interaction.target.endpoint != "messages")
-                betas = ",".join(interaction.full_envelope().betas or ()) or None
-                post(api.url, interaction.fields(), path, anthropic_beta=betas)
+                betas = ",".join(API.envelope(interaction.body, interaction.envelope).betas or ()) or None
+                post(
+                    api.url,
+                    DIALECTS[interaction.target.dialect].fields(interaction.target, interaction.body),
+                    path,
+                    anthropic_beta=betas,
+                )
         assert [request.status for request in api.requests] == [i.answer.status for i in found], name
         assert "request-drift" not in [finding.rule for finding in api.findings], name

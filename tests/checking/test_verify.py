@@ -6,8 +6,9 @@ import pytest
 from support import cli
 from upstreams import KEY, as_error, as_json, closed_url, message, upstream
 
+from replay.protocol.dialects import target_of
 from replay.protocol.http import HttpReply
-from replay.protocol.traffic import Answer, Envelope, Interaction, parse_body, target_of
+from replay.protocol.traffic import Answer, Envelope, Interaction, parse_body
 from replay.rules.judge import Judge
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings

@@ -14,6 +14,7 @@ from support import RECORDINGS, body, cli, echo, needs_recordings, recordings_in
 import replay
 from replay.cassette.bundled import bundled_cassettes
 from replay.cassette.files import load_cassette, read_recording
+from replay.protocol.dialects import DIALECTS
 from replay.protocol.traffic import ABSENT
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -243,7 +244,11 @@ def replayed(file, original):
             headers = {"anthropic-version": "2023-06-01", "anthropic-beta": "as-recorded"}
             client = api.client.with_options(max_retries=0, default_headers=headers)
             try:
-                request = {key: value for key, value in found.fields().items() if key != "stream"}
+                request = {
+                    key: value
+                    for key, value in DIALECTS[found.target.dialect].fields(found.target, found.body).items()
+                    if key != "stream"
+                }
                 responses.append(client.post(path, body=request, cast_to=object))
             except anthropic.APIStatusError:
                 assert refused

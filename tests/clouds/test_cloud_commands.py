@@ -11,7 +11,7 @@ from stand_in import real_host
 from support import cli
 
 import replay
-from replay.protocol import event_stream
+from replay.protocol.dialects import event_stream
 from replay.protocol.events import events_of
 from replay.protocol.traffic import Answer
 from replay.transport.environment import variables_for

@@ -10,7 +10,7 @@ from upstreams import upstream
 
 import replay
 from replay.cassette.files import read_recording
-from replay.protocol.clouds import Platform
+from replay.protocol.dialects import DIALECTS
 from replay.protocol.http import HttpReply
 
 pytestmark = [needs_recordings, pytest.mark.filterwarnings("ignore:The model .* is deprecated")]
@@ -30,7 +30,7 @@ def exchanges_of(file):
 
 
 def by_sdk(url, found, stream):
-    platform = "bedrock" if found.target.platform is Platform.BEDROCK else "vertex"
+    platform = found.target.dialect
     fields = {key: value for key, value in found.body.items() if key != "stream"}
     request = {"model": found.target.model, "max_tokens": fields.pop("max_tokens"), "messages": fields.pop("messages")}
     with sdk_client(platform, url, timeout=60) as client:
@@ -69,7 +69,10 @@ def test_there_are_recordings_of_both_clouds():
 def test_the_sdk_gets_the_same_messages_streamed_or_not(file):
     exchanges = list(exchanges_of(file))
     with upstream(*(reply for _, reply in exchanges)) as cloud:
-        originals = [by_sdk(cloud.url, found, found.fields().get("stream")) for found, _ in exchanges]
+        originals = [
+            by_sdk(cloud.url, found, DIALECTS[found.target.dialect].fields(found.target, found.body).get("stream"))
+            for found, _ in exchanges
+        ]
     for stream in (False, True):
         with replay.MessagesAPI(file, match="exact") as api:
             assert [by_sdk(api.url, found, stream) for found, _ in exchanges] == originals != []

@@ -32,8 +32,8 @@ from recordings import entry, vcrpy, write
 from upstreams import as_json, message, recording, upstream
 
 import replay
-from replay.protocol import event_stream
 from replay.protocol.clouds import Platform
+from replay.protocol.dialects import event_stream
 from replay.protocol.events import events_of
 from replay.protocol.http import HttpReply, HttpRequest
 from replay.protocol.traffic import Answer

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from recordings import noise
 
-from replay.protocol import event_stream
 from replay.protocol.answers import read_answer
+from replay.protocol.dialects import event_stream
 from replay.protocol.traffic import Answer
 from replay.secrets.patterns import mask
 

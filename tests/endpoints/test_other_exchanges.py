@@ -20,7 +20,7 @@ from replay.cassette.documents import Document
 from replay.cassette.files import load_cassette
 from replay.cassette.format import cassette_text, read_cassette
 from replay.cassette.other import OtherExchange, body_of, side_of
-from replay.protocol import event_stream
+from replay.protocol.dialects import event_stream
 from replay.protocol.events import encode
 from replay.protocol.http import HttpReply
 from replay.recording.journal import left_over_journals

@@ -3,13 +3,12 @@ import pytest
 from support import assistant, body, failing_rules, post, tool_use
 
 import replay
-from replay.cassette.model import FAULT_TYPES, Turn
+from replay.cassette.faults import FAULT_TYPES
+from replay.cassette.model import Turn
 from replay.cassette.schema import schemas
 from replay.fake.core import Fake
-from replay.fake.responder import Responder
+from replay.fake.responder import Responder, answer_for
 from replay.protocol.traffic import Answer
-from replay.responders.faults import WithFaults
-from replay.responders.script import answer_for
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
 
@@ -17,17 +16,15 @@ from replay.settings import Settings
 class Parrot(Responder):
     turn = Turn(faults=[replay.overloaded()])
 
-    def turn_for(self, exchange):
-        return self.turn
-
     def respond(self, incoming):
-        if not incoming.refusal:
-            return answer_for(replay.Request(incoming.exchange).text, incoming.exchange, "seed")
-        return None
+        if incoming.refusal:
+            return None
+        text = replay.Request(incoming.exchange).text
+        return self.with_faults(self.turn, incoming, lambda: answer_for(text, incoming.exchange, "seed"))
 
 
 def test_any_responder_gets_the_rules_the_faults_and_the_wire_formats():
-    api = replay.MessagesAPI._over(Fake(WithFaults(Parrot()), Rulebook(Settings())))
+    api = replay.MessagesAPI._over(Fake(Parrot(), Rulebook(Settings())))
     with api.client.messages.stream(**body("Hello")) as stream:
         assert stream.get_final_text() == "Hello"
     with pytest.raises(anthropic.BadRequestError):
@@ -63,7 +60,7 @@ def test_a_bad_option_is_an_error_where_it_is_given(mistake, words):
 
 
 def test_a_cassette_can_name_every_fault():
-    assert list(FAULT_TYPES) == schemas()["cassette"]["$defs"]["faultType"]["enum"]
+    assert sorted(FAULT_TYPES) == sorted(schemas()["cassette"]["$defs"]["faultType"]["enum"])
 
 
 @pytest.mark.parametrize("options", [{"ignore": "extra-field"}, {"levels": {"extra-field": "advice"}}])

@@ -11,7 +11,6 @@ from support import RECORDINGS, ROOT, body, cli, echo, needs_recordings, post, r
 import replay
 from replay import call
 from replay.cassette.files import load_cassette
-from replay.fake import core
 from replay.responders.code import sandbox, script_run, workspaces
 
 CODE = "code_execution_20260120"
@@ -173,7 +172,7 @@ def test_a_fault_between_a_script_and_its_reply_loses_no_output(messages_api, so
 
 
 def test_a_scripts_rounds_do_not_count_against_the_default_cap(messages_api, monkeypatch):
-    monkeypatch.setattr(core, "_SPARE_REQUESTS", 1)
+    monkeypatch.setattr("replay.responders.cassette.SPARE_REQUESTS", 1)
     assert outputs(*converse(messages_api.run_code(PAGES).reply("Done"), pages(6)))[0]["stdout"] == "60\n"
 
 

@@ -56,16 +56,16 @@ class ScriptEnding(NamedTuple):
 
 
 # A script runs until it ends, or until it can go no further without the results of these calls.
-Step = ScriptEnding | list[ToolCall]
+ScriptState = ScriptEnding | list[ToolCall]
 
 
 class Container(Protocol):
     """Runs one script at a time, and keeps its variables for the next."""
 
-    def start(self, source: str, tools: Collection[str]) -> Step:
+    def start(self, source: str, tools: Collection[str]) -> ScriptState:
         """The script can call `tools`. One that is still waiting is dropped."""
 
-    def resume(self, results: Sequence[str], *, timed_out: bool = False) -> Step:
+    def resume(self, results: Sequence[str], *, timed_out: bool = False) -> ScriptState:
         """One text for each call of the last step. With `timed_out`, each is the message of a `TimeoutError`."""
 
     def close(self) -> None: ...

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ...protocol.values import Json
-from .container import MAX_OUTPUT_BYTES, ScriptEnding, Step, ToolCall, prelude
+from .container import MAX_OUTPUT_BYTES, ScriptEnding, ScriptState, ToolCall, prelude
 
 MAX_SECONDS = 30.0
 
@@ -31,18 +31,18 @@ class CPythonContainer:
         self._outputs.mkdir()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self, source: str, tools: Collection[str]) -> Step:
+    def start(self, source: str, tools: Collection[str]) -> ScriptState:
         path = [str(Path(entry).absolute()) for entry in sys.path]
         return self._send({"source": source, "prelude": prelude(tools), "tools": list(tools), "path": path})
 
-    def resume(self, results: Sequence[str], *, timed_out: bool = False) -> Step:
+    def resume(self, results: Sequence[str], *, timed_out: bool = False) -> ScriptState:
         return self._send({"results": list(results), "timed_out": timed_out})
 
     def close(self) -> None:
         self._end_process()
         self._folder.cleanup()
 
-    def _send(self, message: Json) -> Step:
+    def _send(self, message: Json) -> ScriptState:
         process = self._process = self._process or self._start_process()
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):

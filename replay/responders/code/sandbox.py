@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import ReplayError
 from ...protocol.values import from_json, require_shallow
-from .container import CALL_TOOL, MAX_OUTPUT_BYTES, ScriptEnding, Step, ToolCall, prelude
+from .container import CALL_TOOL, MAX_OUTPUT_BYTES, ScriptEnding, ScriptState, ToolCall, prelude
 
 if TYPE_CHECKING:
     import pydantic_monty as monty
@@ -53,7 +53,7 @@ class SandboxContainer:
         # The variables as they were before the script that is waiting.
         self._before = b""
 
-    def start(self, source: str, tools: Collection[str]) -> Step:
+    def start(self, source: str, tools: Collection[str]) -> ScriptState:
         import pydantic_monty as monty
 
         self._tools, self._calls, self._output = tools, {}, monty.CollectStreams(MAX_OUTPUT_BYTES)
@@ -66,7 +66,7 @@ class SandboxContainer:
 
         return self._run(begin)
 
-    def resume(self, results: Sequence[str], *, timed_out: bool = False) -> Step:
+    def resume(self, results: Sequence[str], *, timed_out: bool = False) -> ScriptState:
         paused, calls = self._paused, self._calls
         assert paused is not None
         self._paused, self._calls = None, {}
@@ -102,7 +102,7 @@ class SandboxContainer:
                 self._session.load_session(self._before)
         return self._session
 
-    def _run(self, go: Callable[[], monty.SyncSnapshot]) -> Step:
+    def _run(self, go: Callable[[], monty.SyncSnapshot]) -> ScriptState:
         import pydantic_monty as monty
 
         try:
@@ -129,7 +129,7 @@ class SandboxContainer:
         self.close()
         return ending
 
-    def _until_waiting(self, snapshot: monty.SyncSnapshot) -> Step:
+    def _until_waiting(self, snapshot: monty.SyncSnapshot) -> ScriptState:
         import pydantic_monty as monty
 
         input_bytes = 0

@@ -15,7 +15,7 @@ from ...rules.finding import Level
 from ...rules.programmatic import SCRIPT_TIMEOUT_SECONDS
 from ...rules.registry import Rule, Violation
 from ...rules.replaying import ptc_script_failed, ptc_script_not_run
-from .container import ScriptEnding, Step, ToolCall
+from .container import ScriptEnding, ScriptState, ToolCall
 from .workspaces import Workspace
 
 MAX_ROUNDS = 500
@@ -30,10 +30,11 @@ class ScriptRun:
         self._turn, self._workspace, self._stored = turn, workspace, stored
         self._rounds = 0
         self._timeouts: list[str] = []
-        tools = [tool for _, tool in exchange.params.tools_callable_from_code if is_custom(tool) or turn.code is None]
+        in_force = exchange.params.tools_at(exchange.prefix)
+        tools = [tool for _, tool in in_force.callable_from_code if is_custom(tool) or turn.code is None]
         self._server_tools = {tool.get("name") for tool in tools if not is_custom(tool)}
         source = as_text(as_dict(block.get("input")).get("code"))
-        self.step: Step = workspace.container.start(source, [as_text(tool.get("name")) for tool in tools])
+        self.step: ScriptState = workspace.container.start(source, [as_text(tool.get("name")) for tool in tools])
 
     def give_up(self, lack: str) -> None:
         self.step = ScriptEnding(stderr=f"NotImplementedError: the sandbox {lack}\n", return_code=1, unsupported=lack)

@@ -1,4 +1,4 @@
-"""Answers from a cassette, with its scripts really run.
+"""Really runs the scripts in a cassette's responses.
 
 While a script makes the calls that the cassette has, the cassette's responses are served. Once it makes others, it
 gets rounds of its own, and the cassette goes on from the script's result. A turn with `code` has no calls to follow.
@@ -9,19 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from threading import RLock
 from typing import Protocol
 
-from ...cassette.model import Turn
+from ...cassette.model import Cassette, Turn
 from ...cassette.scripted import scripted_id
 from ...errors import ReplayError
-from ...fake.responder import Incoming, Relay, Responder, Wrapper
+from ...fake.responder import Incoming
 from ...protocol.blocks import blocks_of, calling_code_id, container_id, is_server_result, of_type, type_of
 from ...protocol.exchange import Exchange
-from ...protocol.traffic import MESSAGES, Answer
+from ...protocol.traffic import Answer
 from ...protocol.values import Json, as_dict, as_text
 from ...rules.judge import Judge
-from ..matching import Matcher
 from .container import ScriptEnding
 from .sandbox import require_sandbox
 from .script_run import ScriptRun, result_texts
@@ -31,9 +29,16 @@ from .workspaces import Workspaces
 _PLACEHOLDERS = ("", "# scripted")
 
 
-class _Matching(Protocol):
-    matcher: Matcher
-    spare_requests: int
+class Player(Protocol):
+    """What a script needs of the responder that plays its cassette."""
+
+    cassette: Cassette
+
+    def play(self, turn: Turn | None, incoming: Incoming) -> Answer | None: ...
+
+    def stay_at(self, turn: Turn, exchange: Exchange, *, is_new_round: bool) -> None: ...
+
+    def turn_after(self, turn: Turn) -> Turn | None: ...
 
 
 @dataclass
@@ -65,7 +70,7 @@ class _Position:
         return replace(self, blocks=[*self.blocks], content=[*self.content], written={**self.written})
 
     def on_time(self) -> _Position:
-        """For a request that is sent again: its first sending has used up the delay and the holds."""
+        """The position for a request that is sent again, whose first sending has used up the delay and the holds."""
         self.stored = replace(self.stored, delay=0.0, delivery=None)
         return self
 
@@ -115,36 +120,26 @@ def _answer_at(at: _Position) -> Answer:
     return replace(at.stored, body=message, stream={}, recorded_at=None)
 
 
-class WithCode(Wrapper):
-    def __init__(self, inner: Responder, matching: _Matching) -> None:
-        """`matching` is the responder, inside `inner`, that chooses the turns."""
-        super().__init__(inner)
-        self._matching = matching
+class CodeRunner:
+    def __init__(self, player: Player, judge: Judge) -> None:
+        self._player, self._judge = player, judge
+        self._run_code = judge.rulebook.settings.run_code
+        if self._run_code:
+            require_sandbox()
         self._workspaces = Workspaces()
-        self._own_rounds = 0
         self._positions: dict[Exchange | None, _Position] = {}
         # Responses that were made of several turns, by the last of those and by the history that they answer.
         self._joined: dict[tuple[Turn, int], _Position] = {}
 
-    @property
-    def spare_requests(self) -> int:  # type: ignore[override]
-        return self._own_rounds + self._matching.spare_requests
-
-    def start(self, judge: Judge, lock: RLock) -> None:
-        super().start(judge, lock)
-        self._run_code = judge.rulebook.settings.run_code
-        if self._run_code:
-            require_sandbox()
-
-    def respond(self, incoming: Incoming) -> Answer | Relay | None:
+    def respond(self, incoming: Incoming) -> Answer | None:
+        """The answer to a Messages request that no rule refused. It is the player's own where no script runs."""
         exchange = incoming.exchange
-        if incoming.refusal or exchange.endpoint != MESSAGES:
-            return self.inner.respond(incoming)
         before = self._positions.get(exchange.echoed)
         if before and before.run:
             return self._resume(before, before.run, incoming)
-        answer, turn, named = self.inner.respond(incoming), incoming.turn, exchange.params.container_id
-        if turn is None or not isinstance(answer, Answer) or not _is_whole_message(answer):
+        turn, named = incoming.turn, exchange.params.container_id
+        answer = self._player.play(turn, incoming)
+        if turn is None or answer is None or not _is_whole_message(answer):
             return answer
         if joined := self._joined.get((turn, exchange.prefix.digest)):
             return self._put_together(joined.on_time(), incoming)
@@ -161,24 +156,22 @@ class WithCode(Wrapper):
 
     def close(self) -> None:
         self._workspaces.close()
-        self.inner.close()
 
-    def _resume(self, before: _Position, run: ScriptRun, incoming: Incoming) -> Answer | Relay | None:
+    def _resume(self, before: _Position, run: ScriptRun, incoming: Incoming) -> Answer:
         if before.next:
-            self._matching.matcher.play(before.next.turn, incoming.exchange)
+            self._player.stay_at(before.next.turn, incoming.exchange, is_new_round=False)
             return self._put_together(before.next.on_time(), incoming)
         at = replace(before.copy(), content=[], calls=[])
-        if at.follows_cassette and (turn := self._turn_after(at.turn)):
+        if at.follows_cassette and (turn := self._player.turn_after(at.turn)):
             answer = self._play(turn, incoming)
             if not _is_whole_message(answer) or answer.fault:
                 return answer
             at.move_to(turn, answer)
             at.is_joined = False
         else:
-            self._matching.matcher.play(at.turn, incoming.exchange)
+            self._player.stay_at(at.turn, incoming.exchange, is_new_round=True)
             at.follows_cassette, at.is_joined, at.joins_next = False, True, at.joins_next or not at.blocks
             at.stored = replace(at.stored, delay=0.0)
-            self._own_rounds += 1
         if before.calls:
             run.take_client_results(before.calls, incoming.exchange, _stored_results(before.turn, at.turn))
         before.next = at
@@ -195,7 +188,7 @@ class WithCode(Wrapper):
             elif at.blocks:
                 at.content += self._take_blocks(at, exchange)
             elif at.joins_next and not of_type(at.content, "tool_use"):
-                turn = self._turn_after(at.turn)
+                turn = self._player.turn_after(at.turn)
                 if turn is None:
                     raise ReplayError(f"a script has ended, and no reply follows turn {at.turn.number}; add one")
                 answer = self._play(turn, incoming)
@@ -212,17 +205,9 @@ class WithCode(Wrapper):
         return _answer_at(at)
 
     def _play(self, turn: Turn, incoming: Incoming) -> Answer:
-        redirected = replace(incoming)
-        redirected.turn = turn
-        answer = self.inner.respond(redirected)
-        assert isinstance(answer, Answer)
+        answer = self._player.play(turn, incoming)
+        assert answer is not None
         return answer
-
-    def _turn_after(self, turn: Turn) -> Turn | None:
-        """An error is played once, and a sibling then answers the retry."""
-        matcher = self._matching.matcher
-        following = matcher.turns_after(turn)
-        return next((t for t in following if t.answer is None or t.answer.message or not matcher.plays[t]), None)
 
     def _take_blocks(self, at: _Position, exchange: Exchange) -> list[Json]:
         """What is served for the next of the cassette's blocks."""
@@ -287,10 +272,10 @@ class WithCode(Wrapper):
         assert run is not None
         result, at.files = run.result_block(), at.files | run.files
         for rule, violation in run.finish():
-            self.judge.report(rule, violation, exchange)
+            self._judge.report(rule, violation, exchange)
         return result
 
     def _blocks_ahead(self, at: _Position) -> Iterator[Json]:
         yield from at.blocks
-        for turn in islice(self._matching.matcher.cassette.turns, at.turn.number, None):
+        for turn in islice(self._player.cassette.turns, at.turn.number, None):
             yield from turn.content

@@ -8,11 +8,21 @@ import struct
 from collections.abc import Iterator
 from zlib import crc32
 
-from .blocks import type_of
-from .cloud_errors import error_of_exception, exception_of_event
-from .values import Json, as_dict, from_json, to_json
+from ..blocks import type_of
+from ..values import Json, as_dict, from_json, to_json
+from .api import api_error, type_and_message
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
+EXCEPTION_NAME = re.compile("[A-Za-z]{1,80}Exception")
+
+_EXCEPTIONS = {
+    "invalid_request_error": "validationException",
+    "rate_limit_error": "throttlingException",
+    "timeout_error": "modelTimeoutException",
+    "api_error": "internalServerException",
+    "overloaded_error": "serviceUnavailableException",
+}
+_ERROR_TYPES = {name: kind for kind, name in _EXCEPTIONS.items()}
 
 _LENGTH = struct.Struct(">I")
 # The two lengths that open a frame, their checksum, and the checksum that ends it.
@@ -46,8 +56,9 @@ def _frame(kind: str, name: str, payload: Json) -> bytes:
 
 def encode(event: Json) -> bytes:
     if type_of(event) == "error":
-        name, message = exception_of_event(event)
-        return _frame("exception", name, {"message": message})
+        kind, message = type_and_message(event)
+        name = kind[0].lower() + kind[1:] if EXCEPTION_NAME.fullmatch(kind) else _EXCEPTIONS.get(kind)
+        return _frame("exception", name or "modelStreamErrorException", {"message": message})
     return _frame("event", "chunk", {"bytes": base64.b64encode(to_json(event)).decode()})
 
 
@@ -60,7 +71,8 @@ def parse_events(body: bytes) -> Iterator[Json]:
         if match["event"]:
             yield as_dict(from_json(base64.b64decode(from_json(match["event"]))))
         else:
-            yield error_of_exception(match["exception"].decode(), from_json(match["message"] or b'""'))
+            name = match["exception"].decode()
+            yield api_error(_ERROR_TYPES.get(name, name), from_json(match["message"] or b'""'))
 
 
 def whole_frames(body: bytearray, start: int) -> int:

@@ -1,0 +1,64 @@
+"""How a client gets in: the token that it fetches first and, for a web page, CORS as the API gives it."""
+
+from __future__ import annotations
+
+from ..protocol.dialects import API, dialect_at
+from ..protocol.http import Handler, HttpReply, HttpRequest
+from ..protocol.traffic import BROWSER_ACCESS, Answer
+from ..rules.envelope import CORS_REFUSAL, browser_access_missing
+from ..rules.finding import Level
+from ..rules.judge import Judge
+from ..rules.registry import Violation
+
+# Where Google's clients fetch a token before their first request, when they have our dummy credentials.
+TOKEN_PATH = "/_replay/google-token"
+
+_ANY_ORIGIN = {"access-control-allow-origin": "*"}
+_PREFLIGHT = {
+    "access-control-allow-methods": "DELETE, GET, HEAD, OPTIONS, PATCH, POST, PUT",
+    "access-control-allow-credentials": "true",
+    "access-control-max-age": "600",
+}
+
+
+def answer_google_token(target: str) -> Answer | None:
+    token = {"access_token": "messages-replay-dummy-token", "token_type": "Bearer", "expires_in": 3600}
+    return Answer(token) if target == TOKEN_PATH else None
+
+
+def _is_preflight(request: HttpRequest) -> bool:
+    return request.method == "OPTIONS" and "access-control-request-method" in request.headers
+
+
+def _lacks_browser_access(request: HttpRequest) -> bool:
+    # Each cloud has a CORS policy of its own. A preflight shows no client's name, so only the path can tell.
+    is_cloud = dialect_at(request.target) is not API or request.target.startswith("/anthropic/")
+    announced = request.headers.get("access-control-request-headers", "").lower().replace(",", " ").split()
+    return BROWSER_ACCESS not in (*request.headers, *announced) and not is_cloud
+
+
+def _preflight_reply(request: HttpRequest, *, is_allowed: bool) -> HttpReply:
+    allowed = {"access-control-allow-headers": request.headers.get("access-control-request-headers", "")}
+    headers = {"content-type": "text/plain; charset=utf-8"} | _PREFLIGHT | allowed
+    if is_allowed:
+        return HttpReply(200, headers | _ANY_ORIGIN, b"OK")
+    return HttpReply(400, headers, b"Disallowed CORS origin")
+
+
+def allowing_any_page(request: HttpRequest, handle: Handler) -> HttpReply:
+    if _is_preflight(request):
+        return _preflight_reply(request, is_allowed=True)
+    reply = handle(request)
+    reply.headers = reply.headers | _ANY_ORIGIN | {"access-control-expose-headers": "*"}
+    return reply
+
+
+def answer_page(request: HttpRequest, handle: Handler, judge: Judge) -> HttpReply:
+    """The reply to a request that has an `Origin`."""
+    if not (_lacks_browser_access(request) and judge.rulebook.level_of(browser_access_missing) is Level.REJECTED):
+        return allowing_any_page(request, handle)
+    if not _is_preflight(request):
+        return handle(request)
+    # The browser will not send the request itself, and tells the page only that it failed.
+    judge.report(browser_access_missing, Violation(CORS_REFUSAL, notes=["the browser's preflight was refused"]))
+    return _preflight_reply(request, is_allowed=False)

@@ -1,0 +1,52 @@
+"""The wire formats in which Messages is served. A new one is a subclass of `Dialect` and an entry in `DIALECTS`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..assemble import assemble
+from ..clouds import path_of
+from ..http import HttpReply, HttpRequest
+from ..traffic import Answer, Target
+from ..values import from_json
+from .api import Dialect, ReplyContext, Unserved
+from .bedrock import Bedrock
+from .vertex import Vertex
+
+API = Dialect()
+# The first that knows a path or a body takes it, so the API, which takes any path, comes last.
+DIALECTS = {dialect.name: dialect for dialect in (Bedrock(), Vertex(), API)}
+
+
+def dialect_at(url: str) -> Dialect:
+    path = path_of(url)
+    return next(dialect for dialect in DIALECTS.values() if dialect.paths.search(path))
+
+
+def target_of(url: str) -> Target | None:
+    """Where a POST to this URL or path goes, if to the Messages API."""
+    return dialect_at(url).target(path_of(url))
+
+
+def unserved_at(url: str) -> Unserved | None:
+    return dialect_at(url).unserved(path_of(url))
+
+
+def unwrapped(target: Target, body: Any) -> Any:
+    return DIALECTS[target.dialect].unwrapped(target, body)
+
+
+def reply_to(request: HttpRequest, answer: Answer) -> HttpReply:
+    """An answer that no fake gave, in the form that the request's client can read."""
+    return dialect_at(request.target).encode(answer, ReplyContext())
+
+
+def parse_answer(status: int, headers: Mapping[str, str], body: bytes) -> Answer:
+    """A response in any dialect, in the API's form. Raises `ValueError` for a body that is no stream and no JSON."""
+    for dialect in DIALECTS.values() if status == 200 else ():
+        if (events := dialect.read_events(body)) is not None:
+            return assemble(events)
+    value = from_json(body)
+    translations = (dialect.read_value(status, headers, value) for dialect in DIALECTS.values())
+    return Answer(next(filter(None, translations), value), status)
