@@ -79,7 +79,8 @@ class Settings:
     expect: tuple[str, ...] = _texts()
     # Users' rules, or the modules that hold them.
     rules: tuple[Any, ...] = _option((), "a list", lambda _: True)
-    match: str = _option("loose", f"one of {', '.join(MATCH_MODES)}", lambda value: value in MATCH_MODES)
+    # Unset, it is `structure`, but for a bundled cassette.
+    match: str | None = _option(None, f"one of {', '.join(MATCH_MODES)}", lambda value: value in MATCH_MODES)
     ignore_drift: tuple[str, ...] = _texts()
     # The paths whose drift is to be written into the cassette, or `all`.
     accept: tuple[str, ...] = _texts()

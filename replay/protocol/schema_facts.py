@@ -80,6 +80,18 @@ def _inline(schema: Any, where: str) -> Iterator[tuple[str, Json]]:
                 yield from _inline(child, f"{where}/{key}/{step}")
 
 
+def referenced(root: Json, reference: str) -> Any:
+    """The part of `root` that a `$ref` points to, or `None`. Nothing is fetched."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    try:
+        return Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents
+    except (Unresolvable, AttributeError, TypeError, ValueError):
+        return None
+
+
 def _target(schema: Json) -> str:
     """Where `$ref` points, without the escapes of a URI and of a JSON pointer."""
     return unquote(as_text(schema.get("$ref"))).replace("~1", "/").replace("~0", "~")

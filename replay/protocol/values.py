@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -42,6 +43,15 @@ def as_count(value: object) -> int:
 
 def without_nulls(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
+
+
+def with_texts(value: Any, rewritten: Callable[[str], str]) -> Any:
+    """A copy of a JSON value with each string rewritten. Keys stay as they are."""
+    if isinstance(value, dict):
+        return {key: with_texts(item, rewritten) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_texts(item, rewritten) for item in value]
+    return rewritten(value) if isinstance(value, str) else value
 
 
 def _with_integers_as_text(value: object) -> object:

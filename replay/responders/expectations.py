@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from ..cassette.model import Turn
 from ..protocol.blocks import blocks_of, text_of, type_of
-from ..protocol.compare import (
-    Difference,
-    content_differences,
-    differences,
-    history_differences,
-    path_matcher,
-    tool_differences,
-)
+from ..protocol.changes import Change, path_matcher
+from ..protocol.differ import Comparable, as_it_is, field_changes, history_changes
 from ..protocol.exchange import Exchange, Recorded, prompt_weight
 from ..protocol.history import Prefix
-from ..protocol.markers import markers_of
-from ..protocol.models import alias_of
 from ..protocol.params import Params
-from ..protocol.structure import Loss, field_losses, history_losses, marker_losses
 from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_text
 
-# Beside the model, system and tools, these change what the model answers.
-_STEERING_FIELDS = ("tool_choice", "thinking", "output_config", "output_format", "stop_sequences")
-# No other field may differ in an exact match. These are compared apart, judged by rules, or only say how to deliver.
-_NOT_EXACT = ("model", "system", "tools", *_STEERING_FIELDS, "cache_control", "container", "stream", "thread")
+# The model reads these fields, or they steer what it answers.
+_READ = ("system", "tools", "messages", "thinking", "output_config", "output_format", "stop_sequences")
+
+
+def affects_reply(change: Change) -> bool:
+    """Whether a recorded reply may be stale now. Other metadata, or more room in `max_tokens`, leaves it as it is."""
+    return change.is_loss or (change.path.partition(".")[0] in _READ and ".cache_control" not in change.path)
+
+
+def _is_known(turn: Turn, path: str) -> bool:
+    """Whether the cassette says anything of that part of the turn's request. A script gives only some fields."""
+    return not turn.scripted or path.partition(".")[0] in (turn.fields or ())
 
 
 def prompt_words(prefix: Prefix) -> tuple[str, ...]:
@@ -38,23 +37,6 @@ def prompt_words(prefix: Prefix) -> tuple[str, ...]:
     return tuple(word for block in results + blocks for word in text_of([block]).split())
 
 
-def _field_differences(recorded: Json, sent: Json, only_given: bool) -> Iterator[Difference]:
-    def counts(key: str) -> bool:
-        return key in recorded or not only_given
-
-    if counts("model") and alias_of(str(recorded.get("model"))) != alias_of(str(sent.get("model"))):
-        yield Difference("model", recorded.get("model"), sent.get("model"))
-    if counts("system"):
-        yield from content_differences(recorded.get("system"), sent.get("system"), "system")
-    if counts("tools"):
-        yield from tool_differences(recorded.get("tools"), sent.get("tools"))
-    left, right = (
-        {key: side.get(key) or None for key in _STEERING_FIELDS if counts(key) and side.get(key) != {"type": "auto"}}
-        for side in (recorded, sent)
-    )
-    yield from differences(left, right)
-
-
 def _judged(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if key not in ("stream", "thread")}
 
@@ -62,11 +44,11 @@ def _judged(fields: Json) -> Json:
 class Expectations:
     def __init__(self, transcript: Transcript, ignored_paths: tuple[str, ...]) -> None:
         self._transcript = transcript
-        self._is_ignored = path_matcher(ignored_paths)
+        self.is_ignored = path_matcher(ignored_paths)
         self._histories: dict[Turn, Prefix | None] = {}
         self._words: dict[Prefix, tuple[str, ...]] = {}
         self._params: dict[int, Params] = {}
-        self._field_drift: dict[tuple[Params, bool, Params], list[Difference]] = {}
+        self._field_changes: dict[tuple[Params, Params], list[Change]] = {}
 
     def history(self, turn: Turn) -> Prefix | None:
         """`None` where the cassette does not say."""
@@ -124,56 +106,50 @@ class Expectations:
         is_same = history.digest == exchange.prefix.digest and _judged(turn.fields) == _judged(exchange.params.data)
         return Recorded(turn.answer, params.model_id, prompt_weight(params, history), is_same)
 
-    def field_drift(self, turn: Turn, exchange: Exchange) -> list[Difference]:
-        params = self.params(turn)
-        if params is None or params is exchange.params:
+    def field_changes(self, turn: Turn, exchange: Exchange, comparable: Comparable = as_it_is) -> list[Change]:
+        recorded, sent = self.params(turn), exchange.params
+        if recorded is None or recorded is sent or not self._changes_between(recorded, sent):
             return []
-        key = (params, turn.scripted, exchange.params)
-        if key not in self._field_drift:
-            found = _field_differences(params.data, exchange.params.data, only_given=turn.scripted)
-            self._field_drift[key] = [difference for difference in found if not self._is_ignored(difference.path)]
-        return self._field_drift[key]
+        sides = (
+            side if (data := comparable(side.data)) is side.data else self._transcript.params_for(data)
+            for side in (recorded, sent)
+        )
+        return [change for change in self._changes_between(*sides) if _is_known(turn, change.path)]
 
-    def exact_drift(self, turn: Turn, exchange: Exchange) -> list[Difference]:
-        """What only an exact match minds: the remaining fields, and how long the cache is to last."""
-        params, history = self.params(turn), self.history(turn)
-        if params is None:
-            return []
-        keys = (params.data if turn.scripted else params.data | exchange.params.data).keys() - _NOT_EXACT
-        left, right = ({key: side.data.get(key) for key in sorted(keys)} for side in (params, exchange.params))
-        found = list(differences(left, right))
-        lifetimes = {marker.ttl for marker in markers_of(params, history)} if history else set()
-        for marker in exchange.markers if lifetimes else ():
-            if marker.ttl not in lifetimes:
-                path = "cache_control.ttl" if marker.automatic else f"{marker.path}.cache_control.ttl"
-                found.append(Difference(path, min(lifetimes), marker.ttl))
-        return [difference for difference in found if not self._is_ignored(difference.path)]
+    def _changes_between(self, recorded: Params, sent: Params) -> list[Change]:
+        if (recorded, sent) not in self._field_changes:
+            self._field_changes[recorded, sent] = list(field_changes(recorded, sent))
+        return self._field_changes[recorded, sent]
 
-    def _unequal_tails(
-        self, turn: Turn, exchange: Exchange, parent_compared: bool
-    ) -> tuple[list[Prefix], list[Prefix]]:
-        """With `parent_compared`, the request echoes the parent turn, and what came before has been looked at."""
-        recorded, echoed = self.history(turn), exchange.echoed
-        if recorded is None or recorded.digest == exchange.prefix.digest:
-            return [], []
-        earlier = self.history(turn.parent) if turn.parent and parent_compared else None
-        if earlier and echoed and recorded.extends(earlier) and exchange.prefix.extends(echoed.prefix):
-            return recorded.tail(earlier.length), exchange.prefix.tail(echoed.prefix.length)
-        return recorded.tail(), exchange.prefix.tail()
+    def message_changes(
+        self, turn: Turn, exchange: Exchange, comparable: Comparable = as_it_is, in_step: bool = False
+    ) -> Iterable[Change]:
+        """With `in_step`, the request echoes the parent turn, so only what it adds to that turn is compared."""
+        recorded, sent, echoed = self.history(turn), exchange.prefix, exchange.echoed
+        if recorded is None or recorded.digest == sent.digest:
+            return ()
+        earlier = self.history(turn.parent) if turn.parent and in_step else None
+        if earlier and echoed and recorded.extends(earlier) and sent.extends(echoed.prefix):
+            return history_changes(recorded.tail(earlier.length), sent.tail(echoed.prefix.length), (), comparable)
+        return history_changes(recorded.tail(), sent.tail(), (), comparable)
 
-    def message_drift(self, turn: Turn, exchange: Exchange, *, parent_compared: bool) -> Difference | None:
-        tails = self._unequal_tails(turn, exchange, parent_compared)
-        found = history_differences(*tails) if any(tails) else ()
-        return next((difference for difference in found if not self._is_ignored(difference.path)), None)
+    def field_drift(self, turn: Turn, exchange: Exchange) -> list[Change]:
+        return [
+            each
+            for each in self.field_changes(turn, exchange)
+            if affects_reply(each) and not self.is_ignored(each.path)
+        ]
 
-    def losses(self, turn: Turn, exchange: Exchange, *, parent_compared: bool | None, markers: bool) -> list[Loss]:
-        """With `None` for `parent_compared`, the messages are left out."""
-        params, history = self.params(turn), self.history(turn)
-        found: list[Loss] = []
-        if params is not None and params is not exchange.params:
-            found += field_losses(params, exchange.params, only_given=turn.scripted)
-        if parent_compared is not None:
-            found += history_losses(*self._unequal_tails(turn, exchange, parent_compared), only_given=turn.scripted)
-        if markers and params is not None and history is not None:
-            found += marker_losses((params, history), (exchange.params, exchange.prefix))
-        return [(words, difference) for words, difference in found if not self._is_ignored(difference.path)]
+    def exact_drift(self, turn: Turn, exchange: Exchange) -> list[Change]:
+        return [each for each in self.field_changes(turn, exchange) if not self.is_ignored(each.path)]
+
+    def message_drift(self, turn: Turn, exchange: Exchange, *, parent_compared: bool) -> Change | None:
+        changes = self.message_changes(turn, exchange, in_step=parent_compared)
+        return next((each for each in changes if not self.is_ignored(each.path)), None)
+
+    def losses(
+        self, turn: Turn, exchange: Exchange, *, parent_compared: bool | None, markers: bool
+    ) -> list[tuple[str, Change]]:
+        changes = [*self.field_changes(turn, exchange)]
+        changes += () if parent_compared is None else self.message_changes(turn, exchange, in_step=parent_compared)
+        return [(each.summary, each) for each in changes if each.is_loss and not self.is_ignored(each.path)]

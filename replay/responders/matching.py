@@ -8,11 +8,12 @@ from itertools import islice
 
 from ..cassette.conditions import Condition, holding_for
 from ..cassette.model import Cassette, Turn
+from ..protocol.changes import Change
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
 from .copies import copies_of
-from .expectations import Expectations
+from .expectations import Expectations, affects_reply
 from .turn_index import TurnIndex, similarity
 
 # A turn that does not say what it answers fits less well than an equal request, and better than any other.
@@ -138,13 +139,16 @@ class Matcher:
 
     def distance(self, turn: Turn, exchange: Exchange) -> Distance:
         recorded, sent = self.expectations.words(turn), self.expectations.words_of(exchange.prefix)
-        changed_fields = len(self.expectations.field_drift(turn, exchange))
+        changed_fields = sum(map(self._counts, self.expectations.field_changes(turn, exchange)))
         if recorded is None:
             return (0.0, changed_fields, 0.5) if changed_fields else _ANY_REQUEST
         ours, theirs = set(recorded), set(sent)
         shared = similarity(len(ours & theirs), len(ours), len(theirs))
-        other_history = self.expectations.message_drift(turn, exchange, parent_compared=False) is not None
+        other_history = any(map(self._counts, self.expectations.message_changes(turn, exchange)))
         return 0.0 if recorded == sent else 1 - shared, changed_fields, float(other_history)
+
+    def _counts(self, change: Change) -> bool:
+        return affects_reply(change) and not self.expectations.is_ignored(change.path)
 
     def choose(self, exchange: Exchange) -> Turn | None:
         self._index_new_turns()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import ReplayError
+from ..protocol.changes import Change
 from ..words import TextEnum
 
 
@@ -43,6 +45,8 @@ class Finding:
     line: int | None = None
     # An excerpt of what was expected, and one of what was sent.
     diff: tuple[str, str] | None = None
+    # The whole of what `diff` is an excerpt of.
+    change: Change | None = field(default=None, compare=False, repr=False)
 
     @property
     def failing(self) -> bool:
@@ -51,7 +55,7 @@ class Finding:
 
     def as_json(self) -> dict[str, Any]:
         """The finding as it stands in the file that `--findings` writes."""
-        return {key: value for key, value in vars(self).items() if key != "diff"} | {
+        return {key: value for key, value in vars(self).items() if key not in ("diff", "change")} | {
             "level": self.level.value,
             "notes": list(self.notes),
         }
@@ -63,10 +67,20 @@ def remarks_of(finding: Finding) -> tuple[str, ...]:
 
 
 def with_details(finding: Finding, remarks: Iterable[str], diff: tuple[str, str] | None) -> Finding:
-    return replace(finding, notes=(*remarks, *((f"- {diff[0]}", f"+ {diff[1]}") if diff else ())), diff=diff)
+    notes = (*remarks, *((f"- {diff[0]}", f"+ {diff[1]}") if diff else ()))
+    return replace(finding, notes=notes, diff=diff, change=finding.change if diff else None)
 
 
 def masked(finding: Finding, mask: Callable[[str], str]) -> Finding:
     diff = finding.diff and (mask(finding.diff[0]), mask(finding.diff[1]))
-    headline = replace(finding, message=mask(finding.message), path=mask(finding.path))
+    change = finding.change and finding.change.masked(mask)
+    headline = replace(finding, message=mask(finding.message), path=mask(finding.path), change=change)
     return with_details(headline, map(mask, remarks_of(finding)), diff)
+
+
+def with_losses_first(findings: list[Finding]) -> list[Finding]:
+    """The findings, with each rule's losses in its earliest places, since a summary may show only a rule's first."""
+    by_rule: dict[str, deque[Finding]] = defaultdict(deque)
+    for finding in sorted(findings, key=lambda finding: not (finding.change and finding.change.is_loss)):
+        by_rule[finding.rule].append(finding)
+    return [by_rule[finding.rule].popleft() for finding in findings]

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from inspect import cleandoc
 from typing import NamedTuple
 
-from ..protocol.compare import Difference
+from ..protocol.changes import Change
 from ..protocol.exchange import Exchange
 from ..protocol.model_sources import DOCS as DOCS
 from .examples import Example
@@ -39,7 +39,7 @@ class Violation(NamedTuple):
     path: str = ""
     notes: Sequence[str] = ()
     # Shown as a diff, after the notes.
-    change: Difference | None = None
+    change: Change | None = None
     # For a case that is more or less grave than the rule's usual one. A level that the user set comes first.
     level: Level | None = None
     # A remedy that is more exact than the rule's own.

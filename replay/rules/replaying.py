@@ -24,9 +24,10 @@ request_drift = raised_rule(
     "request-drift",
     Level.ADVICE,
     "The prompt, system, tools, model or a tool's output differs from the cassette, so the replayed answer may "
-    'be stale. With `match = "structure"` it is harmful when something was lost or changed in kind, and with '
-    '`match = "exact"` always.',
-    help="record the cassette again, or list the path under `ignore-drift`",
+    'be stale. It is harmful when something was lost or changed in kind. With `match = "exact"` it is always '
+    'harmful, and with `match = "loose"` never.',
+    help="accept the change with `pytest --messages-accept=PATH` or `run --accept PATH`, which needs no key; or list "
+    "the path under `ignore-drift`",
 )
 request_cap = raised_rule(
     "request-cap",
@@ -101,6 +102,19 @@ cassette_inconsistent = raised_rule(
     "A cassette holds a response that the API could not have sent: an id comes twice, the stop reason does not "
     "fit the content, a script calls tools with no container, or a scripted input breaks its tool's schema.",
     help="mend the response; to send bad input on purpose, use the `invalid_input` fault",
+)
+cassette_unused = raised_rule(
+    "cassette-unused",
+    Level.ADVICE,
+    "No collected test uses a cassette. At a level that fails, the pytest run exits with 1. Nothing is deleted.",
+    help="delete the file; if its test was renamed, rename the file too",
+)
+replies_stale = raised_rule(
+    "replies-stale",
+    Level.ADVICE,
+    "A change to a recording's requests was accepted, so its replies were recorded for an earlier request. "
+    "Only `check` reports this.",
+    help="record it again with `pytest --messages-record=drifted`, or with `messages-replay record`",
 )
 secret_in_recording = raised_rule(
     "secret-in-recording",

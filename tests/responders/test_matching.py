@@ -70,7 +70,8 @@ def test_the_index_finds_the_prompt_that_comparing_all_would(recorded, seed, dif
     vocabulary = [f"w{n}" for n in range(different_words)]
     prompts = [pick.sample(vocabulary, pick.randint(1, 6)) for _ in range(90)]
     left = dict(enumerate(map(set, prompts)))
-    with replay.MessagesAPI(recorded(*(asked(" ".join(words), f"{n}") for n, words in enumerate(prompts)))) as api:
+    cassette = recorded(*(asked(" ".join(words), f"{n}") for n, words in enumerate(prompts)))
+    with replay.MessagesAPI(cassette, match="loose") as api:
         for number in range(90):
             sent = {f"new{number}", *pick.sample(vocabulary, pick.randint(0, 6))}
             closest = max(left, key=lambda n: len(left[n] & sent) / (len(left[n] | sent) + 1))
@@ -84,7 +85,7 @@ def test_one_of_many_next_questions_is_found_by_its_words(recorded, keeps_histor
         {"continues": 1, "request": {"messages": [user(f"What of part {n} then")]}, "response": f"{n}"}
         for n in range(40)
     ]
-    with replay.MessagesAPI(recorded(asked("Hi", "Hello"), *questions), ignore="turns-unplayed") as api:
+    with replay.MessagesAPI(recorded(asked("Hi", "Hello"), *questions), ignore="turns-unplayed", match="loose") as api:
         history = ["Hi", assistant(say(api, "Hi"))] * keeps_history
         assert say(api, *history, "What of part 31 then") == "31"
         assert say(api, *history, "What of part 22 now") == "22"
@@ -119,7 +120,7 @@ def test_a_chat_survives_a_client_that_keeps_or_drops_history(recorded):
     chat = recorded(
         asked("Hi", "Hello"), {"continues": 1, "request": {"messages": [user("Why so?")]}, "response": "So"}
     )
-    with replay.MessagesAPI(chat) as api:
+    with replay.MessagesAPI(chat, match="loose") as api:
         assert [say(api, "Hi"), say(api, "Why so?")] == ["Hello", "So"]
     with replay.MessagesAPI(recorded(asked("Hi", "Hello"), asked("Why?", "So"))) as api:
         assert say(api, "Hi", assistant(say(api, "Hi")), "But why?") == "So"
@@ -219,7 +220,7 @@ def drift_of(recorded, *, prompt="Hi  there", calls=CALLS, results=None, options
     first = asked("Hi there", {"content": CALLS, "stop_reason": "tool_use", "usage": USAGE}, **FIELDS)
     second = {"request": {"messages": [user(*good)]}, "response": {"content": [text("ok")], "usage": USAGE}}
     cassette = recorded(first, second, origin="recorded")
-    with replay.MessagesAPI(cassette, ignore="reply-impossible", **(options or {})) as api:
+    with replay.MessagesAPI(cassette, ignore="reply-impossible", match="loose", **(options or {})) as api:
         post(api.url, body(prompt, **FIELDS | fields))
         post(api.url, body(prompt, assistant(*calls), user(*(results or good)), **FIELDS | fields))
     return [finding for finding in api.findings if finding.rule == "request-drift"]
@@ -229,7 +230,7 @@ def drift_of(recorded, *, prompt="Hi  there", calls=CALLS, results=None, options
     "change",
     [
         {"prompt": user("Hi", "there")},
-        {"system": [text("Be brief.\n", cache_control={"type": "ephemeral"})], "container": None, "max_tokens": 5},
+        {"system": [text("Be brief.\n", cache_control={"type": "ephemeral"})], "container": None, "max_tokens": 5000},
         {
             "tools": [{"type": "custom", "strict": None, "description": "Looks up."} | tool()],
             "tool_choice": {"type": "auto"},

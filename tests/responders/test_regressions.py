@@ -69,13 +69,14 @@ LOSSES = {
     "output format": changed("output_config"),
     "model": changed("model", "claude-opus-5"),
     "is_error": changed("messages.2.content.0.is_error"),
+    "max_tokens": changed("max_tokens", 200),
 }
 HARMLESS = {
     "reworded": changed("messages.0.content.2.text", "How is the weather?"),
     "timestamp": changed("system.0.text", "It is 10:01."),
     "other output": changed("messages.2.content.0.content", "City not found"),
     "description": changed("tools.1.description", "Does something else"),
-    "limit": changed("max_tokens", 200),
+    "limit": changed("max_tokens", 2000),
     "added field": changed("service_tier", "standard_only"),
     "cache lifetime": changed("system.0.cache_control", {"type": "ephemeral", "ttl": "1h"}),
     "added tool": changed("tools", [*RECORDED["tools"], tool("new")]),
@@ -85,8 +86,8 @@ TURN = [{"request": RECORDED, "response": CALL}]
 
 @pytest.mark.parametrize("words", LOSSES)
 def test_a_loss_fails_from_structure_on(replayed, words):
-    assert failing_rules(replayed([LOSSES[words]], TURN)) == []
-    for match in ("structure", "exact"):
+    assert failing_rules(replayed([LOSSES[words]], TURN, match="loose")) == []
+    for match in (None, "structure", "exact"):
         first, *_ = (finding for finding in replayed([LOSSES[words]], TURN, match=match) if finding.failing)
         assert first.rule == "request-drift" and words in first.notes[0]
 
@@ -190,7 +191,7 @@ def test_a_conversation_that_was_never_opened_is_quoted(replayed):
 def test_the_gravest_difference_leads(replayed):
     opening = body(system="It is 10:00.")
     turns = [{"request": opening, "response": message("Hi")}, *TURN]
-    findings = replayed([opening | {"system": "It is 10:01."}, LOSSES["is_error"]], turns)
+    findings = replayed([opening | {"system": "It is 10:01."}, LOSSES["is_error"]], turns, match="loose")
     assert [finding.path for finding in findings if finding.rule == "request-drift"] == [
         "messages.2.content.0.is_error",
         "system",
@@ -208,13 +209,15 @@ def test_the_gravest_difference_leads(replayed):
     ],
 )
 def test_a_reply_that_the_recorded_request_allowed_and_this_one_does_not(replayed, request_, words):
-    (finding,) = (finding for finding in replayed([request_], TURN) if finding.failing)
+    (finding,) = (finding for finding in replayed([request_], TURN, match="loose") if finding.failing)
     assert finding.rule == "reply-impossible" and words in finding.message
 
 
 def test_what_the_api_did_answer_is_possible(replayed):
     odd = changed("tools.0.name", "renamed")
-    assert failing_rules(replayed([odd | {"system": "Other"}], [{"request": odd, "response": CALL}])) == []
+    assert (
+        failing_rules(replayed([odd | {"system": "Other"}], [{"request": odd, "response": CALL}], match="loose")) == []
+    )
 
 
 @pytest.mark.parametrize(

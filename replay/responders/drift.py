@@ -1,0 +1,105 @@
+"""How each request differs from the one that its turn was recorded for, and which differences fail a test."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from ..cassette.bundled import bundled_cassettes
+from ..cassette.model import SCRIPTED, Turn
+from ..protocol.changes import Change, Kind, path_matcher
+from ..protocol.differ import marker_changes
+from ..protocol.exchange import Exchange
+from ..protocol.markers import markers_of
+from ..protocol.traffic import MESSAGES, Answer
+from ..rules.finding import Level
+from ..rules.registry import Violation
+from ..settings import Settings
+from .expectations import affects_reply
+from .matching import Matcher
+from .todays_values import NO_VALUES, TodaysValues
+
+
+class _Compared(NamedTuple):
+    turn: Turn
+    values: TodaysValues
+    # A history that holds a fault's response cannot be the recorded one.
+    holds_fault: bool
+
+
+class Drift:
+    def __init__(self, matcher: Matcher, settings: Settings) -> None:
+        self._matcher, self._requests, self._settings = matcher, matcher.expectations, settings
+        self._compared: dict[Exchange, _Compared] = {}
+        self.is_accepted = (lambda _: True) if "all" in settings.accept else path_matcher(settings.accept)
+
+    @cached_property
+    def match(self) -> str:
+        """The setting, or its default. A bundled cassette lends its replies to any loop: its requests are examples."""
+        cassette = self._matcher.cassette
+        is_bundled = cassette.origin == SCRIPTED and cassette.name in bundled_cassettes()
+        return self._settings.match or ("loose" if is_bundled else "structure")
+
+    def review(self, turn: Turn, exchange: Exchange, *, holds_fault: bool) -> list[Violation]:
+        """Compares a request with its turn's, and learns today's values. Gives what is new to report, losses first."""
+        earlier = self._compared.get(exchange.echoed) if exchange.echoed else None
+        compared = self._compared[exchange] = _Compared(turn, earlier.values if earlier else NO_VALUES, holds_fault)
+        in_step = exchange.echoed is not None and self._matcher.position_of(exchange) is turn.parent
+        changes = list(self._all_changes(exchange, in_step))
+        if changes and (values := compared.values.learning_from(changes)) is not compared.values:
+            self._compared[exchange] = compared._replace(values=values)
+            changes = list(self._all_changes(exchange, in_step))
+        reported = (change for change in self._drift(changes) if affects_reply(change) or self.match == "exact")
+        return [self._violation(change) for change in reported if not self.is_accepted(change.path)]
+
+    def changes(self, exchange: Exchange) -> list[Change]:
+        """All the drift of a request that was reviewed, losses first. It applies to the turn's whole request."""
+        return self._drift(list(self._all_changes(exchange, in_step=False))) if exchange in self._compared else []
+
+    def with_todays_values(self, answer: Answer, exchange: Exchange) -> Answer:
+        return self._compared[exchange].values.in_answer(answer) if exchange in self._compared else answer
+
+    def _drift(self, changes: list[Change]) -> list[Change]:
+        kept = (change for change in changes if not self._requests.is_ignored(change.path))
+        return sorted(kept, key=lambda change: not change.is_loss)
+
+    def _all_changes(self, exchange: Exchange, in_step: bool) -> Iterator[Change]:
+        turn, values, holds_fault = self._compared[exchange]
+        params, history = self._requests.params(turn), self._requests.history(turn)
+        if params is None or exchange.endpoint != MESSAGES:
+            return
+        # The one hook for what is the same but for its spelling: both sides are compared in the form that it gives.
+        comparable = values.as_recorded
+        changes = list(self._requests.field_changes(turn, exchange, comparable))
+        for change in () if holds_fault else self._requests.message_changes(turn, exchange, comparable, in_step):
+            changes.append(change._replace(is_loss=False) if self._is_no_claim(change, turn, exchange) else change)
+        yield from changes
+        if history is not None and (params, history) != (exchange.params, exchange.prefix):
+            # A marker that went with its block is no loss of its own.
+            gone = tuple(f"{change.path}." for change in changes if change.kind is Kind.REMOVED)
+            markers = marker_changes(markers_of(params, history), exchange.markers)
+            yield from (change for change in markers if not change.path.startswith(gone))
+
+    def _is_no_claim(self, change: Change, turn: Turn, exchange: Exchange) -> bool:
+        """Whether the cassette leaves the client free to do without that part of the history."""
+        _, *steps = change.path.split(".")
+        index = int(steps[0]) if steps else None
+        # Code that really runs may make other calls than it did, in fewer rounds.
+        if "code" in exchange.features and (self._settings.run_code or turn.opening.code is not None):
+            return index is None or "code" in exchange.prefix.truncated(index + 1).features
+        # A script says what the model replies, and not how much of that a loop sends back.
+        return turn.scripted and index is not None and exchange.prefix.truncated(index + 1).message.role == "assistant"
+
+    def _violation(self, change: Change) -> Violation:
+        fails = self.match == "exact" or (self.match == "structure" and change.is_loss)
+        field = change.path.partition(".")[0]
+        help = f"accept it, which needs no key: `pytest --messages-accept={field}`, or `run --accept {field}`"
+        return Violation(
+            f"`{change.path}` differs from the cassette",
+            change.path,
+            [change.summary] if change.is_loss else [],
+            change,
+            Level.HARMFUL if fails else None,
+            f"if this change was not meant, undo it; if it was, {help}" if change.is_loss else help,
+        )
