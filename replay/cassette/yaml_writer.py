@@ -50,9 +50,19 @@ def _scalar(value: object, anchor: str | None, depth: int) -> yaml.ScalarEvent:
     elif "\n" in value:
         literal_size = len(value) + value.count("\n") * 2 * depth
         affordable = literal_size < max(_ALWAYS_LITERAL_BELOW, len(to_json(value)) * _MOST_LITERAL_GROWTH)
-        style = "|" if affordable else '"'
+        # Empty lines at the end of a block would count, as would one that someone adds after it.
+        style = "|" if affordable and not f"\n{value}".endswith("\n\n") else '"'
     reads_as_text = not _NOT_TEXT_EVERYWHERE.fullmatch(value)
     return yaml.ScalarEvent(anchor, None, (reads_as_text, True), value, style=style)
+
+
+def may_stand_unescaped(text: str, *, is_plain: bool) -> bool:
+    """Whether a reviewer sees all of the text outside double quotes, and every reader takes it for text."""
+    return not _NEEDS_ESCAPE.search(text) and not (is_plain and _NOT_TEXT_EVERYWHERE.fullmatch(text))
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, list) and all(type(item) is int for item in value)
 
 
 def _children(value: Any) -> list[tuple[str, Any]]:
@@ -100,7 +110,7 @@ class _Writer:
                 yield from self.events(child, key, depth + 1, indent + 1)
             yield yaml.MappingEndEvent()
         elif isinstance(value, list):
-            yield yaml.SequenceStartEvent(anchor, None, True, flow_style=flow)
+            yield yaml.SequenceStartEvent(anchor, None, True, flow_style=flow or (depth == 1 and _is_numbers(value)))
             for child in value:
                 yield from self.events(child, name, depth + 1, indent)
             yield yaml.SequenceEndEvent()
@@ -108,9 +118,10 @@ class _Writer:
             yield _scalar(value, anchor, indent)
 
 
-def to_yaml(document: Any, *, shared_from_depth: int) -> str:
+def to_yaml(document: Any, *, shared_from_depth: int, aliases: bool = True) -> str:
     writer = _Writer(shared_from_depth)
-    writer.count(document, 0)
+    if aliases:
+        writer.count(document, 0)
     events = [
         yaml.StreamStartEvent(),
         yaml.DocumentStartEvent(),
@@ -137,6 +148,15 @@ def to_yaml_line(value: Any) -> str:
     return _constant(value)
 
 
+def _visible(encoded: bytes) -> str:
+    return _NEEDS_ESCAPE.sub(lambda match: json.dumps(match[0])[1:-1], encoded.decode())
+
+
+def to_json_line(value: Any) -> str:
+    return _visible(to_json(value))
+
+
 def to_json_text(document: Any) -> str:
-    text = to_json(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
-    return _NEEDS_ESCAPE.sub(lambda match: json.dumps(match[0])[1:-1], text)
+    """Indented, unless it is only a list of numbers."""
+    indent = 0 if _is_numbers(document) else orjson.OPT_INDENT_2
+    return _visible(to_json(document, option=indent | orjson.OPT_APPEND_NEWLINE))
