@@ -270,7 +270,10 @@ class _Editor(_Source):
 
 
 def edited_text(document: Document, old: Any, new: Any, *, flow_from_depth: int = MAX_FILE_DEPTH) -> str:
-    """The text of `document`, which holds `old`, changed to hold `new`. From that depth, small new values take a line."""
+    """The text of `document`, which holds `old`, changed to hold `new`.
+
+    From `flow_from_depth` on, a small new collection is written on one line.
+    """
     try:
         editor = _Editor(document, flow_from_depth)
         result = editor.edited(editor.root, old, new, 0, in_flow=False)

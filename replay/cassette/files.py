@@ -8,7 +8,8 @@ import pickle
 import re
 import shutil
 import zlib
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -16,9 +17,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from ..errors import FileError, did_you_mean
 from ..protocol.traffic import ABSENT, Interaction
-from ..protocol.values import as_dict, as_list
+from ..protocol.values import as_dict, as_list, to_json
 from .batches import with_batch_entries
 from .build import cassette_from_interactions
 from .bundled import bundled_cassettes
@@ -37,6 +40,7 @@ from .format import cassette_data, cassette_text, read_cassette
 from .model import RECORDED, SCRIPTED, Cassette
 from .other import OtherExchange, in_order
 from .unadopted import unadopted_hint
+from .yaml_writer import to_json_text
 
 _DATA_SUFFIXES = {".yaml", ".yml", ".json", ".har"}
 # How the formats that we read begin. A file that has one of these and cannot be parsed is damaged, not unrelated.
@@ -52,6 +56,9 @@ _REQUEST_SIGNATURE = [
     re.compile(key)
     for key in (rb'messages"? *:', rb'max_tokens"? *:', rb"""model"? *: *["']?[\w./-]{0,40}claude|anthropic_version""")
 ]
+_OUR_RESULTS = re.compile(
+    rb'\s*(?:<!doctype html>.*? messages-replay</title>|\{\s*"checked":\s*\{\s*"files":[^}]*\},\s*"skipped")', re.DOTALL
+)
 _RECORDINGS_FOLDER = re.compile("cassette|recordings|vcr", re.IGNORECASE)
 _DESCRIPTOR = re.compile(r"/dev/std(?:out|err)|/(?:dev|proc/\w+)/fd/\d+")
 _HEAD_BYTES = 4096
@@ -92,6 +99,21 @@ class Recording:
     def for_other_services(self) -> int:
         """How many of its entries no cassette holds."""
         return self.other_traffic - len(self.others)
+
+    @property
+    def is_vcrpy(self) -> bool:
+        """Whether it is a plain file of vcrpy. go-vcr has `interactions` too, with a `url` where vcrpy has a `uri`."""
+        has_uris = all("uri" in record.request.raw for record in self.records)
+        return "interactions" in as_dict(self.data) and has_uris and self.document.file.suffix.lower() != ".gz"
+
+    def places_of_turns(self) -> list[tuple[str | int, ...]]:
+        """Where the request of each turn of `as_cassette` stands in the file."""
+        if self.cassette is not None:
+            return [("turns", index, "request") for index in range(len(self.cassette.turns))]
+        places = {id(interaction.answer): interaction.place for interaction in self.found}
+        others = (other.place for other in self.others)
+        turns = cassette_from_interactions(self.found, "", self.others).turns
+        return [next(others) if turn.other else places[id(turn.answer)] for turn in turns]
 
     def as_cassette(self) -> Cassette:
         if self.cassette is not None:
@@ -147,13 +169,13 @@ def resolve(name: str | os.PathLike[str]) -> Path:
 
 def read_recording(name: str | os.PathLike[str]) -> Recording:
     """For a file that the user named, which therefore has to be readable."""
-    return _named_recording(name, Document.open(resolve(name)))
+    return recording_in(Document.open(resolve(name)))
 
 
-def _named_recording(name: str | os.PathLike[str], document: Document) -> Recording:
+def recording_in(document: Document) -> Recording:
     recording = _recognise(document, document.parse(), named=True)
     if recording is None:
-        raise FileError(name, "it is not a cassette (`version`, `origin`, `turns`), a recording or a request body")
+        raise document.error("it is not a cassette (`version`, `origin`, `turns`), a recording or a request body")
     return recording
 
 
@@ -223,7 +245,7 @@ def load_cassette(name: str | os.PathLike[str]) -> Cassette:
     """Tests that share a file have it parsed once. Each gets a copy, since a test may add to its cassette."""
     document = Document.open(resolve(name))
     pickled = _pickled_cassette(document.file, document.source) if len(document.source) <= _MOST_CACHED_BYTES else None
-    cassette: Cassette = pickle.loads(pickled[0]) if pickled else _named_recording(name, document).as_cassette()
+    cassette: Cassette = pickle.loads(pickled[0]) if pickled else recording_in(document).as_cassette()
     if pickled == []:
         pickled.append(pickle.dumps(cassette))
     return cassette
@@ -258,15 +280,53 @@ def write_atomically(file: Path, text: str) -> None:
         raise FileError(file, f"cannot be written: {error.strerror or error}") from None
 
 
-def require_replaceable(file: Path) -> None:
-    """A slip in a name must not cost an unrelated file."""
+def traffic_of(cassette: Cassette) -> Counter[str]:
+    """What a cassette holds, in a form that does not depend on the kind of its file."""
+    parts: list[Any] = [[other.method, other.path, other.request, other.response] for other in cassette.others]
+    turns = [turn for turn in cassette.turns if not turn.other]
+    for turn, interaction in zip(turns, cassette.interactions(fill_in=True), strict=True):
+        request = {key: value for key, value in as_dict(interaction.body).items() if key != "stream"}
+        answer = turn.answer and [turn.answer.status, turn.content or turn.answer.body]
+        parts += filter(
+            None, [[request, answer], *map(vars, turn.faults), turn.when and turn.when.as_data(), turn.code]
+        )
+    return Counter(to_json(part, option=orjson.OPT_SORT_KEYS).decode() for part in parts)
+
+
+def require_replaceable(file: Path, is_held: Callable[[Recording], bool] = lambda _: False, *, force: str = "") -> None:
+    """The one rule for outputs: each may replace a page or findings of ours, or a recording that it holds whole.
+
+    `force` names the flag that lifts the rule, where there is one.
+    """
     if _is_stream(file) or not os.path.isfile(file) or not file.stat().st_size:  # noqa: PTH113
         return
-    held = read_if_recording(file)
-    if held is None or (held.found and not held.records and held.found[0].answer is None):
-        raise FileError(file, "it is not a recording, so it is not replaced; delete it, or choose another name")
+    problem = "it is not a recording, nor a report or findings of messages-replay"
+    with suppress(FileError, OSError, EOFError, zlib.error):
+        if _OUR_RESULTS.match(_head(file)):
+            return
+        old = read_if_recording(file)
+        if old is not None and (old.cassette or old.records or old.found[0].answer):
+            problem = "it holds traffic that the output would not"
+            if not old.for_other_services and is_held(old):
+                return
+    remedy = f"choose another name, or add {force}" if force else "choose another name, or delete it"
+    raise FileError(file, f"{problem}, so it is not replaced; {remedy}")
+
+
+def checked_text(cassette: Cassette, file: Path) -> str:
+    """The text for `file`, as YAML or as JSON, which has been read back."""
+    text, written = cassette_text(cassette), cassette_data(cassette)
+    text = to_json_text(written) if Document(file, b"").is_json else text
+    if Document(file, text.encode()).parse() != written:
+        raise FileError(file, "the new cassette does not read back as it was written")
+    return text
 
 
 def save_cassette(cassette: Cassette, file: Path) -> None:
-    require_replaceable(file)
+    """For a script, which also takes the place of an earlier script."""
+
+    def is_held(old: Recording) -> bool:
+        return old.as_cassette().origin == SCRIPTED or traffic_of(old.as_cassette()) <= traffic_of(cassette)
+
+    require_replaceable(file, is_held)
     write_atomically(file, cassette_text(cassette))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..cassette.documents import Document
 from ..cassette.files import write_atomically
+from ..errors import FileError
 from ..protocol.values import as_dict
 from ..rules.finding import Finding
 from .files import CheckResult
@@ -34,10 +35,13 @@ def read_entries(baseline: Path) -> Counter[tuple[str, ...]]:
     return Counter((entry["file"].replace("\\", "/"), entry["rule"], entry["path"]) for entry in entries)
 
 
-def write_baseline(result: CheckResult, baseline: Path) -> None:
-    # With its arguments mixed up, this would overwrite a recording.
+def require_no_other_file(baseline: Path) -> None:
+    """A baseline with a merge conflict or another slip in it is still one, and writing it again is the remedy."""
     if baseline.is_file() and baseline.stat().st_size and b"known_findings" not in Document.open(baseline).source:
-        read_entries(baseline)
+        raise FileError(baseline, "it is not a baseline, so it is not replaced; choose another name, or add --force")
+
+
+def write_baseline(result: CheckResult, baseline: Path) -> None:
     write_entries((_key(finding, baseline) for finding in result.failures), baseline)
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from ..checking.baseline import drop_known, write_baseline
+from ..checking.baseline import drop_known, require_no_other_file, write_baseline
 from ..checking.files import check_each, combined, files_under
 from ..errors import ReplayError
 from ..report.formats import FORMATS, as_text
-from .options import OUTPUT_FILE, rule_options, settings_from
+from .options import OUTPUT_FILE, force_option, is_forced, rule_options, settings_from
 from .output import print_error
 
 
@@ -24,6 +24,7 @@ from .output import print_error
 @click.option(
     "--skip-unrelated", is_flag=True, help="Treat named files as if found in a folder, and allow checking none."
 )
+@force_option
 @rule_options
 def command(
     paths: tuple[str, ...],
@@ -41,6 +42,8 @@ def command(
     """
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")
+    if update_baseline and baseline is not None and not is_forced():
+        require_no_other_file(baseline)
     settings = settings_from(**options)
     # A name that is no file is a bundled cassette or a mistake, and never unrelated.
     found = files_under(paths)

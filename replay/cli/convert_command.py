@@ -4,29 +4,11 @@ from pathlib import Path
 
 import click
 
-from ..cassette.documents import MAX_FILE_DEPTH
 from ..cassette.files import read_recording, require_replaceable, write_atomically
-from ..cassette.format import cassette_data, cassette_text
-from ..cassette.leaks import known_secrets, leaks_in
-from ..cassette.model import Cassette
-from ..cassette.scrubbing import scrubbed
-from ..cassette.yaml_writer import to_json_text, to_yaml
-from ..errors import FileError
-from ..recording.vcrpy_export import vcrpy_data, vcrpy_json
+from ..recording.conversion import Conversion
 from ..settings import find_settings
 from ..words import counted, printable
-from .options import OUTPUT_FILE
-
-
-def _as_cassette(cassette: Cassette, *, as_json: bool) -> tuple[str, int]:
-    # Making the YAML is also what validates.
-    text = cassette_text(cassette)
-    return to_json_text(cassette_data(cassette)) if as_json else text, len(cassette.turns)
-
-
-def _as_vcrpy(cassette: Cassette, *, as_json: bool, stream: bool | None) -> tuple[str, int]:
-    data = vcrpy_data(cassette, stream=stream)
-    return vcrpy_json(data) if as_json else to_yaml(data, shared_from_depth=MAX_FILE_DEPTH), len(data["interactions"])
+from .options import OUTPUT_FILE, force_option, is_forced
 
 
 @click.command("convert")
@@ -34,6 +16,7 @@ def _as_vcrpy(cassette: Cassette, *, as_json: bool, stream: bool | None) -> tupl
 @click.argument("dest", type=OUTPUT_FILE)
 @click.option("--to", type=click.Choice(["cassette", "vcrpy"]), default="cassette", show_default=True)
 @click.option("--stream/--no-stream", default=None, help="For vcrpy: write every response as a stream, or none.")
+@force_option
 def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
     """Turn any recording into a cassette, or into a file that vcrpy replays. Secrets are scrubbed.
 
@@ -41,24 +24,10 @@ def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
     """
     if stream is not None and to != "vcrpy":
         raise click.UsageError("--stream and --no-stream need --to vcrpy; a cassette serves both ways")
-    patterns = find_settings().scrub
-    recording = read_recording(source)
-    # A key from a header may come again in a body, where nothing marks it.
-    cassette = scrubbed(recording.as_cassette(), patterns, known_secrets(recording, leaks_in(recording)))
-    as_json = dest.suffix.lower() in (".json", ".har")
-    if to == "vcrpy":
-        text, turns = _as_vcrpy(cassette, as_json=as_json, stream=stream)
-    else:
-        text, turns = _as_cassette(cassette, as_json=as_json)
-    if not turns:
-        raise FileError(source, "it holds no response to convert")
-    require_replaceable(dest)
-    write_atomically(dest, text)
-    requests = len(recording.found) + len(recording.others) or len(cassette.turns)
-    left_out = {
-        "request{} to other APIs": recording.for_other_services,
-        "request{} with no answer to replay": requests - turns,
-        "fault{}, which vcrpy cannot play": sum(len(turn.faults) for turn in cassette.turns) if to == "vcrpy" else 0,
-    }
-    notes = [f"; left out {count:,} {what.format('s' * (count > 1))}" for what, count in left_out.items() if count]
-    click.echo(printable(f"wrote {counted(turns, f'{cassette.origin} turn')} to {dest}{''.join(notes)}"), err=True)
+    conversion = Conversion(read_recording(source), dest, find_settings().scrub, to_vcrpy=to == "vcrpy", stream=stream)
+    if not is_forced():
+        require_replaceable(dest, conversion.holds, force="--force")
+    write_atomically(dest, conversion.text)
+    headline = f"wrote {counted(conversion.turns, f'{conversion.origin} turn')} to {dest}"
+    lines = ["; left out ".join([headline, *conversion.left_out]), *(f"  {line}" for line in conversion.removed)]
+    click.echo("\n".join(map(printable, lines)), err=True)

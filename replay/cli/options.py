@@ -30,6 +30,21 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 
+
+def is_forced() -> bool:
+    return bool(click.get_current_context().meta.get("force"))
+
+
+force_option = click.option(
+    "--force",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=lambda ctx, _, value: ctx.meta.update(force=value),
+    help="Replace a file even if something in it is lost.",
+)
+findings_option = click.option("--findings", type=OUTPUT_FILE, help="Write the findings to this file, as JSON.")
+report_option = click.option("--report", type=OUTPUT_FILE, help="Write the run to this file, as an HTML page.")
 rule_options = _together(
     click.option("--ignore", multiple=True, metavar="RULE", help="Turn a rule off. Repeatable."),
     click.option("--level", multiple=True, metavar="RULE=LEVEL", help="Make a rule rejected, harmful or advice."),
@@ -37,7 +52,8 @@ rule_options = _together(
 )
 verdict_options = _together(
     click.option("--expect", multiple=True, metavar="RULE", help="This rule must trip, and then fails nothing."),
-    click.option("--findings", type=OUTPUT_FILE, help="Write the findings to this file, as JSON."),
+    findings_option,
+    force_option,
 )
 replay_options = _together(
     click.option(

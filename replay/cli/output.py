@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from ..cassette.bundled import bundled_cassettes
-from ..cassette.files import write_atomically
+from ..cassette.files import require_replaceable, write_atomically
 from ..checking.files import CheckResult
 from ..errors import ReplayError
+from ..fake.core import Fake
 from ..fake.verdict import Verdict
 from ..report.formats import as_json
 from ..report.text import advice_summary, describe_all
 from ..secrets.scanner import Scanner
 from ..settings import find_settings
 from ..words import counted, printable
+from .options import is_forced
 
 
 def print_error(error: ReplayError) -> None:
@@ -28,12 +30,13 @@ def print_error(error: ReplayError) -> None:
     click.echo(f"error: {printable(Scanner(patterns).mask(str(error)))}", err=True)
 
 
-def refuse_to_overwrite(source: str, *outputs: Path | None) -> None:
+def refuse_to_overwrite(source: str | None, *outputs: Path | None) -> None:
+    """Checks a command's pages and findings files before any work is done, since a run may cost time or money."""
     for output in filter(None, outputs):
-        # A file that is not there cannot be lost, and writing will say what is wrong with a name.
-        with suppress(OSError):
-            if output.absolute() == Path(source).absolute() or output.samefile(bundled_cassettes().get(source, source)):
-                raise ReplayError(f"the output would overwrite its own input, {source}; give it another file name")
+        if source and os.path.realpath(output) == os.path.realpath(source):
+            raise ReplayError(f"the output would overwrite its own input, {source}; give it another file name")
+        if not is_forced():
+            require_replaceable(output, force="--force")
 
 
 def write_findings(result: CheckResult, file: Path | None) -> None:
@@ -55,3 +58,14 @@ def give_verdict(verdict: Verdict, findings_file: Path | None, command_status: i
     details = describe_all(failures) or advice_summary(findings)
     click.echo(f"\n{details}\n\n{line}" if details else line, err=True)
     return passed
+
+
+def write_run_report(page: Path | None, fake: Fake, *, passed: bool, command_status: int = 0) -> None:
+    if page is None:
+        return
+    # Imported late, so that `serve` starts without the template engine.
+    from ..report.page import Section, write_report
+
+    detail = f"The command exited with {command_status}." if command_status else ""
+    section = Section.of_run(fake.name, fake, "passed" if passed else "failed", detail)
+    write_report(page, fake.name, [section], prices=fake.settings.prices, scrub=fake.settings.scrub)

@@ -10,10 +10,9 @@ import click
 from ..fake.core import Fake
 from ..protocol.values import Json
 from ..rules.registry import Violation
-from .options import command_argument, fake_from, replay_options, rule_options, verdict_options
-from .output import give_verdict, refuse_to_overwrite
+from .options import command_argument, fake_from, replay_options, report_option, rule_options, verdict_options
+from .output import give_verdict, refuse_to_overwrite, write_run_report
 from .program import run_program
-from .report_command import report_option, write_run_report
 
 
 def _run_and_judge_output(program: tuple[str, ...], fake: Fake, drill: Json) -> int:

@@ -15,9 +15,8 @@ from ..errors import ReplayError
 from ..protocol.http import Handler
 from ..transport.server import Server
 from ..words import counted
-from .options import fake_from, replay_options, rule_options, settings_and_budget, verdict_options
-from .output import give_verdict, refuse_to_overwrite, write_findings
-from .report_command import report_option, write_run_report
+from .options import fake_from, replay_options, report_option, rule_options, settings_and_budget, verdict_options
+from .output import give_verdict, refuse_to_overwrite, write_findings, write_run_report
 
 
 def _serve_until_stopped(handle: Handler, host: str, port: int) -> None:
@@ -55,6 +54,7 @@ def _serve_suite(
         raise ReplayError(f"other machines can reach `--host {host}`, so the control routes need `--token`")
     if token is not None and not re.fullmatch("[!-~]+", token):
         raise ReplayError("`--token` goes in a header, so it must be printable ASCII, with no spaces")
+    refuse_to_overwrite(None, findings)
     settings, budget = settings_and_budget(**options)
     maker = Maker(settings, Path.cwd().resolve(), budget)
     # What would be wrong with every fake is said once, before any test runs.

@@ -32,7 +32,14 @@ def pytest_configure(config: pytest.Config) -> None:
     if file.is_dir() or file.suffix == ".py":
         raise pytest.UsageError(f"--messages-report needs the name of an HTML file, and `{name}` is not one")
     config.pluginmanager.register(_Renderer())
-    if not hasattr(config, "workerinput"):
+    if not (hasattr(config, "workerinput") or config.getoption("collectonly")):
+        from ..cassette.files import require_replaceable
+        from ..errors import ReplayError
+
+        try:
+            require_replaceable(file)
+        except ReplayError as error:
+            raise pytest.UsageError(f"--messages-report: {error}") from None
         config.pluginmanager.register(_Writer(file))
 
 
@@ -94,8 +101,6 @@ class _Writer:
         from ..report.page import write_fragments
         from ..words import printable
 
-        if session.config.getoption("collectonly"):
-            return
         # Workers finish in any order.
         fragments = sorted(self._fragments.values(), key=lambda fragment: (not fragment.failed, fragment.title))
         try:

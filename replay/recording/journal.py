@@ -29,10 +29,14 @@ from .written_texts import WrittenTexts
 _FIRST_LINE = "# The journal of a recording that has not finished. It is a cassette, with one turn on each line.\n"
 
 
+def is_journal(source: bytes) -> bool:
+    return source.startswith(_FIRST_LINE.rstrip().encode())
+
+
 def left_over_journals(cassette: Path) -> Iterator[Path]:
     for file in unadopted_beside(cassette):
         with suppress(OSError), file.open("rb") as opened:
-            if opened.readline().rstrip() == _FIRST_LINE.rstrip().encode():
+            if is_journal(opened.readline()):
                 yield file
 
 

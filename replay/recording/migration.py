@@ -1,118 +1,172 @@
-"""Which of a suite's vcrpy files can become cassettes with nothing lost, and how strict the suite is today."""
+"""What it takes to move a suite from vcrpy: which files can become cassettes, and what each test then needs."""
 
 from __future__ import annotations
 
 import ast
+import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ..cassette.files import Recording
-from ..cassette.leaks import known_secrets, leaks_in
-from ..cassette.model import Cassette
-from ..cassette.scrubbing import scrubbed
 from ..checking.files import judge_recording
 from ..errors import FileError
 from ..settings import Settings
 from ..words import counted
-from .saving import checked_text
-from .vcrpy_refresh import is_vcrpy_file
+from .conversion import Conversion, extra_keys
 
-# As an argument, a key or an attribute. Custom matchers have names such as `json_body`.
-_MATCHES_BODIES = re.compile(r"match_on\W+[^\])\n]*body")
+_MATCH_ON = re.compile(r"match_on\W+([^\])\n]*)")
 _MOST_PLACES = 3
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class SuiteTest(NamedTuple):
+    """The test function that a recording is named after."""
+
+    module: Path
+    name: str
+    reads_vcr_fixture: bool
 
 
 @dataclass
 class Migration:
-    """What becomes of one file. It has either a `text` to be replaced with, or an `obstacle`."""
+    """What becomes of one file. It has either a `conversion` to be replaced with, or an `obstacle`."""
 
     file: Path
-    text: str | None = None
+    test: SuiteTest | None
+    # Whether vcrpy compares the bodies of its requests.
+    is_strict: bool
+    conversion: Conversion | None = None
     obstacle: str | None = None
-    turns: int = 0
-    has_secrets: bool = False
+    # Whether vcrpy has to go on answering its test.
+    needs_vcrpy: bool = False
     # The rules that its requests break, as they were recorded.
-    failing_rules: frozenset[str] = frozenset()
+    broken_rules: set[str] = field(default_factory=set)
+
+
+class _Module:
+    """A Python file of the suite, read and never run."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        # By name, as in `Class.test_name`, each with the decorators of its class.
+        self.tests: dict[str, tuple[_Function, list[ast.expr]]] = {}
+        self.settings: list[ast.AST] = []
+        with suppress(OSError, SyntaxError, ValueError):
+            self._read(ast.parse(file.read_bytes()).body, "", [])
+
+    def _read(self, statements: list[ast.stmt], prefix: str, decorators: list[ast.expr]) -> None:
+        for node in statements:
+            if isinstance(node, ast.ClassDef):
+                self._read(node.body, f"{node.name}.", decorators + node.decorator_list)
+            elif isinstance(node, _Function) and node.name.startswith("test"):
+                self.tests[prefix + node.name] = node, decorators
+            else:
+                self.settings.append(node)
+
+
+def _compares_bodies(nodes: Sequence[ast.AST]) -> bool | None:
+    """`None` if this code says nothing of vcrpy's matching. Custom matchers have names such as `json_body`."""
+    # Parsing drops comments, and puts each statement on one line.
+    code = "\n".join(map(ast.unparse, nodes))
+    if not (matchers := _MATCH_ON.findall(code)):
+        return False if "def vcr_config" in code else None
+    # A hook may edit a body before vcrpy compares it.
+    return all("body" in each for each in matchers) and "before_record_request" not in code
+
+
+class Suite:
+    """The Python files in the folders above the recordings, up to the project's root."""
+
+    def __init__(self) -> None:
+        self._modules_in = cache(lambda folder: [_Module(file) for file in sorted(folder.glob("*.py"))])
+        self._module_compares_bodies = cache(lambda module: _compares_bodies(module.settings))
+
+    def _modules_above(self, file: Path) -> Iterator[_Module]:
+        for folder in file.absolute().parents:
+            yield from self._modules_in(folder)
+            if (folder / "pyproject.toml").exists() or (folder / ".git").exists():
+                return
+
+    def _module_of(self, file: Path, names: list[str]) -> _Module | None:
+        """pytest-recording names a folder after the module. With pytest-vcr, only the test's name can tell."""
+        modules = list(self._modules_above(file))
+        named = (module for module in modules if module.file.stem in file.parts[-3:-1])
+        return next(named, None) or next((module for module in modules if module.tests.keys() & names), None)
+
+    def migration_for(self, file: Path) -> Migration:
+        names = [re.sub(r"\[.*|\.(?:ya?ml|json)$", "", file.name), file.parent.name]
+        module, test, is_strict = self._module_of(file, names), None, None
+        if module is not None:
+            if name := next((name for name in names if name in module.tests), None):
+                function, decorators = module.tests[name]
+                test = SuiteTest(module.file, name, any(argument.arg == "vcr" for argument in function.args.args))
+                is_strict = _compares_bodies([*decorators, *function.decorator_list])
+            else:
+                is_strict = _compares_bodies([function for function, _ in module.tests.values()])
+        conftests = (each for each in self._modules_above(file) if each.file.name == "conftest.py")
+        levels = [is_strict, *map(self._module_compares_bodies, filter(None, [module, *conftests]))]
+        return Migration(file, test, next((level for level in levels if level is not None), False))
 
 
 def _other_traffic(recording: Recording) -> str:
     kept = {item.place for item in recording.found} | {item.place for item in recording.others}
-    places = Counter(_place(record.url) for record in recording.records if tuple(record.request.place) not in kept)
-    named = ", ".join(place for place, _ in places.most_common(_MOST_PLACES))
-    return f"{counted(recording.for_other_services, 'request')} to {named}{', …' * (len(places) > _MOST_PLACES)}"
+    urls = (record.url for record in recording.records if tuple(record.request.place) not in kept)
+    places = list(dict.fromkeys(map(_place, urls)))
+    named = ", ".join(places[:_MOST_PLACES]) + ", …" * (len(places) > _MOST_PLACES)
+    return f"{counted(recording.for_other_services, 'request')} to {named}"
 
 
 def _place(url: str) -> str:
-    """With no user, query or deep path, which may hold a secret."""
+    """A URL's host, with no user, query or deep path, which may hold a secret."""
     with suppress(ValueError):
         parts = urlsplit(url)
         return f"{parts.hostname}{'/'.join(parts.path.split('/')[:3]) if parts.hostname == 'api.anthropic.com' else ''}"
     return "a URL that cannot be read"
 
 
-def _whole_cassette(recording: Recording) -> Cassette:
-    """Raises where the cassette would hold less than the file."""
-    file = recording.document.file
-    if not is_vcrpy_file(recording, file):
-        raise FileError(file, "it is not a plain file of vcrpy; `convert` writes a cassette beside it")
-    if recording.for_other_services:
-        raise FileError(
-            file, f"it also holds {_other_traffic(recording)}; keep `@pytest.mark.vcr` on its test, beside our marker"
-        )
-    cassette = recording.as_cassette()
-    if lost := len(recording.found) + len(recording.others) - len(cassette.turns):
-        raise FileError(file, f"a cassette cannot hold {counted(lost, 'request')} of it, whose body or answer is lost")
-    return cassette
-
-
-def _failing_rules(recording: Recording, settings: Settings) -> frozenset[str]:
-    """A request is refused for one rule, and the next shows only once that is lowered."""
-    rules: frozenset[str] = frozenset()
+def _broken_rules(recording: Recording, settings: Settings) -> set[str]:
+    """A 200 excuses only the very request that got it, and today's test may send a slightly different one."""
+    unproven = replace(recording, found=[replace(interaction, is_scripted=True) for interaction in recording.found])
+    rules: set[str] = set()
+    # A request is refused for one rule, and the next shows only once that is lowered.
     while True:
         lowered = settings.with_options({"levels": dict.fromkeys(rules, "advice")})
-        failures = judge_recording(recording, str(recording.document.file), lowered).failures
+        failures = judge_recording(unproven, str(recording.document.file), lowered).failures
         if not (more := {finding.rule for finding in failures} - rules):
             return rules
         rules |= more
 
 
-def migration_of(recording: Recording, settings: Settings) -> Migration:
+def _whole_conversion(recording: Recording, settings: Settings, paths: Sequence[str], force: bool) -> Conversion:
+    """Raises where writing it would lose something, or would change a file that is not under `paths`."""
     file = recording.document.file
-    migration = Migration(file, failing_rules=_failing_rules(recording, settings))
-    leaks = list(leaks_in(recording, settings.scrub))
+    if not recording.is_vcrpy:
+        raise FileError(file, "it is not a plain file of vcrpy; `convert` writes a cassette beside it")
+    if recording.for_other_services:
+        raise FileError(file, f"it also holds {_other_traffic(recording)}; keep `@pytest.mark.vcr` on its test")
+    target = file.resolve()
+    if file.is_symlink() and not any(target.is_relative_to(os.path.realpath(p)) for p in filter(os.path.isdir, paths)):
+        raise FileError(file, f"it is a link to {target}, which is outside the given path; name that file to move it")
+    conversion = Conversion(recording, file, settings.scrub)
+    if lost := len(recording.found) + len(recording.others) - conversion.turns:
+        raise FileError(file, f"a cassette cannot hold {counted(lost, 'request')} of it, whose body or answer is lost")
+    if extra_keys(recording) and not force:
+        raise FileError(file, f"a cassette cannot hold {', '.join(conversion.left_out)}; --force moves it all the same")
+    return conversion
+
+
+def plan(migration: Migration, recording: Recording, settings: Settings, paths: Sequence[str], *, force: bool) -> None:
+    """Fills in what `recording` means for its `migration`."""
+    migration.broken_rules = _broken_rules(recording, settings)
+    migration.needs_vcrpy = bool(recording.for_other_services or (migration.test and migration.test.reads_vcr_fixture))
     try:
-        cassette = scrubbed(_whole_cassette(recording), settings.scrub, known_secrets(recording, leaks))
-        migration.text = checked_text(cassette, file)
-        migration.turns, migration.has_secrets = len(cassette.turns), bool(leaks)
+        migration.conversion = _whole_conversion(recording, settings, paths, force)
     except FileError as error:
         migration.obstacle = error.problem
-    return migration
-
-
-def _sources_for(files: Iterable[Path]) -> Iterator[Path]:
-    """The Python files in the folders above the recordings, up to the project's root."""
-    seen: set[Path] = set()
-    for file in files:
-        for folder in file.absolute().parents:
-            if folder in seen:
-                break
-            seen.add(folder)
-            yield from sorted(folder.glob("*.py"))
-            if (folder / "pyproject.toml").exists() or (folder / ".git").exists():
-                break
-
-
-def source_that_matches_bodies(files: Iterable[Path]) -> Path | None:
-    """Where the tests of these recordings tell vcrpy to compare request bodies, if they do."""
-    for source in _sources_for(files):
-        with suppress(OSError, SyntaxError, ValueError):
-            text = source.read_bytes()
-            # Parsing drops comments, and puts each statement on one line.
-            if b"match_on" in text and _MATCHES_BODIES.search(ast.unparse(ast.parse(text))):
-                return source
-    return None

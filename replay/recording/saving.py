@@ -9,14 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..cassette.bundled import bundled_cassettes
-from ..cassette.documents import Document
-from ..cassette.files import read_recording, write_atomically
-from ..cassette.format import cassette_data, cassette_text, read_cassette
+from ..cassette.files import checked_text, read_recording, write_atomically
+from ..cassette.format import cassette_data
 from ..cassette.model import Cassette
 from ..cassette.unadopted import unadopted_name
 from ..cassette.yaml_writer import to_json_text
 from ..errors import FileError, ReplayError
-from .vcrpy_refresh import is_vcrpy_file, refreshed_text
+from .vcrpy_refresh import refreshed_text
 
 _OUR_HEADER = re.compile(rb'^origin: (?:recorded|scripted)|"origin"\s*:\s*"(?:recorded|scripted)"', re.MULTILINE)
 _HEAD_BYTES = 4096
@@ -45,7 +44,7 @@ def replaceable_cassette(file: Path, *, or_vcrpy: bool = False) -> Cassette | No
         if begins_as_cassette(file) or not file.stat().st_size:
             return None
         raise FileError(file, "it is not a cassette, and is not recorded over; choose another name") from None
-    if or_vcrpy and is_vcrpy_file(recording, file):
+    if or_vcrpy and recording.is_vcrpy:
         return recording.as_cassette()
     if recording.cassette is None:
         raise FileError(file, "it is another tool's file, and is not recorded over; convert it, or choose another name")
@@ -65,22 +64,12 @@ def require_writable(file: Path) -> None:
         raise FileError(file, f"cannot be written: {folder} is not a folder that may be written to")
 
 
-def checked_text(cassette: Cassette, file: Path) -> str:
-    text = to_json_text(cassette_data(cassette)) if Document(file, b"").is_json else cassette_text(cassette)
-    document = Document(file, text.encode())
-    data = document.parse()
-    read_cassette(data, document)
-    if data != cassette_data(cassette):
-        raise FileError(file, "the new cassette does not read back as it was written")
-    return text
-
-
 def adopt(cassette: Cassette, file: Path) -> None:
     """A vcrpy file stays one, as vcrpy may still play its other traffic."""
     text = checked_text(cassette, file)
     if file.exists() and file.stat().st_size and not begins_as_cassette(file):
         old = read_recording(file)
-        text = refreshed_text(old, cassette) if is_vcrpy_file(old, file) else text
+        text = refreshed_text(old, cassette) if old.is_vcrpy else text
     write_atomically(file, text)
 
 

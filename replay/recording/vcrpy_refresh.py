@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -12,16 +11,10 @@ from ..cassette.documents import MAX_FILE_DEPTH
 from ..cassette.files import Recording
 from ..cassette.model import Cassette
 from ..cassette.yaml_writer import to_yaml
-from ..protocol.values import Json, as_dict
+from ..protocol.values import Json
 from .vcrpy_export import vcrpy_data, vcrpy_json
 
 Entry = TypeVar("Entry")
-
-
-def is_vcrpy_file(recording: Recording, file: Path) -> bool:
-    """go-vcr has `interactions` too, with a `url` where vcrpy has a `uri`."""
-    has_uris = all("uri" in record.request.raw for record in recording.records)
-    return "interactions" in as_dict(recording.data) and has_uris and file.suffix.lower() != ".gz"
 
 
 def _new_entries(old: Recording, cassette: Cassette) -> list[Json]:

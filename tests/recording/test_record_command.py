@@ -11,11 +11,11 @@ from support import HEADERS, ROOT, body, cli, cli_process, echo, post, results_f
 from upstreams import as_error, as_json, as_stream, closed_url, events, message, parrot, recording, upstream
 
 import replay
+from replay.cassette import files as adoption
 from replay.cassette.bundled import bundled_cassettes
 from replay.cassette.files import load_cassette
 from replay.protocol.events import encode
 from replay.protocol.http import BrokenStream, HttpReply, HttpRequest
-from replay.recording import saving as adoption
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
