@@ -57,7 +57,7 @@ verdict_options = _together(
 )
 replay_options = _together(
     click.option(
-        "--match", type=click.Choice(MATCH_MODES), help="Which drift from the cassette fails.  [default: loose]"
+        "--match", type=click.Choice(MATCH_MODES), help="Which drift from the cassette fails.  [default: structure]"
     ),
     click.option("--ignore-drift", multiple=True, metavar="PATH", help="A request path that may differ."),
     click.option("--max-requests", type=click.IntRange(1), help="Stop a runaway loop after this many requests."),

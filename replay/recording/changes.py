@@ -8,7 +8,8 @@ from typing import Any
 
 from ..cassette.batches import entry_turns
 from ..cassette.model import Cassette, Turn
-from ..protocol.compare import Difference, differences
+from ..protocol.changes import Change
+from ..protocol.differ import value_changes
 from ..protocol.values import compact
 
 _MOST_SHOWN = 8
@@ -59,18 +60,18 @@ def _outcome(turn: Turn) -> str:
     return turn.answer.stop_reason or f"status {turn.answer.status}"
 
 
-def _turn_differences(old: Turn, new: Turn) -> Iterator[Difference]:
+def _turn_changes(old: Turn, new: Turn) -> Iterator[Change]:
     assert old.answer is not None and new.answer is not None
     if old.fields is not None:
-        yield from differences(_lasting(old.fields), _lasting(new.fields), "request")
-        yield from differences(_lasting(old.messages), _lasting(new.messages), "request.messages")
+        yield from value_changes(_lasting(old.fields), _lasting(new.fields), "request")
+        yield from value_changes(_lasting(old.messages), _lasting(new.messages), "request.messages")
     if _outcome(old) != _outcome(new):
-        yield Difference("response.stop_reason", _outcome(old), _outcome(new))
+        yield Change("response.stop_reason", _outcome(old), _outcome(new))
     elif old.answer.status == 200:
         # A script leaves the model open.
         keys = old.answer.body.keys() & {"model", "content", "input_tokens"}
         before, after = ({k: v for k, v in turn.items() if k in keys} for turn in (old.answer.body, new.answer.body))
-        yield from differences(_lasting(before), _lasting(after), "response")
+        yield from value_changes(_lasting(before), _lasting(after), "response")
 
 
 def _changes(old: Cassette, new: Cassette) -> Iterator[list[str]]:
@@ -84,7 +85,7 @@ def _changes(old: Cassette, new: Cassette) -> Iterator[list[str]]:
             elif before is None:
                 yield [f"turn {after.number} ({_outcome(after)}) is new"]
             else:
-                for difference in _turn_differences(before, after):
+                for difference in _turn_changes(before, after):
                     # A changed system prompt or tool is in every turn.
                     if (key := (difference.path, *difference.excerpts())) not in said:
                         said.add(key)

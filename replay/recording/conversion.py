@@ -37,7 +37,8 @@ def extra_keys(recording: Recording) -> list[str]:
 
 def _comments_by_turn(recording: Recording) -> dict[int, list[str]]:
     """The comments in or just above each turn, by its number. Those of the whole file come under 0."""
-    document, comments = recording.document, defaultdict(list)
+    document = recording.document
+    comments: dict[int, list[str]] = defaultdict(list)
     if is_journal(document.source) or not (found := comments_in(document)):
         return {}
     lines = document.source.splitlines()
