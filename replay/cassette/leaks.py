@@ -16,16 +16,15 @@ from ..protocol.clouds import ids_in
 from ..protocol.traffic import Answer, Interaction, Unreadable
 from ..protocol.values import Json, from_json
 from ..secrets.headers import credentials_in
-from ..secrets.patterns import Certainty, Secret, distinct, is_credential_name, is_placeholder, keys_in, named_secret
+from ..secrets.names import meaning_of, named_secrets
+from ..secrets.patterns import distinct
 from ..secrets.scanner import Hit, Scanner, Steps, Zone
+from ..secrets.shapes import Certainty, Secret, is_placeholder, keys_in
 from .documents import Place
 from .files import Recording
 from .foreign import HttpRecord, Side
 from .scrubbing import kept_events, other_hits
 
-# Cloudflare and load balancers set these on every visitor, and they sign nobody in.
-_ROUTING_COOKIES = ("__cf", "_cf", "cf_", "awsalb", "awselb", "arraffinity", "gclb")
-_COOKIE = re.compile(r"(?:^|[;,]) *([^\s=;,]+)=([^\s;,]+)")
 # HAR and go-vcr repeat parts of the URL and the headers under these keys, where filters often miss them.
 _COPIES = ("cookies", "queryString", "form", "redirectURL")
 _TURN_CONTENT = ("request", "response", "error", "results", "faults")
@@ -53,23 +52,11 @@ def _from_hits(hits: Iterable[Hit], where: str) -> Iterator[Leak]:
         yield from _leaks(secrets, text, where, hit.place)
 
 
-def _by_header(name: str, value: str) -> Iterator[Secret]:
-    if not name.endswith("cookie"):
-        yield from named_secret(value, "a credential")
-        return
-    for match in _COOKIE.finditer(value):
-        if not match[1].lower().startswith(_ROUTING_COOKIES):
-            yield from named_secret(match[2], "a cookie", match.start(2))
-
-
 def _in_headers(side: Side, scanner: Scanner) -> Iterator[Leak]:
     # One search of them all is much cheaper than one of each.
     is_telling = scanner.has_patterns or bool(scanner.secrets_in("\n".join(side.headers.values())))
     for name, value in side.headers.items():
-        secrets = scanner.secrets_in(value) if is_telling else []
-        if is_credential_name(name):
-            secrets = [*secrets, *_by_header(name, value)]
-        if secrets:
+        if secrets := [*(scanner.secrets_in(value) if is_telling else ()), *named_secrets(meaning_of(name), value)]:
             yield from _leaks(secrets, value, f"the `{name}` header", (*side.place, "headers", name))
     for key in _COPIES:
         if side.raw.get(key):

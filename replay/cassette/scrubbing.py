@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,10 +10,12 @@ from typing import Any
 
 from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import as_dict, as_list
-from ..secrets.patterns import Certainty, Secret, distinct, without
+from ..secrets.patterns import distinct, without
 from ..secrets.scanner import Hit, Scanner, Steps, Zone
+from ..secrets.shapes import SCRUBBED, Certainty, Secret
 from ..words import counted, printable
 from .batches import BATCHES
+from .conditions import Condition
 from .model import Cassette, Fault, Turn
 from .other import OtherExchange
 
@@ -135,6 +138,7 @@ class Scrubber:
             other=turn.other and other(turn.other),
             envelope=self._envelope(turn.envelope),
             parent=self.copies.get(turn.parent),
+            when=turn.when and self._condition(turn.when, place),
             fields=copy(turn.fields),
             messages=copy(turn.messages),
             results=copy(turn.results),
@@ -143,6 +147,16 @@ class Scrubber:
             faults=list(map(fault, turn.faults)),
             open_calls=[copy(call) for call in turn.open_calls],
         )
+
+    def _condition(self, when: Condition, place: str) -> Condition:
+        """`when`, with a pattern that takes any text where it asked for a secret."""
+        parts: dict[str, Any] = {}
+        for key, wanted in ("system", when.system), ("text", when.text):
+            text = wanted.pattern if isinstance(wanted, re.Pattern) else wanted or ""
+            if (clean := self._text(text, place, Certainty.PRIVATE)) != text:
+                pattern, flags = (clean, wanted.flags) if isinstance(wanted, re.Pattern) else (re.escape(clean), 0)
+                parts[key] = re.compile(pattern.replace(SCRUBBED, "(?s:.*)"), flags)
+        return replace(when, **parts)
 
     def header(self, cassette: Cassette) -> Cassette:
         """A scrubbed copy of `cassette` without its turns."""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
-from .patterns import SCRUBBED
+from .shapes import SCRUBBED
 
 # A shorter one would turn up in ordinary text.
 SHORTEST = 8

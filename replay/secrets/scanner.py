@@ -12,18 +12,9 @@ from typing import Any, NamedTuple
 from ..errors import ReplayError
 from ..protocol.values import from_json, to_json
 from .known import KnownSecrets
-from .patterns import (
-    SCRUBBED,
-    Certainty,
-    Secret,
-    is_credential_name,
-    keys_in,
-    looks_generated,
-    may_hold_secret,
-    named_secret,
-    secrets_in,
-    without,
-)
+from .names import meaning_of, named_secrets, secret_at
+from .patterns import may_hold_secret, secrets_in, without
+from .shapes import SCRUBBED, UUID, Certainty, Secret, is_no_word, keys_in, looks_generated, regex
 
 Steps = tuple[str | int, ...]
 
@@ -39,6 +30,8 @@ _WORD_KEYS = frozenset(
     service_tier display status tool_choice thread headers
     """.split()  # noqa: SIM905
 )
+# The keys that hold the name in a record such as `{"name": "DB_PASSWORD", "value": …}`.
+_NAME_KEYS = ("name", "Name", "key", "Key", "ParameterKey")
 _SCHEMA_KEYS = frozenset(("input_schema", "schema"))
 _SCHEMA_PROSE = frozenset(("description", "title", "default", "examples", "const", "enum"))
 
@@ -106,7 +99,7 @@ def _runs(events: list[Any], place: Steps) -> Iterable[list[tuple[Any, Steps]]]:
 
 @lru_cache(maxsize=4096)
 def _is_telling_key(key: object) -> bool:
-    return isinstance(key, str) and (key == "user_id" or is_credential_name(key) or any(secrets_in(key)))
+    return isinstance(key, str) and (key in ("user_id", "error") or bool(meaning_of(key)) or any(secrets_in(key)))
 
 
 def _text_and_keys(value: Any, met: dict[int, object]) -> tuple[str, set[object]] | None:
@@ -214,19 +207,19 @@ class Scanner:
     def mask(self, text: str) -> str:
         return without(self.secrets_in(text), text)
 
-    def mask_value(self, value: Any, place: Steps = ()) -> Any:
+    def mask_value(self, value: Any, place: Steps = (), holder: Any = None) -> Any:
         """A copy for showing. Strings are masked one by one, since JSON's escapes would hide them from a pattern."""
         if isinstance(value, list):
-            return [self.mask_value(item) for item in value]
+            return [self.mask_value(item, (*place[-1:], n), value) for n, item in enumerate(value)]
         if isinstance(value, dict):
             copy: dict[str, Any] = {}
             for key, item in value.items():
-                name = self.mask(key)
-                copy[f"{name} {len(copy)}" if name in copy else name] = self.mask_value(item, (*place[-1:], key))
+                name = self.mask(str(key))
+                copy[f"{name} {len(copy)}" if name in copy else name] = self.mask_value(item, (*place[-1:], key), value)
             return copy
         if not isinstance(value, str):
             return value
-        by_field = _by_field(value, place[:-1], place[-1]) if place else ()
+        by_field = _by_field(value, holder, place) if place else ()
         return without([*self.secrets_in(value), *by_field], value)
 
     def hits(self, value: Any, place: Steps = (), zone: Zone = Zone.PROTOCOL, *, served: bool = False) -> Iterator[Hit]:
@@ -258,19 +251,19 @@ class Scanner:
                     continue
                 if not isinstance(child, str):
                     inside.append((child, (*place, key), inner, served))
-                elif secrets := self._secrets_at(child, place, key, inner, least):
+                elif secrets := self._secrets_at(child, value, (*place, key), inner, least):
                     yield Hit(value, (*place, key), child, secrets)
             waiting += reversed(inside)
             if not is_object and zone is Zone.PROTOCOL and len(value) > 1:
                 blocks = [(n, b) for n, b in enumerate(value) if isinstance(b, dict) and isinstance(b.get("text"), str)]
                 yield from self._across([(block, (*place, n, "text")) for n, block in blocks], least)
 
-    def _secrets_at(self, text: str, place: Steps, key: str | int, zone: Zone, least: Certainty) -> list[Secret]:
+    def _secrets_at(self, text: str, holder: Any, place: Steps, zone: Zone, least: Certainty) -> list[Secret]:
         if zone is Zone.WORDS or zone is Zone.SCHEMA:
             return list(keys_in(text)) if len(text) >= _SHORTEST_KEY and may_hold_secret(text) else []
         if zone is Zone.SCHEMA_PROSE:
             return _at_least(Certainty.PRIVATE, self.secrets_in(text))
-        return _at_least(least, [*self.secrets_in(text), *_by_field(text, place, key)])
+        return _at_least(least, [*self.secrets_in(text), *_by_field(text, holder, place)])
 
     def hits_across_events(self, events: list[Any], place: Steps = ()) -> Iterator[Hit]:
         """For deltas that nothing assembled: the strings at one path of one block are pieces of one text."""
@@ -298,11 +291,10 @@ class Scanner:
 
 
 def _worth_following(hit: Hit) -> Iterator[str]:
-    """All but what may be a plain word."""
+    """The values of a hit's secrets, but for those that may be plain words."""
     for secret in hit.secrets:
         value = hit.text[secret.start : secret.end]
-        is_no_word = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-        if looks_generated(value) or (secret.certainty is not Certainty.CREDENTIAL and is_no_word):
+        if looks_generated(value) or (secret.certainty is not Certainty.CREDENTIAL and is_no_word(value)):
             yield value
 
 
@@ -310,13 +302,32 @@ def _at_least(certainty: Certainty, secrets: list[Secret]) -> list[Secret]:
     return [secret for secret in secrets if secret.certainty >= certainty]
 
 
-def _by_field(value: str, place: Steps, name: str | int) -> Iterator[Secret]:
-    if not value or value == SCRUBBED or not isinstance(name, str):
+def _names_of(holder: Any, place: Steps) -> list[object]:
+    """What names the value at `place`: its key, the name beside it in a record or a pair, or the key of its list."""
+    key = place[-1]
+    if isinstance(holder, dict) and key in ("value", "Value", "ParameterValue"):
+        return [*(holder.get(name) for name in _NAME_KEYS), *place[-2:-1]]
+    if isinstance(holder, list):
+        # A list of two fields, `["password", "email"]`, is no pair.
+        is_pair = key == 1 and len(holder) == 2 and is_no_word(holder[1].rpartition(" ")[2])
+        return [*holder[: int(is_pair)], *place[-2:-1]]
+    return [key]
+
+
+def _by_field(value: str, holder: Any, place: Steps) -> Iterator[Secret]:
+    """The secrets that `value` holds by standing at `place`, which ends with its key in `holder`."""
+    if not value or value == SCRUBBED:
         return
-    if name == "user_id" and place[-1:] == ("metadata",):
+    if place[-2:] == ("metadata", "user_id"):
         yield Secret(0, len(value), "a user id", Certainty.PRIVATE)
-    elif name == "authorization_token":
+    elif place[-2:] == ("error", "message"):
+        for match in regex(rf"(?<![\w.])org(?:ani[sz]ation)?\b[\w :(\"'=]{{1,12}}?({UUID})", re.IGNORECASE).finditer(
+            value
+        ):
+            yield Secret(*match.span(1), "an organisation id", Certainty.NAMED)
+    elif place[-1] == "authorization_token":
         yield Secret(0, len(value), "an MCP token", Certainty.PRIVATE)
-        yield from named_secret(value, "an MCP token")
-    elif is_credential_name(name):
-        yield from named_secret(value, "a credential")
+        yield from secret_at(value, "an MCP token")
+    else:
+        for name in _names_of(holder, place):
+            yield from named_secrets(meaning_of(name), value) if isinstance(name, str) else ()
