@@ -100,7 +100,7 @@ def read_turn(data: Json, cassette: Cassette, document: Document) -> None:
         turn.messages = fields.pop("messages") if isinstance(fields.get("messages"), list) else None
         # One object for all the turns that repeat it lets the fake compare it once.
         turn.fields = inherited if fields == inherited else fields
-    cassette.add(turn, data["response"] if is_draft else None, stored=True)
+    cassette.add(turn, data["response"] if is_draft else None)
 
 
 def read_cassette(data: Any, document: Document) -> Cassette:

@@ -23,7 +23,7 @@ _TEXT = "A scripted result"
 
 
 def scripted_id(prefix: str, seed: str, length: int = 22) -> str:
-    """Looks like the API's, and is the same in every run."""
+    """An id that looks like the API's, and is the same in every run."""
     digest = base64.b64encode(hashlib.sha512(f"{prefix}{seed}".encode()).digest(), b"Aa")
     return prefix + digest[:length].decode()
 
@@ -65,7 +65,7 @@ def _editor_outcome(command: object) -> Json:
     return {"type": "text_editor_code_execution_view_result", "file_type": "text", "content": _TEXT, **lines}
 
 
-def _outcome(tool: str, call: Json, *, stored: bool) -> Json | list[Json]:
+def _outcome(tool: str, call: Json) -> Json | list[Json]:
     arguments = as_dict(call.get("input"))
     if tool == "web_search":
         encrypted = scripted_id("Ev", call["id"], 78)
@@ -81,21 +81,21 @@ def _outcome(tool: str, call: Json, *, stored: bool) -> Json | list[Json]:
         "text_editor_code_execution": _editor_outcome(arguments.get("command")),
         "advisor": {"type": "advisor_result", "text": _TEXT, "stop_reason": "end_turn"},
     }
-    if tool in successes and not stored:
+    if tool in successes:
         return successes[tool]
     return {"type": f"{tool}_tool_result_error", "error_code": "unavailable"}
 
 
-def _server_result(call: Json, *, stored: bool) -> Json:
+def _server_result(call: Json) -> Json:
     if call["type"] == "mcp_tool_use":
         return {"type": "mcp_tool_result", "tool_use_id": call["id"], "is_error": False, "content": []}
     # Both kinds of tool search, `tool_search_tool_regex` and `tool_search_tool_bm25`, have one type of result.
     tool = as_text(call.get("name")).partition("_tool_")[0]
-    result = {"type": f"{tool}_tool_result", "tool_use_id": call["id"], "content": _outcome(tool, call, stored=stored)}
+    result = {"type": f"{tool}_tool_result", "tool_use_id": call["id"], "content": _outcome(tool, call)}
     return result | {"caller": call["caller"]} if tool in ("web_search", "web_fetch") and "caller" in call else result
 
 
-def _content(draft: Any, seed: str, earlier_calls: list[Json], *, stored: bool) -> list[Json]:
+def _content(draft: Any, seed: str, earlier_calls: list[Json]) -> list[Json]:
     content: list[Json] = []
     for index, item in enumerate(as_list(draft) or ([draft] if draft else [])):
         block = _with_defaults(_typed(item), f"{seed}/{index}").copy()
@@ -108,14 +108,14 @@ def _content(draft: Any, seed: str, earlier_calls: list[Json], *, stored: bool) 
             block["caller"] = {"type": CODE_EXECUTION, "tool_id": scripts[-1]["id"]}
         elif is_server_result(block) and "tool_use_id" not in block:
             waiting = open_server_calls(earlier_calls + content)
-            results = [_server_result(call, stored=stored) for call in waiting]
+            results = [_server_result(call) for call in waiting]
             unfitting = {"type": block["type"], "tool_use_id": waiting[0]["id"] if waiting else ""}
             block = next(iter(of_type(results, block["type"])), unfitting) | block
         content.append(block)
     # A server call that an earlier response left open is answered first, unless it is a script that goes on.
     running = {calling_code_id(block) for block in content}
     unanswered = open_server_calls(earlier_calls + [block for block in content if is_server_result(block)])
-    return [_server_result(call, stored=stored) for call in unanswered if call.get("id") not in running] + content
+    return [_server_result(call) for call in unanswered if call.get("id") not in running] + content
 
 
 def _with_calls_finished(content: list[Json], stop_reason: object) -> list[Json]:
@@ -127,7 +127,7 @@ def _with_calls_finished(content: list[Json], stop_reason: object) -> list[Json]
     results: list[Json] = []
     for block in content:
         if block in unanswered:
-            results.append(_server_result(block, stored=False))
+            results.append(_server_result(block))
         elif type_of(block) not in SERVER_CALL_TYPES and not is_server_result(block):
             finished, results = finished + results, []
         finished.append(block)
@@ -135,12 +135,12 @@ def _with_calls_finished(content: list[Json], stop_reason: object) -> list[Json]
 
 
 def file_content(content: str | bytes) -> str | Json:
-    """As it stands in a scripted response's `files`."""
+    """A file's content as it stands in a scripted response's `files`."""
     return {"base64": base64.b64encode(content).decode()} if isinstance(content, bytes) else content
 
 
 def made_file_id(name: str, content: str | Json) -> str:
-    """For an item of a scripted response's `files`."""
+    """The id for an item of a scripted response's `files`."""
     return scripted_id("file_011", f"{name}/{content}", 21)
 
 
@@ -150,12 +150,12 @@ def file_outputs(result_type: str, files: Json) -> list[Json]:
 
 
 def _with_files(content: list[Json], files: Json, seed: str) -> list[Json]:
-    """They are the outputs of the last code execution. Where there is none, one opens the response."""
+    """`content` with `files` as the outputs of its last code execution. Where there is none, one opens the response."""
     runs = [block for block in content if type_of(as_dict(block.get("content"))) in _RUN_RESULTS]
     if not runs:
         command = {"type": "server_tool_use", "name": "bash_code_execution", "input": {"command": "# scripted"}}
         call = _with_defaults(command, f"{seed}/files")
-        runs = [_server_result(call, stored=False)]
+        runs = [_server_result(call)]
         start = next((n for n, block in enumerate(content) if "thinking" not in type_of(block)), len(content))
         content = [*content[:start], call, *runs, *content[start:]]
     outcome = runs[-1]["content"]
@@ -169,19 +169,14 @@ def _uses_container(block: Json) -> bool:
     return tool in _CONTAINER_TOOLS or bool(calling_code_id(block))
 
 
-def complete(draft: Any, seed: str, earlier_calls: list[Json], earlier_container: str, *, stored: bool = True) -> Json:
-    """`draft` is a message with parts missing, or only its content.
-
-    A draft that is `stored` in a cassette keeps the meaning that format 1 gives it: a server call without a result
-    stays open wherever it stands, and a fetch, an editor or an advisor that is left open reports `unavailable`.
-    """
+def complete(draft: Any, seed: str, earlier_calls: list[Json], earlier_container: str, *, stored: bool = False) -> Json:
+    """A whole message from `draft`, which is a message with parts missing, or only its content."""
     given = dict(draft) if isinstance(draft, dict) else {"content": draft}
     items = given.pop("content")
     if not items and given.get("stop_reason") == "compaction":
         items = [{"type": "compaction"}]
-    content = _content(items, seed, earlier_calls, stored=stored)
-    if not stored:
-        content = _with_calls_finished(content, given.get("stop_reason"))
+    content = _content(items, seed, earlier_calls)
+    content = _with_calls_finished(content, given.get("stop_reason"))
     if files := as_dict(given.get("files")):
         content = _with_files(content, files, seed)
     pauses = "pause_turn" if open_server_calls(content) else "end_turn"

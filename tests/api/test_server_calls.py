@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import body, echo, post
+from support import body, post
 
 import replay
 from replay import call, server_call
@@ -53,11 +53,10 @@ def test_a_finished_call_is_saved_finished(tmp_path):
     assert scripted["content"][1]["content"]["url"] == FETCH["input"]["url"]
 
 
-def test_in_a_stored_cassette_a_call_without_a_result_stays_open(tmp_path):
-    turns = [{"response": {"content": [FETCH, "Rain."]}}, {"response": {"content": ["Done."]}}]
+def test_a_cassette_finishes_a_call_that_text_follows(tmp_path):
+    turns = [{"response": {"content": [FETCH, "Rain."]}}]
     (tmp_path / "open.json").write_text(json.dumps({"version": 1, "origin": "scripted", "turns": turns}))
     with replay.MessagesAPI(tmp_path / "open.json") as api:
-        paused = post(api.url, body(tools=TOOLS)).json()
-        ended = post(api.url, body("Hello", echo(paused), tools=TOOLS)).json()
-    assert (outline(paused), outline(ended)) == (([USE, "text"], "pause_turn"), ([FETCHED, "text"], "end_turn"))
-    assert ended["content"][0]["content"]["error_code"] == "unavailable"
+        reply = post(api.url, body(tools=TOOLS)).json()
+    assert outline(reply) == ([USE, FETCHED, "text"], "end_turn")
+    assert reply["content"][1]["content"]["url"] == FETCH["input"]["url"]
