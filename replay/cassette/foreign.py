@@ -13,8 +13,9 @@ import orjson
 from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
+from ..protocol.dialects import target_of, unwrapped
 from ..protocol.times import seconds_of
-from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body, target_of, unwrapped
+from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
 from ..secrets.scanner import Steps
 from .documents import Document, Place
@@ -105,6 +106,12 @@ def _time(*stamps: object) -> float | None:
     return None
 
 
+def _as_started(entries: list[tuple[int, Json]]) -> list[tuple[int, Json]]:
+    """Numbered entries in the order of their starts, if all say when that was. HAR allows any order in the file."""
+    starts = {number: _time(entry.get("startedDateTime")) for number, entry in entries}
+    return entries if None in starts.values() else sorted(entries, key=lambda pair: starts[pair[0]] or 0)
+
+
 def _entries(data: Json) -> list[tuple[Json, Place, Place]] | None:
     """Each entry, with the places of its request and its response."""
     if isinstance(data.get("requests"), list) and isinstance(data.get("responses"), list):
@@ -116,7 +123,8 @@ def _entries(data: Json) -> list[tuple[Json, Place, Place]] | None:
         (("log", "entries"), as_dict(data.get("log")).get("entries")),
     ):
         if isinstance(entries, list):
-            return [(as_dict(e), (*place, n, "request"), (*place, n, "response")) for n, e in enumerate(entries)]
+            numbered = _as_started(list(enumerate(map(as_dict, entries))))
+            return [(entry, (*place, n, "request"), (*place, n, "response")) for n, entry in numbered]
     return None
 
 

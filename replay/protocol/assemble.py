@@ -21,9 +21,12 @@ from .values import Json, as_dict, as_list, as_text, from_json, without_nulls
 
 def parse_events(body: bytes) -> Iterator[Json]:
     """The events of an SSE body. The half event at the end of a cut stream is left out."""
-    from sseclient import SSEClient
+    from httpx2 import EventSource, Request, Response
 
-    for event in SSEClient(chunk for chunk in [body]).events():
+    # A recorder may have trimmed the blank line that ends the last event.
+    text = body.decode("utf-8-sig", "replace") + "\n\n"
+    response = Response(200, headers={"content-type": "text/event-stream"}, text=text, request=Request("GET", "/"))
+    for event in EventSource(response, max_event_size=None):
         try:
             yield as_dict(from_json(event.data))
         except orjson.JSONDecodeError:

@@ -1,0 +1,41 @@
+"""Recordings in the forms that their formats allow, and that few tools write."""
+
+import json
+
+import pytest
+from recordings import har, message, sse, write
+from support import body
+
+from replay.cassette.files import read_recording
+from replay.protocol.assemble import assemble, parse_events
+
+
+def test_har_entries_are_read_in_the_order_of_their_starts(tmp_path):
+    starts = {
+        "third": "2026-06-01T12:00:01Z",
+        "first": "2026-06-01T14:00:00.100+02:00",
+        "second": "2026-06-01T12:00:00.2Z",
+    }
+    entries = [
+        json.loads(har(body(word), message(word)))["log"]["entries"][0] | {"startedDateTime": start}
+        for word, start in starts.items()
+    ]
+    found = read_recording(write(tmp_path / "a.har", json.dumps({"log": {"entries": entries}}))).found
+    assert [(each.answer.content[0]["text"], each.place[2]) for each in found] == [
+        ("first", 1),
+        ("second", 2),
+        ("third", 0),
+    ]
+
+
+@pytest.mark.parametrize("start", ["\ufeff", "retry: 3000\n\n", "id: 1\n", ": hello\n\n"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_stream_may_open_and_end_its_lines_as_the_standard_allows(start, line_end):
+    stream = sse(message("Größe"))
+    varied = (start + stream).rstrip().replace("\n", line_end)
+    assert list(parse_events(varied.encode())) == list(parse_events(stream.encode()))
+    assert assemble(parse_events(varied.encode())).content[0]["text"] == "Größe"
+
+
+def test_an_event_may_be_megabytes_long():
+    assert list(parse_events(b'data: {"a": "%s"}\n\n' % (b"x" * 3_000_000))) == [{"a": "x" * 3_000_000}]
