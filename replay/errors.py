@@ -7,9 +7,14 @@ from contextlib import contextmanager
 from traceback import walk_tb
 from typing import Any
 
+from .secrets.patterns import mask
+
 
 class ReplayError(Exception):
-    """Something that the user can mend. Its text is complete, so no traceback is needed."""
+    """Something that the user can mend. Its text is complete, so no traceback is needed, and has no secret."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(mask(part) if isinstance(part, str) else part for part in parts))
 
 
 class FileError(ReplayError):
@@ -18,7 +23,7 @@ class FileError(ReplayError):
     def __init__(self, file: object, problem: str, line: int | None = None) -> None:
         super().__init__(file, problem, line)
         self.file = str(file)
-        self.problem = problem
+        self.problem = mask(problem)
         self.line = line
 
     def __str__(self) -> str:
@@ -34,7 +39,9 @@ class InternalError(Exception):
     """A bug of ours, whose traceback is this error's cause."""
 
     def __init__(self, cause: Exception) -> None:
-        super().__init__(f"a bug in messages-replay, and not in your code, raised {cause!r}; please report it")
+        super().__init__(
+            f"a bug in messages-replay, and not in your code, raised {mask(repr(cause))}; please report it"
+        )
         self.__cause__ = cause
 
 

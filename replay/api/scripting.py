@@ -192,20 +192,19 @@ class Scripting:
         return cassette.turns[number - 1]
 
     def save(self, path: str | os.PathLike[str], *, as_played: bool = False) -> None:
-        """Write the cassette or script, with its faults, as a cassette file.
+        """Write the cassette or script, with its faults and without its secrets, as a cassette file.
 
-        With `as_played`, write the requests so far and their answers instead, without secrets. `cost` needs those.
+        With `as_played`, write the requests so far and their answers instead. `cost` needs those.
         """
+        cassette = self._cassette
         if as_played:
             with self._fake.lock:
-                played = played_cassette(self._fake.exchanges, self._cassette.name)
-            save_cassette(scrubbed(played, self._fake.settings.scrub, self._fake.judge.credentials), Path(path))
-            return
-        cassette = self._cassette
-        if computed := next((turn for turn in cassette.turns if turn.compute), None):
+                cassette = played_cassette(self._fake.exchanges, cassette.name)
+        elif computed := next((turn for turn in cassette.turns if turn.compute), None):
             raise ReplayError(f"turn {computed.number} is computed by a function, which a cassette cannot hold")
-        is_scripted = any(turn.scripted and turn.answer for turn in cassette.turns)
-        save_cassette(replace(cassette, origin=SCRIPTED) if is_scripted else cassette, Path(path))
+        elif any(turn.scripted and turn.answer for turn in cassette.turns):
+            cassette = replace(cassette, origin=SCRIPTED)
+        save_cassette(scrubbed(cassette, self._fake.settings.scrub, self._fake.judge.credentials), Path(path))
 
 
 class Script(Scripting):

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import json
 import math
 from dataclasses import replace
 
@@ -12,8 +11,8 @@ from ..cost.summary import CostSummary, comparison_json, comparison_text, cost_t
 from ..errors import FileError
 from ..rules import RULES
 from ..rules.finding import Level
-from ..secrets.patterns import mask
 from ..settings import PRICE_KEYS, Settings, find_settings
+from ..words import printable_json, printable_lines
 
 _PRICE_FORM = "MODEL=INPUT,OUTPUT[,READ[,WRITE_5M[,WRITE_1H]]]"
 
@@ -53,6 +52,6 @@ def command(path: str, other: str | None, output: str, price: tuple[str, ...]) -
     first = _summary(path, settings)
     second = None if other is None else _summary(other, settings)
     if output == "json":
-        click.echo(json.dumps(comparison_json(first, second) if second else first.as_json(), indent=2))
+        click.echo(printable_json(comparison_json(first, second) if second else first.as_json()))
     else:
-        click.echo(mask(comparison_text(first, second) if second else cost_text(first)))
+        click.echo(printable_lines(comparison_text(first, second) if second else cost_text(first)))

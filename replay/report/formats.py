@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from ..checking.files import CheckResult
 from ..rules.finding import Finding, Level
-from ..words import counted, printable
+from ..words import counted, printable, printable_json
 from .text import by_rule, describe, describe_all, place_of
 
 
@@ -42,21 +41,19 @@ def as_text(result: CheckResult, *, all_advice: bool = False) -> str:
 
 
 def as_json(result: CheckResult) -> str:
-    return json.dumps(
+    return printable_json(
         {
             "checked": {"files": len(result.files), "requests": result.requests},
             "skipped": {"files": result.skipped_files, "requests": result.skipped_requests},
             "findings": [finding.as_json() for finding in result.findings],
             "errors": [{"file": error.file, "line": error.line, "message": error.problem} for error in result.errors],
-        },
-        indent=2,
+        }
     )
 
 
 def _annotation(kind: str, file: str, line: int | None, title: str, lines: list[str]) -> str:
     def escaped(text: str) -> str:
-        # The runner also obeys an older `##[command]` form, anywhere in a line.
-        return printable(text).replace("%", "%25").replace("##[", "## [")
+        return printable(text).replace("%", "%25")
 
     def value(text: str) -> str:
         return escaped(text).replace(":", "%3A").replace(",", "%2C")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..protocol.values import MAX_DEPTH
 from ..secrets.scanner import Scanner
-from ..words import printable_lines
+from ..words import visible_lines
 
 _HEAD_CHARACTERS = 600
 _HEAD_LINES = 8
@@ -31,7 +31,7 @@ class Redactor:
         self._scanner = scanner
 
     def text(self, text: str) -> str:
-        return printable_lines(self._scanner.mask(text))
+        return visible_lines(self._scanner.mask(text))
 
     def label(self, value: object) -> str:
         """One short line, for a value that ought to be a string."""
