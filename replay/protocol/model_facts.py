@@ -1,12 +1,16 @@
 """What is known of each model: the catalogue's data, by the source that states it.
 
-A later fact overrides an earlier one, except that refused tools and advisors add up. What no source states stays
+A later fact overrides an earlier one, except that the fields in `ADDED_UP` add up. What no source states stays
 unset, and an unset value refuses nothing.
 """
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from .model_sources import LIVE_CALLS, REPORTS, SDK, Fact, Source, page
+
+ADDED_UP = ("refused_tools", "refused_advisors", "disputed")
 
 _V5_6 = ("opus-5-6", "sonnet-5-6")
 _V5_2 = ("fable-5-2", "mythos-5-2")
@@ -33,15 +37,19 @@ _OVERVIEW = page("about-claude/models/overview")
 _DEPRECATIONS = page("about-claude/model-deprecations")
 _LATER_DEPRECATIONS = page("about-claude/model-deprecations", "2026-11-15")
 _MIGRATION = page("about-claude/models/migration-guide")
-_ERRORS = page("api/errors", "2026-12-26")
+_ERRORS = page("api/errors", "2026-12-30")
 _WINDOWS = page("build-with-claude/context-windows")
 _CACHING = page("build-with-claude/prompt-caching", "2026-12-25")
 _VISION = page("build-with-claude/vision")
 _THINKING = page("build-with-claude/thinking-troubleshooting")
 _EFFORT = page("build-with-claude/effort")
-_FAST_MODE = page("build-with-claude/fast-mode", "2026-12-26")
-_COMPUTER = page("agents-and-tools/tool-use/computer-use-tool")
-_ADVISOR = page("agents-and-tools/tool-use/advisor-tool")
+_FAST_MODE = page("build-with-claude/fast-mode", "2026-12-30")
+_COMPUTER = page("agents-and-tools/tool-use/computer-use-tool", "2026-12-30")
+_ADVISOR = page("agents-and-tools/tool-use/advisor-tool", "2026-12-30")
+_FALLBACKS = page("build-with-claude/fallback-credit", "2026-12-30")
+_PREFIX_CHECKS = page("build-with-claude/preserved-thinking/prefix-checks", "2026-12-30")
+_TASK_BUDGETS = page("build-with-claude/task-budgets", "2026-12-30")
+_FABLE_5_2 = page("models/fable-5-2/whats-new-fable-5-2", "2026-12-30")
 _OPUS_5_5 = page("models/opus-5-5/migration-guide", "2026-12-26")
 _SONNET_5_5 = page("models/sonnet-5-5/whats-new-sonnet-5-5", "2026-12-26")
 _OPUS_5_6 = page("models/opus-5-6/whats-new-opus-5-6", "2026-12-26")
@@ -53,11 +61,48 @@ def _retired(models: str | tuple[str, ...], deprecated_on: str, retires_on: str,
     return _DEPRECATIONS.says(models, lifecycle="retired", replacement=f"claude-{replacement}", **dates)
 
 
-def _refused_advisors(*names: str) -> tuple[str, ...]:
-    """No model before Sonnet 4.6 may advise."""
-    return tuple(f"claude-{name}" for name in (*names, *_UP_TO_4_5))
+# The least capable first. An advisor must rank with the model that it advises, or above it.
+_ADVISOR_RANKS = (
+    _UP_TO_4_5,
+    ("sonnet-4-6",),
+    ("opus-4-6",),
+    ("sonnet-5", "haiku-5-5"),
+    ("opus-4-7", "opus-4-8"),
+    ("sonnet-5-5",),
+    ("opus-5", "opus-5-5", "fable-5", "mythos-5"),
+    _V5_1,
+    _V5_2,
+)
 
 
+def _weaker_than(model: str) -> tuple[str, ...]:
+    lower = takewhile(lambda rank: model not in rank, _ADVISOR_RANKS)
+    return tuple(f"claude-{name}" for rank in lower for name in rank)
+
+
+# From the release notes and each model's own page.
+_RELEASES: dict[str | tuple[str, ...], str] = {
+    _V5_6: "2026-12-21",
+    _V5_2: "2026-11-09",
+    "haiku-5-5": "2026-10-07",
+    "sonnet-5-5": "2026-09-28",
+    "opus-5-5": "2026-09-22",
+    _V5_1: "2026-09-01",
+    "opus-5": "2026-07-24",
+    "sonnet-5": "2026-06-30",
+    ("fable-5", "mythos-5"): "2026-06-09",
+    "opus-4-8": "2026-05-28",
+    "opus-4-7": "2026-04-16",
+    "mythos-preview": "2026-04-07",
+    "sonnet-4-6": "2026-02-17",
+    "opus-4-6": "2026-02-05",
+    "opus-4-5": "2025-11-24",
+    "haiku-4-5": "2025-10-15",
+    "sonnet-4-5": "2025-09-29",
+    "opus-4-1": "2025-08-05",
+    ("opus-4", "sonnet-4"): "2025-05-22",
+    "3-7-sonnet": "2025-02-24",
+}
 _SNAPSHOTS = {
     "opus-4-5": "20251101",
     "sonnet-4-5": "20250929",
@@ -75,6 +120,7 @@ _SNAPSHOTS = {
 
 FACTS = (
     # Which models there are, newest first, and until when.
+    *(page("release-notes/overview", "2026-12-30").says(names, released_on=day) for names, day in _RELEASES.items()),
     SDK.says(_FROM_4_6, lifecycle="active"),
     _DEPRECATIONS.says("mythos-preview", lifecycle="deprecated", replacement="claude-mythos-5"),
     *(_DEPRECATIONS.says(name, snapshot=snapshot) for name, snapshot in _SNAPSHOTS.items()),
@@ -108,14 +154,21 @@ FACTS = (
     Source("https://docs.sim.ai/models/anthropic/claude-opus-5-6.md", "2026-12-21").says(
         "opus-5-6", context_window=1_000_000, max_output_tokens=128_000, default_effort="medium"
     ),
+    page("build-with-claude/batch-processing", "2026-12-30").says(
+        (*_V5_5, "opus-5", "sonnet-5", "opus-4-8", "opus-4-7", *_V4_6), max_batch_output_tokens=300_000
+    ),
     _CACHING.says((*_V5_2, *_V5_5, *_V5_1, *_V5_0), min_cached_tokens=512),
     _CACHING.says(("sonnet-5", "opus-4-8", "sonnet-4-6", "sonnet-4-5", *_V4), min_cached_tokens=1024),
-    _CACHING.says("opus-4-7", min_cached_tokens=2048),
+    _CACHING.says(("opus-4-7", "mythos-preview"), min_cached_tokens=2048),
     _CACHING.says(("opus-4-6", "opus-4-5", "haiku-4-5"), min_cached_tokens=4096),
     # Sampling, prefill and roles.
     _DEPRECATIONS.says((*_FROM_4_7, "mythos-preview"), sampling=False),
     _MIGRATION.says((*_V4_6, *_V4_5, "opus-4-1"), temperature_with_top_p=False),
+    page("models/haiku-5-5/migration-guide", "2026-10-07").says(
+        "haiku-5-5", top_p_of_one=False, temperature_with_top_p=False
+    ),
     _ERRORS.says((*_FROM_4_6, "mythos-preview"), prefill=False),
+    page("build-with-claude/mid-conversation-system-messages", "2026-12-30").says(_UP_TO_4_5, system_role=False),
     LIVE_CALLS.says(("opus-4-7", *_V4_6, "sonnet-4-5", "haiku-4-5"), system_role=False),
     # Thinking.
     _THINKING.says((*_V5, "mythos-preview"), thinks_by_default=True),
@@ -127,9 +180,8 @@ FACTS = (
     _ERRORS.says("sonnet-5-5", refused_thinking=("enabled", "disabled")),
     _ERRORS.says("mythos-preview", refused_thinking=("disabled", "between_tools")),
     page("build-with-claude/extended-thinking").says(("haiku-4-5", "opus-4-6"), interleaved_budget=False),
-    page("build-with-claude/preserved-thinking/prefix-checks", "2026-12-25").says(
-        (*_V5_2, "mythos-5-1"), binds_thinking_to_prefix=True
-    ),
+    _PREFIX_CHECKS.says((*_V5_2, *_V5_5, *_V5_1), preserves_thinking=True),
+    _PREFIX_CHECKS.says((*_V5_2, "mythos-5-1"), binds_thinking_to_prefix=True),
     # Effort.
     _EFFORT.says((*_V5_0, "opus-4-8", "opus-4-7"), effort_levels=("high", "low", "max", "medium", "xhigh")),
     _EFFORT.says((*_V4_6, "mythos-preview"), effort_levels=("high", "low", "max", "medium")),
@@ -138,16 +190,30 @@ FACTS = (
     _EFFORT.says((*_V5_0, "opus-4-8", "opus-4-7", *_V4_6, "opus-4-5", "mythos-preview"), default_effort="high"),
     _SONNET_5_5.says("sonnet-5-5", default_effort="high"),
     _OPUS_5_5.says("opus-5-5", default_effort="medium"),
-    page("build-with-claude/effort", "2026-12-26").says(("fable-5", "mythos-5", "opus-4-8"), effort_per_message=False),
+    _FABLE_5_2.says(_V5_2, default_effort="high"),
+    page("models/overview", "2026-12-30").says(_V5_1, default_effort="high"),
+    page("models/overview", "2026-12-30").says("haiku-5-5", default_effort="medium"),
+    page("build-with-claude/effort-per-message", "2026-12-30").says(
+        ("sonnet-5", "fable-5", "mythos-5", "mythos-preview", "opus-4-8", "opus-4-7", *_V4_6, *_UP_TO_4_5),
+        effort_per_message=False,
+    ),
     _EFFORT.says("opus-5", top_effort_needs_thinking=True),
     _ERRORS.says(("sonnet-5-5", "haiku-5-5"), top_effort_needs_thinking=True, effort_change_needs_thinking=True),
     # Other parameters.
-    _FAST_MODE.says(tuple(name for name in (*_FROM_4_6, *_UP_TO_4_5) if name not in _V5_6), fast_mode="refused"),
-    _FAST_MODE.says(("opus-5-5", "opus-5", "opus-4-8"), fast_mode="fast"),
+    _FAST_MODE.says((*_FROM_4_6, "mythos-preview", *_UP_TO_4_5), fast_mode="refused"),
+    _FAST_MODE.says((*_V5_2, "opus-5-5", "opus-5"), fast_mode="fast"),
+    # Its end was set for 2026-11-30, but we have seen no source say that it took place.
+    Source("https://code.claude.com/docs/en/fast-mode", "2026-12-30").says("opus-4-8", disputed=("fast_mode",)),
     _FAST_MODE.says("opus-4-6", fast_mode="standard"),
     page("build-with-claude/data-residency").says(_UP_TO_4_5, inference_geo=False),
-    # The page also names Sonnet 5, which a public log shows to accept a budget.
-    page("build-with-claude/task-budgets").says((*_V4_6, *_UP_TO_4_5), task_budgets=False),
+    _TASK_BUDGETS.says(("sonnet-5", *_V4_6, *_UP_TO_4_5), task_budgets=False),
+    LIVE_CALLS.says("sonnet-5", disputed=("task_budgets",)),
+    _FALLBACKS.says(
+        ("fable-5-2", "fable-5-1", "fable-5", "opus-5-5"), fallback_targets=("claude-opus-4-8", "claude-opus-5")
+    ),
+    _FALLBACKS.says("opus-5", fallback_targets=("claude-opus-4-8",)),
+    _FALLBACKS.says("sonnet-5-5", fallback_targets=("claude-sonnet-5",)),
+    page("build-with-claude/refusals-and-fallback", "2026-12-30").says("haiku-5-5", fallback_targets=()),
     page("build-with-claude/compaction").says(_UP_TO_4_5, compaction=False),
     page("build-with-claude/structured-outputs").says(("opus-4", "sonnet-4", *_V3), structured_outputs=False),
     _VISION.says(_FROM_4_7, high_resolution=True),
@@ -165,20 +231,15 @@ FACTS = (
     _ERRORS.says((*_V5_2, *_V5_5), refused_tools=("computer_20251124",), tools_on_bedrock=("computer_20251124",)),
     page("agents-and-tools/tool-use/tool-search-tool").says((*_V4, *_V3), refused_tools=_TOOL_SEARCH),
     _ADVISOR.says(("opus-4-5", "sonnet-4-5", *_V4, *_V3), refused_tools=("advisor_20260301",)),
-    _ADVISOR.says(("haiku-4-5", "sonnet-4-6", "haiku-5-5"), refused_advisors=_refused_advisors()),
-    _ADVISOR.says("opus-4-6", refused_advisors=_refused_advisors("sonnet-4-6")),
-    _ADVISOR.says("sonnet-5", refused_advisors=_refused_advisors(*_V4_6)),
-    _ADVISOR.says(("opus-4-8", "opus-4-7"), refused_advisors=_refused_advisors("sonnet-5", *_V4_6)),
-    _ADVISOR.says(
-        (*_V5_6, *_FABLE_AND_MYTHOS, "opus-5-5", "sonnet-5-5", "opus-5"),
-        refused_advisors=_refused_advisors("opus-4-8", "opus-4-7", "sonnet-5", *_V4_6),
-    ),
-    _SONNET_5_5.says("sonnet-5-5", refused_advisors=("claude-haiku-5-5",)),
+    *(_ADVISOR.says(names, refused_advisors=_weaker_than(names[0])) for names in _ADVISOR_RANKS[1:-1]),
+    _ADVISOR.says("haiku-4-5", refused_advisors=_weaker_than("sonnet-4-6")),
+    _FABLE_5_2.says(_V5_2, refused_advisors=_weaker_than("fable-5-2")),
     # The 5.6 models.
     *(
         source.says(
             name,
             refused_thinking=("enabled", "disabled", "between_tools"),
+            preserves_thinking=True,
             binds_thinking_to_prefix=True,
             forced_tools=False,
             refuses_nonstandard_keywords=True,
@@ -187,4 +248,10 @@ FACTS = (
         for source, name in zip((_OPUS_5_6, _SONNET_5_6), _V5_6, strict=True)
     ),
     _SONNET_5_6.says("sonnet-5-6", default_effort="medium"),
+    # Their pages list no change from the 5.5 models here, except that Sonnet 5.6 refuses more advisors.
+    _OPUS_5_6.says("opus-5-6", min_cached_tokens=512, refused_advisors=_weaker_than("opus-5-5")),
+    _SONNET_5_6.says("sonnet-5-6", min_cached_tokens=512, refused_advisors=_weaker_than("sonnet-5-5")),
+    # Opus 5.6 has fast mode on Google Cloud alone, whose requests may look like the API's. Sonnet 5.6 has no price
+    # for it, and no page that we have read says what the API answers.
+    Source("the `genai-prices` package, version 0.4.2", "2026-12-30").says(_V5_6, disputed=("fast_mode",)),
 )

@@ -8,9 +8,9 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
-from .model_facts import FACTS
+from .model_facts import ADDED_UP, FACTS
 
-AS_OF = "2026-12-26"
+AS_OF = "2026-12-30"
 
 OLD_VERSION = "2023-06-01"
 NEW_VERSION = "2026-10-21"
@@ -23,6 +23,7 @@ class Model(NamedTuple):
     # Empty for an unknown model.
     name: str = ""
     snapshot: str | None = None
+    released_on: str | None = None
     # As the sources state it. No clock changes it, so that no test turns red because a date has passed.
     lifecycle: Literal["active", "deprecated", "retired"] = "active"
     deprecated_on: str | None = None
@@ -30,15 +31,22 @@ class Model(NamedTuple):
     replacement: str | None = None
     context_window: int | None = None
     max_output_tokens: int | None = None
+    # In a batch, with the beta for long output.
+    max_batch_output_tokens: int | None = None
     min_cached_tokens: int | None = None
     prefill: bool = True
     sampling: bool = True
+    # Without `sampling`, a model may still take 1 for the default of `top_p`, which is 0.99.
+    top_p_of_one: bool = True
     temperature_with_top_p: bool = True
     system_role: bool = True
     thinks_by_default: bool | None = None
     refused_thinking: tuple[str, ...] = ()
     # With the beta for interleaved thinking, one budget is spent over a whole tool turn.
     interleaved_budget: bool = True
+    # The model can check that nothing before a thinking block has changed.
+    preserves_thinking: bool = False
+    # That check is made unless the request turns it off.
     binds_thinking_to_prefix: bool = False
     effort_levels: tuple[str, ...] | None = None
     default_effort: str | None = None
@@ -50,6 +58,8 @@ class Model(NamedTuple):
     fast_mode: Literal["fast", "standard", "refused"] = "fast"
     inference_geo: bool = True
     task_budgets: bool = True
+    # The models that `fallbacks` may name.
+    fallback_targets: tuple[str, ...] | None = None
     compaction: bool = True
     structured_outputs: bool = True
     # In the schema of a strict tool or an output format.
@@ -62,6 +72,8 @@ class Model(NamedTuple):
     # Those of `refused_tools` that Bedrock takes all the same.
     tools_on_bedrock: tuple[str, ...] = ()
     refused_advisors: tuple[str, ...] = ()
+    # Those of `fast_mode` and `task_budgets` on which sources disagree, so that a request gets only advice.
+    disputed: tuple[str, ...] = ()
 
     @property
     def dated_id(self) -> str:
@@ -76,9 +88,7 @@ def _from_facts() -> Catalogue:
     for fact in FACTS:
         for name in fact.models:
             model = models.get(name) or Model(name)
-            added = {
-                key: getattr(model, key) + fact.values.get(key, ()) for key in ("refused_tools", "refused_advisors")
-            }
+            added = {key: getattr(model, key) + fact.values.get(key, ()) for key in ADDED_UP}
             models[name] = model._replace(**fact.values | added)
     return MappingProxyType(models)
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
-from ..protocol.models import NEW_VERSION
+from ..protocol.models import NEW_VERSION, Model
 from ..protocol.traffic import Envelope
 from ..protocol.usage import recorded_usage
 from ..protocol.values import Json, as_dict
 from .evidence import ERRORS_PAGE, THINKING_PAGE
 from .examples import assistant, body, pick, sent, tool
 from .finding import Level
-from .recordings import recorded_for_model
+from .recordings import recorded_for_model, was_accepted
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import prefill, with_fallbacks
+from .request_facts import prefill, tools_in_force, with_fallbacks
 
 _LEAST_THINKING_BUDGET = 1024
 _LEAST_TOP_P_WITH_THINKING = 0.95
+_DEFAULT_TOP_P = 0.99
+_BATCH_OUTPUT, _RETIRED_OUTPUT = "output-300k-2026-03-24", "output-128k-2025-02-19"
 # Some frameworks send this for "no limit", and the API takes it so.
 _UNSET_TOP_K = -1
 _THINKING_ON = ("enabled", "adaptive")
@@ -32,16 +34,19 @@ def _with_budget(*messages: str | Json, **fields: object) -> Json:
     return body(*messages, **{"model": "claude-haiku-4-5", "max_tokens": 1025, "thinking": thinking, **fields})
 
 
-def _is_default_sampling(key: str, value: float) -> bool:
-    return (key, value) in (("temperature", 1), ("top_k", _UNSET_TOP_K)) or (key == "top_p" and value >= 0.99)
+def _is_default_sampling(key: str, value: float, model: Model) -> bool:
+    if key == "top_p":
+        return value == _DEFAULT_TOP_P or (value > _DEFAULT_TOP_P and model.top_p_of_one)
+    return (key, value) in (("temperature", 1), ("top_k", _UNSET_TOP_K))
 
 
-def _may_write_more(envelope: Envelope) -> bool:
-    """One beta for long output serves only batches, and one only a retired model. Any later one may serve here."""
-    if envelope.betas is None:
-        return envelope.is_batch
-    without_effect = {"output-128k-2025-02-19", *(() if envelope.is_batch else ["output-300k-2026-03-24"])}
-    return any(beta.startswith("output-") and beta not in without_effect for beta in envelope.betas)
+def _output_limit(model: Model, envelope: Envelope) -> int | None:
+    """One beta for long output serves only batches, and one only a retired model. A later one may lift any limit."""
+    betas = envelope.betas
+    if any(beta.startswith("output-") and beta not in (_BATCH_OUTPUT, _RETIRED_OUTPUT) for beta in betas or ()):
+        return None
+    is_raised = envelope.is_batch and (betas is None or _BATCH_OUTPUT in betas)
+    return (is_raised and model.max_batch_output_tokens) or model.max_output_tokens
 
 
 @rule(
@@ -54,9 +59,11 @@ def _may_write_more(envelope: Envelope) -> bool:
     example=lambda bad: body(model="claude-haiku-4-5-20251001", max_tokens=pick(bad, 64_001, 64)),
 )
 def max_tokens_too_high(exchange: Exchange) -> Iterator[Violation]:
-    """`max_tokens` is above the model's limit. The beta for 300,000 tokens raises that only in a batch."""
-    for place, params in () if _may_write_more(exchange.envelope) else with_fallbacks(exchange):
-        asked, limit = params.data.get("max_tokens"), params.model.max_output_tokens
+    """`max_tokens` is above the model's limit. The beta for 300,000 tokens raises that only in a batch, and only on
+    some models.
+    """
+    for place, params in with_fallbacks(exchange):
+        asked, limit = params.data.get("max_tokens"), _output_limit(params.model, exchange.envelope)
         if asked and limit and asked > limit:
             yield Violation(
                 f"{place}max_tokens: {asked} > {limit}, which is the maximum allowed number of output tokens "
@@ -76,14 +83,14 @@ def max_tokens_too_high(exchange: Exchange) -> Iterator[Violation]:
 )
 def sampling_param(exchange: Exchange) -> Iterator[Violation]:
     """API version 2026-10-21 takes no sampling parameter. On 2023-06-01, models from 4.7 on take only the
-    default value.
+    default value. A `top_p` of 1 passes for that, except on Haiku 5.5.
     """
     for key in ("temperature", "top_p", "top_k"):
         if (value := exchange.params.data.get(key)) is None:
             continue
         if exchange.envelope.version == NEW_VERSION:
             yield Violation(f"`{key}` is not supported in API version {NEW_VERSION}.", key)
-        elif not exchange.params.model.sampling and not _is_default_sampling(key, value):
+        elif not exchange.params.model.sampling and not _is_default_sampling(key, value, exchange.params.model):
             yield Violation(f"`{key}` is deprecated for this model.", key)
 
 
@@ -97,7 +104,7 @@ def sampling_param(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: body(model="claude-haiku-4-5", temperature=0.5, **pick(bad, {"top_p": 0.9}, {})),
 )
 def temperature_with_top_p(exchange: Exchange) -> Iterator[Violation]:
-    """Both `temperature` and `top_p` are set, on a model from Opus 4.1 to 4.6."""
+    """Both `temperature` and `top_p` are set, on Haiku 5.5 or a model from Opus 4.1 to 4.6."""
     data = exchange.params.data
     if not exchange.params.model.temperature_with_top_p and None not in (data.get("temperature"), data.get("top_p")):
         message = "`temperature` and `top_p` cannot both be specified for this model. Please use only one."
@@ -108,6 +115,7 @@ def temperature_with_top_p(exchange: Exchange) -> Iterator[Violation]:
     "tool-choice-forced-unsupported",
     Level.REJECTED,
     Phase.PARAMS,
+    when_counting=True,
     help="use `auto`, and ask for the tool in the prompt",
     evidence="B: the errors page",
     link=ERRORS_PAGE,
@@ -303,20 +311,33 @@ def effort_changed_without_thinking(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: body(model=pick(bad, "claude-haiku-4-5", "claude-sonnet-5"), inference_geo="global"),
 )
 def param_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """The model does not have fast mode, `inference_geo`, task budgets or structured outputs."""
+    """The model does not have fast mode, `inference_geo`, task budgets or structured outputs. It is advice where
+    sources disagree: on fast mode for Opus 4.8 and the 5.6 models, and on task budgets for Sonnet 5.
+    """
     for place, params in with_fallbacks(exchange):
         model, lacks = params.model, f"'{params.model_id}' does not support"
         if params.data.get("speed") == "fast" and model.fast_mode == "refused":
             # Fast mode was taken away from some models, and their recordings stay valid.
             recorded = recorded_for_model(exchange, params.model_id)
             level = Level.ADVICE if recorded and recorded_usage(recorded.answer).get("speed") == "fast" else None
-            yield Violation(f"{lacks} the `speed` parameter.", f"{place}speed", level=level)
+            violation = Violation(f"{lacks} the `speed` parameter.", f"{place}speed", level=level)
+            yield from _unless_disputed(violation, "fast_mode" in model.disputed, exchange)
         if params.data.get("inference_geo") is not None and not model.inference_geo:
             yield Violation(f"{lacks} inference_geo.", "inference_geo")
         if params.output_config.get("task_budget") is not None and not model.task_budgets:
             message = "This model does not support user-configurable task budgets."
-            yield Violation(message, f"{place}output_config.task_budget")
+            violation = Violation(message, f"{place}output_config.task_budget")
+            yield from _unless_disputed(violation, "task_budgets" in model.disputed, exchange)
         if params.output_config.get("format") is not None and not model.structured_outputs:
             yield Violation(f"{lacks} output format.", f"{place}output_config.format")
-        if not model.structured_outputs and any(entry.get("strict") for entry in params.tools):
-            yield Violation(f"{lacks} strict tools.", "tools")
+    if not exchange.params.model.structured_outputs:
+        for path, _ in (found for found in tools_in_force(exchange).definitions if found.tool.get("strict")):
+            yield Violation(f"'{exchange.params.model_id}' does not support strict tools.", f"{path}.strict")
+
+
+def _unless_disputed(violation: Violation, is_disputed: bool, exchange: Exchange) -> Iterator[Violation]:
+    """What sources disagree on is advice, and nothing at all if a recording shows that the API took it."""
+    if not is_disputed:
+        yield violation
+    elif not was_accepted(exchange):
+        yield violation._replace(level=Level.ADVICE, notes=["sources disagree on this, or it varies by platform"])

@@ -8,6 +8,7 @@ from anthropic._data import DEPRECATED_MODELS
 from anthropic.types import ModelInfo
 
 from replay import ReplayError
+from replay.cost.price_list import LIST_PRICES
 from replay.fake.models_endpoint import answer_models
 from replay.protocol.model_facts import FACTS
 from replay.protocol.models import AS_OF, MODELS, is_first_party, model_for
@@ -109,3 +110,11 @@ def test_the_list_of_models_follows_the_catalogue():
     assert [ModelInfo.model_validate(entry).id for entry in everything.values()] == [
         m.dated_id for m in MODELS.values()
     ]
+
+
+def test_every_model_in_service_has_a_release_date_a_price_and_a_cache_minimum():
+    served = [model for model in MODELS.values() if model.lifecycle != "retired"]
+    days = [model.released_on for model in served]
+    assert all(days) and days == sorted(days, reverse=True)
+    assert all(model.min_cached_tokens for model in served)
+    assert [model.name for model in served if model.name not in LIST_PRICES] == ["claude-mythos-preview"]
