@@ -10,10 +10,12 @@ from ..protocol import tokens
 from ..protocol.blocks import blocks_of, calling_code_id, is_summary, of_type, text_of, type_of
 from ..protocol.cache import PromptCache
 from ..protocol.cache_use import CacheUse
+from ..protocol.conversation import paired
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
-from ..protocol.params import Params, is_callable_from_code, is_custom
+from ..protocol.params import Params
 from ..protocol.schema_facts import reference_cycle
+from ..protocol.tools import is_callable_from_code, is_custom
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .saving import Bill, Saving
 
@@ -65,20 +67,20 @@ class _Origins:
 
 def _independent_calls(last: Exchange) -> dict[str, list[str]]:
     """For each tool, the ids of the calls whose input did not come out of an earlier result of that same tool."""
-    calls: dict[str, Json] = {}
+    blocks = [block for prefix in last.prefix.tail() for block in prefix.message.blocks]
+    direct_calls = {id(result): call for call, result in paired(blocks) if not calling_code_id(call)}
     found: dict[str, list[str]] = defaultdict(list)
     origins = _Origins()
     origins.add(text_of(last.params.system))
     depends: set[str] = set()
-    for block in (block for prefix in last.prefix.tail() for block in prefix.message.blocks):
+    for block in blocks:
         if type_of(block) == "text":
             origins.add(as_text(block.get("text")))
         elif type_of(block) == "tool_use" and not calling_code_id(block):
-            calls[as_text(block.get("id"))] = block
             values = list(_values(block.get("input")))
             depends.update([as_text(block.get("id"))] if as_text(block.get("name")) in map(origins.of, values) else [])
             origins.add(" ".join(values))
-        elif type_of(block) == "tool_result" and (call := calls.get(as_text(block.get("tool_use_id")))):
+        elif call := direct_calls.get(id(block)):
             content, name = blocks_of(block.get("content")), as_text(call.get("name"))
             origins.add(text_of(content), name)
             # A script can be given nothing but text.
@@ -119,7 +121,7 @@ def _with_code(exchange: Exchange, use: CacheUse, scripted: _Scripted, cache: Pr
     if not use.passes or scripted.is_round_of_code(exchange):
         return CacheUse()
     scale, removed = exchange.params.token_scale, scripted.weight_in(exchange.prefix)
-    has_tool = exchange.params.declares("code_execution")
+    has_tool = exchange.params.tools_at(exchange.prefix).declares("code_execution")
     added = (0 if has_tool else tokens.tool_weight({"type": _CODE_EXECUTION})) * scale + _SCRIPT_TOKENS * bool(removed)
     kept = 1 - removed * (1 - _PRINTED_SHARE) / exchange.weight
     prompt = use.passes[0].tokens

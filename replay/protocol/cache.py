@@ -15,8 +15,9 @@ from .cache_use import CacheUse, Pass
 from .exchange import Exchange
 from .markers import LIFETIMES, Marker
 from .models import alias_of
-from .params import Params, is_web_tool
+from .params import Params
 from .tokens import PER_REQUEST
+from .tools import is_web_tool
 from .values import Json, as_count, as_dict, to_json, without_nulls
 
 LOOKBACK = 20

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from .blocks import of_type, reports_failure, text_of
+from .blocks import reports_failure, text_of
+from .conversation import paired
 from .exchange import Exchange
 from .usage import simulated_usage
 from .values import Json, as_dict, as_text
@@ -76,17 +77,16 @@ class Request:
         prefix = self._exchange.prefix
         assistant = next((p for p in prefix.backwards() if p.message.role == "assistant"), None)
         blocks = [block for p in prefix.tail(assistant.merged_start if assistant else 0) for block in p.message.blocks]
-        calls = {as_text(call.get("id")): call for call in of_type(blocks, "tool_use")}
         return [
             ToolResult(
-                call_id := as_text(result.get("tool_use_id")),
-                as_text(calls.get(call_id, {}).get("name")),
-                as_dict(calls.get(call_id, {}).get("input")),
+                as_text(result.get("tool_use_id")),
+                as_text(call.get("name")),
+                as_dict(call.get("input")),
                 result.get("content"),
                 text_of(result.get("content")),
                 reports_failure(result),
             )
-            for result in of_type(blocks, "tool_result")
+            for call, result in paired(blocks)
         ]
 
     @property

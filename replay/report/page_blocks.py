@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..protocol.blocks import CALL_TYPES, calling_code_id, is_server_result, reports_failure, type_of
-from ..protocol.params import is_callable_from_code, is_custom
+from ..protocol.tools import is_callable_from_code, is_custom
 from ..protocol.values import Json, as_dict, as_list, as_text
 from ..rules.finding import Finding
 from ..words import counted
