@@ -52,7 +52,7 @@ def _features(block: Json) -> Iterator[str]:
         yield "code"
     elif kind in THINKING_TYPES:
         yield "thinking"
-    elif kind in ("image", "compaction", "tool_reference", "browser_state"):
+    elif kind in ("image", "compaction", "tool_reference", "browser_state", "mcp_tool_listing"):
         yield kind
     elif kind == "document" and as_dict(block.get("citations")).get("enabled"):
         yield "citations"
@@ -252,6 +252,8 @@ class Histories:
     def _child(self, prefix: Prefix, data: Any, encoded: bytes) -> Prefix:
         message = self._messages.get(encoded)
         if message is None:
+            # orjson's result keeps its whole buffer, some kilobytes however short the text. A copy does not.
+            encoded = bytes(memoryview(encoded))
             message = self._messages[encoded] = Message(data, encoded)
         if message not in prefix.children:
             child = prefix.children[message] = prefix.extended(message, self.programmatic_call_ids)

@@ -17,7 +17,6 @@ _ORDER = (
     "input_schemas",
     "strict_schemas",
     "builtin_tools",
-    "mcp_servers",
     "tool_references",
     "toolsets",
     "models",

@@ -9,6 +9,7 @@ from ..protocol.blocks import THINKING_TYPES, blocks_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.markers import Marker
 from ..protocol.media import attachments
+from ..protocol.tools import defined_by
 from ..protocol.values import Json
 from .evidence import CACHING_EVIDENCE, CACHING_PAGE, LOGS
 from .examples import HOUR, LONG, MARK, answered, body, pick, text, tool, tool_result, user
@@ -16,6 +17,13 @@ from .finding import Level
 from .registry import Phase, Violation, rule
 
 _MOST_MARKERS = 4
+_MOVE_MARKER = "take the marker off the older message when you mark a newer one"
+
+
+def _markers_sent(exchange: Exchange) -> list[Marker]:
+    """The markers that the API checks: all but those on messages that a thread already holds."""
+    stored = exchange.stored_messages
+    return [m for m in exchange.markers if m.automatic or m.prefix is None or m.prefix.length > stored]
 
 
 def _doubled(markers: list[Marker]) -> bool:
@@ -91,6 +99,7 @@ def cache_on_ineligible_block(exchange: Exchange) -> Iterator[Violation]:
     for marker in exchange.markers:
         blocks = marker.prefix.message.blocks if marker.prefix else getattr(params, marker.section)
         block, path = blocks[marker.block], f"{marker.path}.cache_control"
+        block = defined_by(block) or block
         if marker.automatic:
             continue
         if type_of(block) in THINKING_TYPES:
@@ -101,24 +110,34 @@ def cache_on_ineligible_block(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{marker.path}: cache_control cannot be set on a tool with defer_loading=true", path)
 
 
+def surplus_markers(exchange: Exchange) -> Iterator[Violation]:
+    """The violation of a request with more markers than it may have."""
+    markers = _markers_sent(exchange)
+    if (count := len(markers) - _doubled(markers)) > _MOST_MARKERS:
+        limit = f"maximum of {_MOST_MARKERS} blocks with cache_control may be provided"
+        message = f"thread: a {limit} when `thread` is set" if exchange.thread else f"A {limit}"
+        places = ["the top level" if marker.automatic else marker.path for marker in markers[:10]]
+        yield Violation(
+            f"{message}. Found {count}.",
+            "cache_control" if markers[_MOST_MARKERS].automatic else markers[_MOST_MARKERS].path,
+            [f"markers are at {', '.join(places)}"],
+            help=_MOVE_MARKER,
+        )
+
+
 @rule(
     "cache-too-many-breakpoints",
     Level.REJECTED,
-    help="take the marker off the older message when you mark a newer one",
+    help=_MOVE_MARKER,
     evidence=f"{CACHING_EVIDENCE}; wording C",
     link=CACHING_PAGE,
     example=lambda bad: body(user(LONG, *[text("a", **MARK)] * 4, *["b"] * bad), **MARK),
 )
 def cache_too_many_breakpoints(exchange: Exchange) -> Iterator[Violation]:
     """There are more than 4 markers, counting the automatic one. Usually old markers stay in the history."""
-    markers = exchange.markers
-    if (count := len(markers) - _doubled(markers)) > _MOST_MARKERS:
-        places = ["the top level" if marker.automatic else marker.path for marker in markers[:10]]
-        yield Violation(
-            f"A maximum of {_MOST_MARKERS} blocks with cache_control may be provided. Found {count}.",
-            "cache_control" if markers[_MOST_MARKERS].automatic else markers[_MOST_MARKERS].path,
-            [f"markers are at {', '.join(places)}"],
-        )
+    # On a thread this is `thread-unsupported`, which has an error code.
+    if not exchange.thread:
+        yield from surplus_markers(exchange)
 
 
 @rule(
@@ -131,7 +150,7 @@ def cache_too_many_breakpoints(exchange: Exchange) -> Iterator[Violation]:
 )
 def cache_auto_ttl_conflict(exchange: Exchange) -> Iterator[Violation]:
     """The top-level `cache_control` has another lifetime than the marker on the last block."""
-    markers = exchange.markers
+    markers = _markers_sent(exchange)
     if _doubled(markers) and markers[-1].ttl != markers[-2].ttl:
         yield Violation(f"cache_control.ttl: differs from the ttl of the marker at {markers[-1].path}", "cache_control")
 
@@ -146,7 +165,7 @@ def cache_auto_ttl_conflict(exchange: Exchange) -> Iterator[Violation]:
 )
 def cache_ttl_order(exchange: Exchange) -> Iterator[Violation]:
     """A 1-hour marker follows a 5-minute or default one."""
-    for earlier, marker in pairwise(exchange.markers):
+    for earlier, marker in pairwise(_markers_sent(exchange)):
         if (earlier.ttl, marker.ttl) == ("5m", "1h"):
             path = "cache_control.ttl" if marker.automatic else f"{marker.path}.cache_control.ttl"
             problem = "a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block."

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ..protocol.blocks import THINKING_TYPES, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.models import NEW_VERSION
+from ..protocol.tools import TOOL_CHANGE_TYPES
 from ..protocol.values import Json
 from .evidence import LOGS, REFERENCE_PAGE
 from .examples import IMAGE, answered, assistant, body, pick, sent, text, tool_result, tool_use, user
@@ -22,6 +23,11 @@ _WRONG_ROLE = {
         for kind in ("tool_use", "server_tool_use", "web_search_tool_result")
     },
     **{("user", kind): ".content: thinking blocks may only be in `assistant` messages" for kind in THINKING_TYPES},
+    **{
+        (role, kind): f": `{kind}` blocks can only be in `system` messages"
+        for role in ("user", "assistant")
+        for kind in TOOL_CHANGE_TYPES
+    },
 }
 
 
@@ -120,13 +126,14 @@ def text_whitespace(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "block-wrong-role",
     Level.REJECTED,
-    help="send the response's content as an `assistant` message, and results and images in a `user` message",
-    evidence="C: logs of live calls and quoted errors",
+    help="send the response's content as an `assistant` message, results and images in a `user` message, and "
+    "tool changes in a `system` message",
+    evidence="C: logs of live calls and quoted errors; tool changes B",
     example=lambda bad: body("Hi", assistant("Look", *pick(bad, [IMAGE], [])), "Go on"),
 )
 def block_wrong_role(exchange: Exchange) -> Iterator[Violation]:
     """A `tool_result`, an image or a `search_result` is in an assistant message. Or a call, thinking or the result
-    of a web search is in a user message.
+    of a web search is in a user message. Or a tool change is in either.
     """
     for block in exchange.conversation.fresh_blocks:
         if problem := _WRONG_ROLE.get((block.role, block.type)):

@@ -8,14 +8,14 @@ from typing import Any
 from ..protocol.blocks import blocks_of, calling_code_id, container_id, type_of
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
-from ..protocol.params import is_custom
 from ..protocol.schema_facts import reference_cycle
+from ..protocol.tools import is_custom
 from ..protocol.values import Json, as_list
 from .evidence import TOOL_PAGES
 from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import can_run_code
+from .request_facts import tools_in_force
 
 _EVIDENCE = "B: the programmatic tool calling page"
 SCRIPT_TIMEOUT_SECONDS = 270
@@ -65,7 +65,7 @@ def _open_code_executions(exchange: Exchange) -> list[Block]:
 
 
 def _code_is_waiting(exchange: Exchange) -> bool:
-    """Also when a script that is still open shares its turn with a direct call."""
+    """Whether a script waits for results, or is still open and shares its turn with a direct call."""
     if exchange.pending_programmatic_calls:
         return True
     assistant, _ = exchange.conversation.last_round
@@ -188,13 +188,11 @@ def container_unknown(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
     """A script is open, and the code execution tool has left `tools`."""
-    params = exchange.params
-    if params.declares("code_execution") or exchange.is_partial:
+    tools, source = tools_in_force(exchange), exchange.echoed
+    if tools.declares("code_execution") or exchange.is_partial:
         return
     # A recording shows that `allowed_callers` alone can bring the tool with it.
-    dropped = (
-        exchange.echoed.params.declares("code_execution") if exchange.echoed else not params.tools_callable_from_code
-    )
+    dropped = tools_in_force(source).declares("code_execution") if source else not tools.can_run_code
     for script in _open_code_executions(exchange) if dropped else ():
         message = f"{script.wire_path}: `{script.id}` is still running, but no `code_execution` tool was provided"
         yield Violation(message, "tools")
@@ -213,11 +211,11 @@ def container_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
     """`container` names a container, and nothing in `tools` brings code execution. Usually a follow-up request
     drops the tools and keeps the id.
     """
-    if not exchange.params.container_id or can_run_code(exchange.params) or exchange.is_partial:
+    if not exchange.params.container_id or tools_in_force(exchange).can_run_code or exchange.is_partial:
         return
     # A cassette can give a container to a request that runs no code. That is not the client's doing.
     source = exchange.echoed
-    is_excused = source is not None and not can_run_code(source.params)
+    is_excused = source is not None and not tools_in_force(source).can_run_code
     # An open script whose tool is gone is `ptc-code-tool-dropped`.
     if not (is_excused or _open_code_executions(exchange)):
         problem = "Container identifier can only be provided when using the code execution tool"
@@ -238,8 +236,8 @@ def container_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
     """`disable_parallel_tool_use` is set while a script may call a tool. The web tools from 20260209 on count."""
-    params = exchange.params
-    if params.tool_choice.get("disable_parallel_tool_use") is True and params.tools_callable_from_code:
+    is_serial = exchange.params.tool_choice.get("disable_parallel_tool_use") is True
+    if is_serial and tools_in_force(exchange).callable_from_code:
         message = "tool_choice.disable_parallel_tool_use: true cannot be used with programmatic tool calling"
         yield Violation(message, "tool_choice.disable_parallel_tool_use")
 
@@ -258,7 +256,7 @@ def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
 def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
     """`tool_choice` names a tool that only a script may call."""
     choice = exchange.params.tool_choice
-    tool = exchange.params.tool_named(choice["name"]) if choice.get("type") == "tool" else None
+    tool = tools_in_force(exchange).named(choice["name"]) if choice.get("type") == "tool" else None
     if tool is not None and (callers := as_list(tool.get("allowed_callers"))) and "direct" not in callers:
         message = f"tool_choice: tool '{choice['name']}' cannot be forced, as its `allowed_callers` lacks `direct`"
         yield Violation(message, "tool_choice.name")
@@ -275,11 +273,11 @@ def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
     """A tool that a script may call has a `$ref` cycle."""
-    for index, entry in exchange.params.tools_callable_from_code:
+    for path, entry in tools_in_force(exchange).callable_from_code:
         if is_custom(entry) and (cycle := reference_cycle(entry["input_schema"])):
             yield Violation(
-                f"tools.{index}.custom.input_schema: Circular $ref detected: {cycle}",
-                f"tools.{index}.input_schema",
+                f"{path}.custom.input_schema: Circular $ref detected: {cycle}",
+                f"{path}.input_schema",
             )
 
 
@@ -294,13 +292,13 @@ def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """A script may call a tool, on a model without programmatic tool calling."""
-    params = exchange.params
-    if params.tools_callable_from_code and not params.model.programmatic_calls:
-        names = ", ".join(str(tool.get("name")) for _, tool in params.tools_callable_from_code)
+    params, from_code = exchange.params, tools_in_force(exchange).callable_from_code
+    if from_code and not params.model.programmatic_calls:
+        names = ", ".join(str(tool.get("name")) for _, tool in from_code)
         yield Violation(
             f"'{params.model_id}' does not support programmatic tool calling. "
             f"The following tools have `allowed_callers` that require it: {names}.",
-            f"tools.{params.tools_callable_from_code[0][0]}",
+            from_code[0].path,
         )
 
 
@@ -317,9 +315,9 @@ def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_strict_tool(exchange: Exchange) -> Iterator[Violation]:
     """A tool that a script may call has `strict: true`, which is documented as unsupported."""
-    for index, entry in exchange.params.tools_callable_from_code:
+    for path, entry in tools_in_force(exchange).callable_from_code:
         if is_custom(entry) and entry.get("strict") is True:
-            yield Violation(f"`{entry['name']}` is strict, and a script may call it", f"tools.{index}.strict")
+            yield Violation(f"`{entry['name']}` is strict, and a script may call it", f"{path}.strict")
 
 
 @rule(
@@ -379,7 +377,11 @@ def container_not_reused(exchange: Exchange) -> Iterator[Violation]:
     if exchange.params.container_id or _code_is_waiting(exchange):
         return
     # A request that dropped the tools for running code may not name the container.
-    if exchange.echoed is not None and can_run_code(exchange.echoed.params) and not can_run_code(exchange.params):
+    if (
+        exchange.echoed is not None
+        and tools_in_force(exchange.echoed).can_run_code
+        and not tools_in_force(exchange).can_run_code
+    ):
         return
     if exchange.echoed is not None:
         had_container = bool(_issued_container(exchange))

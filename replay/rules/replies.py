@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from ..protocol.blocks import calling_code_id, of_type, text_of, type_of
 from ..protocol.exchange import Exchange
-from ..protocol.params import Params, is_callable_from_code
+from ..protocol.history import Prefix
+from ..protocol.params import Params
 from ..protocol.schema_facts import why_value_is_refused
+from ..protocol.tools import Definition, Tools, is_callable_from_code
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_count, as_dict, as_text, from_json
 from .finding import Level
@@ -21,25 +23,25 @@ _FAR_LONGER = 2
 _FEWEST_TOKENS_TOO_MANY = 16
 
 
-def _is_declared(call: Json, params: Params) -> bool:
+def _is_declared(call: Json, params: Params, tools: Tools) -> bool:
     name = as_text(call.get("name"))
     if type_of(call) == "mcp_tool_use":
         return bool(params.data.get("mcp_servers"))
     if type_of(call) == "server_tool_use" and name.endswith("code_execution"):
-        # The newer web tools bring code execution with them.
-        return params.declares("code_execution") or bool(params.tools_callable_from_code)
+        return tools.can_run_code
     # A toolset has no name, and its tools are not listed.
-    is_in_toolset = any("name" not in tool and type_of(tool) != "mcp_toolset" for tool in params.tools)
-    return params.tool_named(name) is not None or is_in_toolset
+    is_in_toolset = any("name" not in tool and type_of(tool) != "mcp_toolset" for _, tool in tools.available)
+    return tools.named(name) is not None or is_in_toolset
 
 
-def _calls(answer: Answer, params: Params) -> Iterator[_Obstacle]:
+def _calls(answer: Answer, params: Params, tools: Tools) -> Iterator[_Obstacle]:
     for call in of_type(answer.content, "tool_use", "server_tool_use", "mcp_tool_use"):
         name, key = call.get("name"), call.get("id")
-        tool = params.tool_named(name) or {}
-        place = f"tools.{params.tools.index(tool)}" if tool else "tools"
-        if not _is_declared(call, params):
+        place, tool = tools.latest[as_text(name)] if tools.named(name) else Definition("tools", {})
+        if not _is_declared(call, params, tools):
             yield (key, "name"), f"the reply calls `{name}`, which the request does not declare", place
+        elif tool and name in tools.withdrawn:
+            yield (key, "removed"), f"the reply calls `{name}`, which a `tool_removal` has withdrawn", place
         elif tool and calling_code_id(call) and not is_callable_from_code(tool):
             yield (key, "caller"), f"the reply calls `{name}` from code, which its `allowed_callers` forbids", place
         schema = as_dict(tool.get("input_schema")) if answer.is_waiting else {}
@@ -77,8 +79,8 @@ def _output(answer: Answer, params: Params) -> Iterator[_Obstacle]:
             yield "format", f"the reply does not fit the output format: {why[:200]}", "output_config.format"
 
 
-def _obstacles(answer: Answer, params: Params) -> list[_Obstacle]:
-    return [*_calls(answer, params), *_choice(answer, params), *_output(answer, params)]
+def _obstacles(answer: Answer, params: Params, history: Prefix) -> list[_Obstacle]:
+    return [*_calls(answer, params, params.tools_at(history)), *_choice(answer, params), *_output(answer, params)]
 
 
 @rule(
@@ -90,7 +92,7 @@ def _obstacles(answer: Answer, params: Params) -> list[_Obstacle]:
     evidence="a rule of messages-replay, not of the API",
 )
 def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
-    """The model could not have given the cassette's reply to this request: it calls a tool that is not declared, or
+    """The model could not have given the cassette's reply to this request: it calls a tool that is not on offer, or
     with input that the schema refuses, or from code where that is not allowed; it defies `tool_choice` or the output
     format; or it is far longer than `max_tokens`. This is harmful if the turn's own request allowed the reply, and
     advice if the turn has no request. A test that plays a script with tool doubles need not declare any tool."""
@@ -101,8 +103,8 @@ def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
     tests_only_the_loop = exchange.issued.calls_go_to_doubles and not exchange.params.tools
     if own is exchange.params if is_recorded else tests_only_the_loop:
         return
-    found = _obstacles(answer, exchange.params)
-    in_own = {key for key, _, _ in _obstacles(answer, own)} if own and found else set()
+    found = _obstacles(answer, exchange.params, exchange.prefix)
+    in_own = {key for key, _, _ in _obstacles(answer, own, exchange.prefix)} if own and found else set()
     for key, message, path in found:
         # What the API did answer to such a request is possible.
         if not (is_recorded and key in in_own):

@@ -41,26 +41,20 @@ def tools_of_type(params: Params, prefix: str | tuple[str, ...]) -> list[tuple[i
     return [(index, tool) for index, tool in enumerate(params.tools) if type_of(tool).startswith(prefix)]
 
 
-def lists_every_tool(exchange: Exchange, tools: list[Json]) -> bool:
-    """Toolsets and MCP servers bring tools whose names the request does not show."""
-    return not (exchange.is_partial or exchange.params.data.get("mcp_servers") or any("name" not in t for t in tools))
+def lists_every_tool(exchange: Exchange) -> bool:
+    """Whether the request shows the name of every tool. Toolsets and MCP servers bring tools that it does not name."""
+    has_toolset = any("name" not in tool for _, tool in tools_in_force(exchange).definitions)
+    return not (exchange.is_partial or exchange.params.data.get("mcp_servers") or has_toolset)
+
+
+def was_written_by_fallback(exchange: Exchange) -> bool:
+    """Whether a model of `fallbacks` gave the response, in place of the one that the request named."""
+    attempts = blocks_of(as_dict(exchange.response.get("usage")).get("iterations"))
+    return bool(of_type(attempts, "fallback_message") or of_type(exchange.content, "fallback"))
 
 
 def all_blocks(exchange: Exchange) -> list[Block]:
     return [block for turn in exchange.conversation.merged for block in turn.blocks]
-
-
-def tool_changes(blocks: list[Block]) -> Iterator[tuple[Block, Json]]:
-    """The `tool` of each addition and removal, in order. A compaction block holds those that it replaced."""
-    for block in blocks:
-        changes = blocks_of(block.data.get("tool_changes")) if block.type == "compaction" else [block.data]
-        for change in of_type(changes, "tool_addition", "tool_removal"):
-            yield block, as_dict(change.get("tool"))
-
-
-def tools_defined_in_messages(exchange: Exchange) -> list[Json]:
-    changes = tool_changes(all_blocks(exchange)) if exchange.features & {"system_role", "compaction"} else ()
-    return [as_dict(changed["definition"]) for _, changed in changes if "definition" in changed]
 
 
 def calls_with_results(exchange: Exchange) -> Iterator[tuple[Block, Block]]:

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 
 from ..protocol.blocks import calling_code_id, is_server_result
 from ..protocol.exchange import Exchange
-from ..protocol.params import Params
 from ..protocol.values import Json, as_dict, as_list
 from ..words import counted
 from .evidence import LOGS, SERVER_TOOLS_PAGE, STOP_REASONS_PAGE, TOOL_PAGES
 from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import can_run_code
+from .request_facts import tools_in_force
 
 _EVIDENCE = "B: the server tools page"
 _SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
@@ -78,9 +77,10 @@ def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-def _provides(params: Params, name: str) -> bool:
+def _provides(exchange: Exchange, name: str) -> bool:
+    tools = tools_in_force(exchange)
     # The code execution tool brings `bash_code_execution` and `text_editor_code_execution` with it.
-    return params.tool_named(name) is not None or (name.endswith("code_execution") and can_run_code(params))
+    return tools.named(name) is not None or (name.endswith("code_execution") and tools.can_run_code)
 
 
 @rule(
@@ -98,8 +98,8 @@ def server_tool_undeclared(exchange: Exchange) -> Iterator[Violation]:
         if call.type != "server_tool_use" or call.name == "code_execution" or calling_code_id(call.data):
             continue
         # A cassette can call a tool that this client never declared. That is not the client's doing.
-        was_declared = exchange.echoed is None or _provides(exchange.echoed.params, call.name)
-        if was_declared and not _provides(exchange.params, call.name):
+        was_declared = exchange.echoed is None or _provides(exchange.echoed, call.name)
+        if was_declared and not _provides(exchange, call.name):
             message = f"{call.wire_path}: `{call.id}` is still open, but no `{call.name}` tool was provided"
             yield Violation(message, "tools")
 

@@ -1,4 +1,4 @@
-"""System messages"""
+"""System messages, and the tool changes in them"""
 
 from __future__ import annotations
 
@@ -7,13 +7,22 @@ from collections.abc import Iterator
 from ..protocol.blocks import is_server_result, of_type, type_of
 from ..protocol.conversation import MergedMessage
 from ..protocol.exchange import Exchange
-from ..protocol.values import as_dict, without_nulls
+from ..protocol.tools import TOOL_CHANGE_TYPES, ToolChange, defined_by, is_custom, key_of
+from ..protocol.values import Json, as_dict, to_json, without_nulls
 from .evidence import LOGS, SYSTEM_MESSAGES_PAGE
-from .examples import MARK, Step, assistant, body, pick, sent, text
+from .examples import MARK, SEARCH, Step, assistant, body, pick, sent, text, tool
 from .finding import Level
-from .registry import Violation, rule
+from .registry import Phase, Violation, rule
+from .request_facts import tools_in_force, with_fallbacks
+from .tool_references import reference_not_found
+from .toolsets import MEMBERS
 
 _BE_BRIEF = {"role": "system", "content": "Be brief."}
+_CHANGES_EVIDENCE = "B: the page on mid-conversation system messages; wording unknown"
+# The page says that there are more such types, and names only this one.
+_ONLY_IN_TOOLS = ("computer_",)
+_MOST_ADDED_TOOLS = 10_000
+_MOST_ADDED_BYTES = 4 * 1024 * 1024
 
 
 def _with_reminder(**fields: object) -> Step:
@@ -31,8 +40,9 @@ def _with_reminder(**fields: object) -> Step:
     example=lambda bad: _with_reminder(**pick(bad, MARK, {})),
 )
 def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """A `system` message has neither content nor settings, has a block of blank text, or sets the effort on a model
-    that cannot change it. Or it lasts for one turn (`clear_at`), and holds anything but text without a cache marker.
+    """A `system` message has neither content nor settings, has a block of blank text, sets an output format, or sets
+    the effort on a model that cannot change it. Or it lasts for one turn (`clear_at`), and holds anything but text
+    without a cache marker.
     """
     scope = "(clear_at: 'next_user_message')"
     for prefix in exchange.conversation.fresh_messages:
@@ -45,6 +55,9 @@ def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
         if any(block["text"].isspace() for block in of_type(message.blocks, "text")):
             problem = "system text blocks must contain non-whitespace text"
             yield Violation(f"{path}: {problem}", path, help="leave out text blocks that have no text")
+        if "format" in settings:
+            remedy = "set the format in the top-level `output_config`"
+            yield Violation(f"{path}.output_config.format: Extra inputs are not permitted", path, help=remedy)
         if "effort" in settings and not exchange.params.model.effort_per_message:
             yield Violation(
                 "output_config.effort requires a model that supports per-turn effort; this model does not",
@@ -82,7 +95,7 @@ def system_message_unsupported(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _gives_instructions(turn: MergedMessage | None) -> bool:
-    """A system message that only carries settings may stand anywhere."""
+    """Whether this is a system turn with content. One that only carries settings may stand anywhere."""
     return turn is not None and turn.role == "system" and bool(turn.blocks)
 
 
@@ -110,3 +123,133 @@ def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
         elif before and before.role != "user" and not (before.blocks and is_server_result(before.blocks[-1].data)):
             problem = "role 'system' must follow a 'user' message or an 'assistant' message ending in a server result"
             yield Violation(f"{turn.wire_path}: {problem}", turn.path)
+
+
+def _changing(kind: str, target: Json, model: str = "claude-opus-5") -> Step:
+    change = {"role": "system", "content": [{"type": kind, "tool": target}]}
+    return sent(body("Hi", change, model=model, tools=[tool("a"), SEARCH]), "inline-tools-2026-09-15")
+
+
+def _defining(definition: Json) -> Step:
+    return _changing("tool_addition", {"type": "tool_definition", "definition": definition})
+
+
+def _why_refused(change: Json, before: MergedMessage | None) -> str:
+    """The reason for which the API refuses a block that changes tools after this turn, or ""."""
+    defined = defined_by(change)
+    if before is not None and before.role == "assistant":
+        return "tools cannot be changed directly after a paused assistant turn; resume the turn first"
+    if type_of(defined).startswith(_ONLY_IN_TOOLS):
+        return f"a `{type_of(defined)}` tool cannot be defined in a message; declare it in `tools`"
+    if change.get("cache_control") and defined.get("cache_control"):
+        return "cache_control may be set on the block or in its definition, but not on both"
+    return ""
+
+
+@rule(
+    "tool-change-unsupported",
+    Level.REJECTED,
+    needs="tool_changes",
+    help="change tools after a user turn, on a model that can; a tool that `tools` declares can be added by reference",
+    evidence=_CHANGES_EVIDENCE,
+    link=SYSTEM_MESSAGES_PAGE,
+    example=lambda bad: _defining(pick(bad, {"type": "computer_toolset_20260801"}, tool("b"))),
+)
+def tool_change_unsupported(exchange: Exchange) -> Iterator[Violation]:
+    """Tools are added or removed on a model that cannot change them, or right after a paused turn. Or a message
+    defines the computer tool, or has a cache marker both on a `tool_addition` and in its definition.
+    """
+    # The request has to be valid for every model that it may fall back to.
+    is_supported = all(params.model.tool_changes for _, params in with_fallbacks(exchange))
+    for before, turn in exchange.conversation.fresh_rounds:
+        for block in turn.of_type(*TOOL_CHANGE_TYPES):
+            if not is_supported:
+                yield Violation("tool_addition/tool_removal is not supported on this model", block.path)
+            elif problem := _why_refused(block.data, before):
+                yield Violation(f"{block.wire_path}: {problem}", block.path)
+
+
+def _with_tools_before(exchange: Exchange) -> Iterator[tuple[ToolChange, dict[str, Json]]]:
+    """Each tool change of the history, with the tools that are available or withdrawn before it, by `key_of`."""
+    known = {key_of(declared): declared for declared in exchange.params.tools}
+    for change in () if exchange.is_partial else tools_in_force(exchange).changes:
+        yield change, known
+        if defined := defined_by(change.block):
+            known[key_of(defined)] = defined
+
+
+@rule(
+    "tool-change-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    needs="tool_changes",
+    error_code="tool_reference_unresolved",
+    help="keep every tool that a message names in `tools`, even one that it removes, or define it earlier",
+    evidence=_CHANGES_EVIDENCE,
+    link=SYSTEM_MESSAGES_PAGE,
+    example=lambda bad: _changing("tool_removal", {"type": "tool_reference", "name": pick(bad, "b", "a")}),
+)
+def tool_change_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """A `tool_addition` or `tool_removal` names a tool or an MCP toolset that neither `tools` nor an earlier message
+    defines.
+    """
+    for change, known in _with_tools_before(exchange):
+        # The API wrote those of a compaction block, and takes the block with any `tools`.
+        if change.definition or ".tool_changes." in change.path or (key := key_of(change.target)) in known:
+            continue
+        if "server_name" in change.target:
+            yield Violation(f"{change.path}: no `mcp_toolset` is defined for {key}", change.path)
+        elif not any(key in MEMBERS.get(type_of(entry), ()) for entry in known.values()):
+            yield from reference_not_found(change.target.get("name"), change.path, known)
+
+
+def _kind_of(entry: Json) -> str:
+    """A tool's type without the date of its version."""
+    return "custom" if is_custom(entry) else type_of(entry).rstrip("0123456789_")
+
+
+@rule(
+    "tool-name-conflict",
+    Level.REJECTED,
+    Phase.PARAMS,
+    needs="tool_changes",
+    error_code="tool_name_conflict",
+    help="give the new tool a name of its own; only a tool of the same type, in any version, can be defined again",
+    evidence=_CHANGES_EVIDENCE,
+    link=SYSTEM_MESSAGES_PAGE,
+    example=lambda bad: _defining(tool(pick(bad, "web_search", "a"))),
+)
+def tool_name_conflict(exchange: Exchange) -> Iterator[Violation]:
+    """A message defines a tool under the name of a tool of another type. It is only advice once that tool was
+    removed, since the SDK says that the conflict is with an available tool.
+    """
+    removed: set[str] = set()
+    for change, known in _with_tools_before(exchange):
+        defined = defined_by(change.block)
+        key = key_of(defined or change.target)
+        if defined and key in known and _kind_of(known[key]) != _kind_of(defined):
+            message = f"{change.path}: the name '{key}' belongs to a `{_kind_of(known[key])}` tool"
+            yield Violation(message, change.path, level=Level.ADVICE if key in removed else None)
+        (removed.add if type_of(change.block) == "tool_removal" else removed.discard)(key)
+
+
+@rule(
+    "too-many-added-tools",
+    Level.REJECTED,
+    Phase.PARAMS,
+    needs="tool_changes",
+    error_code="available_tools_limit_exceeded",
+    help="remove tools that are no longer needed, or declare them in `tools`",
+    evidence=_CHANGES_EVIDENCE,
+    link=SYSTEM_MESSAGES_PAGE,
+    example=lambda bad: _defining(tool("b", description="tide" * pick(bad, _MOST_ADDED_BYTES // 4, 1))),
+)
+def too_many_added_tools(exchange: Exchange) -> Iterator[Violation]:
+    """The tools that messages define, and that are still available, number more than 10,000 or take more than 4 MB."""
+    added = [each for each in tools_in_force(exchange).available if each.path.startswith("messages.")]
+    size = sum(len(to_json(each.tool)) for each in added)
+    for amount, limit, unit in ((len(added), _MOST_ADDED_TOOLS, "tools"), (size, _MOST_ADDED_BYTES, "bytes")):
+        if amount > limit:
+            yield Violation(
+                f"messages: the tools defined in messages exceed a limit: {amount} > {limit} {unit}", added[-1].path
+            )

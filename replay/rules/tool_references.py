@@ -1,28 +1,111 @@
-"""Deferred tools, and references to tools"""
+"""MCP servers, deferred tools and references to tools"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 
 from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, of_type, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list, as_text
-from .evidence import SYSTEM_MESSAGES_PAGE, TOOL_PAGES
-from .examples import answered, body, pick, sent, text, tool, tool_result
+from .evidence import TOOL_PAGES
+from .examples import answered, assistant, body, pick, sent, text, tool, tool_result
 from .finding import Level
-from .registry import Phase, Violation, rule
-from .request_facts import (
-    all_blocks,
-    lists_every_tool,
-    results_that_mix,
-    tool_changes,
-    tools_defined_in_messages,
-    tools_of_type,
-)
+from .registry import DOCS, Phase, Violation, rule
+from .request_facts import all_blocks, lists_every_tool, results_that_mix, tools_in_force
 
+_MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
 _MOST_DEFERRED_TOOLS = 10_000
 _TOOL_SEARCH: Json = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
+
+
+def _listing(server: str) -> Json:
+    return {"type": "mcp_tool_listing", "mcp_server_name": server, "tools": []}
+
+
+def _with_mcp(*toolsets: str, url: str = "https://mcp.deepwiki.com/mcp") -> Json:
+    servers = [{"type": "url", "name": "wiki", "url": url}]
+    return body(mcp_servers=servers, tools=[{"type": "mcp_toolset", "mcp_server_name": name} for name in toolsets])
+
+
+@rule(
+    "mcp-server-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="give each server a name of its own and a public `https://` URL",
+    evidence="B: the page on the MCP connector; wording unknown",
+    link=f"{DOCS}/agents-and-tools/mcp-connector",
+    example=lambda bad: sent(
+        _with_mcp("wiki", **pick(bad, {"url": "http://mcp.example.com"}, {})), "mcp-client-2025-11-20"
+    ),
+)
+def mcp_server_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """Two MCP servers share a name, or a server's URL does not start with `https://`."""
+    names: set[str] = set()
+    for index, server in enumerate(as_list(exchange.params.data.get("mcp_servers"))):
+        name, path = as_text(server.get("name")), f"mcp_servers.{index}"
+        if type_of(server) == "url" and not server["url"].lower().startswith("https://"):
+            yield Violation(f"{path}.url: must start with https://", f"{path}.url")
+        if name in names:
+            yield Violation(f"{path}.name: MCP server names must be unique, and '{name}' is repeated", f"{path}.name")
+        names.add(name)
+
+
+@rule(
+    "mcp-toolset-mismatch",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="give each entry of `mcp_servers` exactly one `mcp_toolset` in `tools`, with the server's name",
+    evidence="B: the page on the MCP connector; wording unknown",
+    link=f"{DOCS}/agents-and-tools/mcp-connector",
+    example=lambda bad: sent(_with_mcp(pick(bad, "wikki", "wiki")), "mcp-client-2025-11-20"),
+)
+def mcp_toolset_mismatch(exchange: Exchange) -> Iterator[Violation]:
+    """An `mcp_toolset` names no server, or a server has no toolset or several. The beta `mcp-client-2025-04-04`
+    has no toolsets, so a request with none is refused only if its headers show a later beta.
+    """
+    params, betas = exchange.params, exchange.envelope.betas or ()
+    servers = [as_text(server.get("name")) for server in as_list(params.data.get("mcp_servers"))]
+    used: Counter[str] = Counter()
+    for place, toolset in tools_in_force(exchange).of_type("mcp_toolset"):
+        name, path = as_text(toolset.get("mcp_server_name")), f"{place}.mcp_server_name"
+        used[name] += 1
+        if name not in servers:
+            notes = [f"no server has that name{did_you_mean(name, servers)}"]
+            yield Violation(f"{path}: MCP server '{name}' is not defined in `mcp_servers`", path, notes)
+        # A toolset that a message defines replaces the earlier one.
+        elif used[name] > 1 and place.startswith("tools."):
+            yield Violation(f"{path}: MCP server '{name}' is referenced by more than one `mcp_toolset`", path)
+    needs_toolsets = _MCP_WITHOUT_TOOLSETS not in betas and (used or any(b.startswith("mcp-client-") for b in betas))
+    if servers and needs_toolsets and not exchange.is_partial:
+        for index, name in enumerate(servers):
+            if not used[name]:
+                problem = f"MCP server '{name}' is defined but not referenced by any `mcp_toolset` in `tools`"
+                yield Violation(f"mcp_servers.{index}: {problem}", f"mcp_servers.{index}")
+
+
+@rule(
+    "mcp-listing-unresolved",
+    Level.REJECTED,
+    needs="mcp_tool_listing",
+    error_code="tool_reference_unresolved",
+    unless_accepted=True,
+    help="keep a server in `mcp_servers` for as long as the history has its `mcp_tool_listing`",
+    evidence="A: the SDK's type for this error code; wording unknown",
+    link=f"{DOCS}/agents-and-tools/mcp-connector",
+    example=lambda bad: sent(
+        _with_mcp("wiki") | body("Hi", assistant(_listing(pick(bad, "gone", "wiki")), "Hello"), "More"),
+        "mcp-client-2026-09-15",
+    ),
+)
+def mcp_listing_unresolved(exchange: Exchange) -> Iterator[Violation]:
+    """An `mcp_tool_listing` block in the history names a server that `mcp_servers` lacks."""
+    servers = [server.get("name") for server in blocks_of(exchange.params.data.get("mcp_servers"))]
+    # Old listings break when `mcp_servers` changes.
+    for block in all_blocks(exchange) if exchange.fresh_params else exchange.conversation.fresh_blocks:
+        if block.type == "mcp_tool_listing" and (name := block.data.get("mcp_server_name")) not in servers:
+            yield Violation(f"{block.wire_path}: MCP server '{name}' is not defined in `mcp_servers`", block.path)
 
 
 @rule(
@@ -30,21 +113,27 @@ _TOOL_SEARCH: Json = {"type": "tool_search_tool_regex_20251119", "name": "tool_s
     Level.REJECTED,
     Phase.PARAMS,
     help="keep the tool search tool, at least, out of `defer_loading`",
-    evidence="B: the tool troubleshooting page; wording C",
-    link=f"{TOOL_PAGES}/troubleshooting-tool-use",
+    evidence="B: the page on tool search; against it, the page on system messages",
+    link=f"{TOOL_PAGES}/tool-search-tool",
     example=lambda bad: body(tools=[_TOOL_SEARCH | {"defer_loading": bad}, tool(defer_loading=True)]),
 )
 def all_tools_deferred(exchange: Exchange) -> Iterator[Violation]:
-    """Every tool has `defer_loading: true`."""
+    """Every tool has `defer_loading: true`. It is only advice for a request that may change tools in its messages,
+    where the documentation both allows this and warns of a 400.
+    """
     tools = exchange.params.tools
     if tools and all(declared.get("defer_loading") is True for declared in tools):
-        yield Violation("At least one tool must have defer_loading=false.", "tools")
+        has_beta = any(beta.startswith("inline-tools-") for beta in exchange.envelope.betas or ())
+        level = Level.ADVICE if has_beta or tools_in_force(exchange).changes else None
+        message = "At least one tool must have defer_loading=false. All tools cannot be deferred."
+        yield Violation(message, "tools", level=level)
 
 
 @rule(
     "too-many-deferred-tools",
     Level.REJECTED,
     Phase.PARAMS,
+    error_code="available_tools_limit_exceeded",
     help="send fewer tools, and find the rest with a search tool of your own",
     evidence="B: the page on tool search; wording unknown",
     link=f"{TOOL_PAGES}/tool-search-tool",
@@ -54,18 +143,15 @@ def all_tools_deferred(exchange: Exchange) -> Iterator[Violation]:
 )
 def too_many_deferred_tools(exchange: Exchange) -> Iterator[Violation]:
     """More than 10,000 tools have `defer_loading: true`."""
-    if (count := sum(entry.get("defer_loading") is True for entry in exchange.params.tools)) > _MOST_DEFERRED_TOOLS:
+    count = sum(entry.get("defer_loading") is True for _, entry in tools_in_force(exchange).available)
+    if count > _MOST_DEFERRED_TOOLS:
         yield Violation(f"tools: too many deferred tools: {count} > {_MOST_DEFERRED_TOOLS}", "tools")
 
 
-def _not_found(name: object, path: str, names: set[str]) -> Iterator[Violation]:
+def reference_not_found(name: object, path: str, names: Collection[str]) -> Iterator[Violation]:
     if isinstance(name, str) and name not in names:
         notes = [f"`tools` has no `{name}`{did_you_mean(name, names)}"]
         yield Violation(f"Tool reference '{name}' not found in available tools", path, notes)
-
-
-def _names_of(tools: list[Json]) -> set[str]:
-    return {entry["name"] for entry in tools if isinstance(entry.get("name"), str)}
 
 
 @rule(
@@ -82,16 +168,15 @@ def _names_of(tools: list[Json]) -> set[str]:
 )
 def tool_reference_unknown(exchange: Exchange) -> Iterator[Violation]:
     """A `tool_reference` in the result of a tool search names a tool that the request does not define."""
-    tools = exchange.params.tools + tools_defined_in_messages(exchange)
-    if not lists_every_tool(exchange, tools):
+    if not lists_every_tool(exchange):
         return
-    names = _names_of(tools)
+    names = tools_in_force(exchange).latest
     # Old references break when `tools` changes.
     for block in all_blocks(exchange) if exchange.fresh_params else exchange.conversation.fresh_blocks:
         content = block.data.get("content") if block.type.endswith("tool_result") else None
         found = content.get("tool_references") if isinstance(content, dict) else content
         for reference in of_type(blocks_of(found), "tool_reference"):
-            yield from _not_found(reference.get("tool_name"), block.path, names)
+            yield from reference_not_found(reference.get("tool_name"), block.path, names)
 
 
 @rule(
@@ -139,47 +224,8 @@ def tool_reference_not_alone(exchange: Exchange) -> Iterator[Violation]:
 )
 def url_source_unknown(exchange: Exchange) -> Iterator[Violation]:
     """A filter in the `url_sources` of web fetch names a tool that the request does not define."""
-    tools = exchange.params.tools
-    for index, entry in tools_of_type(exchange.params, "web_fetch_") if lists_every_tool(exchange, tools) else ():
+    tools = tools_in_force(exchange)
+    for path, entry in tools.of_type("web_fetch_") if lists_every_tool(exchange) else ():
         for key, source in as_dict(entry.get("url_sources")).items():
             for named in blocks_of(as_dict(source).get("tools")):
-                yield from _not_found(named.get("name"), f"tools.{index}.url_sources.{key}", _names_of(tools))
-
-
-@rule(
-    "tool-change-invalid",
-    Level.REJECTED,
-    needs="system_role",
-    help="declare every tool in `tools` from the start, and change tools only on a model that can",
-    evidence="B: the page on mid-conversation system messages; wording unknown",
-    link=SYSTEM_MESSAGES_PAGE,
-    example=lambda bad: sent(
-        body(
-            "Hi",
-            {
-                "role": "system",
-                "content": [{"type": "tool_removal", "tool": {"type": "tool_reference", "name": pick(bad, "b", "a")}}],
-            },
-            model="claude-opus-5",
-            tools=[tool("a"), tool("c")],
-        ),
-        "mid-conversation-tool-changes-2026-07-01",
-    ),
-)
-def tool_change_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """A `tool_addition` or `tool_removal` names a tool or an MCP server that is not declared, or the model cannot
-    change tools in a conversation.
-    """
-    params = exchange.params
-    names = _names_of(params.tools)
-    servers = _names_of(as_list(params.data.get("mcp_servers")))
-    for block, changed in () if exchange.is_partial else tool_changes(all_blocks(exchange)):
-        names |= _names_of([as_dict(changed.get("definition"))])
-        if block.type == "compaction":
-            continue
-        if not params.model.tool_changes:
-            yield Violation("tool_addition/tool_removal is not supported on this model", block.path)
-        elif type_of(changed) == "tool_reference":
-            yield from _not_found(changed.get("name"), block.path, names)
-        elif (server := as_text(changed.get("server_name"))) and server not in servers:
-            yield Violation(f"{block.wire_path}: MCP server '{server}' is not defined in `mcp_servers`", block.path)
+                yield from reference_not_found(named.get("name"), f"{path}.url_sources.{key}", tools.latest)

@@ -12,7 +12,7 @@ from .evidence import DEFINING_TOOLS_PAGE, LOGS
 from .examples import body, pick, tool
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import all_blocks, lists_every_tool
+from .request_facts import lists_every_tool, tools_in_force
 
 _NAME_PATTERN = "^[a-zA-Z0-9_-]{1,128}$"
 
@@ -28,10 +28,9 @@ _NAME_PATTERN = "^[a-zA-Z0-9_-]{1,128}$"
 )
 def tool_name_pattern(exchange: Exchange) -> Iterator[Violation]:
     """A tool's name has a dot, a space or another character outside the pattern, or is too long."""
-    for index, declared in exchange.params.custom_tools:
+    for path, declared in tools_in_force(exchange).custom:
         if isinstance(name := declared.get("name"), str) and not re.fullmatch(_NAME_PATTERN, name):
-            message = f"tools.{index}.custom.name: String should match pattern '{_NAME_PATTERN}'"
-            yield Violation(message, f"tools.{index}.name")
+            yield Violation(f"{path}.custom.name: String should match pattern '{_NAME_PATTERN}'", f"{path}.name")
 
 
 @rule(
@@ -62,10 +61,9 @@ def tool_name_duplicate(exchange: Exchange) -> Iterator[Violation]:
 def tool_choice_unknown_tool(exchange: Exchange) -> Iterator[Violation]:
     """`tool_choice` forces a tool that is not declared."""
     choice = exchange.params.tool_choice
-    if choice.get("type") != "tool" or "name" not in choice or exchange.params.tool_named(choice["name"]) is not None:
+    if choice.get("type") != "tool" or "name" not in choice:
         return
-    added_later = any(block.type == "tool_addition" for block in all_blocks(exchange))
-    if lists_every_tool(exchange, exchange.params.tools) and not added_later:
+    if tools_in_force(exchange).named(choice["name"]) is None and lists_every_tool(exchange):
         yield Violation(f"Tool '{choice['name']}' not found in provided tools", "tool_choice.name")
 
 
@@ -80,12 +78,8 @@ def tool_choice_unknown_tool(exchange: Exchange) -> Iterator[Violation]:
 )
 def tool_choice_without_tools(exchange: Exchange) -> Iterator[Violation]:
     """`tool_choice` is `any`, and there are no tools."""
-    params = exchange.params
-    if (
-        params.tool_choice.get("type") == "any"
-        and not params.tools
-        and lists_every_tool(exchange, exchange.params.tools)
-    ):
+    has_tools = tools_in_force(exchange).definitions or not lists_every_tool(exchange)
+    if exchange.params.tool_choice.get("type") == "any" and not has_tools:
         yield Violation("tool_choice.any may only be specified while providing tools", "tool_choice")
 
 

@@ -7,19 +7,22 @@ from collections.abc import Iterator
 
 from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, of_type, reports_failure, type_of
+from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
+from ..protocol.tools import key_of
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .evidence import TOOL_PAGES
 from .examples import answered, body, pick, text, tool_result, tool_use
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import calls_with_results
+from .request_facts import calls_with_results, tools_in_force
 
 _BROWSER_PAGE = f"{TOOL_PAGES}/browser-use-tool"
 _BROWSER = {"type": "browser_toolset_20260801"}
 _OLD_STREAMING_BETA = "fine-grained-tool-streaming-2025-05-14"
 _RESULT_BLOCKS = {"computer": ("text", "image"), "browser": ("text", "image", "browser_state")}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_LONGEST_TAB_ID = 4096
 _TAB_MEMBERS = ("close_tab", "list_tabs", "new_tab", "switch_tab")
 _OFF_BY_DEFAULT = ("file_upload", "javascript_exec", "read_console", "read_network")
 _SHARED_MEMBERS = (
@@ -65,20 +68,20 @@ def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
     twice, shares its name with another tool, is named by `tool_choice`, or comes with the old beta for fine-grained
     tool streaming.
     """
-    params = exchange.params
-    for index, entry in enumerate(params.tools):
+    params, tools = exchange.params, tools_in_force(exchange)
+    for path, entry in tools.definitions:
         if (kind := type_of(entry)) not in MEMBERS:
             continue
-        path, name = f"tools.{index}", kind.partition("_")[0]
+        name = kind.partition("_")[0]
         for key, problem in _config_problems(entry):
             yield Violation(f"{path}.{key}: {problem}", f"{path}.{key}")
-        if params.tool_named(name) or kind in map(type_of, params.tools[:index]):
+        if [*map(key_of, params.tools)].count(name) > 1:
             yield Violation(f"{path}: `{kind}` cannot be declared beside another tool named `{name}`", path)
         if _OLD_STREAMING_BETA in (exchange.envelope.betas or ()):
             remedy = "drop this beta, and set `eager_input_streaming` on the tools of your own that need it"
             yield Violation(f"{path}: `{kind}` cannot be used with the beta `{_OLD_STREAMING_BETA}`", path, help=remedy)
         forced = params.tool_choice.get("name")
-        if forced in (name, *MEMBERS[kind]) and not params.tool_named(forced):
+        if forced in (name, *MEMBERS[kind]) and not tools.named(forced):
             yield Violation(f"tool_choice: cannot name the toolset `{name}` or one of its members", "tool_choice.name")
 
 
@@ -120,7 +123,7 @@ def toolset_result_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{where}: the result of `{call.name}` must be one `browser_state` block", result.path)
 
 
-def _state_problems(state: Json, member: str) -> Iterator[str]:
+def _state_problems(state: Json, call: Block) -> Iterator[str]:
     tabs, changes = as_list(state.get("tabs")), blocks_of(state.get("state_changes"))
     ids, active = [tab["tab_id"] for tab in tabs], [tab["tab_id"] for tab in tabs if tab.get("active")]
     opened = [change["tab_id"] for change in of_type(changes, "tab_opened")]
@@ -135,10 +138,14 @@ def _state_problems(state: Json, member: str) -> Iterator[str]:
         yield "a `tab_opened` must name one of `tabs`"
     if len(set(downloads)) < len(downloads):
         yield "a download may have only one state change"
-    if member == "new_tab" and (len(opened) != 1 or opened != active):
+    if call.name == "new_tab" and (len(opened) != 1 or opened != active):
         yield "`new_tab` must report one `tab_opened`, for the active tab"
     if any(_CONTROL_CHARACTER.search(value) for entry in (*tabs, *changes) for value in map(as_text, entry.values())):
         yield "ids, titles, URLs and paths may not hold control characters or line breaks"
+    # The API writes the id that the model passed into the text of the result.
+    named = as_dict(call.data.get("input")).get("tab_id") if call.name in ("switch_tab", "close_tab") else None
+    if isinstance(named, str) and (not 0 < len(named) <= _LONGEST_TAB_ID or _CONTROL_CHARACTER.search(named)):
+        yield "a call whose `tab_id` is empty, too long or has control characters must be answered with an error"
 
 
 @rule(
@@ -156,7 +163,7 @@ def browser_state_invalid(exchange: Exchange) -> Iterator[Violation]:
     """
     for call, result in calls_with_results(exchange):
         states = of_type(blocks_of(result.data.get("content")), "browser_state")
-        problems = [problem for state in states for problem in _state_problems(state, call.name)]
+        problems = [problem for state in states for problem in _state_problems(state, call)]
         if len(states) > 1 or (states and (call.data.get("toolset_name") != "browser" or reports_failure(result.data))):
             problems.insert(0, "only a successful result of the browser toolset may hold one, and only one")
         for problem in problems:

@@ -208,7 +208,8 @@ def test_a_runner_compacts_on_demand(api, before_the_answer, thread, stream):
     for number, _ in enumerate(loop):
         if number == (0 if before_the_answer else 1):
             loop.compact_before_next_turn()
-    assert statuses(api) == [200] * 3
+    # A thread cannot be compacted, so the runner is refused once and goes on without one.
+    assert sorted(statuses(api)) == [200] * 3 + [400] * thread
     if before_the_answer:
         assert api.requests[-1].messages[0]["content"][0]["signature"]
 

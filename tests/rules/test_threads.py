@@ -1,6 +1,7 @@
 import anthropic
 import pytest
-from support import body, needs_threads, post, results_for, tool, tool_result, user
+from rule_cases import FOUND, SEARCH, SEARCHING
+from support import body, needs_threads, post, results_for, text, tool, tool_result, user
 
 import replay
 from replay import call
@@ -60,3 +61,80 @@ def test_the_runner_recovers_from_thread_faults(fault, status):
         api.reply(call("lookup")).fault(fault).reply("ok")
         assert run_runner(api, lambda: "fine") == "ok"
     assert [request.status for request in api.requests] == [200, status, 200]
+
+
+MARK = {"cache_control": {"type": "ephemeral"}}
+CREATE = {"thread": {"type": "create"}}
+MORE_BETAS = {"anthropic_beta": f"{BETA['anthropic_beta']},mcp-client-2025-04-04,server-side-fallback-2026-07-01"}
+
+
+def test_markers_on_stored_messages_do_not_count():
+    hour = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    with replay.MessagesAPI() as api:
+        response = post(api.reply("ok").url, body(user(text("Hi", **MARK)), **CREATE), **BETA).json()
+        for number in range(6):
+            question = user(text(f"Question {number}", **hour))
+            response = post(api.reply("ok").url, continuing(response, question), **BETA).json()
+    assert [request.status for request in api.requests] == [200] * 7
+
+
+def test_markers_on_the_stored_system_count_again():
+    with replay.MessagesAPI(expect="thread-unsupported") as api:
+        first = post(api.reply("ok").url, body(system=[text("Rule", **MARK)] * 4, **CREATE), **BETA).json()
+        error = post(api.url, continuing(first, user(text("More", **MARK))), **BETA).json()["error"]
+    assert error["details"]["error_code"] == "thread_unsupported_request"
+    assert error["message"].endswith("when `thread` is set. Found 5.")
+
+
+def server(**fields):
+    return {"mcp_servers": [{"type": "url", "name": "wiki", "url": "https://example.com/mcp"} | fields]}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        (server(authorization_token="old"), server(authorization_token="new"), 200),
+        (server(), server(url="https://example.org/mcp"), 400),
+        ({"fallbacks": "default"}, {"fallbacks": [{"model": "claude-opus-5"}]}, 200),
+        ({"fallbacks": "default"}, {}, 400),
+        ({}, {"fallbacks": "default"}, 400),
+    ],
+)
+def test_what_may_change_on_a_thread(first, second, status):
+    model = {"model": "claude-fable-5"}
+    with replay.MessagesAPI(expect=["thread-field-changed"] * (status == 400)) as api:
+        response = post(api.reply("ok").url, body(**model, **CREATE, **first), **MORE_BETAS).json()
+        if status == 200:
+            api.reply("ok")
+        assert post(api.url, continuing(response, "More") | model | second, **MORE_BETAS).status_code == status
+
+
+def test_a_response_of_a_fallback_model_cannot_be_continued():
+    handoff = {"type": "fallback", "from": {"model": "claude-fable-5"}, "to": {"model": "claude-opus-5"}}
+    with replay.MessagesAPI(expect="thread-not-found") as api:
+        first = post(api.reply(handoff, "ok").url, body(**CREATE), **BETA).json()
+        assert post(api.url, continuing(first, "More"), **BETA).status_code == 404
+
+
+def test_a_paused_thread_takes_no_user_message():
+    with replay.MessagesAPI(expect="thread-continued-wrongly") as api:
+        api.reply(SEARCHING, FOUND, stop_reason="pause_turn")
+        first = post(api.url, body(tools=[SEARCH], **CREATE), **BETA).json()
+        assert post(api.url, continuing(first, "Go on"), **BETA).status_code == 400
+
+
+def test_a_continuation_without_an_id_is_a_400_with_no_code():
+    with replay.MessagesAPI(expect="field-required") as api:
+        response = post(api.url, body(thread={"type": "continue"}), **BETA)
+    assert (response.status_code, response.json()["error"].get("details")) == (400, None)
+
+
+@needs_threads
+def test_a_runner_that_edits_its_context_goes_on_without_a_thread_and_is_not_red():
+    editing = {"edits": [{"type": "clear_tool_uses_20250919"}]}
+    with replay.MessagesAPI() as api:
+        api.reply("ok").client.beta.messages.tool_runner(
+            **body(), tools=[], context_management=editing, betas=["context-management-2025-06-27"]
+        ).until_done()
+    assert [request.status for request in api.requests] == [400, 200]
+    assert [(finding.rule, finding.level) for finding in api.findings] == [("thread-unsupported", "advice")]
