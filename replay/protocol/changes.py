@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from enum import Enum
 from os.path import commonprefix
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from ..secrets.patterns import Mask, mask
 from ..words import TextEnum
@@ -16,6 +18,7 @@ from .values import Json, compact, with_texts
 
 _EXCERPT = 80
 _LEAD_IN = 30
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{400,}=*")
 
 
 class _Absent(Enum):
@@ -50,6 +53,8 @@ class Change(NamedTuple):
     # The model now gets less than it did, or something of another kind.
     is_loss: bool = False
     edits: tuple[Edit, ...] = ()
+    # The values are a tool's output, which differs from test to test even where the cause is one.
+    is_data: bool = False
 
     @property
     def before(self) -> Any:
@@ -59,9 +64,9 @@ class Change(NamedTuple):
     def after(self) -> Any:
         return self.new
 
-    def masked(self, mask: Mask = mask) -> Change:
-        """A copy that is safe to show, and can no longer be applied."""
-        old, new = with_texts(self.old, mask), with_texts(self.new, mask)
+    def shown(self, mask: Mask) -> Change:
+        """A copy for people, which can no longer be applied: each side is whole, as text without secrets."""
+        old, new = (mask(_as_text(with_texts(side, lambda text: mask(_brief(text))))) for side in (self.old, self.new))
         return self._replace(path=mask(self.path), old=old, new=new, summary=mask(self.summary), edits=())
 
     def excerpts(self, mask: Mask = mask) -> tuple[str, str]:
@@ -76,6 +81,17 @@ class Change(NamedTuple):
             return "…" * (start > 0) + text[start : start + _EXCERPT] + "…" * (len(text) > start + _EXCERPT)
 
         return cut(old), cut(new)
+
+
+def _brief(text: str) -> str:
+    """Encoded bytes mean nothing to a reader, who only needs to see whether they differ."""
+    return f"({len(text):,} characters of base64, CRC {crc32(text.encode()):08x})" if _BASE64.fullmatch(text) else text
+
+
+def _as_text(value: Any) -> str:
+    if value is ABSENT:
+        return str(ABSENT.value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def _edited(value: Any, edits: list[Edit]) -> Any:

@@ -281,7 +281,7 @@ class _Contents(NamedTuple):
             return None
         place, was, now = changed[0]
         words = "were swapped: this is what the cassette has for another call"
-        return place.key("content").called("results").change(was, now, words, self.whole)
+        return place.key("content").called("results").change(was, now, words, self.whole)._replace(is_data=True)
 
     def _block_changes(self, old: Json, new: Json, place: _Place) -> Changes:
         apart = {"cache_control", "caller"}
@@ -293,7 +293,9 @@ class _Contents(NamedTuple):
                 edits = [Edit((*place.steps, key), new.get(key, ABSENT)) for key in ("is_error", "status", "content")]
                 yield place.key("is_error").change(reports_failure(old), reports_failure(new), "was flipped", edits)
             # An error has another form than a result, which is no second loss.
-            yield from (each._replace(is_loss=each.is_loss and not is_flipped) for each in inner.changes())
+            yield from (
+                each._replace(is_loss=each.is_loss and not is_flipped, is_data=True) for each in inner.changes()
+            )
         was, now = ({key: side[key] for key in side if key not in apart} for side in (old, new))
         yield from _values(was, now, place)
 

@@ -26,6 +26,7 @@ from ..rules.masking import TrafficMask
 from ..secrets.scanner import Scanner
 from ..settings import Settings
 from ..words import counted
+from .changes import pieces_of
 from .page_text import Redactor
 from .page_timeline import Timeline
 from .page_tokens import Totals, charts, dollars, tokens_by_request
@@ -134,7 +135,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.filters.update(counted=counted, dollars=dollars, thousands="{:,}".format, percent="{:.5g}%".format)
-    environment.filters["remarks"] = remarks_of
+    environment.filters.update(remarks=remarks_of, pieces=pieces_of)
     return environment
 
 

@@ -15,6 +15,7 @@ from ..protocol.markers import markers_of
 from ..protocol.traffic import MESSAGES, Answer
 from ..rules.finding import Level
 from ..rules.registry import Violation
+from ..rules.replaying import accepting
 from ..settings import Settings
 from .expectations import affects_reply
 from .matching import Matcher
@@ -93,8 +94,7 @@ class Drift:
 
     def _violation(self, change: Change) -> Violation:
         fails = self.match == "exact" or (self.match == "structure" and change.is_loss)
-        field = change.path.partition(".")[0]
-        help = f"accept it, which needs no key: `pytest --messages-accept={field}`, or `run --accept {field}`"
+        help = accepting(change.path.partition(".")[0])
         return Violation(
             f"`{change.path}` differs from the cassette",
             change.path,

@@ -97,7 +97,6 @@ class Matcher:
     def play(self, turn: Turn, exchange: Exchange) -> None:
         earlier = self._repeated(exchange)
         if earlier is not None and self.served[earlier] is turn:
-            self._transcript.add_repeat(earlier)
             self.replaced[exchange] = earlier
             if earlier.opener in self._met_fault:
                 self._second_tries.add(exchange.opener)

@@ -73,7 +73,7 @@ def with_details(finding: Finding, remarks: Iterable[str], diff: tuple[str, str]
 
 def masked(finding: Finding, mask: Callable[[str], str]) -> Finding:
     diff = finding.diff and (mask(finding.diff[0]), mask(finding.diff[1]))
-    change = finding.change and finding.change.masked(mask)
+    change = finding.change and finding.change.shown(mask)
     headline = replace(finding, message=mask(finding.message), path=mask(finding.path), change=change)
     return with_details(headline, map(mask, remarks_of(finding)), diff)
 

@@ -5,6 +5,11 @@ from __future__ import annotations
 from .finding import Level
 from .registry import raised_rule
 
+
+def accepting(paths: str) -> str:
+    return f"accept the change, which needs no key: `pytest --messages-accept={paths}`, or `run --accept {paths}`"
+
+
 no_matching_turn = raised_rule(
     "no-matching-turn",
     Level.REJECTED,
@@ -26,8 +31,7 @@ request_drift = raised_rule(
     "The prompt, system, tools, model or a tool's output differs from the cassette, so the replayed answer may "
     'be stale. It is harmful when something was lost or changed in kind. With `match = "exact"` it is always '
     'harmful, and with `match = "loose"` never.',
-    help="accept the change with `pytest --messages-accept=PATH` or `run --accept PATH`, which needs no key; or list "
-    "the path under `ignore-drift`",
+    help=f"{accepting('PATH')}; or list the path under `ignore-drift`",
 )
 request_cap = raised_rule(
     "request-cap",
