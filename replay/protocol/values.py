@@ -10,7 +10,7 @@ import orjson
 
 Json = dict[str, Any]
 
-MAX_BODY_BYTES = 32 * 1024 * 1024
+MAX_BODY_BYTES = 128 * 1024 * 1024
 MAX_DEPTH = 128
 _CONTAINERS = (dict, list)
 # orjson holds integers in 64 bits. Any other has at least this many digits.
