@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
+from ..cassette import faults
 from ..cassette.model import Fault
 from ..cassette.scripted import scripted_id
 from ..protocol import tokens
@@ -13,7 +14,6 @@ from ..protocol.blocks import is_server_result, text_of
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, compact
-from ..responders import faults
 from ..responders.example_awkward import AWKWARD_TEXT
 from ..responders.example_input import example_input
 from .choices import Choices, NotApplicable

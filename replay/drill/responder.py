@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from ..cassette.model import Cassette, Fault, Turn
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..fake.responder import Incoming, Responder, own_error
+from ..fake.responder import Incoming, Responder, answer_for, cache_warming, own_error
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json, compact
 from ..responders.example_results import swapped_results
-from ..responders.faults import WithFaults
-from ..responders.script import answer_for
 from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import tool_results_swapped, turns_unplayed
@@ -64,7 +63,7 @@ class Drill(Responder):
         # The rule lets a loop cap its resumptions, but a drill is there to see a second pause resumed.
         if rulebook.level_of(pause_turn_abandoned) is Level.HARMFUL:
             rulebook.set_level(pause_turn_abandoned.name, Level.HARMFUL)
-        return make(WithFaults(self), rulebook)
+        return make(self, rulebook)
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -111,7 +110,7 @@ class Drill(Responder):
         )
         return next((exchange for exchange in waiting if exchange not in echoed), None)
 
-    def turn_for(self, exchange: Exchange) -> Turn | None:
+    def _turn_for(self, exchange: Exchange) -> Turn | None:
         if exchange.endpoint != MESSAGES:
             return None
         try:
@@ -120,7 +119,6 @@ class Drill(Responder):
             self.bad_input = self.bad_input or error
             return Turn(own_error(str(error)))
         if reply is None:
-            self.judge.transcript.add_ending(exchange)
             wanted = exchange.params.tool_choice.get("name")
             self.dead_end = f"request {exchange.number} forces a call" + (f" to `{wanted}`" if wanted else "")
             return Turn(own_error(f"{self.dead_end}, and the drill has no answer tool left to call"))
@@ -131,11 +129,18 @@ class Drill(Responder):
         return Turn(answer, faults=[SPLIT_FAULT] * reply.step.split)
 
     def respond(self, incoming: Incoming) -> Answer | None:
-        if incoming.refusal or incoming.turn is None:
+        exchange = incoming.exchange
+        if incoming.refusal:
             return None
-        for violation in swapped_results(incoming.exchange):
-            self.judge.report(tool_results_swapped, violation, incoming.exchange)
-        return incoming.turn.answer
+        if warming := cache_warming(exchange):
+            return warming
+        turn = self._turn_for(exchange)
+        return self.with_faults(turn, incoming, partial(self._own_answer, turn, exchange)) if turn else None
+
+    def _own_answer(self, turn: Turn, exchange: Exchange) -> Answer | None:
+        for violation in swapped_results(exchange):
+            self.judge.report(tool_results_swapped, violation, exchange)
+        return turn.answer
 
     def _starts_again(self, exchange: Exchange) -> bool:
         """A loop that meets a fault may repeat a request that echoes nothing, and so opens a conversation."""
@@ -201,7 +206,6 @@ class Drill(Responder):
         return None
 
     def finish(self, *, cut_short: bool) -> None:
-        super().finish(cut_short=cut_short)
         if cut_short or self.judge.failures or self.obstacle:
             return
         # An abandoned pause has a rule of its own, even where the user turned it off.
