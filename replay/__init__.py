@@ -9,13 +9,8 @@ PYTEST_DONT_REWRITE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .api import FindingsError, MessagesAPI, check
-    from .cassette.model import Fault
-    from .errors import ReplayError
-    from .fake.clock import Clock
-    from .plugin.drill_fixture import MessagesDrill
-    from .protocol.delivery import Hold
-    from .protocol.views import Request, ToolResult
-    from .responders.faults import (
+    from .cassette.faults import (
+        Fault,
         connection_reset,
         container_expired,
         cut_stream,
@@ -36,6 +31,11 @@ if TYPE_CHECKING:
         thread_unsupported,
         unknown_tool,
     )
+    from .errors import ReplayError
+    from .fake.core import Clock
+    from .plugin.drill_fixture import MessagesDrill
+    from .protocol.delivery import Hold
+    from .protocol.views import Request, ToolResult
     from .responders.script import Call, call, server_call, thinking
     from .rules.finding import Finding, Level
     from .rules.user_rules import rule
@@ -88,10 +88,10 @@ _HOMES = (
     "errors",
     "rules.finding",
     "responders.script",
-    "responders.faults",
+    "cassette.faults",
     "protocol.views",
     "protocol.delivery",
-    "fake.clock",
+    "fake.core",
     "rules.user_rules",
     "tools.doubles",
     "api",

@@ -1,7 +1,9 @@
 import ast
+import asyncio
 import re
 from graphlib import TopologicalSorter
-from importlib.util import resolve_name
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -57,16 +59,89 @@ def test_no_module_imports_itself_by_way_of_others():
     assert set(TopologicalSorter(graph).static_order()) >= modules.keys()
 
 
+# The one module that may use each library's private names.
+HOMES = {
+    "_pytest": "plugin/pytest_internals.py",
+    "_socket": "transport/sockets.py",
+    "anthropic": "transport/sdk.py",
+    "botocore": "transport/libraries/botocore.py",
+    "http.client": "transport/libraries/socket_clients.py",
+    "httpx": "transport/libraries/httpx.py",
+    "multiprocessing": "transport/libraries/processes.py",
+    "vcr": "transport/libraries/vcrpy.py",
+}
+# Python documents or exports these, in spite of their underscore.
+PUBLIC = {"_replace", "_asdict", "_fields", "_field_defaults", "_make", "_getframe", "_exit", *asyncio.__all__}
+
+
+def is_private(name):
+    return re.fullmatch(r"_[a-zA-Z]\w*(?<!_)", name) is not None and name not in PUBLIC
+
+
+def is_self(node):
+    return isinstance(node, ast.Name) and node.id in ("self", "cls")
+
+
+def members_of(tree):
+    """The names that a module's classes define."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and is_self(node.value):
+            yield node.attr
+        for member in node.body if isinstance(node, ast.ClassDef) else ():
+            yield getattr(member, "name", None) or getattr(getattr(member, "target", None), "id", None)
+
+
+def foreign_private_names(tree, own_members):
+    """Private names that are not ours: imported, used as an attribute or a keyword, or spelt in a string."""
+    for node in ast.walk(tree):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [part for alias in node.names for part in alias.name.split(".")]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            names = [*node.module.split("."), *(alias.name for alias in node.names)]
+        elif isinstance(node, ast.Attribute):
+            names = [node.attr]
+        elif isinstance(node, ast.keyword):
+            names = [node.arg or ""]
+        elif isinstance(node, ast.Yield | ast.Subscript) or (
+            isinstance(node, ast.Call) and re.search(r"attr$|wrapped$|patch|\.pop$", ast.unparse(node.func))
+        ):
+            names = [str(each.value) for each in ast.walk(node) if isinstance(each, ast.Constant)]
+        yield from (name for name in names if is_private(name) and name not in own_members)
+
+
+def source_of(library):
+    spec = find_spec(library)
+    folders = spec.submodule_search_locations
+    files = Path(folders[0]).rglob("*.py") if folders else [Path(find_spec(library.lstrip("_")).origin)]
+    return "".join(file.read_text("utf-8") for file in files if "types" not in file.parts)
+
+
+def test_each_librarys_private_api_is_used_in_one_module():
+    trees = {file.relative_to(ROOT / "replay").as_posix(): ast.parse(file.read_text("utf-8")) for file in SOURCES}
+    own_members = {name for tree in trees.values() for name in members_of(tree)}
+    used = {file: names for file, tree in trees.items() if (names := set(foreign_private_names(tree, own_members)))}
+    assert {file: names for file, names in used.items() if file not in HOMES.values()} == {}
+    for library, home in HOMES.items():
+        # vcrpy's stubs are named after the methods of httpx that they replace.
+        known = set(re.findall(r"\b_\w+", source_of(library) + (source_of("httpx") if library == "vcr" else "")))
+        assert used[home] <= known, f"{home} uses a private name that is not {library}'s"
+
+
 @pytest.mark.parametrize(
-    ("private", "home"),
+    "code",
     [
-        (r"\b_pytest\b|_fixtureinfo|_use_item_location", "pytest_internals.py"),
-        (r"from vcr\b|import vcr\b|\._to_dict\b", "vcr_watch.py"),
-        (r"_validate_headers|__api_exclude__", "sdk.py"),
+        "from vcr._x import y",
+        "import a._x",
+        "client._x()",
+        "f(_x=1)",
+        "getattr(a, '_x')",
+        "vars(a)['_x']",
+        "yield a, '_x'",
     ],
 )
-def test_each_librarys_private_api_is_used_in_one_module(private, home):
-    assert [file.name for file in SOURCES if re.search(private, file.read_text("utf-8"))] == [home]
+def test_a_private_name_is_found_however_it_is_used(code):
+    assert set(foreign_private_names(ast.parse(code), set())) == {"_x"}
 
 
 def test_no_submodule_hides_a_public_name():

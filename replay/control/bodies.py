@@ -1,4 +1,4 @@
-"""The JSON that the control routes read and write."""
+"""The JSON that the control routes read and write, and their refusals."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from pathlib import Path
 from ..cassette.documents import Document
 from ..checking.files import CheckResult
 from ..errors import FileError, ReplayError, did_you_mean
-from ..fake.core import Fake
-from ..fake.verdict import Verdict
+from ..fake.core import Fake, Verdict
 from ..protocol.http import HttpRequest
 from ..protocol.values import MAX_BODY_BYTES, Json
 from ..protocol.views import Request
@@ -18,11 +17,18 @@ from ..report.formats import as_json
 from ..report.text import advice_summary, describe_all
 from ..rules.finding import masked
 from ..words import printable
-from .access import Refusal
+
+
+class Refusal(ReplayError):
+    """A control request that fails with another status than 400."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers or {}
 
 
 def read_body(request: HttpRequest, keys: Sequence[str]) -> Json:
-    """Its keys may be written with `-`, as in `pyproject.toml`. A null is as good as no key."""
+    """A control request's fields. Keys may be written with `-`, as in `pyproject.toml`, and a null is no key."""
     if request.oversize:
         raise Refusal(413, f"the body is larger than {MAX_BODY_BYTES // 1024**2} MB")
     try:
@@ -68,7 +74,7 @@ def result_of(verdicts: Sequence[Verdict]) -> CheckResult:
 
 
 def failure_text(verdicts: Sequence[Verdict]) -> str:
-    """Each cause once."""
+    """What failed the fakes, with each cause once."""
     errors = dict.fromkeys(f"error: {printable(str(verdict.error))}" for verdict in verdicts if verdict.error)
     failures = describe_all(failure for verdict in verdicts for failure in verdict.failures)
     return "\n\n".join(filter(None, (*errors, failures)))

@@ -7,14 +7,12 @@ from dataclasses import replace
 from threading import Lock
 from uuid import uuid4
 
-from ..fake.codecs import codec_for
-from ..fake.core import Fake
-from ..fake.cors import allowing_any_page
-from ..fake.google_token import TOKEN_PATH, answer_google_token
+from ..fake.access import TOKEN_PATH, allowing_any_page, answer_google_token
+from ..fake.core import Fake, Verdict
 from ..fake.responder import own_error
-from ..fake.verdict import Verdict
+from ..protocol.dialects import reply_to
 from ..protocol.http import HttpReply, HttpRequest
-from .access import Refusal
+from .bodies import Refusal
 
 PREFIX = "/_fakes/"
 
@@ -31,15 +29,15 @@ _DISPLACED = (
 
 
 def needs_a_fake(request: HttpRequest) -> bool:
-    """A health check does not, nor does the token that a service fetches when it starts."""
+    """Whether a request needs a fake to answer it. A health check does not, nor does a service's first token."""
     return (request.method == "POST" or "anthropic-version" in request.headers) and request.target != TOKEN_PATH
 
 
 def without_a_fake(request: HttpRequest, why: str) -> HttpReply:
-    """In a form that the client can show, also if that is a page or a cloud's."""
+    """The refusal of a request that has no fake, in a form that any client can show, a page or a cloud's too."""
 
     def answer(request: HttpRequest) -> HttpReply:
-        return codec_for(request.target)(answer_google_token(request.target) or own_error(why), None)
+        return reply_to(request, answer_google_token(request.target) or own_error(why))
 
     return allowing_any_page(request, answer) if "origin" in request.headers else answer(request)
 
@@ -70,7 +68,7 @@ class Fakes:
         return fake
 
     def end(self, id: str, *, cut_short: bool = False) -> Verdict:
-        """Nothing of the fake is kept."""
+        """Finish a fake and forget it."""
         with self._lock:
             fake, is_displaced = self[id], id in self._displaced
             del self._open[id]

@@ -2,27 +2,50 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..cassette import schema
+from ..cassette.bundled import bundled_cassettes
 from ..cassette.documents import Document
 from ..cassette.files import load_cassette
 from ..cassette.format import read_turn
 from ..cassette.model import SCRIPTED, Cassette, Turn
 from ..cost.budget import Budget
-from ..errors import FileError, ReplayError
+from ..errors import FileError, ReplayError, did_you_mean
 from ..fake.core import Fake
 from ..protocol.values import Json
 from ..responders.cassette import replaying
 from ..settings import TEST_OPTIONS, Settings
-from .access import Refusal, cassette_file
+from .bodies import Refusal
 
 _SETTINGS = tuple(name for name in TEST_OPTIONS if name != "rules")
 _SWITCHES = ("default", "freeze")
 FAKE_KEYS = ("cassette", "turns", *_SWITCHES, *_SETTINGS)
+
+
+def _cassette_file(name: str, folder: Path, cassette_dir: str) -> Path:
+    """The file in the folder, or else the bundled cassette. Nothing shows whether a file outside the folder exists."""
+
+    def inside(path: Path) -> Path | None:
+        real = Path(os.path.realpath(path))
+        return real if real.is_relative_to(folder) else None
+
+    if "\0" in name or not inside(folder / name):
+        raise Refusal(403, f"`{name}` is outside the folder that is served, which is the server's working directory")
+    places = (folder, folder / cassette_dir)
+    for file in filter(None, (inside(place / f"{name}{suffix}") for place in places for suffix in ("", ".yaml"))):
+        if os.path.isfile(file):  # noqa: PTH113 - `Path.is_file` raises for a name that is too long
+            return file
+    bundled = bundled_cassettes()
+    if name in bundled:
+        return bundled[name]
+    own = [file.stem for file in places[1].glob("*.yaml")] if inside(places[1]) else []
+    hint = did_you_mean(name[:200], [*own, *bundled], 0.75)
+    raise Refusal(404, f"there is no cassette `{name}` in the folder that is served, or in its `{cassette_dir}`{hint}")
 
 
 def _read_turns(turns: Any, cassette: Cassette) -> list[Turn]:
@@ -45,7 +68,7 @@ class Maker:
     """What whoever started the server has decided for all its fakes."""
 
     settings: Settings
-    # The only one whose files a request may name, with its links resolved.
+    # The only folder whose files a request may name, with its links resolved.
     folder: Path
     budget: Budget = field(default_factory=Budget)
 
@@ -68,7 +91,7 @@ class Maker:
         return fake
 
     def add_turns(self, turns: Any, cassette: Cassette, settings: Settings) -> None:
-        """All of them, or none."""
+        """Add all the turns to the cassette or, if one is bad, none."""
         added = _read_turns(turns, cassette)
         self._require_runnable(added, settings)
         cassette.turns += added
@@ -77,7 +100,7 @@ class Maker:
         if not (isinstance(name, str) and name):
             raise ReplayError("`cassette` must be a name or a path; a script goes in `turns`")
         try:
-            return load_cassette(cassette_file(name, self.folder, self.settings.cassette_dir))
+            return load_cassette(_cassette_file(name, self.folder, self.settings.cassette_dir))
         except FileError as error:
             raise FileError(name, error.problem, error.line) from None
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import hmac
 import re
 from collections.abc import Callable
 
 from ..cassette.model import Cassette
 from ..errors import InternalError, ReplayError
+from ..fake.access import TOKEN_PATH
 from ..fake.core import Fake
-from ..fake.google_token import TOKEN_PATH
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.times import timestamp
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, to_json
 from ..secrets.patterns import mask
+from ..transport.sockets import is_loopback
 from ..words import printable
-from .access import Refusal, require_access
-from .bodies import progress_json, read_body, verdict_json
+from .bodies import Refusal, progress_json, read_body, verdict_json
 from .fakes import PREFIX, Fakes
 from .making import FAKE_KEYS, Maker
 
@@ -24,12 +25,25 @@ _LONGEST_MESSAGE = 600
 _CUT_SHORT = {"": False, "cut_short=false": False, "cut_short=true": True}
 
 
+def _require_access(request: HttpRequest, token: str | None) -> None:
+    if "origin" in request.headers:
+        raise Refusal(403, "the control routes answer no web page; call them from the test's own process")
+    if token is not None:
+        scheme, _, sent = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(sent.strip().encode(), token.encode()):
+            message = "send the server's `--token` as `Authorization: Bearer TOKEN`"
+            raise Refusal(401, message, {"www-authenticate": "Bearer"})
+    # A page whose own name has been pointed at this machine sends a GET with no `Origin`.
+    elif not is_loopback(re.sub(r":\d*$", "", request.headers.get("host", "")).strip("[]")):
+        raise Refusal(403, "without `--token`, the control routes answer only at `localhost` or a loopback address")
+
+
 def _reply(status: int, body: Json, headers: dict[str, str] | None = None) -> HttpReply:
     return HttpReply(status, {"content-type": "application/json", **(headers or {})}, to_json(body) + b"\n")
 
 
 def _error(status: int, error: Exception, headers: dict[str, str] | None = None) -> HttpReply:
-    """In the API's envelope, which a test's language can read already."""
+    """An error in the API's envelope, which a test's language can read already."""
     return _reply(status, Answer.error(status, printable(mask(str(error)))[:_LONGEST_MESSAGE]).body, headers)
 
 
@@ -52,7 +66,7 @@ class Control:
         if not request.target.startswith("/_replay/") or request.target == TOKEN_PATH:
             return self.fakes.handle(request)
         try:
-            require_access(request, self._token)
+            _require_access(request, self._token)
             return self._route(request)
         except Refusal as error:
             return _error(error.status, error, error.headers)

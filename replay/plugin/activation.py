@@ -17,21 +17,19 @@ from ..cassette.model import Cassette
 from ..cassette.unadopted import unadopted_hint
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..fake.responder import Incoming, Relay, Wrapper, own_error
+from ..fake.responder import Incoming, own_error
 from ..protocol.traffic import Answer
-from ..responders.cassette import replaying
+from ..responders.cassette import CassetteResponder, replaying
 from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import no_matching_turn, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
-from ..transport.destination import ToFake
-from ..transport.environment import api_variables, patched_environment
-from ..transport.leftover_threads import watching_threads
-from ..transport.redirect import redirected
+from ..transport.destination import redirected, to_fake
+from ..transport.environment import own_variables, patched_environment
 from ..words import printable
 from .freezing import frozen_at, moment_for
-from .guard import guard_of
+from .guard import start_guard
 from .keys import ENVIRONMENT, FAKE, MARKER, RECORDING_SESSION
 from .locating import cassette_path, shown_path
 from .options import marker_option, marker_options, settings_for
@@ -51,12 +49,12 @@ def as_failure() -> Iterator[None]:
         raise pytest.fail.Exception(f"messages-replay: {printable(str(error))}", pytrace=False) from None
 
 
-class _MissingCassette(Wrapper):
-    """Stands for a file that is only missed once a request needs it."""
+class _MissingCassette(CassetteResponder):
+    """A responder for a cassette that is not there, and is only missed once a request needs it."""
 
-    def respond(self, incoming: Incoming) -> Answer | Relay | None:
-        if self.cassette and self.cassette.turns:
-            return self.inner.respond(incoming)
+    def respond(self, incoming: Incoming) -> Answer | None:
+        if self.cassette.turns:
+            return super().respond(incoming)
         self.judge.report(no_matching_turn, Violation(_missing(self.name)), incoming.exchange)
         return own_error(_missing(self.name))
 
@@ -66,7 +64,7 @@ def _missing(name: str) -> str:
 
 
 def _may_send_nothing(item: pytest.Item, settings: Settings) -> bool:
-    """As under vcrpy, where a marker often stands on tests that never reach the API."""
+    """Whether a test needs no file until it sends, as under vcrpy, whose marker often stands on silent tests."""
     is_inherited = all(marker.name != MARKER for marker in item.own_markers)
     is_lenient = Rulebook(settings).level_of(turns_unplayed) in (None, Level.ADVICE)
     return is_inherited or is_lenient or item.get_closest_marker("vcr") is not None
@@ -87,7 +85,7 @@ def _fake_for(request: pytest.FixtureRequest) -> Fake:
         return replaying(load_cassette(path), settings, shown)
     if not is_optional:
         raise ReplayError(_missing(shown) + unadopted_hint(path))
-    return Fake(_MissingCassette(replaying(Cassette(), settings, shown).responder), Rulebook(settings))
+    return Fake(_MissingCassette(Cassette(), shown), Rulebook(settings))
 
 
 def fake_for(request: pytest.FixtureRequest) -> Fake:
@@ -100,15 +98,14 @@ def fake_for(request: pytest.FixtureRequest) -> Fake:
 @contextmanager
 def activated(item: pytest.Item, fake: Fake) -> Iterator[MessagesAPI]:
     """Every client reaches `fake`: those of this process through the redirect, and others through the environment."""
-    guard_of(item.config)
+    start_guard(item.config)
     api = MessagesAPI._over(fake)
     item.stash[FAKE] = fake
-    item.stash[ENVIRONMENT] = api_variables(api.url, keep_credentials=fake.forwards)
+    item.stash[ENVIRONMENT] = own_variables(api.url, fake)
     try:
         with (
             patched_environment(item.stash[ENVIRONMENT]),
-            watching_threads(),
-            redirected(ToFake(api._server, fake, mocks_first=isinstance(fake.responder, _MissingCassette))),
+            redirected(to_fake(api._server, fake, before_mocks=not isinstance(fake.responder, _MissingCassette))),
             frozen_at(moment) if (moment := item.stash.get(_FROZEN_AT, None)) else nullcontext(),
         ):
             yield api

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
 MARKER = "messages_cassette"
 LIVE_MARKER = "messages_live"
-GUARD: pytest.StashKey[Any] = pytest.StashKey()
 FAKE: pytest.StashKey[Fake] = pytest.StashKey()
 ENVIRONMENT: pytest.StashKey[dict[str, str | None]] = pytest.StashKey()
 NEVER, MISSING, ALL, DRIFTED = RECORD_MODES = ("never", "missing", "all", "drifted")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import pytest
 
@@ -14,9 +14,11 @@ from ..cassette.documents import Document
 from ..cassette.foreign import http_records, interaction_of
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
-from ..fake.responder import Responder
-from ..protocol.traffic import Envelope, Interaction, target_of
+from ..fake.responder import Bystander
+from ..protocol.dialects import target_of
+from ..protocol.traffic import Envelope, Interaction
 from ..rules.rulebook import Rulebook
+from ..transport.libraries import vcrpy
 from .activation import as_failure
 from .keys import FAKE
 from .options import settings_for
@@ -24,14 +26,9 @@ from .options import settings_for
 _OPTIONS = ("ignore", "levels", "expect")
 
 
-def _interaction(request: Any, response: Any) -> Interaction | None:
+def _interaction(entry: dict[str, Any]) -> Interaction | None:
     """vcrpy holds an entry in memory as it does on disk, so the reader of its files reads it."""
     document = Document(Path("vcrpy"), b"")
-    entry = {"request": request._to_dict(), "response": response}
-    if hasattr(request.body, "read"):
-        entry["request"]["body"] = request.body.read()
-    elif isinstance(request.body, Iterator):
-        entry["request"]["body"] = b"".join(request.body)
     [record] = http_records({"interactions": [entry]}, document) or []
     interaction = interaction_of(record, document)
     if interaction is not None and "anthropic-version" in record.request.headers:
@@ -40,88 +37,34 @@ def _interaction(request: Any, response: Any) -> Interaction | None:
     return interaction
 
 
-class WatchedByVcrpy(Responder):
-    """vcrpy answers, so requests never come through the fake, and are shown to its judge afterwards."""
-
-    forwards = True
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def see(self, request: Any, response: Any = None) -> None:
-        if target_of(request.uri) is None:
-            return
-        try:
-            interaction = _interaction(request, response)
-        except FileError:
-            # The client is about to fail on this body by itself. Its request can still be judged.
-            if response is not None:
-                self.see(request)
-            return
-        with self.lock:
-            if interaction is not None:
-                exchange = self.judge.observe(interaction)
-                # A pause that was sent back is not abandoned, even where vcrpy had no answer.
-                if interaction.answer is None:
-                    self.judge.transcript.add_ending(exchange)
-
-
-@contextmanager
-def _watching(responder: WatchedByVcrpy) -> Iterator[None]:
-    """Every stub of vcrpy, sync or async, ends by playing a response, recording one, or refusing."""
-    from vcr.cassette import Cassette
-    from vcr.errors import CannotOverwriteExistingCassetteException as Miss
-
-    real_play, real_append, real_load, real_miss = (
-        Cassette.play_response,
-        Cassette.append,
-        Cassette._load,
-        Miss.__init__,
-    )
-    loading = set()
-
-    def play(cassette: Any, request: Any) -> Any:
-        response = real_play(cassette, request)
-        responder.see(request, response)
-        return response
-
-    def append(cassette: Any, request: Any, response: Any) -> None:
-        if id(cassette) not in loading:
-            responder.see(request, response)
-        real_append(cassette, request, response)
-
-    def load(cassette: Any) -> None:
-        """Loading appends the file's entries, which this client never sent."""
-        loading.add(id(cassette))
-        try:
-            real_load(cassette)
-        finally:
-            loading.discard(id(cassette))
-
-    def miss(error: Any, *args: Any, **details: Any) -> None:
-        """Where bodies are matched a broken request is a miss, which the SDK calls a connection error."""
-        responder.see(details["failed_request"])
-        real_miss(error, *args, **details)
-
-    with patch.multiple(Cassette, play_response=play, append=append, _load=load), patch.object(Miss, "__init__", miss):
-        yield
+def see(fake: Fake, entry: dict[str, Any]) -> None:
+    """Have the fake judge a request that vcrpy has answered or refused."""
+    try:
+        interaction = _interaction(entry)
+    except FileError:
+        # The client is about to fail on this body by itself. Its request can still be judged.
+        interaction = None
+        if entry["response"] is not None:
+            see(fake, entry | {"response": None})
+    if interaction is not None:
+        fake.observe(interaction)
 
 
 @contextmanager
 def watched(item: pytest.Item, marker_name: str) -> Iterator[None]:
-    """As the item's fake, it gets the verdict, the advice and the report that any other does."""
-    markers, responder = list(item.iter_markers(marker_name)), WatchedByVcrpy(item.nodeid)
+    """Give a test on vcrpy a fake that only judges, with the verdict, the advice and the report of any other."""
+    markers = list(item.iter_markers(marker_name))
     with as_failure():
         if any(marker.args or marker.kwargs.keys() - set(_OPTIONS) for marker in markers):
             raise ReplayError(f"`{marker_name}` takes only the keywords {', '.join(_OPTIONS)}")
         settings = settings_for(item, (marker.kwargs for marker in reversed(markers)))
-        fake = Fake(responder, Rulebook(settings)) if settings.check_vcr else None
+        fake = Fake(Bystander(item.nodeid), Rulebook(settings)) if settings.check_vcr else None
     if fake is None:
         yield
         return
     item.stash[FAKE] = fake
     try:
-        with _watching(responder):
+        with vcrpy.watched(lambda url: target_of(url) is not None, partial(see, fake)):
             yield
     finally:
         del item.stash[FAKE]

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
+from weakref import WeakKeyDictionary
 
 from ..fake.core import Fake
 from ..fake.routes import find_route
-from .environment import DUMMY_KEY, Variables, api_variables, cloud_url_variables, cloud_variables, recorder_variables
+from .environment import DUMMY_KEY, Variables, child_variables
 from .in_process import IN_PROCESS_HOST
 from .lazy_server import LazyServer
-from .leftover_threads import is_left_over
 from .libraries import vcrpy
 from .server import live_origins
+from .sockets import is_loopback
 
 API_HOST = "api.anthropic.com"
 
@@ -46,6 +51,12 @@ class Outgoing(NamedTuple):
     def path(self) -> str:
         return urlsplit(self.url).path
 
+    def is_for_port_in(self, ports: Callable[[], Collection[int]]) -> bool:
+        """Whether the request goes to this machine, at one of `ports`, which are looked up only then."""
+        url = urlsplit(self.url)
+        is_local = url.hostname in ("0.0.0.0", "::") or is_loopback(url.hostname or "")
+        return is_local and (url.port or (443 if url.scheme == "https" else 80)) in ports()
+
     @property
     def content(self) -> bytes:
         body = self.body.encode(errors="replace") if isinstance(self.body, str) else self.body
@@ -53,7 +64,8 @@ class Outgoing(NamedTuple):
 
     @property
     def is_served(self) -> bool:
-        """Bedrock counts tokens at one path for Messages and for Converse, which is another API."""
+        """Whether a fake has a route for the request."""
+        # Bedrock counts tokens at one path for Messages and for Converse, which is another API.
         is_for_converse = self.path.endswith("/count-tokens") and _CONVERSE_INPUT.match(self.content)
         return not is_for_converse and find_route(self.method, self.path).to is not None
 
@@ -67,99 +79,103 @@ class Outgoing(NamedTuple):
         return _SDK_AGENT.match(str(self.headers.get("user-agent", ""))) is not None
 
 
+@dataclass(eq=False)
 class Destination:
-    """Takes the requests for Claude that would reach a network. Mocks and other recorders come first."""
+    """A server that takes the requests for Claude which would otherwise reach a network."""
 
-    def __init__(self, server: LazyServer) -> None:
-        self.server = server
-        self.is_on = True
+    server: LazyServer
+    # Gives the environment that leads a child process to the server.
+    child_variables: Callable[[], Variables] = dict
+    # Gives the ports on this machine whose servers may answer in its place.
+    open_ports: Callable[[], Collection[int]] = tuple
+    # Takes what a fake serves even from a mock or from vcrpy.
+    before_mocks: bool = False
+    # Leaves vcrpy to record, with the user's credentials.
+    lets_vcrpy_record: bool = False
+    # Keeps clients from looking for cloud credentials.
+    spares_credentials: bool = False
+    # Lets a client that has no key send all the same.
+    supplies_key: bool = False
+    is_on: bool = True
+    ended: threading.Event = field(default_factory=threading.Event)
 
     def takes(self, request: Outgoing) -> bool:
-        """A request that already names a fake goes its way."""
-        return request.is_for_claude and request.host != IN_PROCESS_HOST and request.origin not in live_origins
+        if self.server.listens_at(request.origin):
+            return True
+        names_another_fake = request.host == IN_PROCESS_HOST or request.origin in live_origins
+        return not names_another_fake and request.is_for_claude and not request.is_for_port_in(self.open_ports)
 
     def comes_first(self, request: Outgoing) -> bool:
-        """Whether it takes this request even from a mock."""
-        return False
+        """Whether a request that the destination takes is kept from mocks too."""
+        return (self.before_mocks and request.is_served) or self.server.listens_at(request.origin)
 
     def lets_through(self) -> bool:
-        """Asked at the last step before the network, of a request that it takes and that no mock has answered."""
-        return False
-
-    @property
-    def spares_credentials(self) -> bool:
-        """Whether clients are kept from looking for cloud credentials."""
-        return False
-
-    @property
-    def supplies_key(self) -> bool:
-        """Whether a client that has no key may send all the same."""
-        return False
-
-    def child_variables(self) -> Variables:
-        """The environment that leads a child process here."""
-        return {}
+        """Whether a request that no mock has answered may take its last step, to the network."""
+        return self.lets_vcrpy_record and vcrpy.is_recording()
 
 
-class Refusing(Destination):
-    """Refuses what no other recorder takes."""
-
-    # A child that pytest starts between tests may be a worker, whose live tests must reach the API.
-    takes_children = False
-
-    def lets_through(self) -> bool:
-        return vcrpy.is_recording()
-
-    @property
-    def spares_credentials(self) -> bool:
-        return not vcrpy.has_open_cassette()
-
-    def child_variables(self) -> Variables:
-        if not self.takes_children:
-            return {}
-        return api_variables(self.server.url, keep_credentials=True) | cloud_url_variables(self.server.url)
+def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destination:
+    """A fake that records needs the client's real credentials, and any other needs none."""
+    return Destination(
+        server,
+        lambda: child_variables(server.url, fake),
+        before_mocks=before_mocks,
+        spares_credentials=not server.forwards,
+        supplies_key=not server.forwards,
+    )
 
 
-class BetweenTests(Destination):
-    """Refuses what a test's thread, or a client that got the dummy key in a test, sends once the test has ended."""
+class AfterTheTest(Destination):
+    """Takes what an ended test left at work, and what a client sends with a test's dummy key, even in a live test."""
 
     def takes(self, request: Outgoing) -> bool:
         keys = (str(request.headers.get(name)) for name in ("x-api-key", "authorization"))
         has_dummy_key = request.host == API_HOST and any(DUMMY_KEY in key for key in keys)
-        return super().takes(request) and (is_left_over() or (has_dummy_key and not vcrpy.has_open_cassette()))
+        return (_is_left_over() or (has_dummy_key and not vcrpy.has_open_cassette())) and super().takes(request)
 
 
-class ToFake(Destination):
-    def __init__(self, server: LazyServer, fake: Fake, *, mocks_first: bool = False) -> None:
-        super().__init__(server)
-        self.fake, self._mocks_first = fake, mocks_first
-
-    def takes(self, request: Outgoing) -> bool:
-        return self.server.listens_at(request.origin) or super().takes(request)
-
-    def comes_first(self, request: Outgoing) -> bool:
-        return (request.is_served and not self._mocks_first) or self.server.listens_at(request.origin)
-
-    @property
-    def spares_credentials(self) -> bool:
-        return not self.fake.forwards
-
-    @property
-    def supplies_key(self) -> bool:
-        return not self.fake.forwards
-
-    def child_variables(self) -> Variables:
-        url = self.server.url
-        clouds = recorder_variables(url, self.fake.settings.upstream) if self.fake.forwards else cloud_variables(url)
-        return api_variables(url, keep_credentials=True) | clouds
-
-
-# The innermost is the last, and `BetweenTests` the first.
+# The innermost is the last, and `AfterTheTest` the first.
 destinations: list[Destination] = []
+# The end of the destination that a thread works for. A thread that is not here serves whichever test is running.
+_ends: WeakKeyDictionary[threading.Thread, threading.Event] = WeakKeyDictionary()
+
+
+@contextmanager
+def redirected(destination: Destination) -> Iterator[None]:
+    """Make `destination` the innermost. Only clients whose libraries are patched follow it."""
+    older_threads = set(threading.enumerate())
+    destinations.append(destination)
+    try:
+        yield
+    finally:
+        # Python waits for a thread that is no daemon, so that one does a job, and is no service that tests share.
+        for thread in set(threading.enumerate()) - older_threads:
+            if not thread.daemon:
+                _ends.setdefault(thread, destination.ended)
+        destination.ended.set()
+        if destination in destinations:
+            destinations.remove(destination)
+
+
+def _is_left_over() -> bool:
+    end = _ends.get(threading.current_thread())
+    return end is not None and end.is_set()
+
+
+def _run_job(end: threading.Event, job: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    _ends[threading.current_thread()] = end
+    return job(*arguments, **options)
+
+
+def for_this_test(job: Callable[..., Any]) -> Callable[..., Any]:
+    """A job for a thread pool, which belongs to the test that submits it, whenever and wherever it runs."""
+    if (destination := innermost()) is None:
+        return job
+    return partial(_run_job, _ends[threading.current_thread()] if _is_left_over() else destination.ended, job)
 
 
 def innermost() -> Destination | None:
-    candidates = destinations[:1] if is_left_over() else reversed(destinations)
+    candidates = destinations[:1] if _is_left_over() else reversed(destinations)
     return next((destination for destination in candidates if destination.is_on), None)
 
 
@@ -170,4 +186,6 @@ def destination_of(request: Outgoing) -> Destination | None:
 
 def spares_credentials(request: Outgoing | None = None) -> bool:
     destination = innermost() if request is None else destination_of(request)
-    return destination is not None and destination.spares_credentials
+    if destination is None or not destination.spares_credentials:
+        return False
+    return not (destination.lets_vcrpy_record and vcrpy.has_open_cassette())

@@ -10,10 +10,14 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from ..fake.google_token import TOKEN_PATH
+from ..fake.access import TOKEN_PATH
 from ..protocol.clouds import Platform, platform_of_host
+
+if TYPE_CHECKING:
+    from ..fake.core import Fake
 
 DUMMY_KEY = "messages-replay-dummy-key"
 DUMMY_PROJECT = "messages-replay-dummy-project"
@@ -42,7 +46,7 @@ _OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE")
 Variables = dict[str, str | None]
 
 
-def api_variables(url: str, *, keep_credentials: bool) -> Variables:
+def _api_variables(url: str, *, keep_credentials: bool) -> Variables:
     variables: Variables = dict.fromkeys(_URL_VARIABLES, url)
     if not keep_credentials:
         variables |= dict.fromkeys(_OTHER_CREDENTIALS) | dict.fromkeys(_KEYS, DUMMY_KEY)
@@ -55,14 +59,14 @@ def api_variables(url: str, *, keep_credentials: bool) -> Variables:
 
 @cache
 def _folder() -> TemporaryDirectory[str]:
-    """It is deleted when the process ends."""
+    """A folder that is deleted when the process ends."""
     folder = TemporaryDirectory(prefix="messages-replay-")
     atexit.register(folder.cleanup)
     return folder
 
 
 def _google_credentials(url: str) -> str:
-    """Of the kinds of file that Google's libraries read, this one needs no private key and may name its own server."""
+    """A file of credentials for Google's libraries, of the kind that needs no private key and names its own server."""
     file = Path(_folder().name, f"google-{url.rpartition(':')[2]}.json")
     if not file.exists():
         secrets = dict.fromkeys(("refresh_token", "client_id", "client_secret"), DUMMY_KEY)
@@ -72,7 +76,7 @@ def _google_credentials(url: str) -> str:
     return str(file)
 
 
-def cloud_url_variables(url: str, only: Platform | None = None) -> Variables:
+def _cloud_url_variables(url: str, only: Platform | None = None) -> Variables:
     variables: Variables = {
         name: f"{url}/v1" if platform is Platform.VERTEX else url
         for name, platform in _CLOUD_URL_VARIABLES.items()
@@ -81,14 +85,9 @@ def cloud_url_variables(url: str, only: Platform | None = None) -> Variables:
     return variables | {name: None for name, platform in _AGAINST_A_URL.items() if only in (None, platform)}
 
 
-def recorder_variables(url: str, upstream: str | None) -> Variables:
-    """For the clients of the cloud that the upstream belongs to, or of every cloud if it is a gateway."""
-    return cloud_url_variables(url, platform_of_host(urlsplit(upstream).hostname or "")) if upstream else {}
-
-
-def cloud_variables(url: str) -> Variables:
+def _cloud_credentials(url: str) -> Variables:
     """Dummy credentials come first in each cloud's search, so that no metadata server or token service is asked."""
-    variables = cloud_url_variables(url) | {
+    variables: Variables = {
         "AWS_EC2_METADATA_DISABLED": "true",
         "GOOGLE_APPLICATION_CREDENTIALS": _google_credentials(url),
         "GOOGLE_CLOUD_PROJECT": os.environ.get("GOOGLE_CLOUD_PROJECT") or DUMMY_PROJECT,
@@ -99,10 +98,37 @@ def cloud_variables(url: str) -> Variables:
     return variables
 
 
+def _cloud_variables(url: str, *, records: bool, upstream: str | None) -> Variables:
+    """A recorder takes the clients of the cloud that its upstream belongs to, or of every cloud for a gateway."""
+    if not records:
+        return _cloud_url_variables(url) | _cloud_credentials(url)
+    return _cloud_url_variables(url, platform_of_host(urlsplit(upstream).hostname or "")) if upstream else {}
+
+
 def variables_for(url: str, *, keep_credentials: bool, upstream: str | None = None) -> Variables:
-    """For a command."""
-    clouds = recorder_variables(url, upstream) if keep_credentials else cloud_variables(url)
-    return api_variables(url, keep_credentials=keep_credentials) | clouds
+    clouds = _cloud_variables(url, records=keep_credentials, upstream=upstream)
+    return _api_variables(url, keep_credentials=keep_credentials) | clouds
+
+
+def program_variables(url: str, fake: Fake) -> Variables:
+    """The variables for a command that is run against a fake."""
+    return variables_for(url, keep_credentials=fake.forwards, upstream=fake.settings.upstream)
+
+
+def own_variables(url: str, fake: Fake) -> Variables:
+    """The variables for a test's own process. Those for the clouds would catch its traffic to other services too."""
+    return _api_variables(url, keep_credentials=fake.forwards)
+
+
+def child_variables(url: str, fake: Fake) -> Variables:
+    """The variables that a test's child needs on top of the test's own, whose keys the test may have changed."""
+    clouds = _cloud_variables(url, records=fake.forwards, upstream=fake.settings.upstream)
+    return _api_variables(url, keep_credentials=True) | clouds
+
+
+def url_variables(url: str) -> Variables:
+    """The variables that lead every client to `url`, and leave its credentials alone."""
+    return _api_variables(url, keep_credentials=True) | _cloud_url_variables(url)
 
 
 def child_environment(variables: Variables, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -86,7 +86,7 @@ def _stream_class(httpx: ModuleType) -> Any:
 
 
 class InProcessTransport:
-    """Serves as both a sync and an async transport. `blocks` says that the handler waits for a network."""
+    """A transport for sync and async clients alike. `blocks` says that the handler waits for a network."""
 
     def __init__(self, httpx: ModuleType, handler: Handler, *, blocks: bool = False) -> None:
         self._httpx, self._handler, self._blocks = httpx, handler, blocks

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
+from ..fake.core import Fake
 from ..protocol.http import Handler
 from .in_process import InProcessTransport
 from .server import Server
@@ -16,42 +17,53 @@ _open: WeakSet[LazyServer] = WeakSet()
 
 
 class LazyServer:
-    def __init__(self, handle: Handler, *, forwards: bool = False) -> None:
-        """`forwards` says that the handler sends requests on to an upstream."""
+    def __init__(self, handle: Handler, *, forwards: bool = False, elsewhere: str | None = None) -> None:
+        """`forwards` says that the handler sends requests upstream. `elsewhere` is the URL of a parent's server."""
         self.handle, self.forwards = handle, forwards
         self._server: Server | None = None
+        self._url = elsewhere
         self._starting = threading.Lock()
-        self._process = os.getpid()
+        self._process = None if elsewhere else os.getpid()
         _open.add(self)
+
+    @classmethod
+    def of(cls, fake: Fake) -> LazyServer:
+        return cls(fake.handle, forwards=fake.forwards)
 
     @property
     def url(self) -> str:
         with self._starting:
-            if self._server is None:
+            if self._url is None:
                 self._server = Server(self.handle)
+                self._url = self._server.url
                 if self not in _open:
                     self._server.close()
-            return self._server.url
+            return self._url
 
     @property
-    def is_forked(self) -> bool:
-        """A forked child has only a copy of the handler, and must use the server for its requests to count."""
+    def is_elsewhere(self) -> bool:
+        """A child process has at most a copy of the handler, and must use the server for its requests to count."""
         return os.getpid() != self._process
 
     def listens_at(self, origin: str) -> bool:
-        return self._server is not None and origin == self._server.url
+        return origin == self._url
 
     def transport(self, httpx: ModuleType) -> InProcessTransport:
         return _Transport(httpx, self)
 
     def close(self) -> None:
         _open.discard(self)
-        if self._server is not None and not self.is_forked:
+        if self._server is not None and not self.is_elsewhere:
             self._server.close()
+
+    def close_for_good(self) -> None:
+        """Close with a URL at hand, so that no later request has to start a thread to find the port closed."""
+        self.url  # noqa: B018 - this starts it
+        self.close()
 
 
 class _Transport(InProcessTransport):
-    """Goes by the server in a forked child."""
+    """The in-process transport, which in a child process goes by the parent's server."""
 
     def __init__(self, httpx: ModuleType, server: LazyServer) -> None:
         super().__init__(httpx, server.handle, blocks=server.forwards)
@@ -64,12 +76,12 @@ class _Transport(InProcessTransport):
         return transport_class(limits=self._httpx.Limits(max_keepalive_connections=0), verify=False)
 
     def handle_request(self, request: Any) -> Any:
-        if self._server.is_forked:
+        if self._server.is_elsewhere:
             return self._to_the_server(self._httpx.HTTPTransport, request).handle_request(request)
         return super().handle_request(request)
 
     async def handle_async_request(self, request: Any) -> Any:
-        if self._server.is_forked:
+        if self._server.is_elsewhere:
             return await self._to_the_server(self._httpx.AsyncHTTPTransport, request).handle_async_request(request)
         return await super().handle_async_request(request)
 

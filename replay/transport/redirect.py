@@ -1,4 +1,4 @@
-"""Sends the requests of every client in this process, and of its children, to a destination."""
+"""The libraries whose requests are redirected, in this process and in the workers of its pools."""
 
 from __future__ import annotations
 
@@ -8,62 +8,45 @@ from functools import partial
 
 from ..fake.core import too_late
 from . import sdk
-from .destination import BetweenTests, Destination, destinations, innermost
-from .environment import patched_environment
+from .destination import AfterTheTest, destinations, redirected
 from .lazy_server import LazyServer
-from .libraries import aiohttp, botocore, http_client, httpx, pools, processes, vcrpy
+from .libraries import botocore, httpx, processes, socket_clients, vcrpy
 from .patching import Patches, patched
-from .server import live_origins
 
-# In a pool's worker: what the directions of its latest job have changed.
+# A pool's worker keeps its patches for as long as it lives.
 _in_worker = ExitStack()
 
 
-def _follow(directions: pools.Directions | None, function: object) -> object:
-    destination = innermost()
-    if directions is None or destination is None or not destination.server.listens_at(directions.url):
-        _in_worker.close()
-        if directions is not None:
-            live_origins.clear()
-            live_origins.update(directions.live_origins)
-            _in_worker.enter_context(libraries_patched())
-            _in_worker.enter_context(redirected(pools.ToParent(directions)))
-            _in_worker.enter_context(patched_environment(directions.variables))
-    return function
+def _follow(directions: processes.Directions, job: object) -> object:
+    if not destinations:
+        _in_worker.enter_context(libraries_patched())
+    directions.follow()
+    return job
 
 
 _LIBRARIES: dict[str, Patches] = {
-    "aiohttp": aiohttp.patches,
+    "aiohttp": socket_clients.aiohttp_patches,
     "anthropic": sdk.patches,
     "botocore.session": botocore.patches,
-    "concurrent.futures.process": partial(pools.executor_patches, _follow),
-    "http.client": http_client.patches,
+    "concurrent.futures.process": partial(processes.executor_patches, _follow),
+    "concurrent.futures.thread": processes.thread_pool_patches,
+    "http.client": socket_clients.http_client_patches,
     "httpx": httpx.patches,
     "httpx2": httpx.patches,
-    "multiprocessing.pool": partial(pools.pool_patches, _follow),
-    "multiprocessing.spawn": processes.multiprocessing_patches,
-    "subprocess": processes.patches,
-    "urllib.request": http_client.urllib_patches,
-    "urllib3": http_client.urllib3_patches,
+    "multiprocessing.pool": partial(processes.pool_patches, _follow),
+    "multiprocessing.spawn": processes.spawn_patches,
+    "subprocess": processes.subprocess_patches,
+    "urllib.request": socket_clients.urllib_patches,
+    "urllib3": socket_clients.urllib3_patches,
     "vcr.cassette": vcrpy.patches,
 }
 
 
 @contextmanager
-def redirected(destination: Destination) -> Iterator[None]:
-    """Needs `libraries_patched`. The innermost block decides."""
-    destinations.append(destination)
-    try:
-        yield
-    finally:
-        destinations.remove(destination)
-
-
-@contextmanager
 def libraries_patched() -> Iterator[None]:
-    """For as long as tests run, since what one of them leaves behind may send at any time."""
+    """Make every client follow `redirected`. This lasts past each test, since what one leaves may send at any time."""
     with ExitStack() as stack:
         if not destinations:
             stack.enter_context(patched(_LIBRARIES))
-        stack.enter_context(redirected(BetweenTests(stack.enter_context(closing(LazyServer(too_late))))))
+        stack.enter_context(redirected(AfterTheTest(stack.enter_context(closing(LazyServer(too_late))))))
         yield

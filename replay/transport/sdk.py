@@ -1,6 +1,6 @@
-"""All that depends on the SDK's insides: clients that reach a fake in process, and patches for a user's own clients.
+"""The SDK: clients that reach a fake in process, and patches for a user's own clients.
 
-With the patches, those need no key and look for no cloud credentials. Their requests are redirected with httpx's.
+With the patches, a user's client needs no key and looks for no cloud credentials. httpx's patches redirect it.
 """
 
 from __future__ import annotations
@@ -8,20 +8,24 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..protocol.answers import MILLISECONDS_FOR_SDK
-from .destination import API_HOST, innermost, spares_credentials
+from .destination import API_HOST, Outgoing, destination_of, innermost, spares_credentials
 from .environment import DUMMY_KEY, DUMMY_PROJECT
 from .in_process import IN_PROCESS_HOST
 from .lazy_server import LazyServer
-from .libraries.httpx import outgoing
-from .patching import Patch
+from .patching import Patch, definer_of
 
 if TYPE_CHECKING:
     import anthropic
+
+_OWN_CLIENTS = ("Anthropic", "AsyncAnthropic")
+# A client that has one of these looks for no credentials.
+_AT_HAND = ("api_key", "auth_token", "aws_access_key", "access_token", "skip_auth", "_skip_auth")
 
 
 def _http_library() -> ModuleType:
@@ -70,63 +74,67 @@ def _init(original: Any, client: Any, *arguments: Any, **options: Any) -> None:
     original(client, *arguments, **options)
 
 
-def _validate_headers(original: Any, client: Any, *arguments: Any, **options: Any) -> None:
-    """The SDK refuses to send without a key, which a client built at import time has none of in CI."""
-    if (destination := innermost()) is None or not destination.supplies_key:
-        original(client, *arguments, **options)
+def _dummy_credentials(client: Any, takes: Mapping[str, object]) -> dict[str, Any]:
+    """The arguments of a client's `copy` that spare it the search for credentials. `takes` are its parameters."""
+    if "access_token" in takes:
+        return {"access_token": DUMMY_KEY}
+    if "azure_ad_token_provider" in takes:
+        return {"azure_ad_token_provider": lambda: DUMMY_KEY}
+    if "token_provider" in takes:
+        # The client for Google Cloud would ask its credentials for a project.
+        project = {} if "/projects/" in str(client.base_url) else {"project": DUMMY_PROJECT}
+        return {"token_provider": lambda: DUMMY_KEY} | project
+    if "api_key" in takes:
+        return {"api_key": DUMMY_KEY}
+    return {"aws_access_key": DUMMY_KEY, "aws_secret_key": DUMMY_KEY}
 
 
-def _has_credentials_at_hand(client: Any) -> bool:
-    return any(getattr(client, name, None) for name in ("api_key", "aws_access_key", "access_token"))
+def _with_credentials(client: Any) -> Any:
+    """The client, or a copy with dummy credentials if it has none at hand and its destination needs none."""
+    # Foundry's client asks its provider for a token even when it has a key.
+    if any(getattr(client, name, None) for name in _AT_HAND) and not getattr(client, "_azure_ad_token_provider", None):
+        return client
+    request = Outgoing("POST", str(client.base_url), {"anthropic-version": ""})
+    sdk_class = next(each for each in type(client).__mro__ if each.__module__.partition(".")[0] == "anthropic")
+    if sdk_class.__name__ in _OWN_CLIENTS:
+        has_key = getattr(client, "credentials", None) or "authorization" in map(str.lower, client.default_headers)
+        is_spared = not has_key and (destination := destination_of(request)) is not None and destination.supplies_key
+    else:
+        is_spared = spares_credentials(request)
+    if not is_spared:
+        return client
+    # `copy` calls the constructor, to which a user's subclass may have given other parameters.
+    plain: Any = object.__new__(sdk_class)
+    vars(plain).update(vars(client), aws_profile=None)
+    copy = plain.copy(**_dummy_credentials(client, inspect.signature(plain.copy).parameters))
+    copy.__dict__, copy.__class__ = vars(client) | vars(copy), type(client)
+    return copy
 
 
-def _prepare_request(original: Any, client: Any, request: Any) -> Any:
-    """Where the clients for AWS sign, and those for Google fetch a token."""
-    if _has_credentials_at_hand(client) or not spares_credentials(outgoing(request)):
-        return original(client, request)
-    request.headers.setdefault("authorization", f"Bearer {DUMMY_KEY}")
-    return None
+@contextmanager
+def _showing_the_true_wait() -> Iterator[None]:
+    """An error that the SDK raises is one that it will not retry. A loop that does must see the wait it is held to."""
+    try:
+        yield
+    except Exception as error:
+        headers = getattr(getattr(error, "response", None), "headers", {})
+        if headers.get("retry-after-ms") == MILLISECONDS_FOR_SDK and "retry-after" in headers:
+            del headers["retry-after-ms"]
+        raise
 
 
-def _prepare_options(original: Any, client: Any, options: Any) -> Any:
-    """The client for Google Cloud would ask its credentials for a project."""
-    if getattr(client, "_base_url_deferred", False) and client._project is None and spares_credentials():
-        client._project = DUMMY_PROJECT
-    return original(client, options)
+def _request(original: Any, client: Any, *arguments: Any, **options: Any) -> Any:
+    with _showing_the_true_wait():
+        return original(_with_credentials(client), *arguments, **options)
 
 
-def _get_azure_ad_token(original: Any, client: Any) -> Any:
-    return DUMMY_KEY if client._azure_ad_token_provider and spares_credentials() else original(client)
-
-
-def _make_status_error_from_response(original: Any, client: Any, response: Any) -> Any:
-    """The SDK is not going to retry. A loop that does must see only the wait that it is held to."""
-    if response.headers.get("retry-after-ms") == MILLISECONDS_FOR_SDK and "retry-after" in response.headers:
-        del response.headers["retry-after-ms"]
-    return original(client, response)
-
-
-def _awaited(wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    async def awaited(*arguments: Any, **options: Any) -> Any:
-        result = wrapper(*arguments, **options)
-        return await result if inspect.isawaitable(result) else result
-
-    return awaited
+async def _request_async(original: Any, client: Any, *arguments: Any, **options: Any) -> Any:
+    with _showing_the_true_wait():
+        return await original(_with_credentials(client), *arguments, **options)
 
 
 def patches(anthropic: ModuleType) -> Iterator[Patch]:
-    """Releases of the SDK differ in their clients and methods, so each is patched where it is found."""
-    base = getattr(getattr(anthropic, "_base_client", None), "BaseClient", None)
-    if hasattr(base, "_make_status_error_from_response"):
-        yield base, "_make_status_error_from_response", _make_status_error_from_response
-    for name, client_class in list(vars(anthropic).items()):
-        if not name.startswith(("Anthropic", "AsyncAnthropic")) or not hasattr(client_class, "_prepare_request"):
-            continue
-        wrappers: list[Callable[..., Any]] = [_prepare_request, _prepare_options, _get_azure_ad_token]
-        if name in ("Anthropic", "AsyncAnthropic"):
-            yield client_class, "__init__", _init
-            wrappers = [_validate_headers]
-        for wrapper in wrappers:
-            if method := vars(client_class).get(wrapper.__name__):
-                is_async = inspect.iscoroutinefunction(method)
-                yield client_class, wrapper.__name__, _awaited(wrapper) if is_async else wrapper
+    """Every client of the SDK, for whichever cloud, inherits one of the two `request` methods."""
+    for name, request in zip(_OWN_CLIENTS, (_request, _request_async), strict=True):
+        yield getattr(anthropic, name), "__init__", _init
+        yield definer_of("request", getattr(anthropic, name)), "request", request

@@ -1,10 +1,13 @@
-"""Sockets for our own loopback servers, which work where a test plugin blocks the network."""
+"""Sockets for our own servers, which work where a plugin blocks the network, and the ports that this process has."""
 
 from __future__ import annotations
 
 import _socket
+import gc
 import os
 import socket
+from contextlib import suppress
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 # pytest-socket puts a subclass that cannot be made in the place of this class.
@@ -44,3 +47,41 @@ def accept(listener: socket.socket) -> socket.socket:
     connection = Socket(fileno=descriptor)
     connection.setblocking(True)
     return connection
+
+
+def is_loopback(host: str) -> bool:
+    """No name is looked up: whoever owns a name decides where it leads."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _descriptors() -> list[int]:
+    """The system's list includes the sockets of uvloop and the like. Windows has no such list."""
+    if os.name == "nt":
+        return [each.fileno() for each in gc.get_objects() if issubclass(type(each), Socket)]
+    return [int(name) for name in os.listdir("/dev/fd")]  # noqa: PTH208 - only the names are needed
+
+
+def own_ports() -> set[int]:
+    """The TCP ports that this process has bound for servers, whenever and with whichever library it did."""
+    ports = set()
+    # Without the flag, a default timeout would make Python change the mode of the socket that it looks at.
+    kind = socket.SOCK_STREAM | getattr(socket, "SOCK_NONBLOCK", 0)
+    for descriptor in _descriptors():
+        with suppress(OSError, ValueError):
+            view = _socket.socket(type=kind, fileno=descriptor)
+            try:
+                is_tcp = view.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM
+                if is_tcp and view.family in (socket.AF_INET, socket.AF_INET6) and not _has_peer(view):
+                    ports.add(view.getsockname()[1])
+            finally:
+                view.detach()
+    return ports
+
+
+def _has_peer(view: _socket.socket) -> bool:
+    with suppress(OSError):
+        return bool(view.getpeername())
+    return False

@@ -7,7 +7,7 @@ import pytest
 from control_client import refusal, said, serving
 from support import body, echo, post, results_for, tool
 
-from replay.control.access import is_loopback
+from replay.transport.sockets import is_loopback
 
 CASSETTE = "version: 1\norigin: scripted\nturns: [response: {}]"
 CODE_TOOLS = [{"type": "code_execution_20260120", "name": "code_execution"}]

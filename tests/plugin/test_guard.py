@@ -1,4 +1,4 @@
-"""No request for Claude escapes from a test with a fake, or from any test under `offline`."""
+"""No request for Claude escapes from a run that uses the fake, or from any run under `offline`."""
 
 import multiprocessing
 
@@ -70,12 +70,6 @@ def test_it(messages_api, shared): assert shared == ["one", "two"]
 """).assert_outcomes(passed=1)
 
 
-def test_without_offline_a_test_with_no_fake_is_left_alone(run_beside_host, host):
-    tests = "def test_faked(messages_api): pass\ndef test_plain(): assert ask() == 'escaped'"
-    run_beside_host(tests).assert_outcomes(passed=2)
-    assert len(host.seen) == 1
-
-
 @pytest.mark.parametrize(("settings", "flags"), [(OFFLINE, []), ("", ["--messages-offline"])])
 def test_offline_guards_every_test_but_a_live_one(settings, flags, run_beside_host, host):
     tests = """
@@ -119,7 +113,8 @@ def test_offline_guards_imports(place, run_beside_host, host):
     files = {"conftest": sending} if place == "conftest" else {}
     result = run_beside_host(f"{'' if files else sending}def test_it(): pass", settings=OFFLINE, **files)
     assert result.ret != 0
-    result.stdout.fnmatch_lines([ESCAPED])
+    result.stdout.fnmatch_lines([ESCAPED, "*help: send it from a test, or use the `client` of*"])
+    assert "messages_live" not in result.stdout.str()
     assert host.seen == []
 
 
@@ -208,7 +203,7 @@ def test_settings_that_cannot_be_read_stop_an_offline_run(run_beside_host, host)
 POOLED = """
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 @cache
 def run_in_pool(kind):
@@ -232,7 +227,13 @@ def test_faked(messages_api, kind, words):
 def test_hidden_wrong(messages_api, kind): assert run_in_pool(kind)(ask_and_hide_errors) == "sorry"
 
 @each_pool
-def test_plain(kind): assert run_in_pool(kind)(ask) == "escaped"
+def test_plain_wrong(kind): assert run_in_pool(kind)(ask_and_hide_errors) == "sorry"
+
+@each_pool
+@pytest.mark.messages_live
+def test_live(kind):
+    assert run_in_pool(kind)(ask) == "escaped"
+    assert run_in_pool(kind)(partial(os.getenv, "ANTHROPIC_BASE_URL")) is None
 
 def test_threads(messages_api):
     messages_api.reply("faked")
@@ -248,7 +249,7 @@ def test_a_pool_that_is_older_than_the_test_reaches_its_fake(method, run_beside_
     run_beside_host("")
     pytester.makepyfile(test_app=f"from app import *\n{POOLED.format(method=method)}")
     result = pytester.runpytest_subprocess(timeout=120)
-    result.assert_outcomes(passed=9, failed=2)
+    result.assert_outcomes(passed=9, failed=4)
     result.stdout.fnmatch_lines(["*no-matching-turn*"])
     assert len(host.seen) == 2
 

@@ -11,9 +11,11 @@ from vcr.request import Request
 
 import replay
 from replay.fake.core import Fake
-from replay.plugin.vcr_watch import WatchedByVcrpy
+from replay.fake.responder import Bystander
+from replay.plugin.vcr_watch import see
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
+from replay.transport.libraries.vcrpy import entry_of
 
 APP = """
 import anthropic, pytest
@@ -213,11 +215,10 @@ def test_nothing_is_imported_until_a_marked_test_runs(project, monkeypatch):
 
 @pytest.mark.parametrize("wrap", [io.BytesIO, lambda sent: iter([sent[:9], sent[9:]])], ids=["file", "iterator"])
 def test_bodies_of_other_http_libraries_and_a_damaged_response(wrap):
-    run = WatchedByVcrpy("test")
-    fake = Fake(run, Rulebook(Settings()))
+    fake = Fake(Bystander("test"), Rulebook(Settings()))
     damaged = {"status": {"code": 200}, "headers": {}, "body": {"string": packed(message())[:30]}}
-    run.see(Request("POST", URL, wrap(json.dumps(ORPHAN).encode()), {}), damaged)
-    run.see(Request("POST", "https://other.example/", json.dumps(body()), {}), damaged)
-    run.see(Request("POST", "https://chat.example/messages", '{"text": "hi"}', {}))
+    see(fake, entry_of(Request("POST", URL, wrap(json.dumps(ORPHAN).encode()), {}), damaged))
+    see(fake, entry_of(Request("POST", "https://other.example/", json.dumps(body()), {}), damaged))
+    see(fake, entry_of(Request("POST", "https://chat.example/messages", '{"text": "hi"}', {}), None))
     assert len(fake.exchanges) == 1
-    assert [finding.level for finding in run.judge.findings] == ["rejected"]
+    assert [finding.level for finding in fake.judge.findings] == ["rejected"]

@@ -275,6 +275,6 @@ def test_a_library_is_patched_when_it_is_imported_and_put_back(tmp_path, monkeyp
 
 
 def test_a_class_that_is_mocked_already_is_left_alone():
-    with mock.patch("subprocess.Popen") as popen, patched({"subprocess": processes.patches}):
+    with mock.patch("subprocess.Popen") as popen, patched({"subprocess": processes.subprocess_patches}):
         subprocess.Popen(["true"])
     popen.assert_called_once_with(["true"])

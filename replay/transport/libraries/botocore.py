@@ -9,11 +9,11 @@ from typing import Any
 from ..destination import spares_credentials
 from ..environment import DUMMY_KEY
 from ..patching import Patch
-from .http_client import outgoing
+from .socket_clients import outgoing
 
 
 class _DeferredCredentials:
-    """botocore looks for credentials when it makes a client. These are looked for when a request is signed."""
+    """Credentials that are looked for when a request is signed, where botocore would look as it makes a client."""
 
     def __init__(self, session: Any) -> None:
         self._session = session

@@ -1,11 +1,10 @@
-"""httpx and httpx2, and so the SDK and most frameworks. They are answered in process."""
+"""httpx and httpx2, and so the SDK and most frameworks. Their requests are answered in process."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -13,22 +12,25 @@ from ...protocol.http import GOES_UPSTREAM
 from ...protocol.traffic import Envelope
 from ..destination import Destination, Outgoing, destination_of
 from ..environment import DUMMY_KEY
-from ..patching import Patch
+from ..in_process import IN_PROCESS_HOST, InProcessTransport
+from ..patching import Patch, cannot_redirect, definer_of
 from . import vcrpy
 
 
 class _ReachedTheNetwork(BaseException):
-    """No `Exception`, so that it passes the transports that retry."""
+    """Ends a request that no mock has answered. It is no `Exception`, so that it passes the transports that retry."""
 
 
 @contextmanager
 def _up_to_the_network(request: Any, destination: Destination, *, is_async: bool) -> Iterator[None]:
     """httpcore calls the `trace` extension before it connects or sends, which is below every mock and recorder."""
+    is_first = True
 
     def stop(event: str, details: object) -> None:
-        is_leaving = event.endswith(".started") and (".connect_" in event or ".send_" in event)
-        if is_leaving and not destination.lets_through():
+        nonlocal is_first
+        if is_first and not destination.lets_through():
             raise _ReachedTheNetwork
+        is_first = False
 
     async def stop_async(event: str, details: object) -> None:
         stop(event, details)
@@ -42,57 +44,86 @@ def _up_to_the_network(request: Any, destination: Destination, *, is_async: bool
         request.extensions = extensions
 
 
-def outgoing(request: Any) -> Outgoing:
-    return Outgoing(request.method, str(request.url), request.headers, getattr(request, "_content", None))
+def _outgoing(request: Any) -> Outgoing:
+    # A body that is streamed has not been read yet.
+    with suppress(RuntimeError):
+        return Outgoing(request.method, str(request.url), request.headers, request.content)
+    return Outgoing(request.method, str(request.url), request.headers)
 
 
-def _stand_in(httpx: ModuleType, client_class: Any, destination: Destination, request: Any) -> Any:
-    """Sends `request` through a client that no mock has a hold on."""
-    # A client that was built before the fixture set the environment may have found no key.
-    if destination.supplies_key and not Envelope.of(request.headers, complete=True).has_key:
-        request.headers["x-api-key"] = DUMMY_KEY
-    vcrpy.count_as_played(request.method, request.url.path)
-    transport = destination.server.transport(httpx)
-    client = client_class(transport=transport, trust_env=False)
-    # respx can replace the first of these methods for every client, and vcrpy before version 8 the second.
-    client._transport_for_url = lambda url: transport
-    return inspect.unwrap(client_class._send_single_request)(client, request)
+class _Switch:
+    """A transport that stands before a client's own, and so sees each request as auth and hooks have left it."""
+
+    def __init__(self, httpx: ModuleType, own: Any) -> None:
+        self._httpx, self._own = httpx, own
+
+    def _ours(self, destination: Destination, request: Any) -> InProcessTransport:
+        # A client that was built before the fixture set the environment may have found no key.
+        if destination.supplies_key and not Envelope.of(request.headers, complete=True).has_key:
+            request.headers["x-api-key"] = DUMMY_KEY
+        vcrpy.count_as_played(request.method, request.url.path)
+        return destination.server.transport(self._httpx)
+
+    def handle_request(self, request: Any) -> Any:
+        if (destination := destination_of(sent := _outgoing(request))) is None:
+            return self._own.handle_request(request)
+        if not destination.comes_first(sent):
+            with _up_to_the_network(request, destination, is_async=False):
+                return self._own.handle_request(request)
+        return self._ours(destination, request).handle_request(request)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        if (destination := destination_of(sent := _outgoing(request))) is None:
+            return await self._own.handle_async_request(request)
+        if not destination.comes_first(sent):
+            with _up_to_the_network(request, destination, is_async=True):
+                return await self._own.handle_async_request(request)
+        return await self._ours(destination, request).handle_async_request(request)
 
 
-class _Diverted:
-    """A client whose single requests go through `send`, even where another tool has patched that step."""
+@cache
+def _class_of_twins(client_class: type) -> type:
+    """The SDK's HTTP client closes its transport when it is collected, which a twin must not."""
+    return type(client_class.__name__, (client_class,), {"__del__": lambda twin: None})
 
-    def __init__(self, client: Any, send: Callable[[Any, Any], Any]) -> None:
-        self._client, self._send_single_request = client, partial(send, client)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._client, name)
+def _is_transport(value: object) -> bool:
+    return hasattr(value, "handle_request") or hasattr(value, "handle_async_request")
+
+
+def _switched(httpx: ModuleType, client: Any, request: Any) -> Any:
+    """A twin of the client, for one request, with a switch before each transport. The client itself is not changed."""
+    if request.url.host == IN_PROCESS_HOST:
+        return client
+
+    def switch(value: Any) -> Any:
+        return _Switch(httpx, value) if _is_transport(value) else value
+
+    client_class: type = type(client)
+    twin: Any = object.__new__(_class_of_twins(client_class))
+    # A client holds its transport, and a table of those for proxies and mounts.
+    for name, value in vars(client).items():
+        is_table = type(value) is dict and any(map(_is_transport, value.values()))
+        vars(twin)[name] = {key: switch(each) for key, each in value.items()} if is_table else switch(value)
+    if destination := destination_of(sent := _outgoing(request)):
+        if not any(isinstance(value, _Switch) for value in vars(twin).values()):
+            raise cannot_redirect(httpx.__name__, "its client holds no transport")
+        if destination.comes_first(sent):
+            # respx can choose the transport of every client by this method. Without respx, nothing depends on it.
+            twin._transport_for_url = lambda url: _Switch(httpx, client._transport_for_url(url))
+            vcrpy.take_stub_off(twin)
+    return twin
 
 
 def patches(httpx: ModuleType) -> Iterator[Patch]:
-    """Between the client and its transport: hooks and auth still apply, and any transport is covered."""
-
-    def send(client: Any, request: Any) -> Any:
+    def send(original: Any, client: Any, request: Any, **options: Any) -> Any:
         if request.extensions.get(GOES_UPSTREAM):
             with vcrpy.looking_away():
-                return client._send_single_request(request)
-        if (destination := destination_of(sent := outgoing(request))) is None:
-            return client._send_single_request(request)
-        if not destination.comes_first(sent):
-            with _up_to_the_network(request, destination, is_async=False):
-                return client._send_single_request(request)
-        return _stand_in(httpx, httpx._client.Client, destination, request)
+                return original(client, request, **options)
+        return original(_switched(httpx, client, request), request, **options)
 
-    async def send_async(client: Any, request: Any) -> Any:
-        if (destination := destination_of(sent := outgoing(request))) is None:
-            return await client._send_single_request(request)
-        if not destination.comes_first(sent):
-            with _up_to_the_network(request, destination, is_async=True):
-                return await client._send_single_request(request)
-        return await _stand_in(httpx, httpx._client.AsyncClient, destination, request)
+    async def send_async(original: Any, client: Any, request: Any, **options: Any) -> Any:
+        return await original(_switched(httpx, client, request), request, **options)
 
-    def diverting(send: Any, original: Any, client: Any, *arguments: Any, **options: Any) -> Any:
-        return original(_Diverted(client, send), *arguments, **options)
-
-    yield httpx._client.Client, "_send_handling_redirects", partial(diverting, send)
-    yield httpx._client.AsyncClient, "_send_handling_redirects", partial(diverting, send_async)
+    yield definer_of("send", httpx.Client), "send", send
+    yield definer_of("send", httpx.AsyncClient), "send", send_async

@@ -1,18 +1,19 @@
-"""vcrpy, which may record the requests that no fake takes, and must not see those of our own recorder."""
+"""vcrpy, which may record what no fake takes, must not see our own recorder's requests, and can be watched."""
 
 from __future__ import annotations
 
 import http.client
+import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 from urllib.parse import unquote
 
-from ..patching import Patch
+from ..patching import Patch, wrapped
 
 _is_hidden = ContextVar("is_hidden", default=False)
 # Whether the last request passed vcrpy's filters, such as `ignore_hosts`.
@@ -30,12 +31,12 @@ def has_open_cassette() -> bool:
 
 
 def is_recording() -> bool:
-    """Asked just above the network: vcrpy is making this request, and will keep it."""
+    """Whether the request that is about to reach the network is one that vcrpy is making, and will keep."""
     return _was_kept.get() and _is_on_the_stack()
 
 
 def count_as_played(method: str, path: str) -> None:
-    """For a request that we answer while vcrpy has a file open, since tests assert on `all_played` and `play_count`."""
+    """Count our answer to a request in vcrpy's open file, since tests assert on `all_played` and `play_count`."""
     cassette: Any = getattr(http.client.HTTPConnection, "cassette", None)
     for index, stored in enumerate(cassette.requests if cassette else ()):
         if not cassette.play_counts[index] and (stored.method, unquote(stored.path)) == (method, unquote(path)):
@@ -48,6 +49,13 @@ def without_stub(connection_class: Any) -> Any:
     return getattr(connection_class, "_baseclass", connection_class)
 
 
+def take_stub_off(client: Any) -> None:
+    """Before version 8, vcrpy answers in an httpx client, above its transport."""
+    stub = getattr(type(client), "_send_single_request", None)
+    if stub is not None and hasattr(stub, "__wrapped__"):
+        client._send_single_request = MethodType(inspect.unwrap(stub), client)
+
+
 @contextmanager
 def looking_away() -> Iterator[None]:
     token = _is_hidden.set(True)
@@ -57,16 +65,57 @@ def looking_away() -> Iterator[None]:
         _is_hidden.reset(token)
 
 
-def patches(cassettes: ModuleType) -> Iterator[Patch]:
-    def init(original: Any, cassette: Any, *arguments: Any, **options: Any) -> None:
-        original(cassette, *arguments, **options)
-        own_filter = cassette._before_record_request
+def entry_of(request: Any, response: Any) -> dict[str, Any]:
+    body = request.body.read() if hasattr(request.body, "read") else request.body
+    sent = {
+        "method": request.method,
+        "uri": request.uri,
+        "headers": {name: [value] for name, value in request.headers.items()},
+    }
+    return {"request": sent | {"body": b"".join(body) if isinstance(body, Iterator) else body}, "response": response}
 
+
+@contextmanager
+def watched(is_wanted: Callable[[str], bool], see: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+    """Show `see` the traffic to the wanted URLs, unfiltered, as entries of a vcrpy file.
+
+    Every stub of vcrpy, sync or async, ends by playing a response, recording one, or refusing.
+    """
+    from vcr.cassette import Cassette
+    from vcr.errors import CannotOverwriteExistingCassetteException as Miss
+
+    def show(request: Any, response: Any) -> Any:
+        if is_wanted(request.uri):
+            see(entry_of(request, response))
+        return response
+
+    def play(original: Any, cassette: Any, request: Any) -> Any:
+        return show(request, original(cassette, request))
+
+    def append(original: Any, cassette: Any, request: Any, response: Any) -> None:
+        # Loading a file appends its entries too, which this client never sent.
+        if _is_on_the_stack():
+            show(request, response)
+        original(cassette, request, response)
+
+    def miss(original: Any, error: Any, *arguments: Any, **details: Any) -> None:
+        """Where bodies are matched a broken request is a miss, which the SDK calls a connection error."""
+        show(details["failed_request"], None)
+        original(error, *arguments, **details)
+
+    with wrapped(Cassette, "play_response", play), wrapped(Cassette, "append", append), wrapped(Miss, "__init__", miss):
+        yield
+
+
+def patches(cassettes: ModuleType) -> Iterator[Patch]:
+    def init(original: Any, cassette: Any, *arguments: Any, before_record_request: Any = None, **options: Any) -> None:
         def kept(request: Any) -> Any:
-            filtered = None if _is_hidden.get() else own_filter(request)
+            filtered = (
+                None if _is_hidden.get() else before_record_request(request) if before_record_request else request
+            )
             _was_kept.set(bool(filtered))
             return filtered
 
-        cassette._before_record_request = kept
+        original(cassette, *arguments, before_record_request=kept, **options)
 
     yield cassettes.Cassette, "__init__", init

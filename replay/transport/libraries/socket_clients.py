@@ -1,4 +1,4 @@
-"""`http.client` and what is built on it: urllib, urllib3, requests and botocore. They are led to a loopback server."""
+"""The clients that are led to a loopback server: `http.client`, urllib, urllib3, aiohttp, and what is built on them."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ def outgoing(method: str, url: str, headers: Mapping[Any, Any], body: object = N
 
 
 def _whole_url(scheme: str, authority: str, target: str) -> str:
-    """A request to a proxy has it already."""
+    """The target of a request to a proxy is a whole URL already."""
     return f"{scheme}://{authority}{target}" if target.startswith("/") else target
 
 
-def patches(_: ModuleType) -> Iterator[Patch]:
-    """The last step before the network, below every mock."""
+def http_client_patches(_: ModuleType) -> Iterator[Patch]:
+    """`endheaders` is the last step before the network, below every mock."""
 
     def endheaders(original: Any, connection: Any, *arguments: Any, **options: Any) -> None:
         if connection._buffer and not getattr(connection, "is_redirected", False):
@@ -67,7 +67,7 @@ def urllib_patches(urllib_request: ModuleType) -> Iterator[Patch]:
 
 
 def urllib3_patches(urllib3: ModuleType) -> Iterator[Patch]:
-    """Above vcrpy, and before urllib3 connects, which for HTTPS it does ahead of the request."""
+    """`urlopen` is above vcrpy, and before urllib3 connects, which for HTTPS it does ahead of the request."""
 
     def urlopen(
         original: Any,
@@ -93,3 +93,15 @@ def urllib3_patches(urllib3: ModuleType) -> Iterator[Patch]:
             return original(stand_in, method, target, body, headers, *more, **options)
 
     yield urllib3.HTTPConnectionPool, "urlopen", urlopen
+
+
+def aiohttp_patches(aiohttp: ModuleType) -> Iterator[Patch]:
+    """`connect` is below every mock."""
+
+    async def connect(original: Any, connector: Any, request: Any, *arguments: Any, **options: Any) -> Any:
+        destination = destination_of(Outgoing(request.method, str(request.url), request.headers))
+        if destination is not None and not destination.lets_through():
+            request.url, request.proxy = type(request.url)(destination.server.url).join(request.url.relative()), None
+        return await original(connector, request, *arguments, **options)
+
+    yield aiohttp.BaseConnector, "connect", connect
