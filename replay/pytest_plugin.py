@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pytest
 
-_FEATURES = ("replaying", "server", "guard", "unused", "recording", "vcr_check", "drilling", "reporting")
+_FEATURES = ("replaying", "changes", "server", "guard", "unused", "recording", "vcr_check", "drilling", "reporting")
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:

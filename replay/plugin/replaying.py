@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--messages-match",
         choices=("loose", "structure", "exact"),
-        help="which differences from the recorded request fail a test (default: loose)",
+        help="which differences from the recorded request fail a test (default: structure)",
     )
     group.addoption(
         "--messages-run-code", action="store_true", default=None, help="run the cassettes' scripts in the sandbox"
@@ -63,7 +63,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     """The fake starts before the test's other fixtures, so that none of them reaches the real API.
 
-    Those that outlive the test come first still, and must not keep its URL or its frozen time.
+    Fixtures that outlive the test still come first, and must not keep its URL or its frozen time.
     """
     names = getattr(item, "fixturenames", None)
     # The marker is enough: a test whose application builds its own client has no use for the argument.
@@ -102,7 +102,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 def _pointed_at_the_fake(item: pytest.Item) -> AbstractContextManager[None]:
-    """Another fixture may have cleared the variables since they were set."""
+    """Set the fake's variables again for the test's body, since another fixture may have cleared them."""
     if ENVIRONMENT not in item.stash:
         return nullcontext()
     from ..transport.environment import patched_environment
@@ -122,23 +122,28 @@ def _conclude(item: pytest.Item, error: BaseException | None) -> None:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.when == "call" and report.passed and FAKE in item.stash:
-        from ..report.text import by_rule, describe
+        from ..report.text import describe
 
+        advice: dict[str, str] = {}
+        for finding in item.stash[FAKE].judge.findings:
+            # Each retired or unknown model is news of its own, and drift has its own section.
+            topic = f"{finding.rule}: {finding.message}" if finding.rule == "model-unknown" else finding.rule
+            if not finding.failing and finding.rule != "request-drift" and topic not in advice:
+                advice[topic] = describe(finding)
         # An attribute of the report reaches the controller under xdist.
-        groups = by_rule(finding for finding in item.stash[FAKE].judge.findings if not finding.failing)
-        vars(report)["messages_advice"] = {group[0].rule: describe(group[0]) for group in groups}
+        vars(report)["messages_advice"] = advice
     return report
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     tests: dict[str, list[tuple[str, str]]] = {}
     for report in terminalreporter.stats.get("passed", ()):
-        for rule, text in getattr(report, "messages_advice", {}).items():
-            tests.setdefault(rule, []).append((report.nodeid, text))
+        for topic, text in getattr(report, "messages_advice", {}).items():
+            tests.setdefault(topic, []).append((report.nodeid, text))
     if tests:
         terminalreporter.section("messages-replay advice")
-    for rule, places in list(tests.items())[:_MOST_ADVICE]:
-        (test, text), others = min(places), len(places) - 1
+    for topic, places in list(tests.items())[:_MOST_ADVICE]:
+        (test, text), others, rule = min(places), len(places) - 1, topic.partition(":")[0]
         terminalreporter.line(f"{text}\n  in: {test}" + (f", and {others} more with {rule}" if others else ""))
-    if rest := list(tests)[_MOST_ADVICE:]:
+    if rest := dict.fromkeys(topic.partition(":")[0] for topic in list(tests)[_MOST_ADVICE:]):
         terminalreporter.line(f"and {', '.join(rest)}")

@@ -182,5 +182,5 @@ def test_it(messages_api, {name}):
 def test_the_flag_for_match_fails_a_lost_system_prompt(run_beside_host, pytester):
     recorded = vcrpy(entry(body(system="Be brief."), message("faked")))
     write(pytester.path / "cassettes/test_app/test_it.yaml", recorded)
-    run_beside_host(MARKED + TEST).assert_outcomes(passed=1)
+    run_beside_host(MARKED + TEST, "--messages-match=loose").assert_outcomes(passed=1)
     run_beside_host(MARKED + TEST, "--messages-match=structure").stdout.fnmatch_lines(["harmful[[]request-drift*"])
