@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..protocol.blocks import THINKING_TYPES, text_of, type_of
+from ..protocol.blocks import THINKING_TYPES, blocks_of, of_type, text_of, type_of
 from ..protocol.exchange import Exchange
+from ..protocol.history import with_inner_blocks
 from ..protocol.models import NEW_VERSION
 from ..protocol.tools import TOOL_CHANGE_TYPES
 from ..protocol.values import Json
@@ -31,12 +32,19 @@ _WRONG_ROLE = {
 }
 
 
+def _has_cited_text(block: Json) -> bool:
+    search_results = of_type(with_inner_blocks(block), "search_result")
+    inner = [part for each in search_results for part in blocks_of(each.get("content"))]
+    return any(part.get("citations") for part in of_type([block, *inner], "text"))
+
+
 @rule(
     "version-2026-content",
     Level.REJECTED,
     help="put documents in user messages, and drop `citations` from user text",
     evidence="B: the versioning page; wording unknown",
     link=f"{DOCS}/api/versioning",
+    when_counting=True,
     example=lambda bad: sent(
         body(
             "Hi",
@@ -49,11 +57,13 @@ _WRONG_ROLE = {
     ),
 )
 def version_2026_content(exchange: Exchange) -> Iterator[Violation]:
-    """On API version 2026-10-21, a `document` stands in an assistant message or user text has citations."""
+    """On API version 2026-10-21, a `document` stands in an assistant message, or user text has citations, be it
+    within a `search_result`.
+    """
     for block in exchange.conversation.fresh_blocks if exchange.envelope.version == NEW_VERSION else ():
         if block.role == "assistant" and block.type == "document":
             yield Violation(f"{block.wire_path}: `document` blocks cannot be in `assistant` messages", block.path)
-        elif block.role == "user" and block.type == "text" and block.data.get("citations"):
+        elif block.role == "user" and _has_cited_text(block.data):
             yield Violation(f"{block.wire_path}: text in `user` messages cannot have `citations`", block.path)
 
 

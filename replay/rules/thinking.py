@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise, takewhile
 
-from ..protocol.blocks import CALL_TYPES, THINKING_TYPES, of_type, signature_of, signatures_of, type_of
-from ..protocol.compare import Difference, content_differences, history_differences, tool_differences
+from ..protocol.blocks import CALL_TYPES, THINKING_TYPES, blocks_of, of_type, signature_of, signatures_of, type_of
+from ..protocol.changes import Change, Kind
 from ..protocol.conversation import Block, MergedMessage
+from ..protocol.differ import history_changes, system_changes, tool_changes
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
-from ..protocol.values import Json
+from ..protocol.params import Params
+from ..protocol.tools import key_of
+from ..protocol.values import Json, as_dict, as_text
 from .evidence import ERRORS_PAGE, LOGS, THINKING_PAGE
 from .examples import Step, assistant, body, edit, pick, round_trip
 from .finding import Level
 from .registry import DOCS, Violation, rule
+from .request_facts import all_blocks, was_written_by_fallback
 
 _SEND_BACK = "append `response.content` as it is, thinking blocks included"
 _THOUGHT = {"type": "thinking"}
@@ -61,11 +65,17 @@ def thinking_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _may_be_resumed(exchange: Exchange) -> bool:
-    """The last turn may be one that the API left unfinished, and now goes on with."""
+    """Whether the last turn may be one that the API left unfinished, and now goes on with."""
     resumes = any(map(exchange.params.data.get, ("resumption", "fallback_credit_token", "compaction")))
     return (
         resumes or "server_tools" in exchange.features or (exchange.echoed is not None and exchange.echoed.is_waiting)
     )
+
+
+def _may_end_in_progress_update(turn: MergedMessage, exchange: Exchange) -> bool:
+    """Whether this may be a turn of a newer model that was cut off during tool use, and so ends in a note on that."""
+    uses_tools = turn.of_type(*CALL_TYPES) or (turn.previous is not None and turn.previous.results)
+    return bool(uses_tools) and exchange.params.model.thinks_by_default is not False
 
 
 @rule(
@@ -81,11 +91,15 @@ def _may_be_resumed(exchange: Exchange) -> bool:
     ],
 )
 def thinking_block_last(exchange: Exchange) -> Iterator[Violation]:
-    """An assistant turn ends in a `thinking` block. A turn that the API goes on with is exempt."""
+    """An assistant turn ends in a `thinking` block. A turn that the API goes on with is exempt. So is one that was cut
+    off during tool use on a model that writes progress updates, when a user message follows it.
+    """
     turns = exchange.conversation.recent_merged
     for turn in turns:
         ends_in_thinking = turn.role == "assistant" and turn.blocks and turn.blocks[-1].type == "thinking"
-        if ends_in_thinking and not (turn is turns[-1] and _may_be_resumed(exchange)):
+        if not ends_in_thinking:
+            continue
+        if not (_may_be_resumed(exchange) if turn is turns[-1] else _may_end_in_progress_update(turn, exchange)):
             problem = "The final block in an assistant message cannot be `thinking`."
             yield Violation(f"{turn.wire_path}: {problem}", turn.blocks[-1].path)
 
@@ -144,7 +158,8 @@ def _modified(block: Block, note: str) -> Violation:
 )
 def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     """The thinking blocks of the latest assistant turn are reordered, repeated, partly dropped, mixed from
-    two responses, or gathered in one place although calls stood between them.
+    two responses, or gathered in one place although calls stood between them. A finished turn may lose its oldest
+    thinking. To leave out its newest is only advice, since one page allows that and another does not.
     """
     assistant, _ = exchange.conversation.last_round
     if exchange.echoed is None or assistant is None:
@@ -159,28 +174,107 @@ def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     if len(sent) > 1 and (moved := _joined_thinking(assistant, exchange.echoed)):
         yield _modified(moved, "a call or a `fallback` block stood between this block and the thinking before it")
         return
-    for allowed in chain([one_by_one], _allowed_sequences(exchange.echoed)):
-        # A finished turn may lose its thinking, oldest first.
-        if sent == allowed or (not exchange.echoed.is_waiting and sent == allowed[-len(sent) :]):
-            return
-    wrong = next((b for b, s, issued in zip(blocks, sent, one_by_one, strict=False) if s != issued), blocks[-1])
-    yield _modified(wrong, f"{len(one_by_one)} were issued for this turn, and {len(sent)} came back")
-
-
-def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterator[Difference | None]:
-    """`None` stands for a gap among the earlier thinking blocks."""
-    then, now = source.params, exchange.params
-    before = exchange.prefix.truncated(source.prefix.length)
-    if then.tools_end[0] != now.tools_end[0]:
-        yield from tool_differences(then.tools, now.tools)
-    yield from content_differences(then.system, now.system, "system")
-    if before.digest == source.prefix.digest or source.prefix.message.role == "assistant":
+    originals = [one_by_one, *_allowed_sequences(exchange.echoed)]
+    is_finished = not exchange.echoed.is_waiting
+    if any(sent == (original[-len(sent) :] if is_finished else original) for original in originals):
         return
+    wrong = next((b for b, s, issued in zip(blocks, sent, one_by_one, strict=False) if s != issued), blocks[-1])
+    violation = _modified(wrong, f"{len(one_by_one)} were issued for this turn, and {len(sent)} came back")
+    is_unbroken = any(sent == each[start : start + len(sent)] for each in originals for start in range(len(each)))
+    yield violation._replace(level=Level.ADVICE) if is_finished and is_unbroken else violation
+
+
+def _mismatch_behavior(params: Params) -> str:
+    return as_text(as_dict(params.thinking.get("block_binding")).get("prefix_mismatch_behavior"))
+
+
+def _referenced_tools(history: Prefix) -> set[str]:
+    """The names of the tools that a search has found, or that a message has added or removed."""
+    contents = (block.get("content") for prefix in history.tail() for block in prefix.message.blocks)
+    found = (entry for each in contents for entry in blocks_of(as_dict(each).get("tool_references", each)))
+    names = {as_text(reference.get("tool_name")) for reference in found}
+    return names | {key_of(change.target) for change in history.tool_changes()}
+
+
+def _tools_in_prompt(params: Params, referenced: set[str]) -> list[Json]:
+    """The tools as the prefix check has them. It compares the list that an MCP server gave, pinned or not."""
+    shown = (tool for tool in params.tools if not tool.get("defer_loading") or key_of(tool) in referenced)
+    return [tool | {"tools": None, "defer_loading": tool.get("defer_loading") or None} for tool in shown]
+
+
+def _changes_before(source: Exchange, block: Block) -> Iterator[Change | None]:
+    """How the messages before `block` differ from those it was produced after. `None` is a gap in the thinking."""
     before = block.prefix.truncated(block.prefix.merged_start)
-    yield from history_differences(source.prefix.tail(), before.tail(), THINKING_TYPES)
-    kept, issued_with = _signatures_in(before), _signatures_in(source.prefix)
-    if kept and kept != issued_with[-len(kept) :]:
-        yield None
+    # A turn that was resumed has no one place at which it began.
+    if source.prefix.merged_role == "assistant":
+        return
+    if block.prefix.truncated(source.prefix.length).digest != source.prefix.digest:
+        yield from history_changes(source.prefix.tail(), before.tail(), THINKING_TYPES)
+        kept, issued_with = _signatures_in(before), _signatures_in(source.prefix)
+        # What the API dropped itself was not before the block.
+        if kept and kept != issued_with[-len(kept) :] and _mismatch_behavior(source.params) != "drop_block":
+            yield None
+    if block.index == block.position:
+        issued = takewhile(lambda each: signature_of(each) != signature_of(block.data), source.content)
+        sides = issued, block.prefix.message.blocks[: block.index]
+        then, now = ([each for each in side if type_of(each) not in (*THINKING_TYPES, "fallback")] for side in sides)
+        yield from (each._replace(path=f"messages.{block.message_index}.content") for each in system_changes(then, now))
+
+
+def _prefix_changes(exchange: Exchange, block: Block) -> Iterator[Change | None]:
+    """Why a thinking block fails the prefix check. A block that the check does not cover has no changes."""
+    source = exchange.issued.by_signature.get(signature_of(block.data))
+    if source is None or source.is_partial or exchange.is_partial:
+        return
+    # The API drops a block that the model cannot read, and ignores what comes before a summary.
+    is_other_model = source.params.model.name != exchange.params.model.name or was_written_by_fallback(source)
+    if is_other_model or (block.message_index, block.index) < exchange.prefix.prompt_start:
+        return
+    then, now = source.params, exchange.params
+    if then is not now and then.tools != now.tools:
+        referenced = _referenced_tools(source.prefix) | _referenced_tools(block.prefix)
+        changes = tool_changes(_tools_in_prompt(then, referenced), _tools_in_prompt(now, referenced))
+        # One page has the check compare the set of tools, and none says that their order counts.
+        yield from (each for each in changes if (each.path, each.kind) != ("tools", Kind.REORDERED))
+    if then is not now:
+        yield from system_changes(then.system, now.system)
+    # The API accepts its own summary in place of earlier messages.
+    for change in () if "compaction" in exchange.prefix.features else _changes_before(source, block):
+        # It compares the bytes that it fetched, so a freshly signed URL is no change.
+        if change is None or not change.path.endswith(".source.url"):
+            yield change
+
+
+def _all_thinking(exchange: Exchange) -> list[Block]:
+    return [block for block in all_blocks(exchange) if block.type in THINKING_TYPES]
+
+
+def _fails_prefix_check(exchange: Exchange, block: Block) -> bool:
+    return any(True for _ in _prefix_changes(exchange, block))
+
+
+def input_transformations(exchange: Exchange) -> list[Json]:
+    """What the response to an accepted request says of the thinking blocks in it that failed a check."""
+    model, found = exchange.params.model, []
+    drops = _mismatch_behavior(exchange.params) == "drop_block" or exchange.envelope.is_batch
+    for block in _all_thinking(exchange) if "thinking" in exchange.features else ():
+        source = exchange.issued.by_signature.get(signature_of(block.data))
+        if model.preserves_thinking and _fails_prefix_check(exchange, block):
+            kind = "thinking_dropped" if drops else "thinking_mismatch_allowed"
+            found.append({"type": kind, "path": block.path, "reason": "prefix_binding_mismatch"})
+        # No model from before preserved thinking can read the blocks of one that has it.
+        elif model.name and not model.preserves_thinking and source and source.params.model.preserves_thinking:
+            found.append({"type": "thinking_dropped", "path": block.path, "reason": "model_binding_mismatch"})
+    return found
+
+
+def _mismatch_level(exchange: Exchange) -> Level | None:
+    """How grave a failed prefix check is for this request, if the check runs at all."""
+    model, behavior = exchange.params.model, _mismatch_behavior(exchange.params)
+    if behavior == "drop_block" or not (model.preserves_thinking or model.binds_thinking_to_prefix):
+        return None
+    is_certain = behavior == "error" or (model.binds_thinking_to_prefix and not exchange.envelope.is_batch)
+    return Level.REJECTED if is_certain else Level.ADVICE
 
 
 @rule(
@@ -195,25 +289,27 @@ def _prefix_change(exchange: Exchange, source: Exchange, block: Block) -> Iterat
     ),
 )
 def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
-    """`system`, `tools` or an earlier message changed after a thinking block was produced, on a model that
-    always binds thinking to its conversation.
+    """`system`, `tools` or an earlier message changed after a thinking block was produced, on a model with preserved
+    thinking. The request is refused if the model always does that, or `prefix_mismatch_behavior` is `error`. On the
+    other models, where only some accounts get the 400, and in a batch, this is advice. Key order, cache markers, the
+    URL of a file and deferred tools that nothing has referred to are no change.
     """
-    params = exchange.params
-    if not params.model.binds_thinking_to_prefix:
-        return
-    # With these the API itself edits the history, or drops a block that no longer fits.
-    if params.thinking.get("block_binding") or "compaction" in exchange.prefix.features:
+    if (level := _mismatch_level(exchange)) is None:
         return
     # The latest block is bound to everything before it.
     blocks = (b for turn in exchange.conversation.backwards() for b in reversed(turn.of_type(*THINKING_TYPES)))
-    block = next(blocks, None)
-    source = exchange.issued.by_signature.get(signature_of(block.data)) if block else None
-    if block is None or source is None or source.params.model_id != params.model_id or source.is_partial:
+    if (block := next(blocks, None)) is None:
         return
-    for change in _prefix_change(exchange, source, block):
-        problem = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
+    for change in _prefix_changes(exchange, block):
+        first = next(each for each in _all_thinking(exchange) if _fails_prefix_check(exchange, each))
+        message = (
+            f"{first.wire_path}: Invalid `signature` in `thinking` block. The block is bound to a different "
+            'conversation. Remove the block, or set `thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
+        )
         notes = [] if change else ["an earlier thinking block was left out while an older one was kept"]
-        yield Violation(f"{block.wire_path}: {problem}", change.path if change else block.path, notes, change)
+        if level is Level.ADVICE:
+            notes.append("this request may also be answered, with its thinking dropped or out of date")
+        yield Violation(message, change.path if change else block.path, notes, change, level)
         return
 
 

@@ -266,7 +266,9 @@ LEGAL = {
     "empty system": body(system=[]),
     "two system messages": body("a", system(), system(), model="claude-opus-5"),
     "system after a server result": body("a", assistant(SEARCHING, FOUND), system()),
-    "system with settings only": body({"role": "system", "output_config": {"effort": "low"}}, "a"),
+    "system with settings only": body(
+        {"role": "system", "output_config": {"effort": "low"}}, "a", model="claude-opus-5"
+    ),
     "pause that ends in text": body("a", assistant(SEARCHING, FOUND, "So far "), tools=[SEARCH]),
     "server result later": body("a", assistant(SEARCHING), assistant(FOUND, "b"), "c"),
     "caller far back": body(

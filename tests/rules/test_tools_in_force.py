@@ -181,3 +181,11 @@ def test_the_help_for_a_clients_result_to_a_server_call_names_the_cause(before):
     with replay.MessagesAPI(expect="tool-result-orphan") as api:
         send(api, answered(tool_result(SEARCHING["id"]), calls=before, tools=[SEARCH]))
     assert api.findings[0].help.startswith("send results only for `tool_use` blocks")
+
+
+def test_cited_text_in_a_search_result_is_refused_on_the_new_version():
+    citation = {"type": "char_location", "cited_text": "a", "document_index": 0, "document_title": None}
+    cited = text("a", citations=[citation | {"start_char_index": 0, "end_char_index": 1}])
+    found = {"type": "search_result", "source": "notes", "title": "Tides", "content": [cited]}
+    with replay.MessagesAPI(expect="version-2026-content") as api:
+        assert post(api.url, answered(tool_result(content=[found])), anthropic_version="2026-10-21").status_code == 400

@@ -1,0 +1,73 @@
+"""Which models may stand in for another, and how the credit of a refusal is redeemed."""
+
+import pytest
+from rule_cases import FOUND, SEARCH, SEARCHING
+from support import assistant, body, post
+
+import replay
+
+CREDIT = "fallback-credit-2026-07-01"
+FALLBACKS = "server-side-fallback-2026-07-01"
+
+
+@pytest.mark.parametrize(
+    ("model", "fallbacks", "status"),
+    [
+        ("claude-opus-5", [{"model": "claude-opus-4-8"}], 200),
+        ("claude-opus-5", [{"model": "claude-opus-9"}], 200),
+        ("claude-opus-5", [{"model": "claude-sonnet-5"}], 400),
+        ("claude-haiku-5-5", "default", 200),
+        ("claude-haiku-5-5", [{"model": "claude-sonnet-5"}], 400),
+    ],
+)
+def test_a_fallback_must_be_permitted(model, fallbacks, status):
+    with replay.MessagesAPI(expect=["fallback-not-permitted"] * (status == 400)) as api:
+        if status == 200:
+            api.reply("ok")
+        assert post(api.url, body(model=model, fallbacks=fallbacks), anthropic_beta=FALLBACKS).status_code == status
+
+
+def retry(*, refused=(), append=False, wait=0, betas=CREDIT, mode="strict", status, **fields):
+    """Redeems the token of a refusal that held `refused`, and gives the findings."""
+    with replay.MessagesAPI(expect=["fallback-credit-mismatch"] * (status == 400)) as api:
+        api.reply(*refused, stop_reason="refusal")
+        if status == 200:
+            api.reply("ok")
+        request = body("Hi", model="claude-fable-5", tools=[SEARCH])
+        refusal = post(api.url, request, anthropic_beta=f"{CREDIT},{FALLBACKS}").json()
+        api.clock.advance(wait)
+        token = {"token": refusal["stop_details"]["fallback_credit_token"], "mode": mode}
+        request |= {"model": "claude-opus-4-8", "fallback_credit_token": token}
+        request["messages"] += [assistant(*refusal["content"] or ["Well,"])] * append
+        assert post(api.url, request | fields, anthropic_beta=betas).status_code == status
+    return api.findings
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_tokens": 10, "wait": 290},
+        {"refused": ["Well,"]},
+        {"refused": [SEARCHING, FOUND, "Well,"], "append": True},
+        {"system": "Be brief.", "mode": "best_effort"},
+    ],
+    ids=["free-fields", "from-the-start", "continued", "best-effort"],
+)
+def test_a_token_is_redeemed(options):
+    assert retry(status=200, **options) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"tools": []}, "does not match"),
+        ({"messages": [{"role": "user", "content": "Hello"}]}, "does not match"),
+        ({"betas": f"{CREDIT},context-1m-2025-08-07"}, "does not match"),
+        ({"wait": 301}, "expired"),
+        ({"append": True}, "does not allow an appended"),
+        ({"refused": [SEARCHING, FOUND, "Well,"]}, "by continuing"),
+        ({"model": "claude-sonnet-5"}, "not a permitted fallback"),
+    ],
+)
+def test_a_token_is_refused(options, words):
+    assert words in retry(status=400, **options)[0].message
