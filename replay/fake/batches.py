@@ -11,7 +11,7 @@ from ..cassette.batches import BATCHES, recorded_entries, recorded_results, turn
 from ..cassette.model import Turn
 from ..cassette.other import JSON_LINES, OtherExchange, body_of
 from ..cassette.scripted import scripted_id
-from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.http import HttpRequest
 from ..protocol.times import timestamp
 from ..protocol.traffic import Answer, Envelope, Interaction, parse_body
 from ..protocol.values import Json, as_dict, as_list, as_text
@@ -20,7 +20,7 @@ from ..rules.finding import Level
 from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import turns_unplayed
-from .endpoint import TOO_LARGE, EndpointHost, EndpointRequest, page_of, raw_reply
+from .endpoint import TOO_LARGE, EndpointHost, EndpointRequest, page_of
 from .recorded import RecordedExchanges
 from .responder import Incoming
 
@@ -223,9 +223,9 @@ def create(request: EndpointRequest) -> Answer | None:
 
 
 def _on_batch(
-    action: Callable[[EndpointRequest, _Batch], Answer | HttpReply | None],
-) -> Callable[..., Answer | HttpReply | None]:
-    def endpoint(request: EndpointRequest, id: str) -> Answer | HttpReply | None:
+    action: Callable[[EndpointRequest, _Batch], Answer | None],
+) -> Callable[..., Answer | None]:
+    def endpoint(request: EndpointRequest, id: str) -> Answer | None:
         batch, recorded = request.fake.states[Batches].get(id), request.recorded
         if batch and not batch.is_deleted and not (recorded and recorded.status != 200):
             return action(request, batch)
@@ -270,14 +270,14 @@ def delete(request: EndpointRequest, batch: _Batch) -> Answer | None:
 
 
 @_on_batch
-def results(request: EndpointRequest, batch: _Batch) -> Answer | HttpReply:
+def results(request: EndpointRequest, batch: _Batch) -> Answer:
     batch.catch_up(request)
     if not (batch.has_ended or request.recorded) or batch.shown.get("archived_at"):
         return Answer.error(404, f"Message Batch {batch.shown['id']} has no available results.")
     batch.settle(request.fake)
     in_order = sorted(batch.entries, key=lambda entry: entry.position)
     lines = [{"custom_id": entry.custom_id, "result": entry.result} for entry in in_order]
-    return raw_reply(body_of({"json_lines": lines}), {"content-type": JSON_LINES})
+    return Answer(body_of({"json_lines": lines}), headers={"content-type": JSON_LINES})
 
 
 def list_batches(request: EndpointRequest) -> Answer | None:

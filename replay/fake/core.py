@@ -26,7 +26,7 @@ from .access import answer_page
 from .batches import report_unsent_batch
 from .endpoint import Endpoint, EndpointRequest, States
 from .files import keep_made_files
-from .recorded import RecordedExchanges, recorded_reply
+from .recorded import RecordedExchanges, recorded_answer
 from .responder import Incoming, Match, Relay, Responder, own_error
 from .routes import find_route, not_served
 from .serving import as_served
@@ -194,7 +194,7 @@ class Fake:
         self._transcript.add_doubles()
         self.end_checks.insert(0, check)
 
-    def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | HttpReply | Relay | None:
+    def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | Relay | None:
         if relay := self.responder.relay(request):
             return relay
         recorded = self._recorded.play(request)
@@ -202,7 +202,7 @@ class Fake:
             # Its expiry is left out, so that a cassette does not age.
             self.add_file(recorded.result)
         served = endpoint(EndpointRequest(request, self.clock.now(), self, recorded)) if endpoint else None
-        return served or (recorded_reply(recorded) if recorded else None)
+        return served or (recorded_answer(recorded) if recorded else None)
 
     def _count_request(self) -> Answer | None:
         """The refusal of a request that is over the cap."""

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, cast
 from urllib.parse import parse_qsl
 
 from ..cassette.model import Turn
 from ..cassette.other import OtherExchange
-from ..protocol.dialects import API
-from ..protocol.dialects.api import ReplyContext, printable_headers
 from ..protocol.exchange import Exchange
-from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.http import HttpRequest
 from ..protocol.traffic import Answer, Interaction
 from ..protocol.values import MAX_BODY_BYTES, Json
 from ..rules.registry import Rule, Violation
@@ -68,13 +66,7 @@ class EndpointRequest:
 
 
 # An endpoint runs under the fake's lock. `None` leaves the request to the cassette.
-Endpoint = Callable[[EndpointRequest], Answer | HttpReply | None]
-
-
-def raw_reply(body: bytes, headers: dict[str, str], status: int = 200) -> HttpReply:
-    """A reply whose body need not be JSON, with the headers that the API always sends."""
-    usual = API.encode(Answer(None, status, headers), ReplyContext())
-    return replace(usual, headers=usual.headers | printable_headers(headers), body=body)
+Endpoint = Callable[[EndpointRequest], Answer | None]
 
 
 def page_of(items: Sequence[Json], query: dict[str, str], is_listed: Callable[[str], bool]) -> Answer:

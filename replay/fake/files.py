@@ -12,7 +12,7 @@ from ..cassette.other import as_read, body_of
 from ..cassette.scripted import made_file_id, scripted_id
 from ..protocol.blocks import blocks_of, is_server_result
 from ..protocol.exchange import Exchange
-from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.http import HttpRequest
 from ..protocol.issued import DELETED
 from ..protocol.times import timestamp
 from ..protocol.traffic import Answer
@@ -20,7 +20,7 @@ from ..protocol.usage import is_made_up
 from ..protocol.values import Json, as_dict, as_text
 from ..rules.files import UNKNOWN_TYPE, file_upload_invalid, not_found
 from ..rules.registry import Violation
-from .endpoint import TOO_LARGE, EndpointHost, EndpointRequest, page_of, raw_reply
+from .endpoint import TOO_LARGE, EndpointHost, EndpointRequest, page_of
 
 if TYPE_CHECKING:
     from email.message import Message
@@ -105,14 +105,14 @@ def retrieve_metadata(request: EndpointRequest, id: str) -> Answer:
     return Answer(file.metadata) if (file := _find(request, id)) else Answer.error(404, not_found(id))
 
 
-def download(request: EndpointRequest, id: str) -> Answer | HttpReply:
+def download(request: EndpointRequest, id: str) -> Answer:
     if (file := _find(request, id)) is None:
         return Answer.error(404, not_found(id))
     if file.content is None:
         return Answer.error(400, f"File '{id}' is not downloadable")
     disposition = f"attachment; filename*=utf-8''{quote(file.metadata['filename'])}"
     headers = {"content-type": file.metadata["mime_type"], "content-disposition": disposition}
-    return raw_reply(file.content, headers)
+    return Answer(file.content, headers=headers)
 
 
 def delete(request: EndpointRequest, id: str) -> Answer:

@@ -9,13 +9,13 @@ import orjson
 
 from ..cassette.model import Cassette
 from ..cassette.other import OtherExchange, body_of, headers_of, query_of, resource_of, side_of
-from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.http import HttpRequest
+from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_dict, as_list, compact, to_json
-from .endpoint import raw_reply
 
 
-def recorded_reply(other: OtherExchange) -> HttpReply:
-    return raw_reply(body_of(other.response), headers_of(other.response), other.status)
+def recorded_answer(other: OtherExchange) -> Answer:
+    return Answer(body_of(other.response), other.status, headers_of(other.response))
 
 
 def _gist(side: Json) -> int:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from ..cassette.batches import BATCHES
 from ..protocol.dialects import dialect_at, target_of, unserved_at
 from ..protocol.dialects.api import Dialect
-from ..protocol.http import HttpReply, HttpRequest
+from ..protocol.http import HttpRequest
 from ..protocol.traffic import Answer, Target
 from ..rules.judge import Judge
 from ..rules.registry import Violation
@@ -36,9 +36,7 @@ class Routed(NamedTuple):
     to: Target | Endpoint | None
 
 
-def _at(
-    method: str, path: str, endpoint: Callable[..., Answer | HttpReply | None], *, even_if_recorded: bool = False
-) -> Route:
+def _at(method: str, path: str, endpoint: Callable[..., Answer | None], *, even_if_recorded: bool = False) -> Route:
     """A route. `path` matches the end of a path, as gateways add prefixes, and its groups are passed to `endpoint`."""
     pattern = re.compile(f"{path}/?$")
 
@@ -46,7 +44,7 @@ def _at(
         if (match := pattern.search(target.partition("?")[0])) is None:
             return None
 
-        def answer(request: EndpointRequest) -> Answer | HttpReply | None:
+        def answer(request: EndpointRequest) -> Answer | None:
             return (
                 endpoint(request, *map(unquote, match.groups())) if even_if_recorded or not request.recorded else None
             )

@@ -1,13 +1,18 @@
-"""The pieces of a scripted reply."""
+"""The pieces of a scripted reply, and copies of a script that repeats."""
 
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..cassette.model import Turn
+from ..cassette.scripted import scripted_id
 from ..fake.responder import answer_for as answer_for  # MOVED
-from ..protocol.values import Json
+from ..protocol.values import Json, compact, from_json
+
+_ID = re.compile(r'(?<=")((?:srv|mcp)?toolu|msg|container)_\w+(?=")')
 
 
 @dataclass(frozen=True)
@@ -60,3 +65,25 @@ def results_of(blocks: tuple[Block, ...]) -> list[Any] | None:
     calls = [b for b in blocks if isinstance(b, Call) or (isinstance(b, dict) and b.get("type") == "tool_use")]
     results = [call.result if isinstance(call, Call) else None for call in calls]
     return results if any(result is not None for result in results) else None
+
+
+def copies_of(turns: list[Turn], seed: str) -> list[Turn]:
+    """A script's turns with new ids, since no two responses of the API share one."""
+    issued = {match[0] for turn in turns if turn.answer for match in _ID.finditer(compact(turn.answer.body))}
+
+    def new_id(match: re.Match[str]) -> str:
+        return scripted_id(f"{match[1]}_01", seed + match[0]) if match[0] in issued else match[0]
+
+    def renewed(value: Any) -> Any:
+        return from_json(_ID.sub(new_id, compact(value)))
+
+    copies: dict[Turn | None, Turn] = {}
+    for turn in turns:
+        copies[turn] = replace(
+            turn,
+            parent=copies.get(turn.parent),
+            answer=turn.answer and replace(turn.answer, body=renewed(turn.answer.body)),
+            messages=renewed(turn.messages),
+            holds=[],
+        )
+    return list(copies.values())

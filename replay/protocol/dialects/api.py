@@ -71,14 +71,14 @@ def _rate_limit_headers(now: int) -> Headers:
     }
 
 
-def printable_headers(headers: Mapping[str, str]) -> Headers:
+def _printable(headers: Mapping[str, str]) -> Headers:
     return {name: re.sub("[^ -~]", "", value).strip() for name, value in headers.items()}
 
 
 def _retry_headers(answer: Answer) -> Headers:
     headers = {"x-should-retry": "true" if answer.may_be_retried else "false"}
     headers |= {"retry-after": "1"} if answer.status == 429 else {}
-    headers |= printable_headers(answer.headers)
+    headers |= _printable(answer.headers)
     # Clients ignore a zero, and prefer this header to `retry-after`.
     return headers | {"retry-after-ms": "1"} if answer.may_be_retried and answer.retry_after is None else headers
 
@@ -166,10 +166,13 @@ class Dialect:
     # Writing answers
 
     def encode(self, answer: Answer, context: ReplyContext) -> HttpReply:
-        """The answer whole or, where the request asks for it, as a stream."""
+        """The answer whole or, where the request asks for it, as a stream. A body of bytes is sent as it is."""
         if answer.status == 0:
             return HttpReply(0, {}, _delivered(answer, []), answer.delay)
         headers = {"content-type": "application/json"} | self.headers(answer, context)
+        if isinstance(answer.body, bytes):
+            retry = {} if answer.status == 200 else _retry_headers(answer)
+            return HttpReply(answer.status, headers | retry | _printable(answer.headers), answer.body)
         if answer.status != 200:
             status, own, body = self.error(answer, context)
             return HttpReply(status, headers | _retry_headers(answer) | own, body, answer.delay)
