@@ -1,17 +1,22 @@
-"""How a client gets in: the token that it fetches first and, for a web page, CORS as the API gives it."""
+"""How a client gets in: the token that it fetches first, its key and version, and CORS for a web page."""
 
 from __future__ import annotations
 
+from ..cassette.other import api_path
+from ..protocol.clouds import path_of
 from ..protocol.dialects import API, dialect_at
 from ..protocol.http import Handler, HttpReply, HttpRequest
-from ..protocol.traffic import BROWSER_ACCESS, Answer
-from ..rules.envelope import CORS_REFUSAL, browser_access_missing
+from ..protocol.traffic import BROWSER_ACCESS, Answer, Envelope, Interaction
+from ..protocol.transcript import Transcript
+from ..rules.envelope import CORS_REFUSAL, api_key_missing, api_version_invalid, browser_access_missing
 from ..rules.finding import Level
 from ..rules.judge import Judge
 from ..rules.registry import Violation
 
 # Where Google's clients fetch a token before their first request, when they have our dummy credentials.
 TOKEN_PATH = "/_replay/google-token"
+# Where the SDKs exchange an identity token or a refresh token for an access token.
+OAUTH_PATH = "/v1/oauth/token"
 
 _ANY_ORIGIN = {"access-control-allow-origin": "*"}
 _PREFLIGHT = {
@@ -21,9 +26,39 @@ _PREFLIGHT = {
 }
 
 
-def answer_google_token(target: str) -> Answer | None:
-    token = {"access_token": "messages-replay-dummy-token", "token_type": "Bearer", "expires_in": 3600}
-    return Answer(token) if target == TOKEN_PATH else None
+def answer_token(request: HttpRequest) -> Answer | None:
+    """A dummy access token. `None` for a request that asks for none."""
+    path = path_of(request.target)
+    if request.method != "POST" or not (path == TOKEN_PATH or path.endswith(OAUTH_PATH)):
+        return None
+    # An SDK may store its token in the user's own profile, where a later, real run must find ours expired.
+    seconds = 3600 if path == TOKEN_PATH else 1
+    return Answer({"access_token": "messages-replay-dummy-token", "token_type": "Bearer", "expires_in": seconds})
+
+
+def answer_google_token(target: str) -> Answer | None:  # MOVED
+    return answer_token(HttpRequest("POST", target, {}, b""))
+
+
+def refuse_headers(request: HttpRequest, judge: Judge) -> Answer | None:
+    """The API's refusal of a request to an endpoint other than Messages, for its key or its version."""
+    if (
+        not api_path(request.target).startswith("/v1/")
+        or dialect_at(request.target) is not API
+        or answer_token(request)
+    ):
+        return None
+    envelope = Envelope.of(request.headers, complete=True)
+    # The rules read an exchange, and this request is no part of the run's transcript.
+    exchange = Transcript(complete=True).add_request(Interaction({}, envelope=envelope))
+    for rule in api_key_missing, api_version_invalid:
+        for violation in rule.check(exchange):
+            # A health check or a browser has neither header, and is no fault of the loop.
+            if envelope.has_key or envelope.version:
+                judge.report(rule, violation._replace(notes=[f"in {request.method} {request.target[:200]}"]))
+            if judge.rulebook.level_of(rule, violation.level) is Level.REJECTED:
+                return Answer.error(rule.status, judge.mask(violation.message))
+    return None
 
 
 def _is_preflight(request: HttpRequest) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
+from itertools import count
 from numbers import Real
 from threading import RLock
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from ..cassette.model import Turn
 from ..errors import CallbackError, InternalError, ReplayError
 from ..protocol.clouds import ids_in
-from ..protocol.dialects import reply_to
+from ..protocol.dialects import dialect_at, reply_to
 from ..protocol.dialects.api import ReplyContext
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
@@ -22,14 +23,14 @@ from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import request_cap
 from ..rules.rulebook import Rulebook
-from .access import answer_page
+from .access import answer_page, refuse_headers
 from .batches import report_unsent_batch
 from .endpoint import Endpoint, EndpointRequest, States
 from .files import keep_made_files
 from .recorded import RecordedExchanges, recorded_answer
 from .responder import Incoming, Match, Relay, Responder, own_error
 from .routes import find_route, not_served
-from .serving import as_served
+from .serving import as_counted, as_served
 
 
 class Clock:
@@ -89,6 +90,8 @@ class Fake:
         self._recorded = RecordedExchanges(responder.cassette)
         self._error: BaseException | None = None
         self._counted, self._cap, self._capped = 0, 0.0, False
+        # For the ids of replies that belong to no exchange. No exchange has so high a number.
+        self._reply_numbers = count(10**14 + 1)
         responder.start(self)
 
     def handle(self, request: HttpRequest) -> HttpReply:
@@ -105,7 +108,9 @@ class Fake:
             shown = error if isinstance(error, CallbackError | ReplayError) else InternalError(error)
             self._error = self._error or (shown.__cause__ if isinstance(shown, CallbackError) else shown)
             reply = own_error(self.judge.mask(str(shown)))
-        return reply_to(request, reply) if isinstance(reply, Answer) else reply
+        if isinstance(reply, HttpReply):
+            return reply
+        return dialect_at(request.target).encode(reply, ReplyContext(next(self._reply_numbers), self.clock.now()))
 
     def _handle(self, request: HttpRequest) -> HttpReply | Answer | Relay:
         dialect, route = find_route(request.method, request.target)
@@ -166,6 +171,8 @@ class Fake:
             weight = exchange.recorded.weight if exchange.recorded and not answer.fault else None
             self._transcript.add_cache_use(exchange, answer, weight)
             answer = as_served(answer, exchange, simulate=self.settings.simulate_usage)
+        else:
+            answer = as_counted(answer, exchange)
         self.judge.answered(exchange, answer)
         return answer
 
@@ -197,6 +204,8 @@ class Fake:
     def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | Relay | None:
         if relay := self.responder.relay(request):
             return relay
+        if (endpoint or self._recorded.holds(request)) and (refusal := refuse_headers(request, self.judge)):
+            return refusal
         recorded = self._recorded.play(request)
         if recorded and not self._recorded.is_used_after(recorded):
             # Its expiry is left out, so that a cassette does not age.

@@ -43,6 +43,10 @@ class RecordedExchanges:
         self._indexed = len(self._cassette.turns)
         return self._unplayed.get((method, resource_of(url)), [])
 
+    def holds(self, request: HttpRequest) -> bool:
+        is_fetched = request.method == "GET" and bool(self._fetched.get(resource_of(request.target)))
+        return is_fetched or bool(self.unplayed(request.method, request.target))
+
     def is_used_after(self, other: OtherExchange) -> bool:
         """Whether the exchange deleted a file that the API then still accepted, as it may for a short while."""
         if other.result.get("type") != "file_deleted":

@@ -17,10 +17,16 @@ from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import no_matching_turn
 from . import batches, files
-from .access import TOKEN_PATH, answer_google_token
+from .access import OAUTH_PATH, TOKEN_PATH, answer_token
 from .endpoint import Endpoint, EndpointRequest
 from .models_endpoint import answer_models
 from .responder import own_error
+
+_UNKNOWN_PATH_HELP = "check the client's base URL; another endpoint is served if a cassette holds an exchange with it"
+_OPENAI_HELP = (
+    "choose your framework's Anthropic provider, which posts to `/v1/messages`; "
+    "a test of OpenAI's format needs a mock of its own"
+)
 
 
 class Route(NamedTuple):
@@ -60,7 +66,7 @@ ROUTES = (
     _at(
         "GET", "/models(?:/[^/]+)?", lambda request: answer_models(request.http.target, request.fake.settings.catalogue)
     ),
-    _at("POST", TOKEN_PATH, lambda request: answer_google_token(request.http.target)),
+    _at("POST", f"(?:{TOKEN_PATH}|{OAUTH_PATH})", lambda request: answer_token(request.http), even_if_recorded=True),
     _at("POST", "/v1/files", files.upload, even_if_recorded=True),
     _at("GET", "/v1/files", files.list_files),
     _at("GET", f"/v1/files/{_ID}", files.retrieve_metadata),
@@ -89,12 +95,14 @@ def not_served(request: HttpRequest, judge: Judge) -> Answer:
     if unserved := unserved_at(request.target):
         judge.report(no_matching_turn, Violation(unserved.message, help=unserved.help))
         return own_error("; ".join(unserved))
-    message = f"nothing is served at {request.method} {request.target[:200]}"
-    if "/v1/v1/" in request.target:
-        message += "; this client adds `/v1` itself, so leave it out of the base URL"
-    if is_openai := request.target.partition("?")[0].endswith("/chat/completions"):
-        message += "; that is OpenAI's format, so set the client to use Anthropic's"
+    path = request.target.partition("?")[0].rstrip("/")
+    message, help = f"nothing is served at {request.method} {request.target[:200]}", _UNKNOWN_PATH_HELP
+    if is_openai := path.endswith(("/chat/completions", "/v1/responses")):
+        message, help = f"{message}; that is OpenAI's format, so set the client to use Anthropic's", _OPENAI_HELP
+    elif "/v1/v1/" in path:
+        help = "this client adds `/v1` itself, so leave it out of the base URL"
+        message += f"; {help}"
     # A health check or a browser is no fault of the loop.
     if is_openai or "anthropic-version" in request.headers:
-        judge.report(no_matching_turn, Violation(message))
+        judge.report(no_matching_turn, Violation(message, help=help))
     return own_error(message, 404)

@@ -33,6 +33,11 @@ def _container(container: Json, now: float, recorded_at: float | None) -> Json:
     return container | {"expires_at": timestamp(now + (lifetime if 0 < lifetime < 31 * 86400 else _CONTAINER_SECONDS))}
 
 
+def _has_beta(exchange: Exchange, name: str) -> bool:
+    """Whether the request has the beta, of whatever date."""
+    return any(beta.startswith(name) for beta in exchange.envelope.betas or ())
+
+
 def _resumes(exchange: Exchange) -> bool:
     return as_dict(exchange.params.data.get("resumption")).get("type") == "enabled"
 
@@ -47,7 +52,7 @@ def _stop_details(message: Json, exchange: Exchange) -> Json | None:
         if reason in _RESUMABLE:
             kind = "available_on_other_model" if reason == "refusal" else "available"
             details["resumption"] = {"type": kind, "token": token}
-    elif reason == "refusal" and any(beta.startswith("fallback-credit") for beta in exchange.envelope.betas or ()):
+    elif reason == "refusal" and _has_beta(exchange, "fallback-credit"):
         can_go_on = bool(of_type(message["content"], "text")) and not (params.forces_tool or output_format(params))
         details = {"fallback_credit_token": token, "fallback_has_prefill_claim": can_go_on}
     return details | as_dict(message.get("stop_details")) or None
@@ -61,6 +66,10 @@ def _as_requested(message: Json, exchange: Exchange) -> Json:
         added["stop_sequence"] = next(iter(as_list(fields.get("stop_sequences"))), None)
     if fields.get("context_management") and "context_management" not in message:
         added["context_management"] = {"applied_edits": []}
+    if _resumes(exchange) and "incomplete_content" not in message:
+        added["incomplete_content"] = []
+    if _has_beta(exchange, "thinking-binding-controls") and "input_transformations" not in message:
+        added["input_transformations"] = []
     if fields.get("compaction"):
         signed = {"signature": scripted_id("Ec", as_text(message.get("id")), 78)}
         added["content"] = [signed | block if is_summary(block) else block for block in message["content"]]
@@ -101,6 +110,8 @@ def as_served(answer: Answer, exchange: Exchange, *, simulate: bool, recorded_at
     message["usage"] = served_usage(exchange, answer) | (simulated_usage(exchange, answer) if simulate else {})
     if exchange.envelope.is_batch:
         message["usage"]["service_tier"] = "batch"
+    elif exchange.params.data.get("fallback_credit_token") and is_made_up(answer):
+        message["usage"].setdefault("fallback_credit", {"status": {"type": "redeemed"}})
     if exchange.params.data.get("diagnostics") and (simulate or "diagnostics" not in message):
         message["diagnostics"] = diagnose(exchange)
     if container := as_dict(message.get("container")):
@@ -109,3 +120,11 @@ def as_served(answer: Answer, exchange: Exchange, *, simulate: bool, recorded_at
     if exchange.thread and as_text(message.get("id")) in exchange.issued.by_message_id:
         message["id"] = scripted_id("msg_01", f"again/{exchange.number}")
     return replace(answer, body=message)
+
+
+def as_counted(answer: Answer, exchange: Exchange) -> Answer:
+    """A token count, with the count before context editing if that is on. The fake edits nothing, so they are equal."""
+    tokens = as_dict(answer.body).get("input_tokens")
+    if tokens is None or exchange.recorded or not exchange.params.data.get("context_management"):
+        return answer
+    return replace(answer, body={"context_management": {"original_input_tokens": tokens}} | answer.body)

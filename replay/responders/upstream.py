@@ -16,6 +16,7 @@ from ..cassette.build import cassette_from
 from ..cassette.model import Cassette
 from ..cassette.other import OtherExchange, api_path, side_of
 from ..cassette.scrubbing import scrubbed
+from ..fake.access import answer_token
 from ..fake.batches import with_own_results_url
 from ..fake.core import Clock
 from ..fake.responder import Host, Incoming, Relay, Responder, own_error
@@ -38,7 +39,8 @@ _SIGNATURE_HELP = "; to sign again for the upstream, the recorder needs the clie
 
 
 def _is_for_api(request: HttpRequest) -> bool:
-    is_call = request.method not in ("HEAD", "OPTIONS")
+    # A token exchange is all credentials, and a fake answers it without a recording.
+    is_call = request.method not in ("HEAD", "OPTIONS") and answer_token(request) is None
     return is_call and (api_path(request.target).startswith("/v1/") or target_of(request.target) is not None)
 
 

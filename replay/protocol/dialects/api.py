@@ -71,6 +71,14 @@ def _rate_limit_headers(now: int) -> Headers:
     }
 
 
+def _exhausted_limit_headers(answer: Answer, now: float) -> Headers:
+    """For a 429: the limit on requests is used up, until the time that `retry-after` gives."""
+    wait = answer.headers.get("retry-after", "")
+    reset = timestamp(int(now) + (int(wait) if re.fullmatch("[0-9]{1,8}", wait) else 1))
+    exhausted = {"anthropic-ratelimit-requests-remaining": "0", "anthropic-ratelimit-requests-reset": reset}
+    return _rate_limit_headers(int(now)) | exhausted
+
+
 def _printable(headers: Mapping[str, str]) -> Headers:
     return {name: re.sub("[^ -~]", "", value).strip() for name, value in headers.items()}
 
@@ -192,6 +200,7 @@ class Dialect:
         if name := _CLOUD_ID_HEADERS.get(context.platform):
             return {"request-id": context.request_id, name: context.cloud_request_id}
         limits = _rate_limit_headers(int(context.time)) if answer.message else {}
+        limits = _exhausted_limit_headers(answer, context.time) if answer.status == 429 else limits
         return _ACCOUNT | {"request-id": context.request_id} | limits
 
     def whole(self, answer: Answer) -> tuple[Headers, Any]:
