@@ -14,19 +14,19 @@ from ..fake.responder import SPARE_REQUESTS, Host, Incoming, Match, Responder, a
 from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES, Answer
-from ..rules.finding import Finding, Level
+from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import no_matching_turn, request_drift, tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
 from .code.runner import CodeRunner
+from .drift import Drift
 from .example_results import swapped_results
 from .expectations import Expectations
 from .matching import Matcher
 
 # A script that repeats raises the default cap on requests, but a loop that never ends must still be stopped.
 _MOST_REPEATED = 10_000
-_LOSS_HELP = f"if this change was not meant, undo it; if it was, {request_drift.help}"
 _UNOPENED_HELP = "if your code should still send that request, restore it; if not, record the cassette again"
 _LONGEST_QUOTE = 80
 
@@ -57,7 +57,6 @@ class CassetteResponder(Responder):
         self._failed: dict[object, Turn] = {}
         # Conversations, by their opening request, whose history holds a fault's response.
         self._holding_fault: set[int] = set()
-        self._losses: list[Finding] = []
         # The requests that were answered without a turn of their own, by which the default cap rises.
         self._repeated = self._extra_rounds = 0
 
@@ -65,6 +64,7 @@ class CassetteResponder(Responder):
         super().start(fake)
         self.expectations = Expectations(fake.judge.transcript, fake.settings.ignore_drift)
         self.matcher = Matcher(self.cassette, self.expectations, fake.judge.transcript)
+        self.drift = Drift(self.matcher, self.judge.rulebook.settings)
         self._code = CodeRunner(self, fake.judge)
 
     @property
@@ -150,39 +150,11 @@ class CassetteResponder(Responder):
         violation = Violation(message, f"messages.{max(0, exchange.prefix.length - 1)}")
         return self._refuse(no_matching_turn, violation, exchange)
 
-    def _drift(self, turn: Turn, exchange: Exchange) -> Iterator[tuple[Violation, bool]]:
-        """Each with whether something was lost or changed in kind. Those come first."""
-        mode, expected = self.judge.rulebook.settings.match, self.expectations
-        in_step = exchange.echoed is not None and self.matcher.position_of(exchange) is turn.parent
-        compares_messages = exchange.opener not in self._holding_fault
-        others = expected.field_drift(turn, exchange)[:1]
-        others += expected.exact_drift(turn, exchange)[:1] if mode == "exact" else []
-        others += filter(None, [expected.message_drift(turn, exchange, parent_compared=in_step)] * compares_messages)
-        if not others and mode == "loose":
-            return
-        losses = expected.losses(
-            turn, exchange, parent_compared=in_step if compares_messages else None, markers=mode != "loose"
-        )
-        # What else differs in the same part of the request is most often a consequence.
-        explained = {change.path.partition(".")[0] for _, change in losses}
-        for words, change in [
-            *losses,
-            *(("", each) for each in others if each.path.partition(".")[0] not in explained),
-        ]:
-            level = Level.HARMFUL if mode == "exact" or (mode == "structure" and words) else None
-            notes, help = ([words], _LOSS_HELP) if words else ([], None)
-            violation = Violation(f"`{change.path}` differs from the cassette", change.path, notes, change, level, help)
-            yield violation, bool(words)
-
     def _report_drift(self, turn: Turn, exchange: Exchange) -> Answer | None:
-        level = self.judge.rulebook.level_of(request_drift)
-        if level is None or turn.fields is None or exchange.endpoint != MESSAGES:
-            return None
-        for violation, is_loss in self._drift(turn, exchange):
-            if level is Level.REJECTED:
+        for violation in self.drift.review(turn, exchange, holds_fault=exchange.opener in self._holding_fault):
+            if self.judge.rulebook.level_of(request_drift) is Level.REJECTED:
                 return self._refuse(request_drift, violation, exchange)
-            if (finding := self.judge.report(request_drift, violation, exchange)) and is_loss:
-                self._losses.append(finding)
+            self.judge.report(request_drift, violation, exchange)
         return None
 
     def _response(self, turn: Turn, exchange: Exchange) -> Answer:
@@ -200,7 +172,7 @@ class CassetteResponder(Responder):
         self.matcher.play(turn, exchange)
         if turn.when and turn.when.repeat and self.matcher.plays[turn] == 1 and (turn.parent or not exchange.echoed):
             self._repeated += 1
-        start = self.cassette.recorded_at
+        answer, start = self.drift.with_todays_values(answer, exchange), self.cassette.recorded_at
         return answer if start is None else replace(answer, recorded_at=start + (turn.at or 0))
 
     def _borrows_replies(self, turn: Turn, exchange: Exchange) -> bool:
@@ -231,12 +203,11 @@ class CassetteResponder(Responder):
 
     def finish(self, *, cut_short: bool) -> None:
         exchanges = self.judge.transcript.exchanges
-        self.judge.lead_with(self._losses)
         failed = any(finding.failing for finding in self.judge.findings)
         # Even where the user turned its rule off, an abandoned pause explains why the loop stopped.
         paused = any(exchange.stop_reason == "pause_turn" and not exchange.followed for exchange in exchanges)
         # A loop that gives up sooner than it did when it was recorded has lost something.
-        paused &= self.cassette.origin != RECORDED or self.judge.rulebook.settings.match == "loose"
+        paused &= self.cassette.origin != RECORDED or self.drift.match == "loose"
         if cut_short or failed or paused:
             return
         cancelled = (turn for each, turn in self.matcher.served.items() if each.answer and each.answer.was_cancelled)
@@ -271,7 +242,7 @@ class CassetteResponder(Responder):
                 f"{len(turns)} of {len(self.cassette.turns)} turns were never played, from turn {turns[0].number} on"
             )
             if turns is spare:
-                level = Level.ADVICE if self.judge.rulebook.settings.match == "loose" else None
+                level = Level.ADVICE if self.drift.match == "loose" else None
                 notes = ["the test never opened that conversation", *self._quotes_from(turns[0])]
                 violation = Violation(message, notes=notes, level=level, help=_UNOPENED_HELP)
             else:

@@ -13,7 +13,7 @@ from ..protocol.traffic import Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..secrets.headers import credentials_in
 from ..secrets.scanner import Scanner
-from .finding import Finding, Level, masked, with_details
+from .finding import Finding, Level, masked, with_details, with_losses_first
 from .masking import TrafficMask
 from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
@@ -107,16 +107,8 @@ class Judge:
         for exchange in self.transcript.exchanges:
             for rule, violation in self._violations(Phase.END, exchange):
                 self.report(rule, violation, exchange)
+        self._findings = with_losses_first(self._findings)
         self._mask_has_grown = True
-
-    def lead_with(self, gravest: list[Finding]) -> None:
-        """At the end of a run, puts these before the other findings of their rule, as summaries show only the first."""
-        rules = {finding.rule for finding in gravest}
-        places = [index for index, finding in enumerate(self.findings) if finding.rule in rules]
-        keys = {(finding.request, finding.path) for finding in gravest}
-        in_order = sorted((self.findings[place] for place in places), key=lambda f: (f.request, f.path) not in keys)
-        for place, finding in zip(places, in_order, strict=True):
-            self.findings[place] = finding
 
     def require_expected(self) -> None:
         found = {finding.rule for finding in self.findings}
@@ -145,6 +137,7 @@ class Judge:
         help = violation.help or rule.help
         path = exchange.dialect.finding_path(violation.path, exchange.prefix) if exchange else violation.path
         finding = Finding(rule.name, level, violation.message, help, path, number, file=self.file)
+        finding = replace(finding, change=violation.change)
         self._findings.append(masked(with_details(finding, violation.notes, diff), self.mask))
         return self._findings[-1]
 

@@ -104,7 +104,7 @@ def test_a_full_disk_leaves_dest_as_it_was(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     dest = write(tmp_path / "dest.yaml", LOOP)
     before = dest.read_text()
-    result = cli("convert", "parallel-site-check", dest)
+    result = cli("convert", "parallel-site-check", dest, "--force")
     assert "No space left" in result.stderr
     assert (result.exit_code, dest.read_text(), list(tmp_path.iterdir())) == (2, before, [dest])
 
