@@ -112,8 +112,8 @@ class Cassette:
     # The turn that was added last to each script.
     last_turns: dict[Condition | None, Turn] = field(default_factory=dict, compare=False, repr=False)
 
-    def add(self, turn: Turn, draft: Any = None, *, stored: bool = False) -> Turn:
-        """`draft` is a scripted response, which is completed as the API would; `stored` if it is from a file.
+    def add(self, turn: Turn, draft: Any = None) -> Turn:
+        """`draft` is a scripted response, which is completed as the API would.
 
         A turn that so far has only faults is added again when it gets its response, and keeps its place.
         """
@@ -125,7 +125,7 @@ class Cassette:
         if draft is not None:
             seed = f"{self.name}/{turn.number}"
             stream = turn.answer.stream if turn.answer else {}
-            message = complete(draft, seed, parent.open_calls, parent.container, stored=stored)
+            message = complete(draft, seed, parent.open_calls, parent.container)
             turn.answer = Answer(message, stream=stream)
         turn.open_calls = open_server_calls(parent.open_calls + turn.content)
         turn.container = container_id(as_dict(turn.answer and turn.answer.message).get("container")) or parent.container

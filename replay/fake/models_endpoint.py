@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from urllib.parse import parse_qsl, unquote
 
-from ..protocol.models import AS_OF, MODELS, Catalogue, Model, model_for
+from ..protocol.models import MODELS, Catalogue, Model, model_for
 from ..protocol.traffic import Answer
 from ..protocol.values import Json
 from .endpoint import page_of
@@ -48,12 +48,11 @@ def _capabilities(model: Model) -> Json:
 
 
 def _info(model: Model) -> Json:
-    snapshot = model.snapshot
     return {
         "type": "model",
         "id": model.dated_id,
         "display_name": _display_name(model.name),
-        "created_at": _midnight(f"{snapshot[:4]}-{snapshot[4:6]}-{snapshot[6:]}" if snapshot else AS_OF),
+        "created_at": _midnight(model.released_on or "1970-01-01"),
         "lifecycle": model.lifecycle,
         "line": next((word for word in model.name.split("-") if word in _LINES), None),
         "max_input_tokens": model.context_window,
@@ -75,7 +74,7 @@ def _page(pairs: list[tuple[str, str]], models: Catalogue) -> Answer:
 
 
 def answer_models(target: str, models: Catalogue = MODELS) -> Answer | None:
-    """`None` for another path."""
+    """The list of models, or one of them. `None` for another path."""
     path, _, query = target.partition("?")
     match = _PATH.search(path)
     if match is None:

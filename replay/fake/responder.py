@@ -82,7 +82,7 @@ def answer_for(draft: Any, exchange: Exchange, seed: str) -> Answer:
     """A response that is made up for this request, completed from what the request leaves open."""
     open_calls = [block.data for block in exchange.conversation.open_server_calls]
     issued = container_id(exchange.echoed.response.get("container")) if exchange.echoed else ""
-    return Answer(complete(draft, seed, open_calls, issued or exchange.params.container_id, stored=False))
+    return Answer(complete(draft, seed, open_calls, issued or exchange.params.container_id))
 
 
 def cache_warming(exchange: Exchange) -> Answer | None:

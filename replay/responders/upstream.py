@@ -25,7 +25,7 @@ from ..protocol.dialects import DIALECTS, target_of, unserved_at
 from ..protocol.exchange import Exchange
 from ..protocol.http import Chunks, HttpReply, HttpRequest
 from ..protocol.traffic import Answer, Envelope
-from ..protocol.values import to_json
+from ..protocol.values import MAX_BODY_BYTES, to_json
 from .stream_relay import StreamRelay, passed_through
 from .upstream_client import Upstream, reply_headers
 
@@ -92,7 +92,9 @@ class Recorder(Responder):
         if not request.target.startswith("/"):
             return self._fail(exchange, "a request named a host; the recorder is a base URL, not an HTTP proxy", 400)
         if request.oversize:
-            return self._fail(exchange, "a request of more than 32 MB cannot be passed on", 413)
+            return self._fail(
+                exchange, f"a request of more than {MAX_BODY_BYTES // 1024**2} MB cannot be passed on", 413
+            )
         if self.upstream.is_wrong_for(request):
             problem = f"a request was not meant for {self.upstream.url.host}; name its own endpoint as the upstream"
             return self._fail(exchange, problem, 400)
