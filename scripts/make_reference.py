@@ -17,7 +17,7 @@ its own. Every submodule is private. `make docs` writes this page from the docst
 SECTIONS = {
     "The fake": ("api", "fake", "plugin"),
     "Scripted replies": ("responders.script",),
-    "Faults and held streams": ("responders.faults", "cassette", "protocol.delivery"),
+    "Faults and held streams": ("cassette", "protocol.delivery"),
     "Requests": ("protocol",),
     "Findings, rules and errors": ("rules", "errors"),
     "Tool doubles": ("tools",),

@@ -31,6 +31,7 @@ _SECONDS_TO_END = 120
 _SECONDS_TO_EXPIRE = 86400
 _SECONDS_TO_ARCHIVE = 29 * 86400
 _OUTCOMES = ("succeeded", "errored", "canceled", "expired")
+_UNSENT_HELP = "if your code should still send that, restore it; if not, record the cassette again"
 _CANCELED: Json = {"type": "canceled"}
 
 
@@ -169,7 +170,7 @@ def _paired(sent: list[Json], recorded: list[_RecordedEntry]) -> dict[int, _Reco
 def _report_unsent(judge: Judge, what: str, *, is_all: bool) -> None:
     # As for a recorded conversation that the test never opened, which is advice if another was played.
     level = Level.ADVICE if judge.rulebook.settings.match == "loose" and not is_all else None
-    judge.report(turns_unplayed, Violation(f"the client never sent {what}", level=level))
+    judge.report(turns_unplayed, Violation(f"the client never sent {what}", level=level, help=_UNSENT_HELP))
 
 
 def report_unsent_batch(judge: Judge, recorded: RecordedExchanges) -> None:

@@ -249,7 +249,7 @@ def test_a_recorded_batch_does_not_hide_a_change(changes, rule, tmp_path):
 
 def test_entries_or_a_batch_that_are_no_longer_sent_are_missed(tmp_path):
     file = recorded_batch(tmp_path, FOUR, *RESULTS)
-    with replay.MessagesAPI(file) as api:
+    with replay.MessagesAPI(file, match="loose") as api:
         assert outcomes(api.client, create(api.client, a="One")) == {"a": "A"}
     assert [(finding.rule, finding.level) for finding in api.findings] == [("turns-unplayed", "advice")]
     with pytest.raises(replay.FindingsError, match="3 of the 4"), replay.MessagesAPI(file, match="structure") as api:

@@ -10,7 +10,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recordings import cassette, line_with, message, write
-from support import assistant, body, cli, post, tool_result, tool_use, user
+from support import HEADERS, assistant, body, cli, post, tool_result, tool_use, user
 from upstreams import recording
 
 import replay
@@ -75,8 +75,8 @@ def test_a_body_that_is_no_form_or_is_too_large_is_refused():
     with replay.MessagesAPI(expect=["file-upload-invalid"]) as api:
         assert post(api.url, {"file": "a"}, "/v1/files").json()["error"]["message"] == "file: Field required"
         for path in "/v1/files", "/v1/messages/batches":
-            reply = api._fake.handle(HttpRequest("POST", path, {}, b"", oversize=10**9))
-            assert (reply.status, b"more than 32 MB" in reply.body) == (413, True)
+            reply = api._fake.handle(HttpRequest("POST", path, HEADERS, b"", oversize=10**9))
+            assert (reply.status, b"no body of more than" in reply.body) == (413, True)
 
 
 def test_the_list_pages_in_both_ways_while_files_are_deleted(messages_api):

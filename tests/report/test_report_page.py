@@ -25,10 +25,10 @@ from support import (
 )
 
 import replay
+from replay.cassette import faults
 from replay.cassette.files import read_if_recording
 from replay.report.page import Section, write_report
 from replay.report.page_tokens import dollars
-from replay.responders import faults
 from replay.settings import Settings
 
 KEY = "sk-ant-api03-" + "k3Y9" * 12
