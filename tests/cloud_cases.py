@@ -32,6 +32,6 @@ CLOUD_CASES = {
     "bedrock-automatic-caching": lambda bad: (on_bedrock if bad else on_vertex)(
         "word " * 3000, cache_control={"type": "ephemeral"}
     ),
-    "cloud-model-id": lambda bad: on_bedrock(id=SONNET_4_6 if bad else f"eu.{SONNET_4_6}"),
+    "cloud-model-id": lambda bad: on_bedrock(id="claude-sonnet-4-6" if bad else f"eu.{SONNET_4_6}"),
     "cloud-feature-unsupported": lambda bad: on_bedrock(tools=[SEARCH if bad else BASH]),
 }

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from typing import NamedTuple
 
-from ..protocol.cache import PromptCache
+from ..protocol.cache import PromptCache, cached_input
 from ..protocol.exchange import Exchange
 from ..protocol.markers import LIFETIMES, Marker, automatic_marker, can_be_marked
 from ..protocol.params import Params
+from ..protocol.usage import prompt_usage
 from ..protocol.values import Json, compact
 from ..rules.finding import Finding
 from .saving import Bill, Saving
@@ -104,6 +105,18 @@ def better_markers(bill: Bill) -> Saving | None:
     where = " and ".join(_where(place, exchanges) for place in places)
     instead = ", in place of the present markers" if any(exchange.markers for exchange in exchanges) else ""
     return bill.saving("caching", f'Put `"cache_control": {compact(value)}` {where}{instead}.', amount)
+
+
+def idle_markers(bill: Bill) -> str | None:
+    """A note for a run that has cache markers, none of which covers enough to be cached."""
+    marked = [(exchange, use) for exchange, use in bill.uses if use.markers]
+    if not marked or any(use.cached or cached_input(prompt_usage(exchange.answer)) for exchange, use in marked):
+        return None
+    exchange, use = max(marked, key=lambda pair: pair[1].marked_tokens[-1])
+    if not (minimum := exchange.params.model.min_cached_tokens):
+        return None
+    covered = f"an estimated {use.marked_tokens[-1]:,} tokens at most"
+    return f"The marked prefix is too short to cache: {covered}, and the model caches from {minimum:,}."
 
 
 def stable_prefix(bill: Bill, findings: Iterable[Finding]) -> Saving | None:

@@ -11,7 +11,7 @@ from ..protocol.usage import has_counts
 from ..protocol.values import Json, as_count
 from ..rules.judge import Judge
 from ..words import counted, printable
-from .caching import better_markers, stable_prefix
+from .caching import better_markers, idle_markers, stable_prefix
 from .price_list import PER_WEB_SEARCH
 from .prices import Prices, steps_billed_apart, total_usd, usd, web_searches
 from .programmatic import programmatic_calling
@@ -45,6 +45,7 @@ class CostSummary:
     input_usd: float | None
     # What the same input would cost with no cache marker.
     uncached_input_usd: float | None
+    idle_markers: str | None
 
     @classmethod
     def of(cls, name: str, judge: Judge, prices: Prices) -> CostSummary:
@@ -53,7 +54,9 @@ class CostSummary:
         bill = Bill(judge.transcript.exchanges, requests, prices)
         estimated = frozenset(exchange.number for exchange in bill.exchanges if not has_counts(exchange.answer))
         savings = (better_markers(bill), stable_prefix(bill, judge.findings), programmatic_calling(bill))
-        return cls(name, requests, estimated, list(filter(None, savings)), *_input_usd(requests, prices))
+        return cls(
+            name, requests, estimated, list(filter(None, savings)), *_input_usd(requests, prices), idle_markers(bill)
+        )
 
     @property
     def usd(self) -> float | None:
@@ -143,6 +146,8 @@ def _notes(summary: CostSummary) -> list[str]:
         mark = _ESTIMATE if summary.estimated else ""
         amounts = _dollars(summary.input_usd, mark), _dollars(summary.uncached_input_usd, mark)
         notes.append("The input alone costs {}; with no cache marker it would cost {}.".format(*amounts))
+    if summary.idle_markers:
+        notes.append(summary.idle_markers)
     if summary.usd and summary.simulated_usd and abs(summary.simulated_usd / summary.usd - 1) > 0.05:
         notes.append(f"From an empty cache, the model puts the cost at {_dollars(summary.simulated_usd, _ESTIMATE)}.")
     for model in dict.fromkeys(cost.model for cost in summary.requests if cost.usd is None):

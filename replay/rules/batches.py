@@ -16,7 +16,7 @@ _BATCHES = f"{DOCS}/build-with-claude/batch-processing"
 _MOST_ENTRIES = 100_000
 _LONGEST_ID = 64
 _ID = f"^[a-zA-Z0-9_-]{{1,{_LONGEST_ID}}}$"
-_UNSUPPORTED = ("store", "previous_thread_event_id", "cache_hint", "context_hint")
+_UNSUPPORTED = ("fallbacks", "store", "previous_thread_event_id", "cache_hint", "context_hint")
 
 
 @rule(
@@ -82,12 +82,14 @@ def batch_violation(body: object) -> Violation | None:
     Level.REJECTED,
     Phase.PARAMS,
     help="leave the parameter out of a batch's entries",
-    evidence="B: the batch page; wording C for `stream` and `max_tokens`",
+    evidence="B: the pages on batches, threads and fallbacks; A: the SDK, for `bill_to`; wording C in part",
     link=f"{_BATCHES}#what-can-be-batched",
     unless_accepted=True,
 )
 def batch_param_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """An entry of a batch asks for a stream, for fast mode, for no tokens, or for something else that no batch has."""
+    """An entry of a batch asks for a stream, fast mode, no tokens, a thread, `fallbacks`, or a bill to a user
+    profile.
+    """
     if not exchange.envelope.is_batch:
         return
     fields = exchange.params.data
@@ -95,5 +97,10 @@ def batch_param_unsupported(exchange: Exchange) -> Iterator[Violation]:
         yield Violation('"stream=True" is not supported in the Message Batches API', "stream")
     if fields.get("max_tokens") == 0:
         yield Violation("max_tokens: must be greater than or equal to 1", "max_tokens")
-    for key in [*filter(fields.get, _UNSUPPORTED), *(["speed"] if fields.get("speed") == "fast" else [])]:
-        yield Violation(f"{key}: not supported in the Message Batches API", key)
+    asked = {key: fields.get(key) for key in _UNSUPPORTED} | {
+        "speed": fields.get("speed") == "fast",
+        "thread": exchange.thread,
+        "billing_policy.bill_to": as_dict(fields.get("billing_policy")).get("bill_to") == "user_profile",
+    }
+    for path in filter(asked.get, asked):
+        yield _violation(path, "not supported in the Message Batches API")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..shapes.betas import FEATURES, UNLISTED_BETAS, Feature
+from ..shapes.betas import FEATURES, UNLISTED_BETAS, Feature, name_of
 from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Schema
 from ..shapes.walk import Part
@@ -23,7 +23,6 @@ _FEATURES_OF = {
     kind: [feature for feature in FEATURES if kind in feature.kinds] for feature in FEATURES for kind in feature.kinds
 }
 _UNLISTED = [beta for betas in UNLISTED_BETAS.values() for beta in betas]
-_DATE_LENGTH = len("-2026-01-01")
 
 
 def _known_betas(schema: Schema | None) -> list[str]:
@@ -41,7 +40,7 @@ def _were_headers_accepted(exchange: Exchange) -> bool:
 
 def _may_replace(beta: str, feature: Feature) -> bool:
     """A beta that is not in the saved schema may unlock the feature too, unless it is an earlier one of its name."""
-    is_earlier = any(beta[:-_DATE_LENGTH] == known[:-_DATE_LENGTH] and beta < known for known in feature.betas)
+    is_earlier = any(name_of(beta) == name_of(known) and beta < known for known in feature.betas)
     return beta not in _known_betas(saved_schema()) and not is_earlier
 
 
@@ -51,7 +50,7 @@ def _uses(part: Part, feature: Feature, exchange: Exchange) -> bool:
     if feature.key is None:
         return True
     value = part.data.get(feature.key)
-    return feature.value in (value, type(value)) if feature.value else bool(value)
+    return feature.value in (value, type(value)) if feature.value else value is not None
 
 
 def _was_issued_without(part: Part, exchange: Exchange) -> bool:

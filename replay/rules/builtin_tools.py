@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..protocol.blocks import type_of
+from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.models import model_for
-from ..protocol.params import is_callable_from_code, is_web_tool
+from ..protocol.tools import is_callable_from_code, is_web_tool
 from ..protocol.values import as_count, as_dict, as_list, as_text, without_nulls
 from .evidence import SERVER_TOOLS_PAGE, TOOL_PAGES
 from .examples import CODE, SEARCH, body, counting, pick, sent, tool
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import can_run_code, tools_of_type
+from .request_facts import tools_in_force
 
 _DOMAIN_LISTS = ("allowed_domains", "blocked_domains")
 _NOT_COUNTED = ("web_search_", "web_fetch_", "code_execution_", "tool_search_tool_")
@@ -36,11 +37,11 @@ _OLD_CODE_TOOLS = ("code_execution_20250522", "code_execution_20250825")
 def tool_version_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The model does not have this version of a built-in tool."""
     params = exchange.params
-    excused = params.model.tools_on_bedrock if "anthropic." in params.model_id else ()
-    kinds = [type_of(tool) for tool in params.tools]
-    if refused := [kind for kind in kinds if kind in params.model.refused_tools and kind not in excused]:
-        message = f"'{params.model_id}' does not support tool types: {', '.join(refused)}."
-        yield Violation(message, f"tools.{kinds.index(refused[0])}.type")
+    is_on_bedrock = "anthropic." in params.model_id or exchange.envelope.platform is Platform.BEDROCK
+    lacking = set(params.model.refused_tools) - set(params.model.tools_on_bedrock if is_on_bedrock else ())
+    if refused := [found for found in tools_in_force(exchange).definitions if type_of(found.tool) in lacking]:
+        kinds = ", ".join(type_of(entry) for _, entry in refused)
+        yield Violation(f"'{params.model_id}' does not support tool types: {kinds}.", f"{refused[0].path}.type")
 
 
 @rule(
@@ -56,10 +57,10 @@ def tool_version_unsupported(exchange: Exchange) -> Iterator[Violation]:
 )
 def domain_lists_conflict(exchange: Exchange) -> Iterator[Violation]:
     """A web tool has both `allowed_domains` and `blocked_domains`."""
-    for index, entry in enumerate(exchange.params.tools):
+    for path, entry in tools_in_force(exchange).definitions:
         if is_web_tool(entry) and all(map(entry.get, _DOMAIN_LISTS)):
             problem = "`allowed_domains` and `blocked_domains` cannot be used together"
-            yield Violation(f"tools.{index}.{type_of(entry)}: {problem}", f"tools.{index}.blocked_domains")
+            yield Violation(f"{path}.{type_of(entry)}: {problem}", f"{path}.blocked_domains")
 
 
 def _domain_problem(domain: str) -> str:
@@ -82,19 +83,18 @@ def _domain_problem(domain: str) -> str:
     example=lambda bad: body(tools=[SEARCH | {"allowed_domains": [pick(bad, "*.example.com", "example.com")]}]),
 )
 def domain_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """A web tool's domain list is empty. Or an entry of it is empty, has a scheme, or has a wildcard in the domain
-    itself.
+    """A domain list of web search is empty; web fetch takes an empty one. Or an entry in a list of either tool is
+    empty, has a scheme, or has a wildcard in the domain itself.
     """
-    for index, entry in enumerate(exchange.params.tools):
+    for path, entry in tools_in_force(exchange).definitions:
         for key in _DOMAIN_LISTS if is_web_tool(entry) else ():
-            if entry.get(key) == []:
+            if entry.get(key) == [] and type_of(entry).startswith("web_search_"):
                 problem = "Empty list of domains is ambiguous. Provide at least one domain or null."
-                message = f"tools.{index}.{type_of(entry)}.{key}: {problem}"
-                yield Violation(message, f"tools.{index}.{key}", help="leave the key out when there are no domains")
+                message = f"{path}.{type_of(entry)}.{key}: {problem}"
+                yield Violation(message, f"{path}.{key}", help="leave the key out when there are no domains")
             for position, domain in enumerate(map(as_text, as_list(entry.get(key)))):
                 if problem := _domain_problem(domain):
-                    path = f"tools.{index}.{key}.{position}"
-                    yield Violation(f"{path}: '{domain}' {problem}", path)
+                    yield Violation(f"{path}.{key}.{position}: '{domain}' {problem}", f"{path}.{key}.{position}")
 
 
 @rule(
@@ -111,10 +111,10 @@ def domain_invalid(exchange: Exchange) -> Iterator[Violation]:
 )
 def user_location_empty(exchange: Exchange) -> Iterator[Violation]:
     """The `user_location` of web search has nothing but its `type`."""
-    for index, entry in tools_of_type(exchange.params, "web_search_"):
+    for path, entry in tools_in_force(exchange).of_type("web_search_"):
         if without_nulls(as_dict(entry.get("user_location"))).keys() == {"type"}:
-            message = f"tools.{index}.{type_of(entry)}.user_location: At least one field must be specified."
-            yield Violation(message, f"tools.{index}.user_location")
+            message = f"{path}.{type_of(entry)}.user_location: At least one field must be specified."
+            yield Violation(message, f"{path}.user_location")
 
 
 @rule(
@@ -130,10 +130,11 @@ def user_location_empty(exchange: Exchange) -> Iterator[Violation]:
 )
 def code_tool_conflict(exchange: Exchange) -> Iterator[Violation]:
     """A web tool from 20260209 on brings its own code execution, and `tools` has an older version of that."""
-    if any(is_web_tool(entry) and is_callable_from_code(entry) for entry in exchange.params.tools):
-        for index, _ in tools_of_type(exchange.params, _OLD_CODE_TOOLS):
+    available = tools_in_force(exchange).available
+    if any(is_web_tool(entry) and is_callable_from_code(entry) for _, entry in available):
+        for path, _ in (found for found in available if type_of(found.tool) in _OLD_CODE_TOOLS):
             message = "Auto-injecting tools would conflict with existing tool names: ['code_execution']."
-            yield Violation(f"{message} Each tool name must be unique.", f"tools.{index}.type")
+            yield Violation(f"{message} Each tool name must be unique.", f"{path}.type")
 
 
 @rule(
@@ -152,7 +153,7 @@ def skills_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
     params = exchange.params
     if not as_dict(params.data.get("container")).get("skills") or exchange.is_partial:
         return
-    if not can_run_code(params):
+    if not tools_in_force(exchange).can_run_code:
         yield Violation("container: skills can only be used when a code execution tool is enabled", "container.skills")
 
 
@@ -175,8 +176,8 @@ def skills_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
 def advisor_invalid(exchange: Exchange) -> Iterator[Violation]:
     """The advisor tool names a model that may not advise this one, or asks for more tokens than it can write."""
     params = exchange.params
-    for index, entry in tools_of_type(params, "advisor_"):
-        advisor, path = model_for(as_text(entry.get("model")), params.models), f"tools.{index}"
+    for path, entry in tools_in_force(exchange).of_type("advisor_"):
+        advisor = model_for(as_text(entry.get("model")), params.models)
         if advisor.name in params.model.refused_advisors:
             problem = f"'{entry['model']}' cannot be used as an advisor when the request model is '{params.model_id}'"
             yield Violation(f"{path}.model: {problem}.", f"{path}.model")
@@ -192,17 +193,19 @@ def advisor_invalid(exchange: Exchange) -> Iterator[Violation]:
     needs="counting",
     when_counting=True,
     unless_accepted=True,
-    help="leave web search, web fetch, code execution and tool search out of `tools` when you count tokens",
-    evidence="C: bug reports, with request ids",
-    link="https://github.com/pydantic/pydantic-ai/pull/5704",
+    help="count without MCP servers, web search, web fetch, code execution and tool search",
+    evidence="B: the page on counting tokens; wording C for tools",
+    link=f"{DOCS}/build-with-claude/token-counting",
     example=lambda bad: counting(body(tools=[pick(bad, SEARCH, tool())])),
 )
 def server_tool_counted(exchange: Exchange) -> Iterator[Violation]:
-    """A request to `count_tokens` declares a tool that the API runs itself."""
-    if found := tools_of_type(exchange.params, _NOT_COUNTED):
+    """A request to `count_tokens` has an MCP server, or a tool that the API runs itself, other than the advisor."""
+    if exchange.params.data.get("mcp_servers"):
+        yield Violation("The MCP connector is not supported in the count_tokens endpoint.", "mcp_servers")
+    elif found := tools_in_force(exchange).of_type(_NOT_COUNTED):
         kinds = ", ".join(sorted(type_of(entry) for _, entry in found))
         yield Violation(
             f"Server tools are not supported in the count_tokens endpoint: {kinds}. "
             "Use the /v1/messages endpoint instead.",
-            f"tools.{found[0][0]}",
+            found[0].path,
         )

@@ -10,15 +10,8 @@ from typing import NamedTuple
 
 from ..protocol.blocks import is_summary
 from ..protocol.cache import LOOKBACK, cache_settings, cached_input, total_input
-from ..protocol.compare import (
-    ABSENT,
-    Difference,
-    content_differences,
-    differences,
-    history_differences,
-    tool_differences,
-    unmarked,
-)
+from ..protocol.changes import Change, Kind
+from ..protocol.differ import history_changes, system_changes, tool_changes, unmarked, value_changes
 from ..protocol.exchange import Exchange
 from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
@@ -50,7 +43,7 @@ def _digest(ends: list[tuple[int, float]], index: int | None) -> int | None:
     return covered[-1][0] if covered else None
 
 
-def _marked_change(earlier: Exchange, exchange: Exchange) -> Difference | None:
+def _marked_change(earlier: Exchange, exchange: Exchange) -> Change | None:
     """The first change to the tools or system that the earlier request had under its last marker."""
     then, now = earlier.params, exchange.params
     if then is now or not (earlier.markers and exchange.markers) or earlier.is_partial or exchange.is_partial:
@@ -58,28 +51,30 @@ def _marked_change(earlier: Exchange, exchange: Exchange) -> Difference | None:
     last = earlier.markers[-1]
     index = last.block if last.section == "tools" else None
     if (_digest(then.tool_ends, index) or 0) != (_digest(now.tool_ends, index) or 0):
-        section, found = "tools", tool_differences(then.tools, now.tools)
+        section, found = "tools", tool_changes(then.tools, now.tools)
     elif last.section == "tools":
         return None
     else:
         index = last.block if last.section == "system" else None
         if _digest(then.system_ends, index) == _digest(now.system_ends, index):
             return None
-        section, found = "system", _system_differences(earlier, exchange)
-    return next(found, Difference(section, "one layout or key order", "another"))
+        section, found = "system", _system_changes(earlier, exchange)
+    return next(found, Change(section, "one layout or key order", "another"))
 
 
-def _system_differences(earlier: Exchange, exchange: Exchange) -> Iterator[Difference]:
+def _system_changes(earlier: Exchange, exchange: Exchange) -> Iterator[Change]:
     """The cache sees blocks, so a difference belongs to a block and not to the text as a whole."""
     then, now = earlier.params.system, exchange.params.system
     in_blocks = isinstance(exchange.params.data.get("system"), list)
     for index, (before, after) in enumerate(zip(then, now, strict=False)):
-        yield from differences(before.get("text"), after.get("text"), f"system.{index}.text" if in_blocks else "system")
-    yield from content_differences(then, now, "system")
+        yield from value_changes(
+            before.get("text"), after.get("text"), f"system.{index}.text" if in_blocks else "system"
+        )
+    yield from system_changes(then, now)
 
 
-def _is_small(change: Difference) -> bool:
-    before, after = compact(str(change.before)), compact(str(change.after))
+def _is_small(change: Change) -> bool:
+    before, after = compact(str(change.old)), compact(str(change.new))
     shared = len(commonprefix([before, after])) + len(commonprefix([before[::-1], after[::-1]]))  # noqa: RUF071
     return shared >= _NEARLY_ALL * max(len(before), len(after))
 
@@ -111,7 +106,7 @@ def _lost_tokens(earlier: Exchange, exchange: Exchange) -> int:
 
 class _Loss(NamedTuple):
     earlier: Exchange
-    change: Difference
+    change: Change
     tokens: int
 
 
@@ -145,7 +140,7 @@ def _accident(loss: _Loss, exchange: Exchange) -> str | None:
     if sorted(before) == sorted(after):
         return "only in its order"
     # A loop may load one more tool in every round.
-    if section == "tools" and loss.change.before is ABSENT and loss.change.path.count(".") == 1:
+    if section == "tools" and loss.change.kind is Kind.ADDED and loss.change.path.count(".") == 1:
         return None
     previous = _loss(loss.earlier)
     # A conversation that goes back to an earlier agent rewrites nothing.
@@ -223,12 +218,12 @@ def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
         return
     pairs = zip(marker.prefix.tail(), exchange.prefix.tail(), strict=False)
     before, after = next(((a, b) for a, b in pairs if a.digest != b.digest), (marker.prefix, exchange.prefix))
-    layout = Difference(f"messages.{after.length - 1}", "one layout or key order", "another")
-    change = next(history_differences([before], [after]), layout)
+    layout = Change(f"messages.{after.length - 1}", "one layout or key order", "another")
+    change = next(history_changes([before], [after]), layout)
     yield Violation(f"`{change.path}` changed under a cache marker", change.path, change=change)
 
 
-def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[str, Difference]]:
+def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[str, Change]]:
     """Each with the first section that it invalidates, as far as the earlier request had a marker."""
     then, now = cache_settings(earlier), cache_settings(exchange)
     if then == now:
@@ -236,7 +231,7 @@ def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[s
     for section in _SECTIONS[: _SECTIONS.index(earlier.markers[-1].section) + 1]:
         for name, before in then[section].items():
             if before != now[section][name]:
-                yield section, Difference(name, before, now[section][name])
+                yield section, Change(name, before, now[section][name])
 
 
 @rule(
@@ -280,22 +275,21 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     Level.ADVICE,
     Phase.ANSWERED,
     once=True,
-    help="put the marker behind more of the prompt; if the whole prompt is shorter, the marker is idle but free",
+    help="put the marker behind more of the prompt",
     evidence=CACHING_EVIDENCE,
     link=CACHING_PAGE,
-    example=lambda bad: body(system=[text(pick(bad, "Short", LONG), **MARK)]),
+    example=lambda bad: body(LONG, system=[text(pick(bad, "Short", LONG), **MARK)]),
 )
 def cache_prefix_too_short(exchange: Exchange) -> Iterator[Violation]:
-    """No marker covers as many tokens as the model needs to cache anything. The API gives no notice."""
+    """The prompt is long enough to cache, but no marker covers as many tokens as the model needs. The API gives no
+    notice. If the whole prompt is too short, its markers are idle but free, and only `cost` mentions them.
+    """
     use, minimum = exchange.cache_use, exchange.params.model.min_cached_tokens
     if use is None or not use.markers or not minimum or exchange.is_partial:
         return
-    # A marker that moves along with a tool loop may yet pass the minimum.
-    grows = exchange.is_waiting and use.markers[-1].prefix is exchange.prefix
-    if not (grows or use.cached or cached_input(_observed_usage(exchange))):
+    if not (use.cached or cached_input(_observed_usage(exchange))) and (whole := prompt_tokens(exchange)) >= minimum:
         message = f"the marker covers an estimated {use.marked_tokens[-1]} tokens, and this model caches from {minimum}"
-        notes = [f"the whole prompt is an estimated {prompt_tokens(exchange)} tokens"]
-        yield Violation(message, use.markers[-1].path, notes)
+        yield Violation(message, use.markers[-1].path, [f"the whole prompt is an estimated {whole} tokens"])
 
 
 def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:

@@ -9,12 +9,15 @@ from ..protocol.blocks import type_of
 from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.models import NEW_VERSION, has_dense_tokenizer, model_for
-from ..protocol.params import Params, is_web_tool
+from ..protocol.tools import is_web_tool
 from ..protocol.traffic import MESSAGES
 from ..protocol.values import as_dict
+from ..shapes.betas import MISSING_BETAS, name_of
 from .finding import Level
+from .models import INVALID_ON_BEDROCK, may_be_served
 from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
+from .request_facts import tools_in_force
 
 _BEDROCK_PAGE = f"{DOCS}/build-with-claude/claude-on-amazon-bedrock-legacy"
 
@@ -33,12 +36,10 @@ _LACK_TOOL = {
     "web_fetch_": _AWS_AND_VERTEX,
     "code_execution_": _AWS_AND_VERTEX,
     "advisor_": _ALL,
-    "computer_toolset_": _ALL,
-    "browser_toolset_": _ALL,
 }
 # Where the refusal of a URL is known, `source-url-unsupported` gives it.
 _LACK_SOURCE = {"file": _AWS_AND_VERTEX, "url": (Platform.MANTLE,)}
-_LACK_FIELD = {"mcp_servers": _AWS_AND_VERTEX, "fallbacks": _ALL}
+_LACK_FIELD = {"mcp_servers": _AWS_AND_VERTEX, "fallbacks": _ALL, "inference_geo": _AWS_AND_VERTEX}
 
 
 def _is_old_bedrock(exchange: Exchange) -> bool:
@@ -94,45 +95,57 @@ def bedrock_automatic_caching(exchange: Exchange) -> Iterator[Violation]:
 
 @rule(
     "cloud-model-id",
-    Level.ADVICE,
+    Level.REJECTED,
     Phase.PARAMS,
     help="use the id from the platform's own list of models",
-    evidence="B: each platform's page",
+    evidence="B: each platform's page; Bedrock's refusal and its wording C",
     link=_BEDROCK_PAGE,
 )
 def cloud_model_id(exchange: Exchange) -> Iterator[Violation]:
-    """The model's id is not in the platform's form, or names a model that Bedrock serves only through an inference
-    profile. The platform would refuse it, but a gateway may translate it."""
+    """An id of the Claude API is sent to Bedrock. It is only advice where a recording shows an answer or the request
+    is passed on, since a gateway may translate the id. So is any other id that is not in its platform's form, and one
+    that Bedrock serves only through an inference profile.
+    """
     platform, model_id = exchange.envelope.platform, exchange.params.model_id
     if platform not in _AWS_AND_VERTEX or was_accepted(exchange):
         return
+    help = None
     if platform in _AWS and model_id.startswith("claude-"):
-        yield Violation(f"`{model_id}` is not an id of Bedrock, where each has `anthropic.` in it", "model")
+        problem = f"`{model_id}` is not an id of Bedrock, where each has `anthropic.` in it"
+        if platform is Platform.BEDROCK and not may_be_served(exchange):
+            yield Violation(INVALID_ON_BEDROCK, "model", [problem])
+            return
     elif platform is Platform.BEDROCK and _NEED_PROFILE.match(model_id):
+        problem = f"Bedrock serves `{model_id}` only through an inference profile"
         help = f"name a profile, such as `us.{model_id}`"
-        yield Violation(f"Bedrock serves `{model_id}` only through an inference profile", "model", help=help)
     elif platform is Platform.VERTEX and re.search(r"anthropic\.|-\d{8}$", model_id):
-        yield Violation(f"`{model_id}` is not an id of Vertex, which has no prefix and `@` before a date", "model")
+        problem = f"`{model_id}` is not an id of Vertex, which has no prefix and `@` before a date"
+    else:
+        return
+    yield Violation(problem, "model", level=Level.ADVICE, help=help)
 
 
-def _lacking_in_params(params: Params, platform: Platform) -> Iterator[tuple[str, str]]:
-    """Each feature that the platform lacks, and its path."""
-    for index, tool in enumerate(params.tools):
+def _lacking_in_params(exchange: Exchange) -> Iterator[tuple[str, str]]:
+    """The name and the path of each tool or field that the request's platform lacks."""
+    params, platform, tools = exchange.params, exchange.envelope.platform, tools_in_force(exchange)
+    for path, tool in tools.definitions:
         if any(type_of(tool).startswith(prefix) and platform in lacking for prefix, lacking in _LACK_TOOL.items()):
-            yield f"the tool `{type_of(tool)}`", f"tools.{index}.type"
+            yield f"the tool `{type_of(tool)}`", f"{path}.type"
     for key, lacking in _LACK_FIELD.items():
         if params.data.get(key) and platform in lacking:
             yield f"`{key}`", key
+    if platform in _AWS and params.data.get("speed") == "fast":
+        yield "fast mode", "speed"
     if platform in _AWS_AND_VERTEX:
-        if from_code := [index for index, tool in params.tools_callable_from_code if not is_web_tool(tool)]:
-            yield "programmatic tool calling", f"tools.{from_code[0]}.allowed_callers"
+        if from_code := [path for path, tool in tools.callable_from_code if not is_web_tool(tool)]:
+            yield "programmatic tool calling", f"{from_code[0]}.allowed_callers"
         if as_dict(params.data.get("container")).get("skills"):
             yield "skills", "container.skills"
 
 
 def _lacking(exchange: Exchange) -> Iterator[tuple[str, str]]:
     if exchange.fresh_params:
-        yield from _lacking_in_params(exchange.params, exchange.envelope.platform)
+        yield from _lacking_in_params(exchange)
         if exchange.envelope.version == NEW_VERSION and _is_old_bedrock(exchange):
             yield f"API version {NEW_VERSION} for models before 4.7", "anthropic_version"
     for block in exchange.conversation.fresh_blocks:
@@ -141,17 +154,28 @@ def _lacking(exchange: Exchange) -> Iterator[tuple[str, str]]:
             yield f"`{kind}` sources", f"{block.path}.source"
 
 
+def _missing_betas(exchange: Exchange) -> Iterator[Violation]:
+    platform = exchange.envelope.platform
+    missing = {name for entry in MISSING_BETAS if platform in entry.platforms for name in entry.names}
+    notes = ['Bedrock answers such a beta with a 400, "invalid beta flag"'] if platform in _AWS else []
+    for beta in exchange.envelope.betas or ():
+        if name_of(beta) in missing:
+            message = f"{platform.value} is reported not to offer the beta `{beta}`"
+            yield Violation(message, "", notes, help="leave the beta out on this platform")
+
+
 @rule(
     "cloud-feature-unsupported",
     Level.ADVICE,
     help="check the platform's list of features; to have such requests refused, set this rule's level to `rejected`",
-    evidence="B: each platform's page; what it answers is unknown",
+    evidence="B: each platform's page; betas C; what a platform answers is mostly unknown",
     link=f"{DOCS}/build-with-claude/overview",
 )
 def cloud_feature_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """The request uses a tool or a field that its platform is documented to lack. It is only advice, since the
+    """The request uses a tool, a field or a beta that its platform is said to lack. It is only advice, since the
     platforms gain features on their own schedule."""
     platform = exchange.envelope.platform
     if platform is not Platform.API and not was_accepted(exchange):
         for feature, path in _lacking(exchange):
             yield Violation(f"{platform.value} does not offer {feature}", path)
+        yield from _missing_betas(exchange) if exchange.fresh_params else ()

@@ -108,10 +108,18 @@ def _is_first(block: Block) -> bool:
     return block.message_index == block.index == 0
 
 
+def _summaries(exchange: Exchange) -> list[Block]:
+    return [block for turn in exchange.conversation.merged for block in turn.of_type("compaction")]
+
+
 def _signed_blocks(exchange: Exchange) -> list[Block]:
     """The summaries that were made on demand. One that was made at a threshold stays where it came."""
-    blocks = (block for turn in exchange.conversation.merged for block in turn.of_type("compaction"))
-    return [block for block in blocks if block.data.get("signature")]
+    return [block for block in _summaries(exchange) if block.data.get("signature")]
+
+
+def _issued_summaries(exchange: Exchange) -> list[Json]:
+    sources = exchange.issued.by_message_id.values()
+    return [block for source in sources for block in of_type(source.content, "compaction") if block.get("signature")]
 
 
 def _after_summary(*before: str, **changes: str) -> list[Step]:
@@ -135,13 +143,16 @@ def _after_summary(*before: str, **changes: str) -> list[Step]:
     example=lambda bad: _after_summary(*["Hello"] * bad),
 )
 def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
-    """A signed `compaction` block, which is a summary made on demand, is not the first block of the history."""
+    """A signed `compaction` block, which is a summary made on demand, is not the first block of the history, or not
+    its only `compaction` block.
+    """
     # A thread holds the messages that the summary replaced, and compacting at a threshold keeps them too.
     if exchange.continues_thread or _COMPACT in exchange.params.context_edits:
         return
-    for block in _signed_blocks(exchange):
+    for block in _summaries(exchange) if _signed_blocks(exchange) else ():
         if not _is_first(block):
-            yield Violation(f"{block.wire_path}: the `compaction` block must be first in `messages`", block.path)
+            problem = "the `compaction` block must be first in `messages`, and the only one"
+            yield Violation(f"{block.wire_path}: {problem}", block.path)
 
 
 @rule(
@@ -159,9 +170,29 @@ def compaction_block_modified(exchange: Exchange) -> Iterator[Violation]:
     for block in exchange.conversation.fresh_blocks:
         if block.type != "compaction" or not (signature := block.data.get("signature")):
             continue
-        summaries = (
-            b for source in exchange.issued.by_message_id.values() for b in of_type(source.content, block.type)
-        )
-        issued = [summary.get("content") for summary in summaries if summary.get("signature") == signature]
+        issued = [
+            summary.get("content") for summary in _issued_summaries(exchange) if summary["signature"] == signature
+        ]
         if issued and block.data.get("content") not in issued:
             yield Violation(f"{block.wire_path}: the `content` does not match the block's `signature`", block.path)
+
+
+@rule(
+    "compaction-signature-invalid",
+    Level.REJECTED,
+    needs="compaction",
+    error_code="compaction_signature_invalid",
+    unless_accepted=True,
+    help="send the `compaction` block back exactly as it came",
+    evidence="B: the page on compaction on demand; wording unknown",
+    link=_ON_DEMAND_PAGE,
+    example=lambda bad: _after_summary(**pick(bad, {"signature": "c2lnbm"}, {})),
+)
+def compaction_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """A summary that was issued in this run comes back with another `signature`. One from elsewhere passes."""
+    for block in exchange.conversation.fresh_blocks:
+        if block.type != "compaction" or not (signature := block.data.get("signature")):
+            continue
+        issued = {summary["signature"]: summary.get("content") for summary in _issued_summaries(exchange)}
+        if signature not in issued and block.data.get("content") in issued.values():
+            yield Violation(f"{block.wire_path}: Invalid `signature` in `compaction` block", block.path)

@@ -87,10 +87,10 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: sent(to_json(body()).ljust(pick(bad, MAX_BODY_BYTES + 1, 0))),
 )
 def request_too_large(exchange: Exchange) -> Iterator[Violation]:
-    """The body is larger than 32 MB, or than 20 MB on Bedrock and 30 MB on Vertex."""
+    """The body is larger than 128 MB, or than 20 MB on Bedrock and 30 MB on Vertex."""
     envelope = exchange.envelope
     if exchange.unreadable and exchange.unreadable.cause == "size":
-        yield Violation("Request exceeds the maximum allowed size of 32 MB")
+        yield Violation(f"Request exceeds the maximum allowed size of {MAX_BODY_BYTES >> 20} MB")
     elif envelope.megabytes and envelope.megabytes >= (most := _CLOUD_MEGABYTES.get(envelope.platform, inf)):
         yield Violation(f"Request exceeds the maximum allowed size of {most} MB")
 

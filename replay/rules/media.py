@@ -9,11 +9,12 @@ import zlib
 from collections.abc import Iterator
 from io import BytesIO
 
+from ..protocol.blocks import type_of
 from ..protocol.exchange import Exchange
 from ..protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION, Contents, Placed, attachments
 from ..protocol.values import Json, as_dict, as_text
 from .evidence import LOGS_AND_REPORTS
-from .examples import IMAGE, PNG, body, pick, text, user
+from .examples import IMAGE, PNG, body, counting, pick, text, user
 from .finding import Level
 from .registry import DOCS, Violation, rule
 from .request_facts import is_shortened_by_api, with_fallbacks
@@ -147,6 +148,52 @@ def source_url_unsupported(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("URL sources are not supported", f"{placed.path}.source", help=remedy)
         elif not as_text(source.get("url")).lower().startswith("https:"):
             yield Violation("Only HTTPS URLs are supported.", f"{placed.path}.source.url")
+
+
+@rule(
+    "source-not-counted",
+    Level.REJECTED,
+    needs="counting",
+    when_counting=True,
+    unless_accepted=True,
+    help="send the bytes in a `base64` source when you count tokens",
+    evidence="B: the page on counting tokens; wording unknown",
+    link=f"{DOCS}/build-with-claude/token-counting",
+    example=lambda bad: counting(
+        body(user(pick(bad, {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}, IMAGE)))
+    ),
+)
+def source_not_counted(exchange: Exchange) -> Iterator[Violation]:
+    """A request to `count_tokens` has an image or a document with a `url` or `file` source."""
+    # A message that passed in an ordinary request is not fresh, and is refused here all the same.
+    for placed in attachments(exchange.prefix):
+        if (kind := type_of(placed.attachment.source)) in ("url", "file"):
+            problem = f"`{kind}` sources are not supported in the count_tokens endpoint"
+            yield Violation(f"{placed.wire_path}: {problem}", f"{placed.path}.source")
+
+
+@rule(
+    "file-id-invalid",
+    Level.REJECTED,
+    needs="media",
+    unless_accepted=True,
+    help="upload the file, and send the `id` that the Files API gives for it",
+    evidence=LOGS_AND_REPORTS,
+    link=f"{DOCS}/build-with-claude/files",
+    example=lambda bad: body(
+        user({"type": "image", "source": {"type": "file", "file_id": "chart.png"}} if bad else IMAGE)
+    ),
+)
+def file_id_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """The `file_id` of an image or a document does not start with `file_`, as with a file's name or another vendor's
+    id. A placeholder such as `<id>` gets advice.
+    """
+    for placed in _fresh(exchange, "image", "document"):
+        file_id = placed.attachment.source.get("file_id")
+        if isinstance(file_id, str) and not file_id.startswith("file_") and file_id not in exchange.issued.files:
+            level = Level.ADVICE if _PLACEHOLDER_TEXT.fullmatch(file_id) else None
+            notes = [f"it is {file_id[:80]!r}"]
+            yield Violation("Invalid file source id", f"{placed.path}.source.file_id", notes, level=level)
 
 
 @rule(

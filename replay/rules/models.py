@@ -13,16 +13,29 @@ from .finding import Level
 from .recordings import recorded_for_model
 from .registry import DOCS, Phase, Violation, rule
 
+INVALID_ON_BEDROCK = "The provided model identifier is invalid."
 
-def _was_served(exchange: Exchange) -> bool:
-    """A recording shows that the model existed. The request before counts, as this one may have no answer."""
+
+def may_be_served(exchange: Exchange) -> bool:
+    """Whether a recording shows that the model's id was taken, or an upstream is to decide on it."""
+    # The request before counts, as this one may have no answer.
     recordings = (recorded_for_model(one, exchange.params.model_id) for one in (exchange, exchange.previous))
-    return any(recorded and recorded.answer.status != 404 for recorded in recordings)
+    answers = (recorded.answer for recorded in recordings if recorded)
+    was_taken = any(answer.status != 404 and INVALID_ON_BEDROCK not in answer.error_message for answer in answers)
+    # The upstream gives its own refusal, or is a gateway that has the model.
+    is_forwarded = exchange.envelope.has_key is not None and not exchange.issued.complete
+    return was_taken or is_forwarded
 
 
-def _is_forwarded(exchange: Exchange) -> bool:
-    """A live request that we do not answer. The upstream gives its own 404, or is a gateway that has the model."""
-    return exchange.envelope.has_key is not None and not exchange.issued.complete
+def _was_used_before(exchange: Exchange) -> bool:
+    """Whether an earlier request of the run had this model and was not refused, and so got any advice about it."""
+    earlier = exchange.previous
+    while earlier is not None:
+        is_refused = earlier.answer is not None and earlier.answer.status != 200
+        if earlier.params.model_id == exchange.params.model_id and not is_refused:
+            return True
+        earlier = earlier.previous
+    return False
 
 
 def _replacement(model: Model) -> list[str]:
@@ -43,14 +56,19 @@ def _replacement(model: Model) -> list[str]:
 def model_unknown(exchange: Exchange) -> Iterator[Violation]:
     """The model is retired. It is only advice when a recording shows that the API answered, and for an id of
     Bedrock, Vertex or a gateway, which retire models later. A model that is due to retire, or that the catalogue
-    does not know, gets advice too, unless the recording that is checked holds the API's 404 for it.
+    does not know, gets advice too, unless the recording that is checked holds the API's 404 for it. Advice is given
+    once for each model.
     """
+    for violation in _doubts_about_model(exchange) if exchange.params.model_id and exchange.fresh_params else ():
+        if violation.level is not Level.ADVICE or not _was_used_before(exchange):
+            yield violation
+
+
+def _doubts_about_model(exchange: Exchange) -> Iterator[Violation]:
     model_id, model, models = exchange.params.model_id, exchange.params.model, exchange.params.models
-    if not model_id or not exchange.fresh_params:
-        return
     if model.lifecycle == "retired":
         retired = f"`{model_id}` was retired from the Claude API{f' on {model.retires_on}' if model.retires_on else ''}"
-        if (is_first_party(model_id) or model_id in models) and not (_was_served(exchange) or _is_forwarded(exchange)):
+        if (is_first_party(model_id) or model_id in models) and not may_be_served(exchange):
             yield Violation(f"model: {model_id}", "model", [retired, *_replacement(model)])
         else:
             help = "move to a newer model, as new requests to the Claude API get a 404"

@@ -15,8 +15,8 @@ from ..shapes.walk import Cause, Departure, Walk, has_many_variants
 from .finding import Level
 from .recordings import was_accepted
 from .registry import Violation
-from .request_facts import is_bare_cloud_body
-from .shape_mistakes import HELP, MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING
+from .request_facts import is_bare_cloud_body, tools_in_force
+from .shape_mistakes import HELP, MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING, OPENAI_HELP, OPENAI_KEYS
 from .shape_walk import fresh_walk, walk_of, was_issued
 
 EXTRA = "Extra inputs are not permitted"
@@ -92,7 +92,9 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
     if cause is Cause.EXTRA_KEY and "_toolset_" in part.tag:
         return (key, value) in (("allowed_callers", ["direct"]), ("strict", False))
     # A version of code execution that is newer than the schema may call tools too.
-    return key == "allowed_callers" and cause is Cause.WRONG_VALUE and value in map(type_of, exchange.params.tools)
+    if key == "allowed_callers" and cause is Cause.WRONG_VALUE:
+        return any(type_of(tool) == value for _, tool in tools_in_force(exchange).definitions)
+    return False
 
 
 def _is_in_marker(departure: Departure) -> bool:
@@ -116,7 +118,9 @@ class _Fault:
             rule = "tool-result-content-item" if self.steps[1:] else "tool-result-content-type"
         steps = (*self.steps, *beyond)
         message = f"{self.part.path_to(*steps, on_wire=True)}: {problem}"
-        return rule, Violation(message, self.part.path_to(*steps), notes, help=HELP.get((self.part.kind, self.key)))
+        is_openai = self.part.kind.startswith("messages:") and any(key in self.part.data for key in OPENAI_KEYS)
+        help = OPENAI_HELP if is_openai else HELP.get((self.part.kind, self.key))
+        return rule, Violation(message, self.part.path_to(*steps), notes, help=help)
 
     def _advice(self, rule: str, message: str, *beyond: str) -> tuple[str, Violation]:
         return rule, Violation(message, self.part.path_to(*self.steps, *beyond), level=Level.ADVICE)

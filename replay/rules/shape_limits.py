@@ -32,11 +32,11 @@ class _Range(NamedTuple):
 
 
 _DOWNLOAD = [_Range("download_id", 1, 4096), *(_Range(key, most=4096) for key in ("url", "path", "error"))]
-_CITED_DOCUMENT = [_Range("document_index", 0), _Range("document_title", 1, 255)]
+_CITED_DOCUMENT = [_Range("document_index", 0), _Range("document_title", 1, 500)]
 _SKILL = [_Range("skill_id", 1, 64), _Range("version", 1, 64)]
 _POSITIVE = "Input should be greater than 0"
 _USES = _Range("max_uses", 1, problem=_POSITIVE)
-# By `Part.kind`, less any date. The bounds come from the API's OpenAPI description, each feature's page, the SDK's
+# By `Part.kind`, less any date. The bounds come from the API's reference, each feature's page, the SDK's
 # docstrings and logs of live calls.
 _RANGES = {
     "request": [
@@ -49,16 +49,20 @@ _RANGES = {
         _Range("mcp_servers", most=20),
     ],
     "metadata:": [_Range("user_id", most=512)],
+    "diagnostics:": [_Range("previous_message_id", most=256)],
+    "compaction:summarize": [_Range("instructions", most=16_384)],
     "container:": [_Range("skills", most=20)],
     "skills:anthropic": _SKILL,
     "skills:custom": _SKILL,
     "task_budget:tokens": [_Range("total", 20_000), _Range("remaining", 0)],
     "content:tool_use": [_Range("name", 1, 200)],
     "content:document": [_Range("title", 1, 500), _Range("context", 1)],
-    "citations:char_location": _CITED_DOCUMENT,
-    "citations:content_block_location": _CITED_DOCUMENT,
+    "content:tool_reference": [_Range("tool_name", 1, 256)],
+    "citations:char_location": [*_CITED_DOCUMENT, _Range("start_char_index", 0)],
+    "citations:content_block_location": [*_CITED_DOCUMENT, _Range("start_block_index", 0)],
+    "citations:search_result_location": [_Range("search_result_index", 0), _Range("start_block_index", 0)],
     "citations:page_location": [*_CITED_DOCUMENT, _Range("start_page_number", 1)],
-    "citations:web_search_result_location": [_Range("title", 1, 512), _Range("url", 1, 2048)],
+    "citations:web_search_result_location": [_Range("title", 1, 512), _Range("url", 1)],
     "content:compaction": [_Range("content", 1)],
     "keep:thinking_turns": [_Range("value", 1)],
     "keep:tool_uses": [_Range("value", 0)],
@@ -87,7 +91,8 @@ def _ranges_of(part: Part) -> Sequence[_Range]:
         return [_Range("value", 50_000)]
     if part.kind == "request" and isinstance(part.data.get("fallbacks"), list):
         return [*_RANGES["request"], _Range("fallbacks", most=3)]
-    return _RANGES.get(part.kind.partition("_20")[0], ())
+    # A tool that a message defines has the bounds of one in `tools`.
+    return _RANGES.get(part.kind.partition("_20")[0].replace("definition:", "tools:"), ())
 
 
 def _out_of_range(value: object, bounds: _Range) -> str | None:
@@ -107,7 +112,7 @@ def _out_of_range(value: object, bounds: _Range) -> str | None:
     Level.REJECTED,
     Phase.SHAPE,
     help="send a value within the limit, or leave the key out",
-    evidence=f"A: a recorded 400; B: the OpenAPI description and each feature's page; {LOGS}",
+    evidence=f"A: a recorded 400; B: the API's reference and each feature's page; {LOGS}",
     link=REFERENCE_PAGE,
     example=lambda bad: body(model="claude-haiku-4-5", temperature=pick(bad, 1.1, 1)),
     unless_accepted=True,

@@ -23,7 +23,7 @@ MISTAKEN_KEYS = {
         "the whole response was appended; send only its `role` and `content`",
         "id model stop_reason stop_sequence stop_details usage container",
     )
-    | _caused_by(_OTHER_API, "tool_calls tool_call_id name")
+    | _caused_by(_OTHER_API, "tool_calls tool_call_id function_call name")
     | {"cache_control": "it belongs on a content block"},
     "content:text": _caused_by(
         "`model_dump()` of a streamed block adds it; append `response.content` itself", "parsed_output parsed"
@@ -53,6 +53,13 @@ HELP = {
     "keep it with the block, and store it with the history",
 }
 
+# For any fault in a message that has one of these keys, since its other keys are then OpenAI's too.
+OPENAI_KEYS = ("tool_calls", "tool_call_id", "function_call")
+OPENAI_HELP = (
+    "this history is in OpenAI's format: turn each of `tool_calls` into a `tool_use` block of the assistant's "
+    "`content`, and each `tool` message into a `tool_result` block of the next `user` message"
+)
+
 # The API takes null for some optional keys whose type has none, so only those seen to be refused are.
 NEVER_NULL = {
     "request": (
@@ -65,11 +72,6 @@ NEVER_NULL = {
     "content:server_tool_use": ("caller",),
 }
 NOT_FOR_COUNTING = (
-    "max_tokens",
-    "stream",
-    "metadata",
-    "temperature",
-    "service_tier",
-    "stop_sequences",
-    "inference_geo",
+    *("max_tokens", "stream", "metadata", "service_tier", "stop_sequences", "inference_geo", "thread"),
+    *("temperature", "top_p", "top_k"),
 )

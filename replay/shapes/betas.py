@@ -1,10 +1,13 @@
-"""The betas that the SDK no longer lists, and which beta each beta feature needs. Each fact has a source and a date."""
+"""Dated facts about betas: those that the SDK does not list, those that a cloud lacks, and what each unlocks."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..protocol.clouds import Platform
 from ..protocol.model_sources import REPORTS, SDK, Source, page
+
+_AGENT_SDK = Source("what the Claude Agent SDK and Claude Code send", "2026-12-30")
 
 # Their features are stable now, or the betas belong to one client. The API still takes them.
 UNLISTED_BETAS = {
@@ -25,7 +28,53 @@ UNLISTED_BETAS = {
         *("claude-code-20250219", "prompt-caching-scope-2026-01-05"),
         *("tool-search-tool-2025-10-19", "tool-examples-2025-10-29"),
     ),
+    _AGENT_SDK: (
+        *("per-turn-control-2026-07-01", "mid-conversation-system-2026-04-07"),
+        *("timing-2026-09-09", "dangerous-tool-use-2026-09-03"),
+    ),
 }
+
+
+class MissingBetas(NamedTuple):
+    """Betas that some platforms are reported to refuse. That varies with the model, the region and the month."""
+
+    platforms: tuple[Platform, ...]
+    # Without their dates.
+    names: tuple[str, ...]
+    source: Source
+
+
+_BEDROCK = (Platform.BEDROCK, Platform.MANTLE)
+_GATEWAY_TABLE = Source("https://github.com/BerriAI/litellm, its table of betas by provider", "2026-12-30")
+MISSING_BETAS = (
+    MissingBetas(
+        (*_BEDROCK, Platform.VERTEX),
+        (
+            *("advanced-tool-use", "advisor-tool", "code-execution", "files-api"),
+            *("mcp-client", "prompt-caching-scope", "skills", "web-fetch"),
+        ),
+        _GATEWAY_TABLE,
+    ),
+    MissingBetas(_BEDROCK, ("fast-mode",), _GATEWAY_TABLE),
+    MissingBetas((Platform.BEDROCK,), ("web-search",), _GATEWAY_TABLE),
+    MissingBetas((Platform.FOUNDRY,), ("advisor-tool",), _GATEWAY_TABLE),
+    MissingBetas(
+        (Platform.BEDROCK,),
+        ("extended-cache-ttl",),
+        Source("https://github.com/anthropics/claude-code/issues/56595", "2026-05-06"),
+    ),
+    MissingBetas(_BEDROCK, ("message-threads",), page("build-with-claude/message-threads", "2026-12-30")),
+    MissingBetas(
+        (*_BEDROCK, Platform.VERTEX),
+        ("server-side-fallback",),
+        page("build-with-claude/refusals-and-fallback", "2026-12-30"),
+    ),
+)
+
+
+def name_of(beta: str) -> str:
+    """A beta without its date."""
+    return beta[: -len("-2026-01-01")]
 
 
 class Feature(NamedTuple):
@@ -62,6 +111,7 @@ _STABLE_DISPLAYS = "Input should be 'summarized', 'omitted'"
 
 _EDITING_PAGE = page("build-with-claude/context-editing")
 _COMPACTION_PAGE = page("build-with-claude/compaction")
+_ON_DEMAND_PAGE = page("build-with-claude/compaction-on-demand", "2026-12-30")
 _MCP_PAGE = page("agents-and-tools/mcp-connector")
 _FALLBACK_PAGE = page("build-with-claude/refusals-and-fallback")
 _TOOLS_PAGE = page("agents-and-tools/tool-use/tool-reference")
@@ -70,10 +120,17 @@ FEATURES = (
     Feature(_REQUEST, "context_management", _EDITING + _COMPACTING, _EDITING_PAGE),
     _objects("edits:clear_tool_uses_20250919 edits:clear_thinking_20251015", _EDITING, _EDITING_PAGE),
     _objects("edits:compact_20260112 content:compaction", _COMPACTING, _COMPACTION_PAGE),
-    Feature(_REQUEST, "compaction", _COMPACTING[1:], SDK),
+    Feature(
+        _REQUEST,
+        "compaction",
+        _COMPACTING[1:],
+        _ON_DEMAND_PAGE,
+        problem=f"this parameter requires anthropic-beta: {_COMPACTING[1]}",
+    ),
+    Feature(("content:compaction",), "signature", _COMPACTING[1:], _ON_DEMAND_PAGE),
     Feature(_REQUEST, "mcp_servers", (*_MCP, "mcp-client-2025-04-04"), _MCP_PAGE),
     _objects("tools:mcp_toolset", _MCP, _MCP_PAGE),
-    _objects("definition:mcp_toolset", _MCP[1:], SDK),
+    _objects("definition:mcp_toolset content:mcp_tool_listing", _MCP[1:], SDK),
     Feature(_REQUEST, "thread", ("message-threads-2026-08-12",), SDK),
     Feature(_REQUEST, "resumption", ("resumption-2026-10-08",), SDK),
     Feature(_REQUEST, "fallbacks", _FALLBACKS, _FALLBACK_PAGE),
@@ -107,7 +164,12 @@ FEATURES = (
     Feature(_THINKING, "display", _DISPLAYS, REPORTS, "updates", problem=_STABLE_DISPLAYS),
     Feature(_THINKING, "display", _DISPLAYS[1:], REPORTS, "titles", problem=_STABLE_DISPLAYS),
     Feature(("messages:system",), "clear_at", ("mid-conversation-system-clear-at-2026-08-21",), REPORTS),
-    Feature(("messages:system",), "output_config", ("mid-conversation-output-config-2026-07-01",), REPORTS),
+    Feature(
+        ("messages:system",),
+        "output_config",
+        ("mid-conversation-output-config-2026-07-01", "per-turn-control-2026-07-01"),
+        _AGENT_SDK,
+    ),
     _objects(
         "content:tool_addition content:tool_removal",
         ("mid-conversation-tool-changes-2026-07-01", *_INLINE_TOOLS),
@@ -115,7 +177,7 @@ FEATURES = (
     ),
     _objects("tool:tool_definition", _INLINE_TOOLS, SDK),
     _objects(
-        "tools:advisor_20260301 content:advisor_tool_result",
+        "tools:advisor_20260301 definition:advisor_20260301 content:advisor_tool_result",
         ("advisor-tool-2026-03-01",),
         page("agents-and-tools/tool-use/advisor-tool"),
     ),

@@ -63,7 +63,7 @@ def test_automatic_caching_passes_where_the_model_is_newer_or_hidden(model):
 @pytest.mark.parametrize(
     ("case", "words"),
     [
-        (on_bedrock(id="claude-sonnet-5"), "not an id of Bedrock"),
+        (on_bedrock(id="claude-sonnet-5"), "model identifier is invalid"),
         (on_bedrock(id="anthropic.claude-opus-4-6-v1"), "only through an inference profile"),
         (on_vertex(id="claude-sonnet-4-5-20250929"), "not an id of Vertex"),
         (on_vertex(id=SONNET_4_6), "not an id of Vertex"),

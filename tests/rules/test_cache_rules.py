@@ -119,8 +119,8 @@ def test_a_short_prefix_is_named_once():
     assert "estimated" in api.findings[0].message
 
 
-def test_a_moving_marker_is_too_short_only_if_the_loop_ends_short():
-    assert [f.request for f in two_rounds(MARK, MARK, opening="Short.").findings] == [2]
+def test_a_marker_in_a_prompt_that_is_too_short_to_cache_is_no_finding():
+    assert found(two_rounds(MARK, MARK, opening="Short.")) == []
     assert found(two_rounds(MARK, MARK, opening="Short.", before_call=[LONG])) == []
 
 
