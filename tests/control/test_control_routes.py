@@ -231,7 +231,7 @@ def test_a_bad_body_gets_one_clear_line(server, content, status, words):
 
 
 def test_a_body_past_the_limit_is_refused(server):
-    assert refusal(server.send("POST", content=b" " * (32 * 1024**2 + 1))) == (413, "the body is larger than 32 MB")
+    assert refusal(server.send("POST", content=b" " * (128 * 1024**2 + 1))) == (413, "the body is larger than 128 MB")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

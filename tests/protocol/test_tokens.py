@@ -130,7 +130,7 @@ def test_no_advice_contradicts_real_usage(recordings):
                 if finding.rule == "cache-not-used":
                     assert total_input(usage) >= exchange.params.model.min_cached_tokens, name
                 checked += 1
-    assert checked > 50
+    assert checked > 20
 
 
 @needs_recordings

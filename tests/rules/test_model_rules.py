@@ -230,8 +230,8 @@ REFUSED = {
         body(mcp_servers=[SERVER], tools=[TOOLSET, TOOLSET]),
         with_betas(body(mcp_servers=[SERVER]), "mcp-client-2025-11-20"),
     ],
+    "tool-change-unsupported": [changing(named("lookup"), model="claude-sonnet-5")],
     "tool-change-invalid": [
-        changing(named("lookup"), model="claude-sonnet-5"),
         changing({"type": "mcp_toolset_reference", "server_name": "wiki"}),
     ],
     "toolset-invalid": [
@@ -318,7 +318,7 @@ def test_the_members_of_the_toolsets_are_the_sdks():
 
 def test_an_image_that_may_not_be_resized_must_fit_every_fallback():
     picture = _png(1920, 1080) | {"transformations": {"oversized_image": "error"}}
-    request = body(user(picture), model="claude-fable-5")
+    request = body(user(picture), model="claude-opus-4-8")
     assert verdicts(request | {"fallbacks": [{"model": "claude-opus-5"}]}) == []
     assert verdicts(request | {"fallbacks": [{"model": "claude-sonnet-4-6"}]}) == [("image-needs-resizing", "rejected")]
 
