@@ -9,9 +9,8 @@ of each block was split, and `input_layout` how a call's JSON was spaced, since 
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-
-import orjson
 
 from .blocks import type_of
 from .events import APPENDED, DELTA_KEYS, USAGE_DELTA_KEYS, delta_sizes, input_text, layout_of
@@ -21,15 +20,12 @@ from .values import Json, as_dict, as_list, as_text, from_json, without_nulls
 
 def parse_events(body: bytes) -> Iterator[Json]:
     """The events of an SSE body. The half event at the end of a cut stream is left out."""
-    from httpx2 import EventSource, Request, Response
+    from sseclient import SSEClient
 
-    # A recorder may have trimmed the blank line that ends the last event.
-    text = body.decode("utf-8-sig", "replace") + "\n\n"
-    response = Response(200, headers={"content-type": "text/event-stream"}, text=text, request=Request("GET", "/"))
-    for event in EventSource(response, max_event_size=None):
+    for event in SSEClient(chunk for chunk in [body.removeprefix(BOM_UTF8)]).events():
         try:
             yield as_dict(from_json(event.data))
-        except orjson.JSONDecodeError:
+        except ValueError:
             continue
 
 
@@ -123,7 +119,7 @@ class _Assembly:
             elif text:
                 try:
                     block["input"] = from_json(text)
-                except orjson.JSONDecodeError:
+                except ValueError:
                     block["input"] = parse_partial(text)
                     self.notes.setdefault("partial_json", {})[str(positions.get(index))] = text
             if end is None:
