@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-import orjson
-
 from ..protocol.assemble import parse_events
 from ..protocol.clouds import ids_in
 from ..protocol.traffic import Answer, Interaction, Unreadable
@@ -77,7 +75,7 @@ def _in_stream_notes(notes: Any, scanner: Scanner, place: Steps) -> Iterator[Hit
 def _in_any_body(body: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
     """For a body whose protocol we don't know."""
     if isinstance(body, bytes):
-        with suppress(orjson.JSONDecodeError):
+        with suppress(ValueError):
             body = from_json(body)
     if isinstance(body, bytes):
         text = body.decode(errors="replace")

@@ -33,7 +33,7 @@ _SUFFIXES = (
 _ORDINARY = (
     r"(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|sync|delta|resume|resumption|scroll"
     r"|start|starting|end|stop|last|max|input|output|idempotency|request|change|progress|cancellation"
-    r"| (?:sort|partition|primary|foreign|range|row|hash|cache|object|s 3|file|storage|public|pub|publishable|site"
+    r"| (?:sort|partition|primary|foreign|range|row|hash|cache|object|blob|s 3|file|storage|public|pub|publishable|site"
     r"|issue|project|item|record|entity|parent|group|routing|dedup|lookup|unique|evaluated|thread|message|websocket)"
     r"(?= ?key)) ?(?:token|key)s?"
 )
@@ -41,12 +41,12 @@ _NAMES = (
     (Name.COOKIE, r"cookies?"),
     (
         Name.SECRET,
-        r"pass ?(?:word|wort|wd|phrase|code)s?|pwd|secret|authorization"
+        r"pass ?(?:word|wort|wd|phrase|code)s?|^ pass|pwd|secret|authorization"
         r"|(?:db|database|sql|pg|redis|smtp|mail|ftp|admin|root|user|key|store|require) ?(?:pass|pw)"
         r"|(?:api|secret|private|access|account|subscription|master|signing|encryption|license|auth) ?keys?"
         r"|(?:access|refresh|auth|authorization|bearer|session|security|api|bot|private) ?token",
     ),
-    (Name.TOKEN, r"token|^ pass| (?:pw|jwt|o?auth|authentication|creds?|credentials?|secrets)|sess(?:ion)?id"),
+    (Name.TOKEN, r"token| (?:pw|jwt|o?auth|authentication|creds?|credentials?|secrets)|sess(?:ion)?id"),
     (Name.KEY, r"\w key|tokens| pat"),
 )
 # Anywhere but in a URL's query, these name a mapping's key or a thinking block's signature.
@@ -77,7 +77,7 @@ _LONGEST_SEARCHED_AGAIN = 256
 # Without quotes, these are a type, a state, a structure or a path.
 _NO_VALUE = (
     r"(?:true|false|null|nil|none|undefined|yes|no|on|off|required|optional|missing|incorrect|invalid|wrong|expired"
-    r"|empty|unset|set|n/a|ok|enabled|disabled|str|string|bytes|text|int|bool|boolean|any|secretstr|.{1,3})[):*]*$"
+    r"|pending|empty|unset|set|n/a|ok|enabled|disabled|str|string|bytes|text|int|bool|boolean|any|secretstr|.{1,3})[):*]*$"
     r"|\*?[{\[(]|~?/[a-z]{1,40}(?:/|$)"
 )
 # Code that gets the secret from elsewhere: a call, a subscript, an attribute, or a variable in snake case or named so.
@@ -86,7 +86,7 @@ _CODE = (
     r"|[a-z]{0,40}(?:password|passwd|pwd|secret|token|key)$"
 )
 _LABELLED = rf"(?:name|key|id|type)(?:{_QUOTE})? {{0,8}}[:=>] {{0,8}}(?:{_QUOTE})?[\w./:-]{{0,80}}$"
-_VALUE_LABEL = rf"(?:value(?:{_QUOTE})? {{0,8}}[:=>] {{0,8}}|<string>)"
+_VALUE_LABEL = rf"(?:values?(?:{_QUOTE})? {{0,8}}[:=>] {{0,8}}|<string>)"
 # The other fields of the record that a name is in. A brace, a list's dash or another name begins the next record.
 _SAME_RECORD = r"(?:(?!\n\s{0,40}- |/>|(?<!/)\b(?:name|key)\b)[^{}]){0,120}?"
 
@@ -242,6 +242,9 @@ def assignments_in(text: str, lowered: str) -> Iterator[Secret]:
         if not sign and (start := _paired_value(lowered, name)) is not None:
             secrets, end = _value_at(text, lowered, start, meaning, name, ":")
         elif separator:
+            # A flag takes the next word, unless that is a flag too.
+            is_flag = text[name].startswith("--") and not text.startswith("-", separator.end())
+            sign = "=" if is_flag and meaning is Name.SECRET else sign
             secrets, end = _value_at(text, lowered, separator.end(), meaning, name, sign)
         else:
             continue

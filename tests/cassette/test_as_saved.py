@@ -1,6 +1,8 @@
 """Recordings in the forms that their formats allow, and that few tools write."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from recordings import har, message, sse, write
@@ -39,3 +41,12 @@ def test_a_stream_may_open_and_end_its_lines_as_the_standard_allows(start, line_
 
 def test_an_event_may_be_megabytes_long():
     assert list(parse_events(b'data: {"a": "%s"}\n\n' % (b"x" * 3_000_000))) == [{"a": "x" * 3_000_000}]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="limits memory")
+def test_too_many_messages_are_refused_in_little_memory(tmp_path):
+    messages = [{"role": ("user", "assistant")[n % 2], "content": f"m{n}"} for n in range(100_001)]
+    file = write(tmp_path / "long.json", json.dumps(body() | {"messages": messages}))
+    capped = ["sh", "-c", 'ulimit -v 500000; exec "$@"', "sh", sys.executable, "-m", "replay", "check", file]
+    assert "too-many-messages" in subprocess.run(capped, capture_output=True, text=True, check=False).stdout

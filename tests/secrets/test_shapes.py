@@ -79,6 +79,8 @@ PLACES = {
         "redis://:VALUE@cache:6379",
         "app:VALUE@tcp(db:3306)/x",
         "QUEUE_PASS=VALUE",
+        "mongosh --password VALUE --quiet",
+        '{ user: "a", pass: "VALUE" }',
     ],
     "ab&cd;Ef9,x": ["DB_PASSWORD=VALUE\nMODE=fast", '{"password": "VALUE"}'],
     "p@ss/w0rd": ["postgres://app:VALUE@db/x?user=a@b"],
@@ -109,6 +111,7 @@ ORDINARY = [
     "The password is incorrect.",
     "Cookie: chocolate chip",
     "mysql -u root -p shop",
+    "psql --password --host db1.test",
     "ssh://git@git.test/a and http://localhost:8080/users/@ada",
 ]
 
