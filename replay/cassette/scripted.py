@@ -169,7 +169,7 @@ def _uses_container(block: Json) -> bool:
     return tool in _CONTAINER_TOOLS or bool(calling_code_id(block))
 
 
-def complete(draft: Any, seed: str, earlier_calls: list[Json], earlier_container: str, *, stored: bool = False) -> Json:
+def complete(draft: Any, seed: str, earlier_calls: list[Json], earlier_container: str) -> Json:
     """A whole message from `draft`, which is a message with parts missing, or only its content."""
     given = dict(draft) if isinstance(draft, dict) else {"content": draft}
     items = given.pop("content")

@@ -199,6 +199,9 @@ def _value_at(text: str, lowered: str, start: int, meaning: Name, name: slice, s
     # Prose says "the token gpt-4o-mini", so after a mere space a token has to look like one.
     if not sign and meaning is not Name.SECRET:
         is_value = is_value and looks_generated(text[start:end])
+    # `pass` is a verb too.
+    if lowered[name] == "pass":
+        is_value = is_value and bool(sign) and (bool(quoted) or is_no_word(text[start:end]))
     secrets = list(named_secrets(meaning, text[start:end], start)) if is_value else []
     # To search a long value again from each name in it would take quadratic time.
     return secrets, end if secrets or (not quoted and end - start > _LONGEST_SEARCHED_AGAIN) else name.stop

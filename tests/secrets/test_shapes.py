@@ -109,6 +109,7 @@ ORDINARY = [
     "api_key: ${{ secrets.KEY }}",
     '["password", "email"]',
     "The password is incorrect.",
+    "With the SDK, pass `betas=[...]`. Second pass: done",
     "Cookie: chocolate chip",
     "mysql -u root -p shop",
     "psql --password --host db1.test",
