@@ -6,26 +6,12 @@ from collections.abc import Iterator
 
 from ..protocol.blocks import CALL_TYPES, calling_code_id, container_id, is_server_result, of_type
 from ..protocol.params import Params
+from ..protocol.validation import input_problem as input_problem
 from ..protocol.values import Json, as_text
 from .documents import Place
 from .model import Cassette, Turn
 
 Problem = tuple[str, Place]
-
-
-def input_problem(value: object, schema: Json) -> str | None:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import SchemaError, best_match
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    try:
-        Draft202012Validator.check_schema(schema)
-        # An empty registry keeps a `$ref` from being fetched.
-        error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
-    except (SchemaError, Unresolvable, RecursionError):
-        return None
-    return None if error is None else str(error.message)[:200]
 
 
 def _stop_reason(turn: Turn) -> Iterator[Problem]:

@@ -1,8 +1,8 @@
-"""A document against the cassette schema. A fast validator says yes or no; a thorough one explains a no."""
+"""Holds a document against the cassette schema, and words a fault for the person who wrote it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from ..errors import did_you_mean
+from ..protocol.validation import Validator
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, from_json, require_shallow, to_json
 from .bundled import SCHEMAS
 from .documents import Document, Place
@@ -44,11 +45,8 @@ def schemas() -> dict[str, Json]:
 
 
 @cache
-def _is_valid() -> Callable[[Any], bool]:
-    import jsonschema_rs
-
-    registry = jsonschema_rs.Registry([(schema["$id"], schema) for schema in schemas().values()])
-    return jsonschema_rs.Draft202012Validator(schemas()["cassette"], registry=registry).is_valid
+def _validator() -> Validator:
+    return Validator(schemas()["cassette"], {f"{name}.schema.json": schema for name, schema in schemas().items()})
 
 
 def _explain(error: ValidationError) -> tuple[str, Place]:
@@ -88,17 +86,6 @@ def _explain(error: ValidationError) -> tuple[str, Place]:
     if wording := as_dict(error.schema).get("$comment"):
         return f"{name} {wording}", place
     return f"{name}: {error.message[:200]}", place
-
-
-def _first_problem(data: Any) -> tuple[str, Place] | None:
-    from jsonschema import Draft202012Validator
-    from referencing import Registry, Resource
-
-    resources = [(schema["$id"], Resource.from_contents(schema)) for schema in schemas().values()]
-    validator = Draft202012Validator(schemas()["cassette"], registry=Registry().with_resources(resources))
-    # A mistyped key is the cause, and the missing key only its consequence.
-    errors = sorted(validator.iter_errors(data), key=lambda error: error.validator != "additionalProperties")
-    return _explain(errors[0]) if errors else None
 
 
 @cache
@@ -179,8 +166,9 @@ def problem_with(data: Any) -> tuple[str, Place] | None:
         to_json(data)
     except orjson.JSONEncodeError as error:
         return f"it holds a value that JSON cannot: {error}", []
-    if not _is_valid()(data):
-        return _first_problem(data)
+    if errors := _validator().errors(data):
+        # A mistyped key is the cause, and the missing key only its consequence.
+        return _explain(min(errors, key=lambda error: error.validator != "additionalProperties"))
     return next(chain(_too_deep(data), _typos(data), _slips(data)), None)
 
 

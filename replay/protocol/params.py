@@ -54,10 +54,6 @@ class Params:
         return [type_of(as_dict(edit)) for edit in as_list(as_dict(self.data.get("context_management")).get("edits"))]
 
     @cached_property
-    def custom_tools(self) -> list[tuple[int, Json]]:
-        return [(index, tool) for index, tool in enumerate(self.tools) if is_custom(tool)]
-
-    @cached_property
     def tools_callable_from_code(self) -> list[tuple[int, Json]]:
         return [(index, tool) for index, tool in enumerate(self.tools) if is_callable_from_code(tool)]
 

@@ -3,64 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache, lru_cache
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 from urllib.parse import unquote
 
-from .values import Json, as_dict, as_list, as_text, from_json, to_json
-
-if TYPE_CHECKING:
-    from jsonschema_rs import Draft202012Validator
+from .values import Json, as_dict, as_list, as_text
 
 _MAPS = ("properties", "patternProperties")
 _LISTS = ("anyOf", "allOf", "oneOf", "prefixItems")
 _SINGLES = ("items", "additionalProperties", "not")
 _DEFINITIONS = ("$defs", "definitions")
-
-
-@cache
-def _metaschema(*, closed: bool = False) -> Draft202012Validator:
-    from jsonschema_rs import Draft202012Validator
-
-    # The library bundles this document, and the schema under test is only data, so nothing is fetched.
-    document: Json = {"$ref": "https://json-schema.org/draft/2020-12/schema"}
-    return Draft202012Validator(document | {"unevaluatedProperties": False} if closed else document)
-
-
-def where_invalid(schema: Json) -> str | None:
-    """The first place at which it is not JSON Schema, such as `#/properties/city/type`."""
-    places = ("/".join(["#", *map(str, error.instance_path)]) for error in _metaschema().iter_errors(schema))
-    return next(places, None)
-
-
-def _fetch_nothing(uri: str) -> NoReturn:
-    raise LookupError(uri)
-
-
-# Each reply of a loop is held against the same few schemas.
-@lru_cache(maxsize=256)
-def _validator(encoded_schema: bytes) -> Draft202012Validator | None:
-    import jsonschema_rs
-
-    try:
-        return jsonschema_rs.Draft202012Validator(from_json(encoded_schema), retriever=_fetch_nothing)
-    except (ValueError, jsonschema_rs.ReferencingError):
-        return None
-
-
-def why_value_is_refused(schema: Json, value: Any) -> str | None:
-    """`None` if the value fits, and also if the schema is invalid or refers to another document."""
-    validator = _validator(to_json(schema))
-    if validator is None or validator.is_valid(value):
-        return None
-    return next((error.message for error in validator.iter_errors(value)), None)
-
-
-def nonstandard_keywords(schema: Json) -> list[str]:
-    """Those that draft 2020-12 does not define."""
-    fits, is_standard = _metaschema().is_valid, _metaschema(closed=True).is_valid
-    return [key for key, value in schema.items() if fits({key: value}) and not is_standard({key: value})]
 
 
 def types_of(schema: Json) -> list[str]:
@@ -81,53 +33,43 @@ def _inline(schema: Any, where: str) -> Iterator[tuple[str, Json]]:
 
 
 def referenced(root: Json, reference: str) -> Any:
-    """The part of `root` that a `$ref` points to, or `None`. Nothing is fetched."""
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    try:
-        return Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents
-    except (Unresolvable, AttributeError, TypeError, ValueError):
-        return None
+    """The part of `root` that a `$ref` such as `#/$defs/Place` points to, or `None`."""
+    document, *steps = unquote(reference).split("/")
+    part: Any = root if document == "#" else None
+    for step in steps:
+        members = {str(index): item for index, item in enumerate(part)} if isinstance(part, list) else as_dict(part)
+        part = members.get(step.replace("~1", "/").replace("~0", "~"))
+    return part
 
 
 def _target(schema: Json) -> str:
-    """Where `$ref` points, without the escapes of a URI and of a JSON pointer."""
-    return unquote(as_text(schema.get("$ref"))).replace("~1", "/").replace("~0", "~")
-
-
-def _definitions(root: Json) -> Json:
-    named = {f"#/{key}/{name}": schema for key in _DEFINITIONS for name, schema in as_dict(root.get(key)).items()}
-    return {"#": root, **named}
+    return as_text(schema.get("$ref"))
 
 
 def _reachable(root: Json) -> dict[str, dict[str, Json]]:
     """The subschemas under the root and under each local `$ref` that it leads to."""
-    definitions = _definitions(root)
     found: dict[str, dict[str, Json]] = {}
     pending = ["#"]
     while pending:
-        if (ref := pending.pop()) in definitions and ref not in found:
-            found[ref] = dict(_inline(definitions[ref], ref))
+        if (ref := pending.pop()) not in found and (target := referenced(root, ref)) is not None:
+            found[ref] = dict(_inline(target, unquote(ref)))
             pending += [_target(schema) for schema in found[ref].values() if "$ref" in schema]
     return found
 
 
 def subschemas(root: Json) -> dict[str, Json]:
-    """By place, such as `#/properties/city`."""
+    """The parts of a schema that are in use, by their place, such as `#/properties/city`."""
     return {where: schema for schemas in _reachable(root).values() for where, schema in schemas.items()}
 
 
 def broken_references(root: Json) -> list[tuple[str, str]]:
     """The place and the target of each `$ref` to another document, or to a definition that the root lacks."""
-    definitions = _definitions(root)
     elsewhere = ("http://", "https://", *(f"#/{key}/" for key in _DEFINITIONS))
     targets = ((where, _target(schema)) for where, schema in subschemas(root).items())
     return [
         (where, target)
         for where, target in targets
-        if target not in definitions and (target.startswith(elsewhere) or ".json" in target)
+        if referenced(root, target) is None and (target.startswith(elsewhere) or ".json" in target)
     ]
 
 
@@ -137,5 +79,5 @@ def reference_cycle(root: Json) -> str | None:
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:
-        return " -> ".join(ref.rpartition("/")[2] for ref in error.args[1])
+        return " -> ".join(unquote(ref).rpartition("/")[2] for ref in error.args[1])
     return None

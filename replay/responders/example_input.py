@@ -5,11 +5,12 @@ from __future__ import annotations
 import base64
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from fractions import Fraction
 from itertools import islice
 from typing import Any
 
+from ..protocol.schema_facts import referenced
+from ..protocol.validation import Validator
 from ..protocol.values import Json, as_count, as_dict, as_list, as_text
 from .example_text import text_for
 
@@ -114,37 +115,24 @@ def _numbers(schema: Json, variant: int, *, whole: bool) -> Iterator[float]:
 
 class Builder:
     def __init__(self, root: Json) -> None:
-        from jsonschema import Draft202012Validator
-        from referencing import Registry
-        from referencing.jsonschema import DRAFT202012
-
         self.root = root
-        # An empty registry keeps a `$ref` from being fetched.
-        self.validator = Draft202012Validator(root, registry=Registry())
-        self.resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
         self.steps = 0
 
     def fits(self, value: object, schema: Any) -> bool:
-        try:
-            return bool(self.validator.evolve(schema=schema).is_valid(value))
-        except Exception:  # A malformed schema fails in any way at all, and then rules nothing out.
-            return True
+        return not Validator(schema, root=self.root).errors(value)
 
     def value(self, schema: Any, variant: int, refs: tuple[str, ...]) -> Any:
         """`refs` are being expanded already, so a value that needs one of them again has no end."""
         return next((each for each in self.candidates(schema, variant, refs) if self.fits(each, schema)), NOTHING)
 
     def candidates(self, schema: Any, variant: int, refs: tuple[str, ...]) -> Iterator[Any]:
-        from referencing.exceptions import Unresolvable
-
         self.steps += 1
         if self.steps > _MOST_STEPS:
             raise _TooHard
         schema = dict(as_dict(schema))
         if ref := as_text(schema.pop("$ref", None)):
-            with suppress(Unresolvable):
-                target = as_dict(self.resolver.lookup(ref).contents)
-                yield from () if ref in refs else self.candidates(_both(target, schema), variant, (*refs, ref))
+            if ref not in refs and (target := referenced(self.root, ref)) is not None:
+                yield from self.candidates(_both(as_dict(target), schema), variant, (*refs, ref))
         elif parts := as_list(schema.pop("allOf", None)):
             first = as_dict(parts[0])
             yield from self.candidates(_both(schema | {"allOf": parts[1:]}, first), variant, refs)

@@ -11,6 +11,7 @@ from ..protocol.differ import Comparable, as_it_is, field_changes, history_chang
 from ..protocol.exchange import Exchange, Recorded, prompt_weight
 from ..protocol.history import Prefix
 from ..protocol.params import Params
+from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_text
 
@@ -25,7 +26,11 @@ def affects_reply(change: Change) -> bool:
 
 def _is_known(turn: Turn, path: str) -> bool:
     """Whether the cassette says anything of that part of the turn's request. A script gives only some fields."""
-    return not turn.scripted or path.partition(".")[0] in (turn.fields or ())
+    field = path.partition(".")[0]
+    # A count of tokens inherits fields such as `max_tokens` from the turn before, and takes none of them.
+    if turn.endpoint != MESSAGES and field not in ("model", "tool_choice", *_READ):
+        return False
+    return not turn.scripted or field in (turn.fields or ())
 
 
 def prompt_words(prefix: Prefix) -> tuple[str, ...]:
@@ -132,24 +137,3 @@ class Expectations:
         if earlier and echoed and recorded.extends(earlier) and sent.extends(echoed.prefix):
             return history_changes(recorded.tail(earlier.length), sent.tail(echoed.prefix.length), (), comparable)
         return history_changes(recorded.tail(), sent.tail(), (), comparable)
-
-    def field_drift(self, turn: Turn, exchange: Exchange) -> list[Change]:
-        return [
-            each
-            for each in self.field_changes(turn, exchange)
-            if affects_reply(each) and not self.is_ignored(each.path)
-        ]
-
-    def exact_drift(self, turn: Turn, exchange: Exchange) -> list[Change]:
-        return [each for each in self.field_changes(turn, exchange) if not self.is_ignored(each.path)]
-
-    def message_drift(self, turn: Turn, exchange: Exchange, *, parent_compared: bool) -> Change | None:
-        changes = self.message_changes(turn, exchange, in_step=parent_compared)
-        return next((each for each in changes if not self.is_ignored(each.path)), None)
-
-    def losses(
-        self, turn: Turn, exchange: Exchange, *, parent_compared: bool | None, markers: bool
-    ) -> list[tuple[str, Change]]:
-        changes = [*self.field_changes(turn, exchange)]
-        changes += () if parent_compared is None else self.message_changes(turn, exchange, in_step=parent_compared)
-        return [(each.summary, each) for each in changes if each.is_loss and not self.is_ignored(each.path)]

@@ -12,8 +12,8 @@ from ..protocol.changes import Change
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
-from .copies import copies_of
 from .expectations import Expectations, affects_reply
+from .script import copies_of
 from .turn_index import TurnIndex, similarity
 
 # A turn that does not say what it answers fits less well than an equal request, and better than any other.

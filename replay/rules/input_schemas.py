@@ -6,15 +6,22 @@ import re
 from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
-from ..protocol.schema_facts import where_invalid, why_value_is_refused
-from ..protocol.values import as_dict, as_list, compact
+from ..protocol.validation import input_problem, where_invalid
+from ..protocol.values import Json, as_dict, as_list, compact
 from .evidence import DEFINING_TOOLS_PAGE
 from .examples import body, closed_object, pick, tool
 from .finding import Level
 from .registry import Phase, Violation, rule
-from .request_facts import input_schemas
+from .request_facts import tools_in_force
 
 _PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
+
+
+def input_schemas(exchange: Exchange) -> Iterator[tuple[str, Json, Json]]:
+    """The path, the tool and the schema of each custom tool."""
+    for path, declared in tools_in_force(exchange).custom:
+        if isinstance(schema := declared.get("input_schema"), dict):
+            yield path, declared, schema
 
 
 @rule(
@@ -28,10 +35,10 @@ _PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
 )
 def input_schema_invalid(exchange: Exchange) -> Iterator[Violation]:
     """The root of an `input_schema` has no `type`, or is not an object."""
-    for index, _, schema in input_schemas(exchange):
+    for path, _, schema in input_schemas(exchange):
         if schema.get("type") != "object":
             problem = "Input should be 'object'" if "type" in schema else "Field required"
-            yield Violation(f"tools.{index}.custom.input_schema.type: {problem}", f"tools.{index}.input_schema.type")
+            yield Violation(f"{path}.custom.input_schema.type: {problem}", f"{path}.input_schema.type")
 
 
 @rule(
@@ -45,14 +52,14 @@ def input_schema_invalid(exchange: Exchange) -> Iterator[Violation]:
 )
 def input_schema_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """An `input_schema` has `oneOf`, `allOf` or `anyOf` at its root, or is not valid JSON Schema."""
-    for index, _, schema in input_schemas(exchange):
-        wire_path, path = f"tools.{index}.custom.input_schema", f"tools.{index}.input_schema"
+    for path, _, schema in input_schemas(exchange):
+        wire_path, place = f"{path}.custom.input_schema", f"{path}.input_schema"
         if schema.keys() & {"oneOf", "allOf", "anyOf"}:
             problem = "input_schema does not support oneOf, allOf, or anyOf at the top level"
-            yield Violation(f"{wire_path}: {problem}", path, help="move the union from the root into a property")
+            yield Violation(f"{wire_path}: {problem}", place, help="move the union from the root into a property")
         elif where := where_invalid(schema):
             problem = "JSON schema is invalid. It must match JSON Schema draft 2020-12"
-            yield Violation(f"{wire_path}: {problem}", path, help=f"correct `{where}` in the schema to draft 2020-12")
+            yield Violation(f"{wire_path}: {problem}", place, help=f"correct `{where}` in the schema to draft 2020-12")
 
 
 @rule(
@@ -71,11 +78,11 @@ def property_key_pattern(exchange: Exchange) -> Iterator[Violation]:
     """A parameter of a tool has a bracket, a space, a `$` or another character outside the pattern in its name,
     or the name is too long. Only the top level of the schema counts.
     """
-    for index, _, schema in input_schemas(exchange):
+    for path, _, schema in input_schemas(exchange):
         if keys := [key for key in as_dict(schema.get("properties")) if not re.fullmatch(_PROPERTY_KEY, key)]:
             yield Violation(
-                f"tools.{index}.custom.input_schema.properties: Property keys should match pattern '{_PROPERTY_KEY}'",
-                f"tools.{index}.input_schema.properties",
+                f"{path}.custom.input_schema.properties: Property keys should match pattern '{_PROPERTY_KEY}'",
+                f"{path}.input_schema.properties",
                 [f"the key is {compact(keys[0][:100])}"],
             )
 
@@ -94,8 +101,8 @@ def property_key_pattern(exchange: Exchange) -> Iterator[Violation]:
 )
 def input_example_invalid(exchange: Exchange) -> Iterator[Violation]:
     """One of a tool's `input_examples` does not fit its `input_schema`."""
-    for index, declared, schema in input_schemas(exchange):
+    for path, declared, schema in input_schemas(exchange):
         for number, example in enumerate(as_list(declared.get("input_examples"))):
-            if problem := why_value_is_refused(schema, example):
-                message = f"tools.{index}.custom: Example at index {number} is invalid: {problem}"
-                yield Violation(message, f"tools.{index}.input_examples.{number}")
+            if problem := input_problem(example, schema):
+                message = f"{path}.custom: Example at index {number} is invalid: {problem}"
+                yield Violation(message, f"{path}.input_examples.{number}")

@@ -8,9 +8,9 @@ from ..protocol.blocks import calling_code_id, of_type, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.params import Params
-from ..protocol.schema_facts import why_value_is_refused
 from ..protocol.tools import Definition, Tools, is_callable_from_code
 from ..protocol.traffic import Answer
+from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_count, as_dict, as_text, from_json
 from .finding import Level
 from .registry import Phase, Violation, rule
@@ -45,8 +45,8 @@ def _calls(answer: Answer, params: Params, tools: Tools) -> Iterator[_Obstacle]:
         elif tool and calling_code_id(call) and not is_callable_from_code(tool):
             yield (key, "caller"), f"the reply calls `{name}` from code, which its `allowed_callers` forbids", place
         schema = as_dict(tool.get("input_schema")) if answer.is_waiting else {}
-        if schema and (why := why_value_is_refused(schema, call.get("input"))):
-            yield (key, "input"), f"the reply calls `{name}` with input that its schema refuses: {why[:200]}", place
+        if schema and (why := input_problem(call.get("input"), schema)):
+            yield (key, "input"), f"the reply calls `{name}` with input that its schema refuses: {why}", place
 
 
 def _choice(answer: Answer, params: Params) -> Iterator[_Obstacle]:
@@ -72,11 +72,11 @@ def _output(answer: Answer, params: Params) -> Iterator[_Obstacle]:
     schema = as_dict(as_dict(params.output_config.get("format") or params.data.get("output_format")).get("schema"))
     if schema and answer.stop_reason == "end_turn" and answer.content:
         try:
-            why = why_value_is_refused(schema, from_json(text_of(answer.content[-1:])))
+            why = input_problem(from_json(text_of(answer.content[-1:])), schema)
         except ValueError:
             why = "it is not JSON"
         if why:
-            yield "format", f"the reply does not fit the output format: {why[:200]}", "output_config.format"
+            yield "format", f"the reply does not fit the output format: {why}", "output_config.format"
 
 
 def _obstacles(answer: Answer, params: Params, history: Prefix) -> list[_Obstacle]:

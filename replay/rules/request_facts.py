@@ -88,10 +88,3 @@ def prefill(exchange: Exchange) -> MergedMessage | None:
 def is_shortened_by_api(exchange: Exchange) -> bool:
     """The API may drop old turns or results before it counts what they hold."""
     return bool(exchange.params.context_edits) or "compaction" in exchange.prefix.features
-
-
-def input_schemas(exchange: Exchange) -> Iterator[tuple[int, Json, Json]]:
-    """The index, the tool and the schema of each custom tool."""
-    for index, declared in exchange.params.custom_tools:
-        if isinstance(schema := declared.get("input_schema"), dict):
-            yield index, declared, schema

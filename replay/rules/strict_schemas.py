@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..protocol.schema_facts import broken_references, nonstandard_keywords, reference_cycle, subschemas, types_of
+from ..protocol.schema_facts import broken_references, reference_cycle, subschemas, types_of
+from ..protocol.validation import nonstandard_keywords
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .examples import body, closed_object, formatted_as, pick, tool
 from .finding import Level
+from .input_schemas import input_schemas
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import input_schemas
+from .request_facts import tools_in_force
 
 _LIMITATIONS = f"{DOCS}/build-with-claude/structured-outputs#json-schema-limitations"
 
@@ -50,7 +52,7 @@ class _Strict(NamedTuple):
     path: str
     # The place as the API's errors name it.
     wire_path: str
-    # A deferred tool does not count towards the limits.
+    # A tool that is deferred, replaced or withdrawn does not count towards the limits.
     is_loaded: bool = True
 
     def violation(
@@ -61,10 +63,11 @@ class _Strict(NamedTuple):
 
 
 def _strict_schemas(exchange: Exchange) -> Iterator[_Strict]:
-    for index, declared, schema in input_schemas(exchange):
+    available = {path for path, _ in tools_in_force(exchange).available}
+    for path, declared, schema in input_schemas(exchange):
         if declared.get("strict") is True:
-            is_loaded = not declared.get("defer_loading")
-            yield _Strict(schema, f"tools.{index}.input_schema", f"tools.{index}.custom", is_loaded)
+            is_loaded = path in available and not declared.get("defer_loading")
+            yield _Strict(schema, f"{path}.input_schema", f"{path}.custom", is_loaded)
     path, value = exchange.params.output_format_path, exchange.params.output_format
     if value.get("type") == "json_schema" and isinstance(value.get("schema"), dict):
         yield _Strict(value["schema"], f"{path}.schema", f"{path}.schema")
@@ -120,7 +123,7 @@ def strict_limits(exchange: Exchange) -> Iterator[Violation]:
         yield from _structure_problems(strict)
     loaded = [strict for strict in schemas if strict.is_loaded]
     counts = [_counts(part) for strict in loaded for part in subschemas(strict.schema).values()]
-    tools = sum(strict.path.startswith("tools.") for strict in loaded)
+    tools = sum(strict.path.endswith("input_schema") for strict in loaded)
     optional, unions = sum(count.optional for count in counts), sum(count.unions for count in counts)
     path = "tools" if tools else exchange.params.output_format_path
     if tools > _MOST_STRICT_TOOLS:

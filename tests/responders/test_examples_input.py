@@ -1,20 +1,21 @@
 import json
 import re
 import socket
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from enum import Enum
-from typing import Literal
+from ipaddress import IPv4Address, IPv6Address
+from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
-from pydantic import BaseModel, Field, HttpUrl
+from pydantic import AwareDatetime, BaseModel, Field, HttpUrl, TypeAdapter
 from support import RECORDINGS, needs_recordings
 
-from replay.cassette.consistency import input_problem
 from replay.cassette.files import read_if_recording
+from replay.protocol.validation import input_problem
 from replay.protocol.values import as_dict, as_list
 from replay.responders.example_input import example_input
 from replay.responders.example_text import text_for
@@ -112,13 +113,26 @@ def test_variants_differ(schema):
     assert len({json.dumps(example_input(schema, variant)) for variant in range(3)}) == 3
 
 
-@pytest.mark.parametrize("name", ["date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"])
-def test_formats(name):
-    import jsonschema_rs
+FORMATS = {
+    "date": date,
+    "time": time,
+    "date-time": AwareDatetime,
+    "duration": timedelta,
+    "email": Annotated[str, Field(pattern=r"^[\w.+-]+@[a-z0-9.-]+$")],
+    "hostname": Annotated[str, Field(pattern=r"^[a-z0-9-]+(\.[a-z0-9-]+)*$")],
+    "ipv4": IPv4Address,
+    "ipv6": IPv6Address,
+    "uuid": UUID,
+}
 
-    validator = jsonschema_rs.Draft202012Validator({"format": name}, validate_formats=True)
-    assert not validator.is_valid("not one!")
-    assert all(validator.is_valid(value_for({"type": "string", "format": name}, variant)) for variant in (0, 1, 300))
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats(name):
+    read = TypeAdapter(FORMATS[name]).validate_python
+    with pytest.raises(ValueError):
+        read("not one!")
+    for variant in (0, 1, 300):
+        read(value_for({"type": "string", "format": name}, variant))
 
 
 class Trade(Enum):
