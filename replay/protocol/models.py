@@ -1,13 +1,19 @@
-"""The catalogue of models, and the API's versions. A model that is not in it skips the rules that depend on one."""
+"""The catalogue of models, a user's additions to it, and the API's versions.
+
+A model that is not in the catalogue skips the rules that depend on one.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
+from ..errors import ReplayError, did_you_mean
+from .clouds import without_ids
 from .model_facts import ADDED_UP, FACTS
 
 AS_OF = "2026-12-30"
@@ -18,7 +24,7 @@ API_VERSIONS = (NEW_VERSION, OLD_VERSION)
 
 
 class Model(NamedTuple):
-    """The defaults claim no restriction, which is what an unknown model gets."""
+    """What is known of a model. The defaults claim no restriction, which is what an unknown model gets."""
 
     # Empty for an unknown model.
     name: str = ""
@@ -69,10 +75,10 @@ class Model(NamedTuple):
     programmatic_calls: bool = True
     tool_changes: bool = True
     refused_tools: tuple[str, ...] = ()
-    # Those of `refused_tools` that Bedrock takes all the same.
+    # The `refused_tools` that Bedrock takes all the same.
     tools_on_bedrock: tuple[str, ...] = ()
     refused_advisors: tuple[str, ...] = ()
-    # Those of `fast_mode` and `task_budgets` on which sources disagree, so that a request gets only advice.
+    # The fields, `fast_mode` or `task_budgets`, on which sources disagree, so that a request gets only advice.
     disputed: tuple[str, ...] = ()
 
     @property
@@ -127,11 +133,70 @@ def model_for(model_id: str, models: Catalogue = MODELS) -> Model:
 
 
 def dated_id(model_id: str, models: Catalogue = MODELS) -> str:
-    """The API answers an alias with its dated id."""
+    """The id that a response names: the API answers an alias with its dated id."""
     return models[model_id].dated_id if model_id in models else model_id
 
 
 def has_dense_tokenizer(model_id: str) -> bool:
-    """Models from 4.7 on count more tokens for the same text."""
+    """Whether the model is from 4.7 on, and so counts more tokens for the same text."""
     match = _GENERATION.match(alias_of(model_id))
     return match is not None and (int(match[1]), int(match[2] or 0)) >= (4, 7)
+
+
+def _value_of(field: str, kind: Any, value: object) -> object:
+    """`value` as the field of `Model` holds it."""
+    kinds = (kind, *get_args(kind))
+    if get_origin(kind) is Literal:
+        fits, expected = value in get_args(kind), f"one of {', '.join(get_args(kind))}"
+    elif tuple[str, ...] in kinds:
+        value = tuple(value) if isinstance(value, list) else value
+        fits, expected = isinstance(value, tuple) and all(isinstance(v, str) for v in value), "a list of strings"
+    elif bool in kinds:
+        fits, expected = isinstance(value, bool), "true or false"
+    elif int in kinds:
+        fits, expected = type(value) is int and value > 0, "a whole number above 0"
+    elif field.endswith("_on"):
+        try:
+            return date.fromisoformat(str(value)).isoformat()
+        except ValueError:
+            fits, expected = False, "a date such as 2027-01-22"
+    else:
+        fits, expected = isinstance(value, str), "a string"
+    if not fits:
+        raise ReplayError(f"`{field.replace('_', '-')}` must be {expected}, not {value!r}")
+    return value
+
+
+def _own_model(model_id: str, entry: object, models: Catalogue) -> Model:
+    if not isinstance(entry, Mapping):
+        raise ReplayError("must be a table, such as { context-window = 200000 }")
+    values = {str(key).replace("-", "_"): value for key, value in entry.items()}
+    known = model_for(model_id, models)
+    # An alias and its dated id are one model. Any other id, such as a cloud's, gets an entry of its own.
+    is_known = model_id in (known.name, known.dated_id)
+    identity = {"name": known.name, "snapshot": known.snapshot} if is_known else {"name": model_id, "snapshot": None}
+    if "like" in values and not (known := model_for(like := str(values.pop("like")), models)).name:
+        raise ReplayError(f"`like` names the unknown model `{like}`{did_you_mean(like, models)}")
+    kinds = get_type_hints(Model)
+    del kinds["name"]
+    for field in sorted(values.keys() - kinds.keys()):
+        if isinstance(values[field], Mapping):
+            raise ReplayError("an id with a dot needs quotes around it, or TOML reads the dot as a new table")
+        key, keys = field.replace("_", "-"), ["like", *(name.replace("_", "-") for name in kinds)]
+        raise ReplayError(f"unknown key `{key}`{did_you_mean(key, keys) or '; the keys are ' + ', '.join(keys)}")
+    fields: dict[str, Any] = identity | {field: _value_of(field, kinds[field], v) for field, v in values.items()}
+    return known._replace(**fields)
+
+
+def catalogue_with(own: Mapping[str, object]) -> Catalogue:
+    """The catalogue with the user's models added or overridden."""
+    if not own:
+        return MODELS
+    models = dict(MODELS)
+    for model_id, entry in own.items():
+        try:
+            model = _own_model(without_ids(model_id), entry, models)
+        except ReplayError as error:
+            raise ReplayError(f"model `{model_id}`: {error}") from None
+        models[model.name] = model
+    return MappingProxyType(models)

@@ -20,7 +20,6 @@ _ORDER = (
     "tool_references",
     "toolsets",
     "models",
-    "context_window",
     "parameters",
     "fallbacks",
     "context_management",

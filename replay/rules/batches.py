@@ -53,7 +53,7 @@ def _violation(path: str, problem: str) -> Violation:
 
 
 def entry_violation(entries: list[Any]) -> Violation | None:
-    """The first of an entry for which the API would refuse them all."""
+    """The first fault in an entry for which the API would refuse the whole batch."""
     seen = set()
     for index, entry in enumerate(entries):
         for key, problem in _entry_problems(entry):

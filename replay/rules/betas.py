@@ -34,12 +34,12 @@ def _is_known(beta: str) -> bool:
 
 
 def _were_headers_accepted(exchange: Exchange) -> bool:
-    """In a replay, only the body is the recorded one."""
+    """Whether the API took the request with these headers. In a replay, only the body is the recorded one."""
     return was_accepted(exchange) and not exchange.issued.complete
 
 
 def _may_replace(beta: str, feature: Feature) -> bool:
-    """A beta that is not in the saved schema may unlock the feature too, unless it is an earlier one of its name."""
+    """Whether a beta may unlock the feature too: one that we do not know, and no earlier one of the same name."""
     is_earlier = any(name_of(beta) == name_of(known) and beta < known for known in feature.betas)
     return beta not in _known_betas(saved_schema()) and not is_earlier
 
@@ -54,13 +54,13 @@ def _uses(part: Part, feature: Feature, exchange: Exchange) -> bool:
 
 
 def _was_issued_without(part: Part, exchange: Exchange) -> bool:
-    """A script gave this block to a request with the same betas, so sending it back is no fault."""
+    """Whether a script gave the block to a request with the same betas, so that sending it back is no fault."""
     source = exchange.echoed
     return source is not None and source.envelope.betas == exchange.envelope.betas and part.data in source.content
 
 
 def _has_left_beta(part: Part, feature: Feature) -> bool:
-    """The user's newer SDK has it in its stable types."""
+    """Whether the user's newer SDK has the feature in its stable types."""
     word = feature.value if isinstance(feature.value, str) else feature.key or part.tag
     schema = widest_schema()
     return schema is not None and word in saved_schema().beta_words and word not in schema.beta_words
@@ -80,7 +80,10 @@ def _violation(part: Part, feature: Feature) -> Violation:
 
 
 def lacking_their_beta(exchange: Exchange, *, are_keys: bool) -> Iterator[Violation]:
-    """Keys are `extra-field`'s, in keeping with the API's words for them. A bare body has no headers to judge."""
+    """The keys, or else the objects and values, that are sent without their beta. A bare body has no headers to judge.
+
+    Keys are apart because the API calls them extra inputs, which makes them `extra-field`'s.
+    """
     betas = exchange.envelope.betas
     if betas is None or is_bare_cloud_body(exchange):
         return

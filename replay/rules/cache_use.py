@@ -38,7 +38,7 @@ def _observed_usage(exchange: Exchange) -> Json:
 
 
 def _digest(ends: list[tuple[int, float]], index: int | None) -> int | None:
-    """Of a section up to `index`, or of all of it."""
+    """The digest of a section up to `index`, or of all of it."""
     covered = ends if index is None else ends[index : index + 1]
     return covered[-1][0] if covered else None
 
@@ -63,7 +63,7 @@ def _marked_change(earlier: Exchange, exchange: Exchange) -> Change | None:
 
 
 def _system_changes(earlier: Exchange, exchange: Exchange) -> Iterator[Change]:
-    """The cache sees blocks, so a difference belongs to a block and not to the text as a whole."""
+    """The changes to `system`, block by block first, since the cache sees blocks and not the text as a whole."""
     then, now = earlier.params.system, exchange.params.system
     in_blocks = isinstance(exchange.params.data.get("system"), list)
     for index, (before, after) in enumerate(zip(then, now, strict=False)):
@@ -224,7 +224,7 @@ def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[str, Change]]:
-    """Each with the first section that it invalidates, as far as the earlier request had a marker."""
+    """The changed settings, each with the first section that it invalidates, up to the earlier request's marker."""
     then, now = cache_settings(earlier), cache_settings(exchange)
     if then == now:
         return

@@ -43,7 +43,7 @@ _LACK_FIELD = {"mcp_servers": _AWS_AND_VERTEX, "fallbacks": _ALL, "inference_geo
 
 
 def _is_old_bedrock(exchange: Exchange) -> bool:
-    """Bedrock serves the models from 4.7 on in another way than the older ones."""
+    """Whether the request is for a model before 4.7 on Bedrock, which serves those in another way."""
     name = model_for(exchange.params.model_id).name
     is_old = bool(name) and not has_dense_tokenizer(name) and "mythos" not in name
     return exchange.envelope.platform is Platform.BEDROCK and is_old

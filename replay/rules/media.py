@@ -42,7 +42,7 @@ def _decoded(exchange: Exchange, kind: str) -> Iterator[tuple[Placed, Contents]]
 
 
 def _in_source(placed: Placed, key: str, problem: str, *notes: str, level: Level | None = None) -> Violation:
-    """`key` goes on from `source.base64` in the API's words."""
+    """A violation in base64 data, whose path in the API's words goes on from `source.base64` with `key`."""
     kind = "pdf" if placed.attachment.type == "document" else "image"
     message = f"{placed.wire_path}.{kind}.source.base64{key}: {problem}"
     return Violation(message, f"{placed.path}.source.data", notes, level=level)

@@ -41,7 +41,7 @@ def _is_default_sampling(key: str, value: float, model: Model) -> bool:
 
 
 def _output_limit(model: Model, envelope: Envelope) -> int | None:
-    """One beta for long output serves only batches, and one only a retired model. A later one may lift any limit."""
+    """The most that `max_tokens` may be, or `None` if that is unknown, as it is with a new beta for long output."""
     betas = envelope.betas
     if any(beta.startswith("output-") and beta not in (_BATCH_OUTPUT, _RETIRED_OUTPUT) for beta in betas or ()):
         return None
@@ -336,7 +336,7 @@ def param_unsupported(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _unless_disputed(violation: Violation, is_disputed: bool, exchange: Exchange) -> Iterator[Violation]:
-    """What sources disagree on is advice, and nothing at all if a recording shows that the API took it."""
+    """The violation as it is or, where sources disagree, as advice, which a recorded answer makes needless."""
     if not is_disputed:
         yield violation
     elif not was_accepted(exchange):

@@ -16,7 +16,6 @@ from .finding import Level
 from .recordings import was_accepted
 from .registry import Violation
 from .request_facts import is_bare_cloud_body, tools_in_force
-from .shape_mistakes import HELP, MISTAKEN_KEYS, MISTAKEN_TAGS, NEVER_NULL, NOT_FOR_COUNTING, OPENAI_HELP, OPENAI_KEYS
 from .shape_walk import fresh_walk, walk_of, was_issued
 
 EXTRA = "Extra inputs are not permitted"
@@ -34,6 +33,82 @@ _DESCRIPTIONS = {
 _FOUND = {dict: "an object", bool: "a boolean"}
 _LONGEST_COMPARED = 80
 _MOST_FAULTS = 200
+
+
+# The tables below hold mistakes that the API is known to refuse, each with its usual cause. The SDK's types cannot
+# tell them from news.
+def _caused_by(cause: str, words: str) -> dict[str, str]:
+    return dict.fromkeys(words.split(), cause)
+
+
+_OTHER_API = "this key belongs to another vendor's API"
+_FROM_A_STREAM = "left over from assembling a stream"
+
+# By the kind of the object, or by the key that it stands under.
+_MISTAKEN_KEYS = {
+    "request": {"disable_parallel_tool_use": "it belongs inside `tool_choice`"}
+    | _caused_by("this is an option of the SDK, not a field of the body", "betas extra_headers extra_body")
+    | _caused_by(
+        _OTHER_API,
+        "max_completion_tokens response_format stop n functions function_call frequency_penalty"
+        " presence_penalty parallel_tool_calls logit_bias stream_options reasoning_effort",
+    ),
+    "messages": _caused_by(
+        "the whole response was appended; send only its `role` and `content`",
+        "id model stop_reason stop_sequence stop_details usage container",
+    )
+    | _caused_by(_OTHER_API, "tool_calls tool_call_id function_call name")
+    | {"cache_control": "it belongs on a content block"},
+    "content:text": _caused_by(
+        "`model_dump()` of a streamed block adds it; append `response.content` itself", "parsed_output parsed"
+    )
+    | _caused_by("an MCP server or a framework adds it; keep only `type` and `text`", "annotations id"),
+    "content:tool_use": _caused_by(_FROM_A_STREAM, "partial_json index") | {"arguments": _OTHER_API},
+    "content:tool_result": _caused_by(_OTHER_API, "tool_call_id name")
+    | _caused_by("the key is `is_error`", "isError error"),
+    "tools:custom": _caused_by("the key is `input_schema`", "parameters inputSchema"),
+}
+
+_NOT_A_BLOCK = _caused_by(
+    "turn it into a `text` block", "json object string input_text output_text resource resource_link"
+)
+_IMAGE_URL = {"image_url": "send an `image` block with a `source`"}
+# By the key that the object stands under; `result` is the content of a `tool_result`.
+_MISTAKEN_TAGS = {
+    "tools": {"function": "send `name`, `description` and `input_schema` at the top of the tool"},
+    "tool_choice": {"required": "the API calls this `any`", "function": "the API calls this `tool`"},
+    "content": _IMAGE_URL,
+    "result": _IMAGE_URL | _NOT_A_BLOCK,
+}
+
+# For a key that is usually missing or null for one reason.
+_HELP = {
+    ("content:thinking", "signature"): "a stream sends the signature in a `signature_delta` event of its own; "
+    "keep it with the block, and store it with the history",
+}
+
+# For any fault in a message that has one of these keys, since its other keys are then OpenAI's too.
+_OPENAI_KEYS = ("tool_calls", "tool_call_id", "function_call")
+_OPENAI_HELP = (
+    "this history is in OpenAI's format: turn each of `tool_calls` into a `tool_use` block of the assistant's "
+    "`content`, and each `tool` message into a `tool_result` block of the next `user` message"
+)
+
+# The API takes null for some optional keys whose type has none, so only those seen to be refused are.
+_NEVER_NULL = {
+    "request": (
+        *("tools", "tool_choice", "system", "thinking", "output_config", "service_tier", "stream"),
+        *("temperature", "top_p", "top_k"),
+    ),
+    "messages:system": ("content",),
+    "tools:custom": ("description",),
+    "content:tool_use": ("caller",),
+    "content:server_tool_use": ("caller",),
+}
+_NOT_FOR_COUNTING = (
+    *("max_tokens", "stream", "metadata", "service_tier", "stop_sequences", "inference_geo", "thread"),
+    *("temperature", "top_p", "top_k"),
+)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -78,7 +153,7 @@ def _homes_of_settings() -> dict[str, str]:
 
 
 def _is_legal(departure: Departure, exchange: Exchange) -> bool:
-    """Where the API takes more than the SDK's types do, or a rule of another family speaks."""
+    """Whether the API takes more here than the SDK's types do, or a rule of another family speaks."""
     cause, part, (key, *_), value, _ = departure
     if part.kind == "request":
         return key == "model" and cause is Cause.MISSING_KEY and is_bare_cloud_body(exchange)
@@ -102,7 +177,7 @@ def _is_in_marker(departure: Departure) -> bool:
 
 
 class _Fault:
-    """Each method gives the name of a rule and its violation."""
+    """A departure, with a method for each cause that gives the name of the broken rule and the violation."""
 
     def __init__(self, departure: Departure, exchange: Exchange) -> None:
         self.cause, self.part, self.steps, self.value, self.shape = departure
@@ -118,8 +193,8 @@ class _Fault:
             rule = "tool-result-content-item" if self.steps[1:] else "tool-result-content-type"
         steps = (*self.steps, *beyond)
         message = f"{self.part.path_to(*steps, on_wire=True)}: {problem}"
-        is_openai = self.part.kind.startswith("messages:") and any(key in self.part.data for key in OPENAI_KEYS)
-        help = OPENAI_HELP if is_openai else HELP.get((self.part.kind, self.key))
+        is_openai = self.part.kind.startswith("messages:") and any(key in self.part.data for key in _OPENAI_KEYS)
+        help = _OPENAI_HELP if is_openai else _HELP.get((self.part.kind, self.key))
         return rule, Violation(message, self.part.path_to(*steps), notes, help=help)
 
     def _advice(self, rule: str, message: str, *beyond: str) -> tuple[str, Violation]:
@@ -139,7 +214,7 @@ class _Fault:
 
     def wrong_type(self) -> tuple[str, Violation]:
         is_optional = self.key not in self.part.variants[self.part.tag]["required"]
-        is_never_null = self.key in NEVER_NULL.get(self.part.kind, ()) and not was_accepted(self.exchange)
+        is_never_null = self.key in _NEVER_NULL.get(self.part.kind, ()) and not was_accepted(self.exchange)
         may_be_null = is_optional and not is_never_null
         if self.value is None and self.steps == (self.key,) and may_be_null:
             return self._advice("field-type", f"`{self.key}` is null, which the SDK's types do not allow")
@@ -157,9 +232,9 @@ class _Fault:
     def extra_key(self) -> tuple[str, Violation]:
         part, key, keys = self.part, self.key, self.part.variants[self.part.tag]["keys"]
         place = part.kind.partition(":")[0]
-        cause = MISTAKEN_KEYS.get(part.kind, {}).get(key) or MISTAKEN_KEYS.get(place, {}).get(key)
+        cause = _MISTAKEN_KEYS.get(part.kind, {}).get(key) or _MISTAKEN_KEYS.get(place, {}).get(key)
         owners = [tag for tag, variant in part.variants.items() if tag and key in variant["keys"]]
-        if part.kind == "request" and self.exchange.endpoint == COUNT_TOKENS and key in NOT_FOR_COUNTING:
+        if part.kind == "request" and self.exchange.endpoint == COUNT_TOKENS and key in _NOT_FOR_COUNTING:
             cause = "`count_tokens` does not take it"
         elif part.kind == "fallbacks:" or (part.holder is not None and part.holder.kind == "configs:"):
             cause = f"the API takes only {', '.join(f'`{known}`' for known in keys)} here"
@@ -177,7 +252,7 @@ class _Fault:
             message = f'messages: Unexpected role "{tag}". Allowed roles are "user" or "assistant".'
             return "role-unknown", Violation(message, self.part.path_to(*self.steps, "role"))
         hint = nearest(tag, variants)
-        mistake = MISTAKEN_TAGS.get("result" if self.in_result else self.key, {}).get(tag)
+        mistake = _MISTAKEN_TAGS.get("result" if self.in_result else self.key, {}).get(tag)
         notes = [mistake or f"it is {self._quoted()}{hint}"]
         is_misplaced_block = self.key in ("content", "system") and tag in _block_types()
         if self.key in _OPEN_PLACES and not (mistake or is_misplaced_block):
@@ -207,7 +282,7 @@ def _is_excused(departure: Departure, exchange: Exchange) -> bool:
 
 
 def _distinct(walk: Walk, exchange: Exchange) -> list[Departure]:
-    """One of each sort, since a client that adds a key of its own adds it to every block."""
+    """The first departure of each sort, since a client that adds a key of its own adds it to every block."""
     firsts: dict[tuple[object, ...], Departure] = {}
     for departure in walk.departures:
         cause, part, steps, value, _ = departure

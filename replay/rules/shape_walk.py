@@ -33,7 +33,7 @@ def fresh_walk(exchange: Exchange) -> Walk:
 
 
 def was_issued(part: Part, steps: tuple[Any, ...], exchange: Exchange) -> bool:
-    """A block that comes back as it was sent is no fault of the client's, whatever is wrong with it."""
+    """Whether the place is in a block that comes back as it was issued, whose faults are not the client's."""
     while part.holder is not None and part.kind != "messages:assistant":
         part, steps = part.holder, part.steps
     if part.holder is None or steps[0] != "content" or len(steps) == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..protocol.clouds import Platform
-from ..protocol.model_sources import REPORTS, SDK, Source, page
+from ..protocol.model_facts import REPORTS, SDK, Source, page
 
 _AGENT_SDK = Source("what the Claude Agent SDK and Claude Code send", "2026-12-30")
 

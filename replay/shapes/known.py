@@ -46,9 +46,9 @@ def _installed_version() -> str:
 
 @cache
 def widest_schema() -> Schema | None:
-    """Imports the SDK if it is newer than the saved schema, so ask only of a request that the saved one faults.
+    """The saved schema widened by a newer SDK's types, or `None` if those cannot be read.
 
-    `None` if the newer SDK's types cannot be read.
+    A newer SDK is imported for it, so ask only of a request that the saved schema faults.
     """
     saved = saved_schema()
     if _release(_installed_version()) <= _release(saved.sdk_version):

@@ -56,7 +56,7 @@ def _merged_variant(first: Shape, second: Shape) -> Shape:
 
 
 def to_text(schema: Schema) -> str:
-    """Each distinct shape is written once, named after its first key, with one line for each variant."""
+    """The schema as it is saved: each distinct shape once, named after its first key, a line to a variant."""
     names: dict[str, str] = {}
     uses: Counter[str] = Counter()
 

@@ -37,7 +37,7 @@ class Part:
         return has_many_variants(self.variants)
 
     def path_to(self, *steps: object, on_wire: bool = False) -> str:
-        """The API's own paths name the variant too, as in `tools.0.custom.name`."""
+        """The path of a place in this object. `on_wire` names each variant as the API does: `tools.0.custom.name`."""
         is_named = on_wire and (self.is_one_of_many or self.tag == "ephemeral") and self.steps[:1] != ("messages",)
         own = (*self.steps, *([self.tag] if is_named else []), *steps)
         return self.holder.path_to(*own, on_wire=on_wire) if self.holder else ".".join(map(str, own))

@@ -11,8 +11,7 @@ from replay import ReplayError
 from replay.cost.price_list import LIST_PRICES
 from replay.fake.models_endpoint import answer_models
 from replay.protocol.model_facts import FACTS
-from replay.protocol.models import AS_OF, MODELS, is_first_party, model_for
-from replay.protocol.own_models import catalogue_with
+from replay.protocol.models import AS_OF, MODELS, catalogue_with, is_first_party, model_for
 
 
 def test_every_fact_has_a_source_and_a_date():
