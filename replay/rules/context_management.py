@@ -72,6 +72,7 @@ def compaction_unsupported(exchange: Exchange) -> Iterator[Violation]:
 @rule(
     "compaction-conflict",
     Level.REJECTED,
+    unless_accepted=True,
     help="leave the field out of the request for a summary, and use one kind of compaction in a conversation",
     evidence="A: the SDK's request type, for `context_management`; the rest is B",
     link=_ON_DEMAND_PAGE,
@@ -81,19 +82,21 @@ def compaction_unsupported(exchange: Exchange) -> Iterator[Violation]:
 )
 def compaction_conflict(exchange: Exchange) -> Iterator[Violation]:
     """`compaction` comes with `context_management`, `stop_sequences`, a forced tool, an output format, or the
-    `remaining` of a task budget. Or the history opens with its summary, and the request has that `remaining` or
-    compacts at a threshold.
+    `remaining` of a task budget, or with nothing to summarise. Or the history holds its signed summary, and the
+    request has that `remaining` or compacts at a threshold.
     """
     params = exchange.params
     if params.data.get("compaction") is not None:
         subject = "`compaction`"
+        if not exchange.is_partial and all(turn.role == "system" for turn in exchange.conversation.merged):
+            yield Violation("`compaction` needs a `user` or `assistant` message to summarize", "messages")
         conflicts = {
             "context_management": params.data.get("context_management"),
             "stop_sequences": params.data.get("stop_sequences"),
             "tool_choice": params.forces_tool,
             "output_config.format": params.output_config.get("format"),
         }
-    elif "compaction" in exchange.features and any(map(_is_first, _signed_blocks(exchange))):
+    elif "compaction" in exchange.features and _signed_blocks(exchange):
         subject = "a signed `compaction` block"
         conflicts = {"context_management.edits": _COMPACT in params.context_edits}
     else:
@@ -102,10 +105,6 @@ def compaction_conflict(exchange: Exchange) -> Iterator[Violation]:
     conflicts["output_config.task_budget.remaining"] = remaining is not None
     for path in filter(conflicts.get, conflicts):
         yield Violation(f"{subject} cannot be combined with `{path}`", path)
-
-
-def _is_first(block: Block) -> bool:
-    return block.message_index == block.index == 0
 
 
 def _summaries(exchange: Exchange) -> list[Block]:
@@ -146,11 +145,11 @@ def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
     """A signed `compaction` block, which is a summary made on demand, is not the first block of the history, or not
     its only `compaction` block.
     """
-    # A thread holds the messages that the summary replaced, and compacting at a threshold keeps them too.
-    if exchange.continues_thread or _COMPACT in exchange.params.context_edits:
+    # A thread holds the messages that the summary replaced.
+    if exchange.continues_thread:
         return
     for block in _summaries(exchange) if _signed_blocks(exchange) else ():
-        if not _is_first(block):
+        if block.message_index or block.index:
             problem = "the `compaction` block must be first in `messages`, and the only one"
             yield Violation(f"{block.wire_path}: {problem}", block.path)
 

@@ -96,6 +96,16 @@ def sourced(**source):
             [ON_DEMAND],
             ["rejected:compaction-block-misplaced"],
         ),
+        (
+            body("Hi", assistant(SUMMARY), "Go on", context_management={"edits": [{"type": "compact_20260112"}]}),
+            [ON_DEMAND, "compact-2026-01-12"],
+            ["rejected:compaction-conflict"],
+        ),
+        (
+            on("opus-5-5", {"role": "system", "output_config": {"effort": "low"}}, compaction={"type": "summarize"}),
+            [ON_DEMAND, "mid-conversation-output-config-2026-07-01"],
+            ["rejected:compaction-conflict"],
+        ),
         (body(mcp_servers=[]), [], ["rejected:extra-field"]),
         (body(mcp_servers=None), [], ["advice:field-type"]),
         (sourced(type="file", file_id="file_1"), [], []),
