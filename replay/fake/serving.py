@@ -14,6 +14,7 @@ from ..protocol.times import seconds_of, timestamp
 from ..protocol.traffic import Answer
 from ..protocol.usage import diagnose, is_made_up, served_usage, simulated_usage
 from ..protocol.values import Json, as_dict, as_list, as_text, compact
+from ..rules.thinking import input_transformations
 
 _CONTAINER_SECONDS = 3600
 # A response that was recorded this recently is served exactly as it was.
@@ -42,6 +43,10 @@ def _resumes(exchange: Exchange) -> bool:
     return as_dict(exchange.params.data.get("resumption")).get("type") == "enabled"
 
 
+def _can_fall_back(exchange: Exchange) -> bool:
+    return exchange.params.model.fallback_targets != () and not exchange.envelope.is_batch
+
+
 def _stop_details(message: Json, exchange: Exchange) -> Json | None:
     """`stop_details`, with the token that the request asks for: to resume, or to retry a refusal on another model."""
     params, reason = exchange.params, message.get("stop_reason")
@@ -52,7 +57,7 @@ def _stop_details(message: Json, exchange: Exchange) -> Json | None:
         if reason in _RESUMABLE:
             kind = "available_on_other_model" if reason == "refusal" else "available"
             details["resumption"] = {"type": kind, "token": token}
-    elif reason == "refusal" and _has_beta(exchange, "fallback-credit"):
+    elif reason == "refusal" and _has_beta(exchange, "fallback-credit") and _can_fall_back(exchange):
         can_go_on = bool(of_type(message["content"], "text")) and not (params.forces_tool or output_format(params))
         details = {"fallback_credit_token": token, "fallback_has_prefill_claim": can_go_on}
     return details | as_dict(message.get("stop_details")) or None
@@ -69,7 +74,7 @@ def _as_requested(message: Json, exchange: Exchange) -> Json:
     if _resumes(exchange) and "incomplete_content" not in message:
         added["incomplete_content"] = []
     if _has_beta(exchange, "thinking-binding-controls") and "input_transformations" not in message:
-        added["input_transformations"] = []
+        added["input_transformations"] = input_transformations(exchange)
     if fields.get("compaction"):
         signed = {"signature": scripted_id("Ec", as_text(message.get("id")), 78)}
         added["content"] = [signed | block if is_summary(block) else block for block in message["content"]]

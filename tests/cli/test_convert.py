@@ -123,7 +123,8 @@ def test_converting_in_place_keeps_the_mode_and_a_link(tmp_path):
 def test_a_descriptor_that_leads_to_a_file_is_added_to(tmp_path):
     with write(tmp_path / "log.txt", "Earlier\n").open("a") as log:
         convert("parallel-site-check", f"/dev/fd/{log.fileno()}")
-    assert (tmp_path / "log.txt").read_text().startswith("Earlier\n# yaml-language-server")
+    written = (tmp_path / "log.txt").read_text()
+    assert written.startswith("Earlier\n") and "origin: scripted" in written
 
 
 def test_a_name_that_lacks_its_folder_gets_a_hint(tmp_path):
