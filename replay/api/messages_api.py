@@ -36,7 +36,7 @@ _PREFIX_RULES = ("cache-invalidated", "cache-history-rewritten", "cache-missed")
 
 
 def _names(rules: tuple[object, ...]) -> list[str]:
-    """As in the options, a list may stand for its items. A user's rule stands for its name."""
+    """The names of the rules. As in the options, a list may stand for its items, and a user's rule for its name."""
     return [str(getattr(rule, "name", rule)) for each in rules for rule in listed(each)]
 
 
@@ -77,7 +77,7 @@ class MessagesAPI(Scripting):
         self._fake = fake
         self._budget: Budget | None = None
         fake.end_checks.append(self._judge_budget)
-        self._server = LazyServer(fake.handle, forwards=fake.forwards)
+        self._server = LazyServer.of(fake)
         self._client: anthropic.Anthropic | None = None
         self._async_client: anthropic.AsyncAnthropic | None = None
 
@@ -90,7 +90,7 @@ class MessagesAPI(Scripting):
 
     @property
     def async_client(self) -> anthropic.AsyncAnthropic:
-        """The same as `client`, for async code."""
+        """An async SDK client that reaches the fake in process, as `client` does."""
         if self._async_client is None or self._async_client.is_closed():
             self._async_client = sdk.async_client(self._server)
         return self._async_client

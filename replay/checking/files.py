@@ -58,7 +58,7 @@ def _dotted(place: Place) -> str:
 
 
 class _FileJudge:
-    """Gives each finding its line."""
+    """Judges one file, and gives each finding its line."""
 
     def __init__(self, recording: Recording, name: str, settings: Settings, leaks: Sequence[Leak]) -> None:
         self.recording = recording
@@ -70,7 +70,7 @@ class _FileJudge:
         self.own_places: dict[int, tuple[int, int | None]] = {}
 
     def report_at(self, rule: Rule, violation: Violation, line: int, request: int | None = None) -> None:
-        """For a finding about the file, and not about a request in it."""
+        """Reports a finding that is about the file, and not about a request in it."""
         if self.judge.report(rule, violation):
             self.own_places[len(self.judge.findings) - 1] = line, request
 
@@ -80,7 +80,7 @@ class _FileJudge:
             self.report_at(cassette_inconsistent, Violation(problem, _dotted(place)), line, turn.number)
 
     def report_batch_ids(self) -> None:
-        """For a file of bare batch entries."""
+        """Judges the ids in a file of bare batch entries."""
         found, data = self.recording.found, self.recording.data
         if not found or not all(interaction.envelope.is_batch for interaction in found):
             return
@@ -91,7 +91,7 @@ class _FileJudge:
             self.report_at(batch_invalid, violation, line, index + 1)
 
     def report_leaks(self, leaks: list[Leak]) -> None:
-        """A key is in every request's headers, and is still one secret."""
+        """Reports each secret once, although a key is in every request's headers."""
         by_value: dict[str, list[Leak]] = defaultdict(list)
         for leak in leaks:
             by_value[leak.value].append(leak)
@@ -140,7 +140,7 @@ class _FileJudge:
 
 
 def judge_recording(recording: Recording, name: str, settings: Settings) -> Judge:
-    """For showing a file's conversations: placeholders stand where a script does not say what was sent."""
+    """A file's conversations, judged for showing. Placeholders stand where a script does not say what was sent."""
     judged = _FileJudge(recording, name, settings, list(leaks_in(recording, settings.scrub)))
     judged.judge_traffic(fill_in=True)
     return judged.judge
@@ -172,7 +172,7 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
 
 
 def _is_broken_link(path: Path) -> bool:
-    """An editor's lock is one too, and is hidden."""
+    """Whether the path is a link to nothing. An editor's lock is one too, but is hidden, and does not count."""
     return not os.path.exists(path) and not path.name.startswith(".")  # noqa: PTH110 - it never raises
 
 
@@ -187,7 +187,7 @@ def _walk(folder: str) -> Iterator[str]:
 
 
 def files_under(paths: Iterable[str]) -> dict[str, bool]:
-    """Each file once, and whether it was named, as opposed to found in a folder."""
+    """The files at these paths, each once and with whether it was named, as opposed to found in a folder."""
     files: dict[str, bool] = {}
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112 - `Path.is_dir` raises for a name that is too long

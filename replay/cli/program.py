@@ -10,15 +10,14 @@ from shutil import which
 
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..transport.environment import child_environment, variables_for
+from ..transport.environment import child_environment, program_variables
 from ..transport.server import Server
 
 _INTERRUPTED = 130
 
 
 def start(program: Sequence[str], fake: Fake, server: Server, **options: object) -> subprocess.Popen[bytes]:
-    variables = variables_for(server.url, keep_credentials=fake.forwards, upstream=fake.settings.upstream)
-    environment = child_environment(variables)
+    environment = child_environment(program_variables(server.url, fake))
     try:
         # `which` finds `npm.cmd` and the like on Windows.
         arguments = [which(program[0]) or program[0], *program[1:]]
@@ -29,7 +28,7 @@ def start(program: Sequence[str], fake: Fake, server: Server, **options: object)
 
 
 def _wait(process: subprocess.Popen[bytes]) -> int:
-    """A signal can land on one of the server's threads, which would not wake a wait without a timeout."""
+    # A signal can land on one of the server's threads, which would not wake a wait without a timeout.
     while True:
         with suppress(subprocess.TimeoutExpired):
             return process.wait(timeout=0.1)

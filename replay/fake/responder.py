@@ -107,7 +107,6 @@ class Responder:
 
     def start(self, fake: Host) -> None:
         self.judge = fake.judge
-        self.lock = fake.lock  # MOVED
         self._faults_played: Counter[Turn] = Counter()
 
     def request_cap(self) -> float:
@@ -123,7 +122,7 @@ class Responder:
         """An answer, which may be a fault's, or a relay. `None` leaves a refusal or a token count to the fake."""
 
     def with_faults(self, turn: Turn, incoming: Incoming, respond: Callable[[], Answer | None]) -> Answer | None:
-        """For `respond` to call: the answer of the turn's next fault or, when none is left, that of `respond`."""
+        """The answer of the turn's next fault or, when no fault is left, what `respond` gives."""
         if not (turn.faults or turn.holds):
             return respond()
         exchange, is_from_sdk = incoming.exchange, "x-stainless-retry-count" in incoming.http.headers
@@ -139,7 +138,7 @@ class Responder:
         return answer and strike.delivered(answer)
 
     def relay(self, request: HttpRequest) -> Relay | None:
-        """For a request that no rule reads. `None` leaves it to its route."""
+        """The relay of a request that no rule reads. `None` leaves the request to its route."""
 
     def await_relays(self) -> None:
         """A request has come. Wait for the relayed answers that it may send back, but that have not been added."""
@@ -152,20 +151,9 @@ class Responder:
 
 
 class Bystander(Responder):
-    """For a fake that is only shown traffic, with `Fake.observe`."""
+    """The responder of a fake that is only shown traffic, with `Fake.observe`."""
 
     forwards = True
 
     def __init__(self, name: str) -> None:
         self.name = name
-
-
-class Wrapper(Responder):  # MOVED
-    def __init__(self, inner: Responder) -> None:
-        self.inner, self.name, self.cassette = inner, inner.name, inner.cassette
-        for method in ("match", "finish", "close", "request_cap"):
-            setattr(self, method, getattr(inner, method))
-
-    def start(self, fake: Host) -> None:
-        super().start(fake)
-        self.inner.start(fake)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -30,9 +30,20 @@ _OPENAI_HELP = (
 
 
 class Route(NamedTuple):
+    """An endpoint beside Messages, whose paths are the dialects' own."""
+
     method: str
-    # What stands at a path with its query. At a `Target`, the rules judge the request and the responder answers it.
-    resolve: Callable[[str], Target | Endpoint | None]
+    # A pattern for the end of a path, as gateways add prefixes. Its groups are passed to the endpoint.
+    path: str
+    endpoint: Callable[..., Answer | None]
+    even_if_recorded: bool = False
+
+    def resolve(self, target: str) -> Endpoint | None:
+        match = re.search(f"{self.path}/?$", target.partition("?")[0])
+        return partial(self._answer, [*map(unquote, match.groups())]) if match else None
+
+    def _answer(self, groups: list[str], request: EndpointRequest) -> Answer | None:
+        return self.endpoint(request, *groups) if self.even_if_recorded or not request.recorded else None
 
 
 class Routed(NamedTuple):
@@ -42,52 +53,30 @@ class Routed(NamedTuple):
     to: Target | Endpoint | None
 
 
-def _at(method: str, path: str, endpoint: Callable[..., Answer | None], *, even_if_recorded: bool = False) -> Route:
-    """A route. `path` matches the end of a path, as gateways add prefixes, and its groups are passed to `endpoint`."""
-    pattern = re.compile(f"{path}/?$")
-
-    def resolve(target: str) -> Endpoint | None:
-        if (match := pattern.search(target.partition("?")[0])) is None:
-            return None
-
-        def answer(request: EndpointRequest) -> Answer | None:
-            return (
-                endpoint(request, *map(unquote, match.groups())) if even_if_recorded or not request.recorded else None
-            )
-
-        return answer
-
-    return Route(method, resolve)
-
-
 _ID = "([^/]+)"
 ROUTES = (
-    Route("POST", target_of),
-    _at(
-        "GET", "/models(?:/[^/]+)?", lambda request: answer_models(request.http.target, request.fake.settings.catalogue)
-    ),
-    _at("POST", f"(?:{TOKEN_PATH}|{OAUTH_PATH})", lambda request: answer_token(request.http), even_if_recorded=True),
-    _at("POST", "/v1/files", files.upload, even_if_recorded=True),
-    _at("GET", "/v1/files", files.list_files),
-    _at("GET", f"/v1/files/{_ID}", files.retrieve_metadata),
-    _at("GET", f"/v1/files/{_ID}/content", files.download),
-    _at("DELETE", f"/v1/files/{_ID}", files.delete),
-    _at("POST", BATCHES, batches.create, even_if_recorded=True),
-    _at("GET", BATCHES, batches.list_batches, even_if_recorded=True),
-    _at("GET", f"{BATCHES}/{_ID}", batches.retrieve, even_if_recorded=True),
-    _at("POST", f"{BATCHES}/{_ID}/cancel", batches.cancel, even_if_recorded=True),
-    _at("GET", f"{BATCHES}/{_ID}/results", batches.results, even_if_recorded=True),
-    _at("DELETE", f"{BATCHES}/{_ID}", batches.delete, even_if_recorded=True),
+    Route("GET", "/models(?:/[^/]+)?", lambda got: answer_models(got.http.target, got.fake.settings.catalogue)),
+    Route("POST", f"(?:{TOKEN_PATH}|{OAUTH_PATH})", lambda got: answer_token(got.http), even_if_recorded=True),
+    Route("POST", "/v1/files", files.upload, even_if_recorded=True),
+    Route("GET", "/v1/files", files.list_files),
+    Route("GET", f"/v1/files/{_ID}", files.retrieve_metadata),
+    Route("GET", f"/v1/files/{_ID}/content", files.download),
+    Route("DELETE", f"/v1/files/{_ID}", files.delete),
+    Route("POST", BATCHES, batches.create, even_if_recorded=True),
+    Route("GET", BATCHES, batches.list_batches, even_if_recorded=True),
+    Route("GET", f"{BATCHES}/{_ID}", batches.retrieve, even_if_recorded=True),
+    Route("POST", f"{BATCHES}/{_ID}/cancel", batches.cancel, even_if_recorded=True),
+    Route("GET", f"{BATCHES}/{_ID}/results", batches.results, even_if_recorded=True),
+    Route("DELETE", f"{BATCHES}/{_ID}", batches.delete, even_if_recorded=True),
 )
 
 
 # A loop sends every request to one target.
 @lru_cache(maxsize=64)
 def find_route(method: str, target: str) -> Routed:
-    for route in () if "/v1/v1/" in target else ROUTES:
-        if route.method == method and (found := route.resolve(target)):
-            return Routed(dialect_at(target), found)
-    return Routed(dialect_at(target), None)
+    endpoints = (route.resolve(target) for route in ROUTES if route.method == method)
+    to = (target_of(target) if method == "POST" else None) or next(filter(None, endpoints), None)
+    return Routed(dialect_at(target), None if "/v1/v1/" in target else to)
 
 
 def not_served(request: HttpRequest, judge: Judge) -> Answer:

@@ -24,7 +24,7 @@ _RESUMABLE = (*_CUTTING, "pause_turn", "refusal")
 
 
 def _container(container: Json, now: float, recorded_at: float | None) -> Json:
-    """A container has as long to live as it had when it was recorded, so a cassette does not age."""
+    """The container with as long to live as it had when it was recorded, so that a cassette does not age."""
     try:
         lifetime = seconds_of(as_text(container.get("expires_at"))) - (recorded_at or 0.0)
     except ValueError:
@@ -82,7 +82,7 @@ def _as_requested(message: Json, exchange: Exchange) -> Json:
 
 
 def _without_unfinished_call(answer: Answer, *, stream: bool) -> Answer:
-    """With resumption on, a call that was cut off is no part of `content`.
+    """The answer to a request with resumption on, where a call that was cut off is no part of `content`.
 
     The API need not show such a block, and a stream does not: the resumed stream would have to go on from it.
     """
@@ -96,7 +96,7 @@ def _without_unfinished_call(answer: Answer, *, stream: bool) -> Answer:
 
 
 def _model_of_answer(exchange: Exchange) -> str:
-    """A cloud answers with the API's id of the model, and not with its own."""
+    """The model that the answer names. A cloud gives the API's id, and not its own."""
     params = exchange.params
     on_cloud = params.model.dated_id if exchange.envelope.platform is not Platform.API else ""
     return on_cloud or dated_id(params.model_id, params.models)

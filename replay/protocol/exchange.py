@@ -32,7 +32,7 @@ class Recorded(NamedTuple):
 
 
 class Exchange:
-    """Only the `Transcript` writes to an exchange."""
+    """One request and its answer. Only the `Transcript` writes to it."""
 
     def __init__(
         self,

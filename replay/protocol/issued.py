@@ -159,24 +159,24 @@ class IssuedResponses(Generic[Exchange]):
         return source
 
     def _awaited_summary(self, prefix: Prefix) -> Exchange | None:
-        """After a stop on `compaction`, a client may put earlier messages that it wants to keep behind the summary."""
+        """The exchange that stopped on this history's summary. A client may put earlier messages behind that."""
         message, block = prefix.prompt_start
         blocks = prefix.truncated(message + 1).message.blocks
         sources = self._by_mark.get(_mark(blocks[block]), []) if blocks else []
         return next((s for s in reversed(sources) if s.stop_reason == "compaction" and s not in self.followed), None)
 
     def _left_out(self, prefix: Prefix) -> Exchange | None:
-        """An empty response has nothing to send back, so a client adds "Please continue" to its own last turn."""
+        """The exchange with an empty response, after which the client added "Please continue" to its own turn."""
         earlier = [digest for part in prefix.tail(prefix.merged_start) for digest, _ in part.block_ends][:-1]
         return next(filter(None, map(self._empty.get, reversed(earlier))), None)
 
     def _renamed(self, echo: Prefix) -> Exchange | None:
-        """A client may give calls ids of its own. The same calls after the same history are still an echo."""
+        """The exchange that made the same calls after the same history, since a client may give calls its own ids."""
         names = _call_names(echo.message.blocks)
         sources = self._by_history.get(echo.truncated(echo.length - 1).digest, []) if names else []
         return next((s for s in sources if s not in self.followed and _call_names(s.content) == names), None)
 
     def _resumption(self, paused: Exchange, words: str) -> Exchange | None:
-        """A client may join a paused response and its text-only ending in one message."""
+        """The text-only ending of a paused response, where the client has joined both in one message."""
         endings = ((source, _words(source.content)) for source in self._by_echoed.get(paused, ()))
         return next((source for source, ending in endings if ending and words.endswith(ending)), None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import orjson
@@ -41,14 +40,6 @@ class Target(NamedTuple):
     dialect: str = "api"
     # Bedrock asks for a stream in the path too.
     stream: bool = False
-
-
-def target_of(url: str) -> Target | None:  # MOVED
-    return import_module(f"{__package__}.dialects").target_of(url)  # type: ignore[no-any-return]
-
-
-def unwrapped(target: Target, body: Any) -> Any:  # MOVED
-    return import_module(f"{__package__}.dialects").unwrapped(target, body)
 
 
 class Envelope(NamedTuple):

@@ -58,7 +58,7 @@ class Transcript:
         return self._params[encoded]
 
     def _sent_params(self, fields: Json) -> Params:
-        """`BodyParser` gives the very values of the request before, which need not be encoded again."""
+        """The `Params` of a request. `BodyParser` reuses the values of the one before, which need no encoding."""
         known, params = self._latest_params
         if list(known) != list(fields) or not all(map(operator.is_, known.values(), fields.values())):
             self._latest_params = _, params = fields, self.params_for(fields)
@@ -158,7 +158,7 @@ class Transcript:
         exchange.cache_use = meter(self.cache, exchange, answer, recorded_weight)
 
     def add_late_events(self, exchange: Exchange, answer: Answer) -> None:
-        """A stream may go on after `message_stop`, and the answer was added then."""
+        """Adds the events that followed `message_stop` to an answer that was added at that event."""
         if exchange.answer is not None:
             exchange.answer.stream = answer.stream
 

@@ -60,7 +60,7 @@ def _passes(exchange: Exchange, content: list[Json]) -> list[tuple[float, Marker
 
 
 def _share_out(total: int, weights: list[float], scale: float) -> list[int]:
-    """A recorded total among the passes. The prompt is better estimated than what server tools bring in."""
+    """Shares a recorded total among the passes. The prompt is better estimated than what server tools bring in."""
     if len(weights) == 1:
         return [total]
     prompt = min(weights[0] * scale, total / len(weights))

@@ -123,7 +123,7 @@ class CassetteResponder(Responder):
         return self._report_drift(turn, exchange) or self._response(turn, exchange)
 
     def _recorded_refusal(self, turn: Turn | None, exchange: Exchange, refusal: Answer) -> bool:
-        """A refusal leaves the cassette where it stands, unless that holds this very one in the API's own words."""
+        """Whether the turn is this very refusal, in the API's own words. Any other leaves the cassette in place."""
         if turn is None or turn.answer is None or turn.answer.status != refusal.status:
             return False
         return self.matcher.distance(turn, exchange)[:2] == (0.0, 0)
@@ -176,7 +176,7 @@ class CassetteResponder(Responder):
         return answer if start is None else replace(answer, recorded_at=start + (turn.at or 0))
 
     def _borrows_replies(self, turn: Turn, exchange: Exchange) -> bool:
-        """A test that asks a scripted cassette something else, with no tool at all, makes no claim to its request."""
+        """Whether the test asks a scripted cassette something else, with no tool, and so wants only its replies."""
         if not turn.scripted or turn.fields is None or exchange.params.tools:
             return False
         opening = self.judge.transcript.exchanges[exchange.opener - 1]
@@ -219,7 +219,7 @@ class CassetteResponder(Responder):
             self._report_unplayed(left)
 
     def _report_maybe_abandoned(self, left: list[Turn], stopped: set[Turn]) -> None:
-        """A program that gives up in one conversation may well end its others too."""
+        """Advises of a conversation left waiting. A program that gives up in one may well end its others too."""
         awaited = (turn for turn in left if turn.parent and turn.parent.is_waiting and self.matcher.plays[turn.parent])
         if turn := next((turn for turn in awaited if turn.opening not in stopped), None):
             notes = [
@@ -250,7 +250,7 @@ class CassetteResponder(Responder):
             self.judge.report(turns_unplayed, violation)
 
     def _unplayed_help(self, turn: Turn) -> str | None:
-        """The rule's own remedy is for a client that stopped while a response was waiting."""
+        """The remedy for an unplayed turn. `None` leaves the rule's own, for a client that stopped too soon."""
         if turn.parent and turn.parent.is_waiting and self.matcher.plays[turn.parent]:
             return None
         otherwise = "remove that reply from the script" if turn.scripted else "record the cassette again"
@@ -264,13 +264,13 @@ class CassetteResponder(Responder):
                 yield f"its {name} begins {self.judge.mask(text)[:_LONGEST_QUOTE]!r}"
 
     def _is_in_spare_conversation(self, turn: Turn) -> bool:
-        """A script's next reply is no such conversation: a test wrote it for this run."""
+        """Whether the turn's conversation was never opened. A script's next reply, written for this run, is none."""
         opening = turn.opening
         has_request = opening.fields is not None or not opening.scripted
         return has_request and opening.when is None and not self.matcher.plays[opening]
 
     def _is_owed(self, turn: Turn) -> bool:
-        """An error that was never played was a retry that this client did not need."""
+        """Whether the turn had to be played. An unplayed error was a retry that this client did not need."""
         if turn.when is not None and turn.when.optional and not self.matcher.plays[turn.opening]:
             return False
         if turn.answer is not None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from ..cassette.model import Turn
 from ..cassette.scripted import scripted_id
-from ..fake.responder import answer_for as answer_for  # MOVED
 from ..protocol.values import Json, compact, from_json
 
 _ID = re.compile(r'(?<=")((?:srv|mcp)?toolu|msg|container)_\w+(?=")')

@@ -161,7 +161,7 @@ class Recorder(Responder):
         return to_json(with_own_results_url(result, request)) if result and BATCHES in request.target else body
 
     def _other_stream(self, request: HttpRequest, response: httpx2.Response) -> Chunks:
-        """A client may hang up on a stream that never ends, and what it got is then kept."""
+        """Passes on another endpoint's stream. If the client hangs up, what it got until then is kept."""
         received = bytearray()
         try:
             for chunk in passed_through(response):

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import hmac
 import os
+import re
 from collections.abc import Iterable
+from dataclasses import replace
+from hashlib import sha256
+from urllib.parse import quote
 
 import httpx2
 
@@ -11,7 +16,6 @@ from ..errors import ReplayError
 from ..protocol.clouds import Platform, platform_of_headers, platform_of_host
 from ..protocol.dialects import dialect_at
 from ..protocol.http import GOES_UPSTREAM, HttpRequest
-from .aws_signature import authorization_for, signed_headers
 
 API_URL = "https://api.anthropic.com"
 
@@ -22,6 +26,11 @@ _NOT_SENT_ON = _HOP_BY_HOP | {"host", "expect", "accept-encoding", "proxy-author
 # The client gets the body decoded, and no other address to turn to.
 _NOT_SENT_BACK = _HOP_BY_HOP | {"content-encoding", "location", "alt-svc"}
 _TLS_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
+_ALGORITHM = "AWS4-HMAC-SHA256"
+_AUTHORIZATION = re.compile(
+    rf"{_ALGORITHM} Credential=[^/]+/(?P<scope>[^,]+), ?SignedHeaders=(?P<names>[^,]+), ?Signature=(?P<signature>\w+)",
+    re.ASCII,
+)
 
 
 def _parse(text: str) -> httpx2.URL:
@@ -58,6 +67,44 @@ def reply_headers(response: httpx2.Response) -> dict[str, str]:
     return _without(httpx2.Headers(response.headers.raw, encoding="latin-1").items(), _NOT_SENT_BACK)
 
 
+def _signed_headers(request: HttpRequest) -> list[str]:
+    match = _AUTHORIZATION.fullmatch(request.headers.get("authorization", ""))
+    return match["names"].split(";") if match else []
+
+
+def _signature(request: HttpRequest, scope: str, secret: str) -> str:
+    """The request's signature, by AWS Signature Version 4."""
+    path, _, query = request.target.partition("?")
+    pairs = sorted(pair.partition("=")[::2] for pair in query.split("&") if pair)
+    names = _signed_headers(request)
+    canonical = [
+        request.method,
+        quote(path),
+        "&".join(f"{name}={value}" for name, value in pairs),
+        "".join(f"{name}:{' '.join(request.headers.get(name, '').split())}\n" for name in names),
+        ";".join(names),
+        request.headers.get("x-amz-content-sha256") or sha256(request.body).hexdigest(),
+    ]
+    digest = sha256("\n".join(canonical).encode()).hexdigest()
+    key = f"AWS4{secret}".encode()
+    for part in (*scope.split("/"), "\n".join([_ALGORITHM, request.headers.get("x-amz-date", ""), scope, digest])):
+        key = hmac.digest(key, part.encode(), sha256)
+    return key.hex()
+
+
+def _signed_again(request: HttpRequest, host: str, target: str) -> str | None:
+    """The `Authorization` for the upstream, since an AWS signature covers the host.
+
+    `None` unless the request was signed with the environment's secret key. Nobody else gets a signature from us.
+    """
+    authorization, secret = request.headers.get("authorization", ""), os.environ.get("AWS_SECRET_ACCESS_KEY")
+    match = _AUTHORIZATION.fullmatch(authorization)
+    if not (match and secret and hmac.compare_digest(match["signature"], _signature(request, match["scope"], secret))):
+        return None
+    moved = replace(request, target=target, headers=request.headers | {"host": host})
+    return authorization[: match.start("signature")] + _signature(moved, match["scope"], secret)
+
+
 class Upstream:
     def __init__(self, url: str | None) -> None:
         self.url = _parse(API_URL if url is None else url)
@@ -66,7 +113,7 @@ class Upstream:
         self._client = _client(trust_env=self.url.scheme == "https")
 
     def is_wrong_for(self, request: HttpRequest) -> bool:
-        """One provider must not be sent the credentials for another. A gateway may stand in front of any."""
+        """Whether the request, and its credentials, are for another provider. A gateway may stand in front of any."""
         served = platform_of_host(self.url.host)
         if served is None:
             return False
@@ -79,7 +126,7 @@ class Upstream:
         return bool(meant - {served}) or (is_for_api and served in (Platform.BEDROCK, Platform.VERTEX))
 
     def _url_for(self, target: str) -> httpx2.URL:
-        """Only the path and the query are the client's to choose."""
+        """The upstream's URL for a request. Only the path and the query are the client's to choose."""
         if target.startswith(f"{self._prefix}/"):
             target = target.removeprefix(self._prefix)
         # Vercel's SDK and the clients for Vertex expect the base URL to end in `/v1`.
@@ -87,12 +134,12 @@ class Upstream:
         return self.url.copy_with(raw_path=f"{self._prefix}{version}{target}".encode("latin-1"))
 
     def send(self, request: HttpRequest) -> httpx2.Response:
-        """Returns when the headers have come. The target must start with a slash."""
+        """The upstream's response, as soon as its headers have come. The target must start with a slash."""
         url = self._url_for(request.target)
         headers = _without(request.headers.items(), _NOT_SENT_ON) | {"accept-encoding": "gzip, deflate"}
         # A signature holds only while the headers that it covers stay as they are.
-        headers |= {name: request.headers.get(name, "") for name in signed_headers(request) if name != "host"}
-        if authorization := authorization_for(request, url.netloc.decode(), url.raw_path.decode()):
+        headers |= {name: request.headers.get(name, "") for name in _signed_headers(request) if name != "host"}
+        if authorization := _signed_again(request, url.netloc.decode(), url.raw_path.decode()):
             headers["authorization"] = authorization
         outgoing = httpx2.Request(
             request.method,

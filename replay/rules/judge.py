@@ -32,7 +32,7 @@ def _shape_order(violation: Violation) -> list[int]:
 
 
 def _in_client_terms(violation: Violation, exchange: Exchange) -> Violation:
-    """A thread request holds only the end of the history, and its indexes start there."""
+    """The violation with the client's own indexes: a request on a thread holds only the end of the history."""
     match = _MESSAGE_INDEX.match(violation.path)
     if not match or not exchange.stored_messages:
         return violation

@@ -39,7 +39,7 @@ def _recorded_results(cassette: Cassette) -> Iterator[tuple[Json, Json]]:
 
 
 def _arguments(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: Json) -> Json:
-    """Loops pass a call's input as keywords, as one dict, or by position."""
+    """The input of a call, which loops pass as keywords, as one dict, or by position."""
     if len(args) == 1 and isinstance(args[0], Mapping) and not kwargs:
         return dict(args[0])
     return dict(zip(inspect.signature(handler).parameters, args, strict=False)) | kwargs if args else kwargs
@@ -72,7 +72,7 @@ class ToolDoubles:
 
     @property
     def async_handlers(self) -> dict[str, Callable[..., Awaitable[Any]]]:
-        """The same as `handlers`, as async functions."""
+        """An async handler for each tool that the cassette or the script, as it is so far, calls."""
         return {name: self.async_handler(name) for name in self._names()}
 
     def handler(self, name: str) -> Callable[..., Any]:
@@ -80,7 +80,7 @@ class ToolDoubles:
         return self._sync(name, None)
 
     def async_handler(self, name: str) -> Callable[..., Awaitable[Any]]:
-        """The same as `handler`, as an async function."""
+        """One async double, which may also be for a tool that only a computed reply calls."""
         return self._async(name, None)
 
     def wrap(self, handlers: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:

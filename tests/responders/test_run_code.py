@@ -11,7 +11,7 @@ from support import RECORDINGS, ROOT, body, cli, echo, needs_recordings, post, r
 import replay
 from replay import call
 from replay.cassette.files import load_cassette
-from replay.responders.code import sandbox, script_run, workspaces
+from replay.responders.code import sandbox, script_run
 
 CODE = "code_execution_20260120"
 TOOLS = [{"type": CODE, "name": "code_execution"}, tool("rows", allowed_callers=[CODE]), tool("direct")]
@@ -199,7 +199,7 @@ def test_a_script_that_never_stops_calling_is_stopped(messages_api, monkeypatch)
 
 
 def test_the_longest_idle_container_is_reclaimed(messages_api, monkeypatch):
-    monkeypatch.setattr(workspaces, "MAX_IDLE", 1)
+    monkeypatch.setattr(script_run, "MAX_IDLE", 1)
     ids = [converse(messages_api.run_code(f"x = {n}").reply("ok"))[0]["container"]["id"] for n in range(3)]
     kept, lost = (converse(messages_api.run_code("print(x)").reply("ok"), container=id)[0] for id in (ids[2], ids[0]))
     assert outputs(kept)[0]["stdout"] == "2\n" and "NameError" in outputs(lost)[0]["stderr"]

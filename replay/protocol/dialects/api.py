@@ -72,7 +72,7 @@ def _rate_limit_headers(now: int) -> Headers:
 
 
 def _exhausted_limit_headers(answer: Answer, now: float) -> Headers:
-    """For a 429: the limit on requests is used up, until the time that `retry-after` gives."""
+    """The headers of a 429: the limit on requests is used up, until the time that `retry-after` gives."""
     wait = answer.headers.get("retry-after", "")
     reset = timestamp(int(now) + (int(wait) if re.fullmatch("[0-9]{1,8}", wait) else 1))
     exhausted = {"anthropic-ratelimit-requests-remaining": "0", "anthropic-ratelimit-requests-reset": reset}
@@ -131,7 +131,7 @@ class Dialect:
         return Target(MESSAGES) if path.endswith("/messages") else None
 
     def unserved(self, path: str) -> Unserved | None:
-        """For a path of the dialect that is known, and is left out on purpose."""
+        """Why a path of the dialect is left out on purpose, if it is."""
         return None
 
     def is_text_completion(self, target: Target, body: Any) -> bool:

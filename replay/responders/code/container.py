@@ -66,7 +66,7 @@ class Container(Protocol):
         """The script can call `tools`. One that is still waiting is dropped."""
 
     def resume(self, results: Sequence[str], *, timed_out: bool = False) -> ScriptState:
-        """One text for each call of the last step. With `timed_out`, each is the message of a `TimeoutError`."""
+        """Goes on with a text for each awaited call. With `timed_out`, each is the message of a `TimeoutError`."""
 
     def close(self) -> None: ...
 

@@ -88,7 +88,7 @@ class CPythonContainer:
 
 
 def _take_files(folder: Path) -> dict[str, bytes]:
-    """As the API does, from the top level alone. The next script finds none of them."""
+    """Takes the files that a script left, from the top level alone, as the API does. The next finds none of them."""
     files = {file.name: file.read_bytes() for file in sorted(folder.glob("*")) if file.is_file()}
     for name in files:
         (folder / name).unlink()

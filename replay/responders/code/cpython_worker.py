@@ -23,7 +23,7 @@ from typing import Any
 
 
 def _run_even_in_a_loop(main: Any, **options: Any) -> Any:
-    """A script with top-level `await` is in a loop already, and a thread can have only one."""
+    """Stands in for `asyncio.run`: a script with top-level `await` is in a loop, and a thread can have only one."""
     if asyncio._get_running_loop() is None:
         return asyncio.runners.run(main, **options)
     with ThreadPoolExecutor(1) as pool:

@@ -22,8 +22,7 @@ from ...protocol.values import Json, as_dict, as_text
 from ...rules.judge import Judge
 from .container import ScriptEnding
 from .sandbox import require_sandbox
-from .script_run import ScriptRun, result_texts
-from .workspaces import Workspaces
+from .script_run import ScriptRun, Workspaces, result_texts
 
 # What a cassette shows for a script whose calls were written by hand.
 _PLACEHOLDERS = ("", "# scripted")

@@ -1,9 +1,10 @@
-"""One script from its start to its end, and whose fault it is if it fails."""
+"""One script from its start to its end, the container that it runs in, and whose fault it is if it fails."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ...cassette.model import Turn
 from ...cassette.scripted import CODE_EXECUTION, file_content, file_outputs, scripted_id
@@ -15,12 +16,68 @@ from ...rules.finding import Level
 from ...rules.programmatic import SCRIPT_TIMEOUT_SECONDS
 from ...rules.registry import Rule, Violation
 from ...rules.replaying import ptc_script_failed, ptc_script_not_run
-from .container import ScriptEnding, ScriptState, ToolCall
-from .workspaces import Workspace
+from .container import Container, ScriptEnding, ScriptState, ToolCall
+from .cpython import CPythonContainer
+from .sandbox import SandboxContainer
 
 MAX_ROUNDS = 500
+# A container is a process. Beyond this many idle ones, the oldest is reclaimed, as the API's are.
+MAX_IDLE = 32
 _TRACEBACK_LINES = 8
 _FIRST_KEYS_OF_PAGE = ("type", "url", "retrieved_at", "media_type")
+
+
+@dataclass
+class Workspace:
+    """A container, and what is known of how its variables compare with those of the cassette's run."""
+
+    container: Container
+    is_idle: bool = False
+    # The client has sent a script another result than the cassette has.
+    has_other_results: bool = False
+    # Some code did not run here, so later scripts may miss its variables.
+    has_gaps: bool = False
+
+
+class Workspaces:
+    """The containers of a run, by their ids."""
+
+    def __init__(self) -> None:
+        self._issued: set[str] = set()
+        # A test's own code and code that is data never share an interpreter. The latest to be used comes last.
+        self._open: dict[tuple[str, bool], Workspace] = {}
+        self._opened: set[str] = set()
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._issued
+
+    def id_for(self, exchange: Exchange, stored_id: str) -> str:
+        """The id of the request's container. If it names none it gets a new one, under the cassette's id if free."""
+        id = exchange.params.container_id
+        if not id:
+            is_free = stored_id and stored_id not in self._issued
+            id = stored_id if is_free else scripted_id("container_011", f"{stored_id}/{len(self._issued)}", 21)
+        elif id not in self._issued:
+            # It comes from elsewhere, with variables that are not here.
+            self._opened.add(id)
+        self._issued.add(id)
+        return id
+
+    def open(self, id: str, exchange: Exchange, *, is_trusted: bool) -> Workspace:
+        workspace = self._open.pop((id, is_trusted), None)
+        if workspace is None:
+            container = CPythonContainer() if is_trusted else SandboxContainer(exchange.time or 0.0)
+            workspace = Workspace(container, has_gaps=id in self._opened)
+        for key in [key for key, other in self._open.items() if other.is_idle][:-MAX_IDLE]:
+            self._open.pop(key).container.close()
+        self._opened.add(id)
+        self._open[id, is_trusted] = workspace
+        workspace.is_idle = False
+        return workspace
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].container.close()
 
 
 class ScriptRun:
@@ -175,7 +232,7 @@ def result_texts(blocks: list[Json]) -> dict[str, str]:
 
 
 def _sent_results(exchange: Exchange) -> dict[str, str]:
-    """By the ids that were issued, which a client may have replaced by its own."""
+    """The results by the ids that were issued, which a client may have replaced by its own."""
     assert exchange.echoed is not None
     assistant, reply = exchange.conversation.last_round
     sent = result_texts([result.data for result in reply.results] if reply else [])

@@ -1,2 +1,0 @@
-# MOVED
-from .access import allowing_any_page as allowing_any_page
