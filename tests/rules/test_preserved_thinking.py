@@ -6,7 +6,6 @@ from support import assistant, body, post, tool, tool_result, tool_use, user
 
 import replay
 from replay import thinking
-from replay.rules.thinking import input_transformations
 
 BETAS = "thinking-binding-controls-2026-08-01,inline-tools-2026-09-15"
 RULE = "thinking-prefix-changed"
@@ -122,6 +121,5 @@ def test_each_block_that_failed_a_check_is_listed(fields, kind, reason):
         api.reply(thinking(), "Six.").reply("ok")
         first = post(api.url, body("Hi", model="claude-opus-5-5", system="One."), anthropic_beta=BETAS).json()
         again = body("Hi", assistant(*first["content"]), "More", model="claude-opus-5-5", system="Two.")
-        post(api.url, again | fields, anthropic_beta=BETAS)
-    listed = input_transformations(api.requests[-1]._exchange)
+        listed = post(api.url, again | fields, anthropic_beta=BETAS).json()["input_transformations"]
     assert listed == [{"type": kind, "path": "messages.1.content.0", "reason": reason}]
