@@ -83,7 +83,7 @@ class CassetteResponder(Responder):
         # A request that only fills the cache takes a turn only if that has no content either.
         if turn is None or (cache_warming(exchange) and (turn.answer is None or turn.content)):
             return None
-        params = None if self._borrows_replies(turn, exchange) else self.expectations.params(turn)
+        params = exchange.params if self._borrows_replies(turn, exchange) else self.expectations.params(turn)
         return Match(turn, self.expectations.recorded(turn, exchange), params)
 
     def respond(self, incoming: Incoming) -> Answer | None:

@@ -1,2 +1,0 @@
-# MOVED
-from .script import copies_of as copies_of
