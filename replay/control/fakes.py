@@ -7,7 +7,7 @@ from dataclasses import replace
 from threading import Lock
 from uuid import uuid4
 
-from ..fake.access import TOKEN_PATH, allowing_any_page, answer_google_token
+from ..fake.access import allowing_any_page, answer_token
 from ..fake.core import Fake, Verdict
 from ..fake.responder import own_error
 from ..protocol.dialects import reply_to
@@ -30,14 +30,14 @@ _DISPLACED = (
 
 def needs_a_fake(request: HttpRequest) -> bool:
     """Whether a request needs a fake to answer it. A health check does not, nor does a service's first token."""
-    return (request.method == "POST" or "anthropic-version" in request.headers) and request.target != TOKEN_PATH
+    return (request.method == "POST" or "anthropic-version" in request.headers) and answer_token(request) is None
 
 
 def without_a_fake(request: HttpRequest, why: str) -> HttpReply:
     """The refusal of a request that has no fake, in a form that any client can show, a page or a cloud's too."""
 
     def answer(request: HttpRequest) -> HttpReply:
-        return reply_to(request, answer_google_token(request.target) or own_error(why))
+        return reply_to(request, answer_token(request) or own_error(why))
 
     return allowing_any_page(request, answer) if "origin" in request.headers else answer(request)
 

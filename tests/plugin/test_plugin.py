@@ -35,7 +35,8 @@ def test_broken(messages_api):
     assert broken_agent.ask(messages_api.client) == "Sorry, something went wrong."
 
 def test_the_marker_alone_is_enough():
-    agent.ask(anthropic.Anthropic(), "Another question")
+    question = "May the crew of project P-104 pour concrete tomorrow? Look up its status, the weather and the permit."
+    agent.ask(anthropic.Anthropic(), question)
 
 async def test_async(messages_api):
     await messages_api.async_client.messages.create(**REQUEST)
@@ -53,9 +54,21 @@ def test_skipped(messages_api):
     for line in (
         "rejected[[]tool-result-missing*",
         "harmful[[]turns-unplayed*",
-        "*in: test_it.py::test_the_marker_alone_is_enough",
+        "*1 test, test_it.py::test_the_marker_alone_is_enough",
     ):
         result.stdout.fnmatch_lines([line])
+
+
+@pytest.mark.parametrize("arguments", [(), pytest.param(("-n2",), marks=pytest.mark.slow)])
+def test_advice_names_each_unknown_model_once(run, arguments):
+    tests = """
+@pytest.mark.parametrize("model", ["claude-sonnnet-5", "claude-sonnnet-5", "claude-opsu-5"])
+def test_it(messages_api, model):
+    messages_api.reply("ok").client.messages.create(**REQUEST | {"model": model})
+"""
+    lines = run(tests, *arguments).outlines
+    assert sum(line.startswith("advice[model-unknown]") for line in lines) == 2
+    assert sum(line.endswith("and 1 more with model-unknown") for line in lines) == 1
 
 
 def test_the_tests_own_failure_is_kept_or_explained(run):
@@ -221,7 +234,8 @@ def test_flags_change_levels(run):
     source = """
 @pytest.mark.messages_cassette("parallel-site-check")
 def test_drift(messages_api):
-    agent.ask(messages_api.client, "Another question")
+    question = "May the crew of project P-104 pour concrete tomorrow? Look up its status, the weather and the permit."
+    agent.ask(messages_api.client, question)
 
 def test_unplayed(messages_api):
     messages_api.reply("never")
