@@ -153,3 +153,19 @@ def test_a_subclass_with_a_constructor_of_its_own_needs_no_credentials(messages_
     messages_api.reply("faked")
     response = (client := Gateway("blue")).messages.with_raw_response.create(**body())
     assert (response.http_request.headers["x-team"], client.access_token, host.seen) == ("blue", None, [])
+
+
+def test_a_send_that_was_wrapped_before_the_patches_is_redirected(pytester, host, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makepyfile(f"""
+        import functools, httpx2
+        client = httpx2.Client(headers={HEADERS})
+        client.send = functools.partial(client.send)
+
+        def test_it(messages_api):
+            messages_api.reply("faked")
+            with client:
+                assert "faked" in client.post("{host.url}/v1/messages", json={body()}).text
+    """)
+    pytester.runpytest_subprocess("-pmessages_replay.pytest_plugin", timeout=120).assert_outcomes(passed=1)
+    assert host.seen == []

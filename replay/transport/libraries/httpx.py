@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from ...protocol.http import GOES_UPSTREAM
@@ -57,6 +58,9 @@ class _Switch:
     def __init__(self, httpx: ModuleType, own: Any) -> None:
         self._httpx, self._own = httpx, own
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
     def _ours(self, destination: Destination, request: Any) -> InProcessTransport:
         # A client that was built before the fixture set the environment may have found no key.
         if destination.supplies_key and not Envelope.of(request.headers, complete=True).has_key:
@@ -91,20 +95,24 @@ def _is_transport(value: object) -> bool:
     return hasattr(value, "handle_request") or hasattr(value, "handle_async_request")
 
 
-def _switched(httpx: ModuleType, client: Any, request: Any) -> Any:
-    """A twin of the client, for one request, with a switch before each transport. The client itself is not changed."""
+def _with_switches(httpx: ModuleType, client: Any) -> dict[str, Any]:
+    """A client's attributes, with a switch before its transport and before those in its table of proxies and mounts."""
+
+    def switched(value: Any) -> Any:
+        if type(value) is dict and any(map(_is_transport, value.values())):
+            return {key: switched(each) for key, each in value.items()}
+        return _Switch(httpx, value) if _is_transport(value) and not isinstance(value, _Switch) else value
+
+    return {name: switched(value) for name, value in vars(client).items()}
+
+
+def _twin(httpx: ModuleType, client: Any, request: Any) -> Any:
+    """A copy of the client that has switches, for one request. The user's client is not changed."""
     if request.url.host == IN_PROCESS_HOST:
         return client
-
-    def switch(value: Any) -> Any:
-        return _Switch(httpx, value) if _is_transport(value) else value
-
     client_class: type = type(client)
     twin: Any = object.__new__(_class_of_twins(client_class))
-    # A client holds its transport, and a table of those for proxies and mounts.
-    for name, value in vars(client).items():
-        is_table = type(value) is dict and any(map(_is_transport, value.values()))
-        vars(twin)[name] = {key: switch(each) for key, each in value.items()} if is_table else switch(value)
+    twin.__dict__ = _with_switches(httpx, client)
     if destination := destination_of(sent := _outgoing(request)):
         if not any(isinstance(value, _Switch) for value in vars(twin).values()):
             raise cannot_redirect(httpx.__name__, "its client holds no transport")
@@ -120,10 +128,15 @@ def patches(httpx: ModuleType) -> Iterator[Patch]:
         if request.extensions.get(GOES_UPSTREAM):
             with vcrpy.looking_away():
                 return original(client, request, **options)
-        return original(_switched(httpx, client, request), request, **options)
+        return original(_twin(httpx, client, request), request, **options)
 
     async def send_async(original: Any, client: Any, request: Any, **options: Any) -> Any:
-        return await original(_switched(httpx, client, request), request, **options)
+        return await original(_twin(httpx, client, request), request, **options)
 
-    yield definer_of("send", httpx.Client), "send", send
-    yield definer_of("send", httpx.AsyncClient), "send", send_async
+    classes = definer_of("send", httpx.Client), definer_of("send", httpx.AsyncClient)
+    # Code such as `client.send = retry(client.send)` holds the method as it was, so that client itself gets switches.
+    for held in gc.get_referrers(*(getattr(each, "send", each) for each in classes)):
+        if type(held) is MethodType and not isinstance(held.__self__, type):
+            vars(held.__self__).update(_with_switches(httpx, held.__self__))
+    yield classes[0], "send", send
+    yield classes[1], "send", send_async
