@@ -43,8 +43,7 @@ def test_imports_point_downward_and_the_core_does_no_io(file):
     for top, *rest in (name.split(".") for name in imports_of(file)):
         if top == "replay" and rest[0] != own:
             assert HEIGHT[rest[0]] <= HEIGHT[own], rest
-        is_sse_parser = (file.name, top) == ("assemble.py", "httpx2")  # It parses bytes in memory.
-        if own in ("protocol", "rules", "fake") and not is_sse_parser:
+        if own in ("protocol", "rules", "fake"):
             assert top not in ("socket", "subprocess", "httpx2", "anthropic", "pytest", "click")
 
 

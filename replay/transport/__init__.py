@@ -1,1 +1,1 @@
-"""Ways for a client to reach a run. They only translate."""
+"""The ways for a client to reach a fake: in process, by a loopback server, or redirected."""

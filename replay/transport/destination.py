@@ -15,8 +15,7 @@ from weakref import WeakKeyDictionary
 from ..fake.core import Fake
 from ..fake.routes import find_route
 from .environment import DUMMY_KEY, Variables, child_variables
-from .in_process import IN_PROCESS_HOST
-from .lazy_server import LazyServer
+from .lazy_server import IN_PROCESS_HOST, LazyServer
 from .libraries import vcrpy
 from .server import live_origins
 from .sockets import is_loopback

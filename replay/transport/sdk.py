@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ..protocol.answers import MILLISECONDS_FOR_SDK
 from .destination import API_HOST, Outgoing, destination_of, innermost, spares_credentials
 from .environment import DUMMY_KEY, DUMMY_PROJECT
-from .in_process import IN_PROCESS_HOST
-from .lazy_server import LazyServer
+from .lazy_server import IN_PROCESS_HOST, InProcessTransport, LazyServer
 from .patching import Patch, definer_of
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def _http_library() -> ModuleType:
 
 def _options(server: LazyServer, client_class: str) -> dict[str, Any]:
     httpx = _http_library()
-    transport = server.transport(httpx)
+    transport = InProcessTransport(httpx, server)
     return {
         # Only a recording needs the user's key, which the SDK then finds by itself.
         "api_key": None if server.forwards else DUMMY_KEY,

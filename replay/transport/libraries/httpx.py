@@ -13,7 +13,7 @@ from ...protocol.http import GOES_UPSTREAM
 from ...protocol.traffic import Envelope
 from ..destination import Destination, Outgoing, destination_of
 from ..environment import DUMMY_KEY
-from ..in_process import IN_PROCESS_HOST, InProcessTransport
+from ..lazy_server import IN_PROCESS_HOST, InProcessTransport
 from ..patching import Patch, cannot_redirect, definer_of
 from . import vcrpy
 
@@ -66,7 +66,7 @@ class _Switch:
         if destination.supplies_key and not Envelope.of(request.headers, complete=True).has_key:
             request.headers["x-api-key"] = DUMMY_KEY
         vcrpy.count_as_played(request.method, request.url.path)
-        return destination.server.transport(self._httpx)
+        return InProcessTransport(self._httpx, destination.server)
 
     def handle_request(self, request: Any) -> Any:
         if (destination := destination_of(sent := _outgoing(request))) is None:
