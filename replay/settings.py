@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import FileError, ReplayError, did_you_mean
-from .protocol.models import Catalogue
-from .protocol.own_models import catalogue_with
+from .protocol.models import Catalogue, catalogue_with
 from .protocol.values import as_dict
 from .secrets.scanner import compiled
 

@@ -56,14 +56,6 @@ class Change(NamedTuple):
     # The values are a tool's output, which differs from test to test even where the cause is one.
     is_data: bool = False
 
-    @property
-    def before(self) -> Any:
-        return self.old
-
-    @property
-    def after(self) -> Any:
-        return self.new
-
     def shown(self, mask: Mask) -> Change:
         """A copy for people, which can no longer be applied: each side is whole, as text without secrets."""
         old, new = (mask(_as_text(with_texts(side, lambda text: mask(_brief(text))))) for side in (self.old, self.new))

@@ -54,10 +54,6 @@ class Params:
         return [type_of(as_dict(edit)) for edit in as_list(as_dict(self.data.get("context_management")).get("edits"))]
 
     @cached_property
-    def tools_callable_from_code(self) -> list[tuple[int, Json]]:
-        return [(index, tool) for index, tool in enumerate(self.tools) if is_callable_from_code(tool)]
-
-    @cached_property
     def tool_ends(self) -> list[tuple[int, float]]:
         """The digest and weight of the prompt at the end of each tool."""
         digest = 0

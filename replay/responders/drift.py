@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from ..cassette.bundled import bundled_cassettes
 from ..cassette.model import SCRIPTED, Turn
-from ..protocol.changes import Change, Kind, path_matcher
+from ..protocol.changes import Change, Kind, applied, path_matcher
 from ..protocol.differ import marker_changes
 from ..protocol.exchange import Exchange
 from ..protocol.markers import markers_of
 from ..protocol.traffic import MESSAGES, Answer
+from ..protocol.values import Json
 from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import accepting
@@ -48,7 +49,10 @@ class Drift:
         compared = self._compared[exchange] = _Compared(turn, earlier.values if earlier else NO_VALUES, holds_fault)
         in_step = exchange.echoed is not None and self._matcher.position_of(exchange) is turn.parent
         changes = list(self._all_changes(exchange, in_step))
-        if changes and (values := compared.values.learning_from(changes)) is not compared.values:
+        # A loop repeats its system prompt and tools, which have nothing more to teach.
+        repeats_fields = earlier and exchange.echoed and exchange.echoed.params is exchange.params
+        fresh = [change for change in changes if change.path.startswith("messages") or not repeats_fields]
+        if fresh and (values := compared.values.learning_from(fresh)) is not compared.values:
             self._compared[exchange] = compared._replace(values=values)
             changes = list(self._all_changes(exchange, in_step))
         reported = (change for change in self._drift(changes) if affects_reply(change) or self.match == "exact")
@@ -57,6 +61,16 @@ class Drift:
     def changes(self, exchange: Exchange) -> list[Change]:
         """All the drift of a request that was reviewed, losses first. It applies to the turn's whole request."""
         return self._drift(list(self._all_changes(exchange, in_step=False))) if exchange in self._compared else []
+
+    def accepted(self, changes: list[Change], request: Json, exchange: Exchange) -> Json:
+        """The turn's whole recorded `request`, with some of the `changes` of `exchange` made."""
+        edited = applied(changes, request)
+        # A new block brings its cache marker along, which may have stood on another block before.
+        lost, surplus = (
+            [c for c in marker_changes(self._requests.markers_in(each), exchange.markers) if c.kind is Kind.REMOVED]
+            for each in (request, edited)
+        )
+        return applied(surplus[sum(change not in changes for change in lost) :], edited)
 
     def with_todays_values(self, answer: Answer, exchange: Exchange) -> Answer:
         return self._compared[exchange].values.in_answer(answer) if exchange in self._compared else answer

@@ -10,10 +10,11 @@ from ..protocol.changes import Change, path_matcher
 from ..protocol.differ import Comparable, as_it_is, field_changes, history_changes
 from ..protocol.exchange import Exchange, Recorded, prompt_weight
 from ..protocol.history import Prefix
+from ..protocol.markers import Marker, markers_of
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
-from ..protocol.values import Json, as_text
+from ..protocol.values import Json, as_list, as_text
 
 # The model reads these fields, or they steer what it answers.
 _READ = ("system", "tools", "messages", "thinking", "output_config", "output_format", "stop_sequences")
@@ -90,6 +91,11 @@ class Expectations:
         history = self.history(turn)
         return None if history is None else self.words_of(history)
 
+    def markers_in(self, request: Json) -> list[Marker]:
+        histories, fields = self._transcript.histories, {key: request[key] for key in request if key != "messages"}
+        history = histories.extend(histories.empty, as_list(request.get("messages")))
+        return markers_of(self._transcript.params_for(fields), history)
+
     def _params_of(self, fields: Json) -> Params:
         if id(fields) not in self._params:
             self._params[id(fields)] = self._transcript.params_for(fields)
@@ -102,12 +108,13 @@ class Expectations:
         if turn.scripted or turn.answer is None:
             return None
         history = self.history(turn)
-        if history is None or turn.fields is None:
+        # The API never saw a request that was accepted since.
+        if history is None or turn.fields is None or turn.is_stale:
             return Recorded(
                 turn.answer, as_text(turn.answer.message.get("model")) or exchange.params.model_id, None, False
             )
         params = self._params_of(turn.fields)
-        # Drift leaves out fields such as `temperature` and `max_tokens`, which the API can still refuse.
+        # Drift overlooks spacing and defaults, for which the API can still refuse a request.
         is_same = history.digest == exchange.prefix.digest and _judged(turn.fields) == _judged(exchange.params.data)
         return Recorded(turn.answer, params.model_id, prompt_weight(params, history), is_same)
 

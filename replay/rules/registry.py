@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..protocol.changes import Change
 from ..protocol.exchange import Exchange
-from ..protocol.model_sources import DOCS as DOCS
+from ..protocol.model_facts import DOCS as DOCS
 from .examples import Example
 from .finding import Level
 from .recordings import was_accepted

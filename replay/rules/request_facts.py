@@ -9,7 +9,7 @@ from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.tools import Tools
-from ..protocol.values import Json, as_dict, as_list
+from ..protocol.values import as_dict, as_list
 
 
 def is_bare_cloud_body(exchange: Exchange) -> bool:
@@ -30,15 +30,6 @@ def with_fallbacks(exchange: Exchange) -> Iterator[tuple[str, Params]]:
 def tools_in_force(exchange: Exchange) -> Tools:
     """The tools of the request: those of `tools`, and those that its messages add, replace or withdraw."""
     return exchange.params.tools_at(exchange.prefix)
-
-
-def can_run_code(params: Params) -> bool:
-    """A recording shows that `allowed_callers` alone brings code execution with it. So do the newer web tools."""
-    return params.declares("code_execution") or bool(params.tools_callable_from_code)
-
-
-def tools_of_type(params: Params, prefix: str | tuple[str, ...]) -> list[tuple[int, Json]]:
-    return [(index, tool) for index, tool in enumerate(params.tools) if type_of(tool).startswith(prefix)]
 
 
 def lists_every_tool(exchange: Exchange) -> bool:
