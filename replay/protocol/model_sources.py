@@ -1,1 +1,0 @@
-from .model_facts import DOCS as DOCS

@@ -1,1 +1,0 @@
-from .models import catalogue_with as catalogue_with
