@@ -7,7 +7,8 @@ from support import assistant, body, post, text, tool, user
 
 import replay
 from replay.cost.summary import CostSummary, cost_text
-from replay.protocol.traffic import Answer, Envelope, Interaction, target_of
+from replay.protocol.dialects import target_of
+from replay.protocol.traffic import Answer, Envelope, Interaction
 from replay.rules.judge import Judge
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
