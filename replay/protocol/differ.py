@@ -16,7 +16,7 @@ from ..words import counted
 from .blocks import THINKING_TYPES, blocks_of, reports_failure, type_of
 from .changes import ABSENT, Change, Edit, Kind
 from .history import Prefix, block_digest
-from .losses import prose_loss, result_loss, schema_losses
+from .losses import message_loss, prose_loss, result_loss, schema_losses
 from .markers import Marker
 from .models import alias_of
 from .params import Params
@@ -381,7 +381,9 @@ def history_changes(
             if left.messages != right.messages:
                 place = _MESSAGES.item(left.start, right.start).key("content").called(f"the {left.role}'s text")
                 whole = left.replaced_by(right.messages)
-                yield from _Contents(left.blocks(skipped), right.blocks(skipped), place, whole, tools).changes()
+                yield from _Contents(
+                    left.blocks(skipped), right.blocks(skipped), place, whole, tools, message_loss
+                ).changes()
 
 
 def _thinking_changes(old: Params, new: Params) -> Changes:

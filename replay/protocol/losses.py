@@ -25,6 +25,7 @@ _STAND_IN = re.compile(r"\{ ?[a-z_][\w.]* ?\}|<[\w. <>]*object [^>]*0x\w+>|\[obj
 # A key that is an id, a date or a path names a row of data, and no field.
 _ROW_KEY = re.compile(r"^\d|\d\d|[/@]")
 _FEWEST_WORDS_CUT = 5
+_WORDS_IN_PARAGRAPH = 20
 _MOST_WORDS_IN_STUB = 2
 # Words that a rewording can fold into one.
 _MOST_CONDENSED = 6
@@ -41,7 +42,7 @@ def _words(sentences: list[_Sentence]) -> Counter[str]:
     return Counter(word for sentence in sentences for word in sentence)
 
 
-def _lost_sentences(old: str, new: str) -> int:
+def _lost_sentences(old: str, new: str, fewest_words: int) -> int:
     """How many sentences are gone, with next to nothing in their place. One that moved is not gone."""
     was, now = _sentences(old), _sentences(new)
     opcodes = SequenceMatcher(None, was, now).get_opcodes()
@@ -53,7 +54,7 @@ def _lost_sentences(old: str, new: str) -> int:
         lost_words = (_words(lost) & gone).total()
         reworded = (_words(before) & gone).total() - lost_words
         in_their_place = (_words(after) - all_old).total() - reworded
-        if lost_words >= max(2, _MOST_CONDENSED * in_their_place):
+        if lost_words >= max(fewest_words, _MOST_CONDENSED * in_their_place):
             count += len(lost)
     return count
 
@@ -75,8 +76,8 @@ def _emptied(old: str, new: str) -> str:
     return "has a placeholder where its value was" if has_stand_in and set(old.split()) - set(new.split()) else ""
 
 
-def prose_loss(old: str, new: str) -> str:
-    """What a prompt or a description has lost, or "" if it was reworded or has grown."""
+def prose_loss(old: str, new: str, fewest_words: int = 2) -> str:
+    """What a system prompt or a description has lost, or "" if it was reworded or has grown."""
     old, new = old.strip(), new.strip()
     if old in _NOTHING:
         return ""
@@ -84,9 +85,15 @@ def prose_loss(old: str, new: str) -> str:
         return emptied
     if len(_WORD.findall(new)) <= _MOST_WORDS_IN_STUB < len(_WORD.findall(old)) and 4 * len(new) <= len(old):
         return "was cut to a stub"
-    if count := _lost_sentences(old, new):
+    is_cut = _is_cut(old, new)
+    if count := _lost_sentences(old, new, 2 if is_cut else fewest_words):
         return "lost a sentence" if count == 1 else f"lost {counted(count, 'sentence')}"
-    return "was cut short" if _is_cut(old, new) else ""
+    return "was cut short" if is_cut else ""
+
+
+def message_loss(old: str, new: str) -> str:
+    """What the text of a message has lost. A question that is asked anew may well take a sentence less."""
+    return prose_loss(old, new, _WORDS_IN_PARAGRAPH)
 
 
 def _parsed(text: str) -> tuple[str, Any]:

@@ -39,7 +39,7 @@ def _calls(answer: Answer, params: Params, tools: Tools) -> Iterator[_Obstacle]:
         name, key = call.get("name"), call.get("id")
         place, tool = tools.latest[as_text(name)] if tools.named(name) else Definition("tools", {})
         if not _is_declared(call, params, tools):
-            yield (key, "name"), f"the reply calls `{name}`, which the request does not declare", place
+            yield (key, type_of(call)), f"the reply calls `{name}`, which the request does not declare", place
         elif tool and name in tools.withdrawn:
             yield (key, "removed"), f"the reply calls `{name}`, which a `tool_removal` has withdrawn", place
         elif tool and calling_code_id(call) and not is_callable_from_code(tool):
@@ -94,8 +94,9 @@ def _obstacles(answer: Answer, params: Params, history: Prefix) -> list[_Obstacl
 def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
     """The model could not have given the cassette's reply to this request: it calls a tool that is not on offer, or
     with input that the schema refuses, or from code where that is not allowed; it defies `tool_choice` or the output
-    format; or it is far longer than `max_tokens`. This is harmful if the turn's own request allowed the reply, and
-    advice if the turn has no request. A test that plays a script with tool doubles need not declare any tool."""
+    format; or it is far longer than `max_tokens`. This is harmful if the turn's own request allowed the reply. In a
+    script that gives no request, a `tool_use` of an undeclared tool or with unfit input is harmful, and the rest is
+    advice. A test that plays a script with tool doubles need not declare any tool."""
     answer, own = exchange.answer, exchange.turn_params
     if answer is None or answer.fault or not exchange.issued.complete or exchange.is_partial:
         return
@@ -107,5 +108,9 @@ def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
     in_own = {key for key, _, _ in _obstacles(answer, own, exchange.prefix)} if own and found else set()
     for key, message, path in found:
         # What the API did answer to such a request is possible.
-        if not (is_recorded and key in in_own):
-            yield Violation(message, path, level=Level.ADVICE if own is None or key in in_own else None)
+        if is_recorded and key in in_own:
+            continue
+        # A cassette that lends its replies, or was written for this very request, has had its say.
+        is_bad_call = isinstance(key, tuple) and key[1] in ("tool_use", "input") and own is not exchange.params
+        is_excused = (own is None or key in in_own) and not is_bad_call
+        yield Violation(message, path, level=Level.ADVICE if is_excused else None)

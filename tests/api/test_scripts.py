@@ -62,7 +62,10 @@ def test_what_a_computed_reply_raises_cannot_be_swallowed():
 def test_calls_used_for_extraction_open_new_conversations():
     with replay.MessagesAPI() as api:
         api.reply(call("f", n=1)).reply(call("f", n=2), opens=True).reply(call("f", n=3))
-        inputs = [post(api.url, body(prompt)).json()["content"][0]["input"]["n"] for prompt in ("a", "a", "b")]
+        inputs = [
+            post(api.url, body(prompt, tools=[tool("f")])).json()["content"][0]["input"]["n"]
+            for prompt in ("a", "a", "b")
+        ]
     assert inputs == [1, 2, 3]
 
 
@@ -186,7 +189,7 @@ def test_an_error_in_mid_stream(client_of):
 
 
 def test_a_cut_stream_leaves_no_stop_reason_and_half_a_call():
-    with replay.MessagesAPI(expect="truncated-tool-use") as api:
+    with replay.MessagesAPI(expect="truncated-tool-use", ignore="reply-impossible") as api:
         api.fault(replay.cut_stream()).reply(call(SITE, site="A", note="a long note that is cut short"))
         cut = loops.run(api.client, stream=True, prompt="Hello")[0]
         partial = api.requests[0].response
@@ -281,7 +284,7 @@ def test_a_cancelled_round_of_a_cassette_is_served_again(cassette):
 def test_a_sub_agent_is_scripted_in_the_order_of_time():
     with replay.MessagesAPI() as api:
         api.reply(call("delegate")).reply(call(SITE), opens=True).reply("sub").reply("main")
-        first = post(api.url, body()).json()
+        first = post(api.url, body(tools=[tool("delegate")])).json()
         assert loops.run(api.client)[-1].content[0].text == "sub"
         assert post(api.url, body("Hello", echo(first), results_for(first))).json()["content"][0]["text"] == "main"
 

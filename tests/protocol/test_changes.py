@@ -10,7 +10,7 @@ from support import assistant, body, text, tool, tool_result, tool_use, user
 from replay.protocol.changes import Kind, applied
 from replay.protocol.differ import field_changes, history_changes, marker_changes
 from replay.protocol.history import Histories
-from replay.protocol.losses import prose_loss, result_loss
+from replay.protocol.losses import message_loss, prose_loss, result_loss
 from replay.protocol.markers import markers_of
 from replay.protocol.params import Params
 from replay.rules.examples import IMAGE, MARK
@@ -90,6 +90,12 @@ def test_prose_that_lost_something(old, new, words):
 )
 def test_prose_that_was_reworded(old, new):
     assert prose_loss(old, new) == ""
+
+
+def test_a_question_may_be_asked_in_fewer_sentences_but_not_lose_a_piece():
+    question = "Can project P-104 pour concrete tomorrow? Check its status, the weather and the permit."
+    assert message_loss(question, "Can P-104 pour tomorrow?") == ""
+    assert message_loss(question + " Be brief.", question.partition("?")[0] + "? Be brief.") == "lost a sentence"
 
 
 ORDER = {

@@ -97,7 +97,7 @@ def test_conversations_interleave_without_crossing(recorded):
     ]
 
     def converse(_):
-        first = post(api.url, body("Same")).json()
+        first = post(api.url, body("Same", tools=[tool("f")])).json()
         return str(first["content"][0]["input"]["n"]), say(api, "Same", echo(first), results_for(first))
 
     with replay.MessagesAPI(recorded(*turns)) as api, ThreadPoolExecutor(8) as pool:
@@ -175,7 +175,7 @@ def test_recorded_errors_come_before_the_answer_and_cost_no_time(recorded):
 def test_ids_that_the_client_rewrote_still_match():
     with replay.MessagesAPI() as api:
         api.reply(call("lookup")).reply("ok")
-        post(api.url, body())
+        post(api.url, body(tools=[tool()]))
         assert say(api, "Hello", assistant(tool_use("call_1")), user(tool_result("call_1"))) == "ok"
 
 

@@ -240,6 +240,15 @@ def test_a_turn_with_no_request_gives_advice(blocks, fields, words):
     assert [(f.level, words in f.message) for f in api.findings if f.rule == "reply-impossible"] == [("advice", True)]
 
 
+@pytest.mark.parametrize(
+    ("tools", "words"),
+    [([], "does not declare"), ([tool("other")], "does not declare"), ([tool(input_schema=SCHEMA)], "schema refuses")],
+)
+def test_a_scripted_call_that_the_request_rules_out_fails(tools, words):
+    with pytest.raises(replay.FindingsError, match=words), replay.MessagesAPI() as api:
+        api.reply(call("lookup", town="Oslo")).client.messages.create(**body(tools=tools))
+
+
 def test_a_fault_is_silent():
     with replay.MessagesAPI() as api:
         api.fault(replay.unknown_tool()).reply("Hi").client.messages.create(**body())
