@@ -23,6 +23,13 @@ def place_of(finding: Finding) -> str:
     return ", ".join(filter(None, (file, request, finding.path)))
 
 
+def _briefly(finding: Finding) -> str:
+    if not finding.request:
+        return finding.message
+    what = finding.change.summary if finding.change else ""
+    return f"{place_of(finding)}: {_clipped(what)}" if what else place_of(finding)
+
+
 def describe(finding: Finding, repeats: Sequence[Finding] = ()) -> str:
     """What, where and how to mend it. `repeats` are further findings of the same rule."""
     remarks = remarks_of(finding)
@@ -31,7 +38,7 @@ def describe(finding: Finding, repeats: Sequence[Finding] = ()) -> str:
     lines += [f"  note: {_clipped(note)}" for note in remarks[:_MOST_NOTES]]
     lines += [f"  note: and {len(remarks) - _MOST_NOTES} more"] if remarks[_MOST_NOTES:] else []
     lines += [f"  - {finding.diff[0]}", f"  + {finding.diff[1]}"] if finding.diff else []
-    lines += [f"  also: {place_of(repeat) if repeat.request else repeat.message}" for repeat in repeats[:_MOST_PLACES]]
+    lines += [f"  also: {_briefly(repeat)}" for repeat in repeats[:_MOST_PLACES]]
     lines += [f"  also: {counted(len(repeats) - _MOST_PLACES, 'more place')}"] if len(repeats) > _MOST_PLACES else []
     return "\n".join(map(printable, [*lines, f"  help: {finding.help}"]))
 
