@@ -12,13 +12,13 @@ from threading import Event
 from typing import Any
 
 import click
-import orjson
 
 from ..checking.files import CheckResult
 from ..drill import card
 from ..drill.allowed import AllowedTools, declared_tools
 from ..drill.ending import Ending
 from ..drill.exploring import Exploration
+from ..drill.interrupting import CommandInterrupter
 from ..drill.process import supervise
 from ..drill.responder import Drill
 from ..drill.runs import Baseline, Grade, NoRequest, Run, Series
@@ -27,10 +27,19 @@ from ..drill.scenarios import SCENARIOS, scenarios_named
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..protocol.values import from_json
-from ..settings import Settings
+from ..rules.finding import Finding
 from ..transport.server import Server
-from .options import OUTPUT_FILE, command_argument, rule_options, settings_from
-from .output import print_error, write_findings
+from .options import (
+    OUTPUT_FILE,
+    command_argument,
+    findings_option,
+    force_option,
+    is_forced,
+    report_option,
+    rule_options,
+    settings_from,
+)
+from .output import print_error, refuse_to_overwrite, write_findings
 from .program import start
 
 _EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:22}{each.description}" for name, each in SCENARIOS.items())
@@ -48,17 +57,18 @@ def _parse_inputs(flags: tuple[str, ...]) -> dict[str, list[Any]]:
             value = from_json(text if file is None else Path(file).read_bytes())
         except OSError as error:
             raise FileError(file, error.strerror or str(error)) from None
-        except orjson.JSONDecodeError as error:
+        except ValueError as error:
             problem = f"the input for `{name}` is not JSON: {error}"
-            raise (ReplayError(problem) if file is None else FileError(file, problem, error.lineno)) from None
+            raise (ReplayError(problem) if file is None else FileError(file, problem)) from None
         inputs.setdefault(name, []).extend(value if isinstance(value, list) else [value])
     return inputs
 
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """The command has a process group of its own, so only the drill's clean-up can end it."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    """Turns these signals into Ctrl-C: the command has a process group of its own, which only our clean-up ends."""
+    # In a background job SIGINT is ignored, which the command would inherit, and so seem to ignore the drill's.
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
         yield
@@ -82,9 +92,10 @@ def _require_tools(look: Drill, *, needs_none: bool) -> None:
         raise ReplayError(f"{error}{hint}") from None
 
 
-def _run_command(program: Sequence[str], timeout: float, cancelled: Event, fake: Fake) -> Ending:
-    with closing(Server(fake.handle)) as server:
-        return supervise(partial(start, program, fake, server), timeout, cancelled)
+def _run_command(program: Sequence[str], timeout: float, cancelled: Event, fake: Fake, drill: Drill) -> Ending:
+    interrupter = CommandInterrupter(drill, fake.handle)
+    with closing(Server(interrupter.handle)) as server:
+        return supervise(partial(start, program, fake, server), timeout, cancelled, interrupter.watch)
 
 
 @contextmanager
@@ -128,12 +139,9 @@ def _explore(exploration: Exploration, count: int) -> None:
         advance()
 
 
-def _write_files(runs: list[Run], requests: int, findings: Path | None, page: Path | None, settings: Settings) -> None:
-    names = [run.name for run in runs if run.fake.exchanges]
+def _result_of(runs: list[Run], requests: int, findings: list[Finding]) -> CheckResult:
     known = sum(len(run.failures) for run in runs if run.grade is Grade.KNOWN)
-    write_findings(CheckResult(names, requests, [each for run in runs for each in run.findings], known=known), findings)
-    if page is not None:
-        card.write_page(page, runs, settings)
+    return CheckResult([run.name for run in runs if run.fake.exchanges], requests, findings, known=known)
 
 
 def _check_flags(**given: object) -> None:
@@ -175,8 +183,9 @@ def _check_flags(**given: object) -> None:
 )
 @click.option("--max-requests", type=click.IntRange(1), help="Stop a runaway loop after this many requests.")
 @rule_options
-@click.option("--findings", type=OUTPUT_FILE, help="Write the findings to this file, as JSON.")
-@click.option("--report", type=OUTPUT_FILE, help="Write every scenario's traffic to this file, as HTML.")
+@findings_option
+@report_option
+@force_option
 def command(
     program: tuple[str, ...],
     tools: tuple[str, ...],
@@ -211,7 +220,9 @@ def command(
         baseline=known,
         update_baseline=update_baseline or None,
     )
-    scenarios, baseline, cancelled = scenarios_named(chosen), Baseline(known, update=update_baseline), Event()
+    refuse_to_overwrite(None, findings, report)
+    scenarios, cancelled = scenarios_named(chosen), Event()
+    baseline = Baseline(known, update=update_baseline, force=is_forced())
     allowed = AllowedTools(tuple(dict.fromkeys(tools)), _parse_inputs(inputs), answer, answer_tools)
     series = Series(
         partial(_run_command, program, timeout, cancelled), allowed, settings_from(**options), expect_answer
@@ -226,9 +237,7 @@ def command(
             elif explore:
                 has_only_server_tools = bool(look.drill.conversation) and not declared_tools(look.drill.requests)
                 _require_tools(look.drill, needs_none=has_only_server_tools)
-                exploration = Exploration(
-                    series, look.drill, randrange(10**6) if seed is None else seed, executor, jobs
-                )
+                exploration = Exploration(series, look, randrange(10**6) if seed is None else seed, executor, jobs)
                 _explore(exploration, explore)
             else:
                 _require_tools(look.drill, needs_none=bool(chosen))
@@ -247,16 +256,19 @@ def command(
         found = exploration.discoveries(baseline, is_whole=is_whole)
         try:
             if folder:
-                save(found.failures, exploration.look, folder)
+                save(found.failures, exploration.look, folder, force=is_forced())
         finally:
             # A folder that cannot be written must not cost the minutes that exploring took.
             click.echo(card.report_of(found))
-        runs, requests = found.runs, found.requests
+        runs, result = found.runs, _result_of(found.runs, found.requests, found.findings)
     else:
         requests = sum(len(run.fake.exchanges) for run in runs)
-    _write_files(runs, requests, findings, report, series.settings)
+        result = _result_of(runs, requests, [finding for run in runs for finding in run.findings])
+    write_findings(result, findings)
+    if report is not None:
+        card.write_page(report, runs, series.settings)
     grades = {run.grade for run in runs}
-    if grades == {Grade.NOT_APPLICABLE} or (exploration and is_whole and not exploration.reached):
+    if (is_whole and not exploration.reached) if exploration else grades == {Grade.NOT_APPLICABLE}:
         raise ReplayError("nothing was drilled: no scenario applies to this command")
     if is_whole:
         baseline.save(runs, explored=bool(exploration))

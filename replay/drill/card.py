@@ -46,11 +46,11 @@ def _gone_lines(gone: Sequence[tuple[str, str]]) -> str:
 
 
 def summary(runs: Sequence[Run], gone: Sequence[tuple[str, str]]) -> str:
-    """What follows the rows: each failing rule once with its remedy, or else the advice; then the count."""
+    """What follows the rows: each failing rule once with its remedy, the advice likewise, and the count."""
     grades = Counter(run.grade for run in runs)
-    runs = [run for run in runs if run.grade is not Grade.KNOWN]
     findings = [finding for run in runs for finding in run.findings]
-    sections = [describe_all(finding for finding in findings if finding.failing) or advice_summary(findings)]
+    runs = [run for run in runs if run.grade is not Grade.KNOWN]
+    sections = [describe_all(finding for finding in findings if finding.failing)]
     # One cause tends to fail many scenarios, with output that ends in the same line.
     outputs = {tuple(run.output.strip().splitlines()[-1:]): run for run in reversed(runs)}
     sections += [
@@ -59,7 +59,7 @@ def summary(runs: Sequence[Run], gone: Sequence[tuple[str, str]]) -> str:
         if any(run is first for first in outputs.values())
     ]
     count = ", ".join(f"{grades[grade]} {grade}" for grade in Grade if grades[grade] or grade is not Grade.KNOWN)
-    return "\n\n".join(filter(None, [*sections, _gone_lines(gone), count]))
+    return "\n\n".join(filter(None, [*sections, advice_summary(findings), _gone_lines(gone), count]))
 
 
 def tool_listing(tools: dict[str, Json]) -> str:
@@ -71,8 +71,10 @@ def tool_listing(tools: dict[str, Json]) -> str:
 
 
 def _account_of(cause: Cause) -> str:
-    seen = f"in {counted(cause.count, 'sequence')}" if cause.count else "while shrinking"
-    if cause.run.grade is Grade.KNOWN:
+    seen = f"in {counted(cause.count, 'sequence')}" if cause.count else "in an extra run"
+    if not cause.finding.failing:
+        title, sections = f"advice  {cause.name}  (seen {seen})", [*map(plain, cause.story), describe(cause.finding)]
+    elif cause.run.grade is Grade.KNOWN:
         title, sections = f"known   {cause.name}  ({cause.symptom.rule}, seen {seen})", []
     else:
         title = f"FAILED  {cause.name}  (seen {seen}{'' if cause.is_shrunk else ', not fully shrunk'})"
@@ -101,7 +103,8 @@ def report_of(found: Discoveries) -> str:
     known = sum(cause.run.grade is Grade.KNOWN for cause in found.failures)
     failures = counted(len(found.failures) - known, "failure") + f", {known} known" * bool(known)
     count = f"{counted(found.sequences, 'sequence')} with seed {found.seed}: {failures}"
-    return "\n\n".join(filter(None, [*map(_account_of, found.failures), coverage, _gone_lines(found.gone), count]))
+    accounts = map(_account_of, (*found.failures, *found.advice))
+    return "\n\n".join(filter(None, [*accounts, coverage, _gone_lines(found.gone), count]))
 
 
 def write_page(file: Path, runs: Sequence[Run], settings: Settings) -> None:

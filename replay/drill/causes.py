@@ -41,6 +41,12 @@ class Symptom(NamedTuple):
     is_mistake: bool = False
     error: str = ""
     place: str = ""
+    # For advice: its remedy, which parts the causes that share a rule.
+    remedy: str = ""
+
+    @classmethod
+    def of_advice(cls, finding: Finding) -> Symptom:
+        return cls(finding.rule, remedy=finding.help)
 
     @classmethod
     def of(cls, run: Run) -> Symptom:
@@ -79,6 +85,8 @@ class Cause:
 
     @property
     def finding(self) -> Finding:
+        if self.symptom.remedy:
+            return next(each for each in self.run.advice if Symptom.of_advice(each) == self.symptom)
         return self.run.failures[0]
 
     @property
@@ -87,7 +95,7 @@ class Cause:
 
     @property
     def excuse(self) -> str:
-        """A correct loop may limit its rounds, pauses and calls, and may give up at a fault in any way."""
+        """Why this is no failure, if it is none. A correct loop may have limits, and may give up at a fault."""
         if self.run.ending.failed_assertion or not self.steps:
             return ""
         *before, last = self.steps
@@ -116,7 +124,7 @@ class Cause:
 
     @property
     def _comes_from_length(self) -> bool:
-        """A history that is cut in the wrong place breaks one rule or another, by what stood there."""
+        """Whether the history had grown or been cut. A wrong cut breaks one rule or another, by what stood there."""
         pairs = pairwise(exchanges_around(self.finding, self.run))
         is_after_a_cut = any(is_cut(*pair) for pair in pairs if pair[1].number == self.finding.request)
         return is_after_a_cut or len(self.steps) >= _LONG

@@ -44,7 +44,7 @@ class Choices:
 
     @property
     def is_the_loop(self) -> bool:
-        """As opposed to a side request, such as one for a title."""
+        """Whether the request has the loop's tools, which a side request for a title has not."""
         if self.allowed.tools:
             return not self.declared.keys().isdisjoint(self.allowed.tools)
         return any(self.params.declares(f"{name}_") for name in _SERVER_TOOLS)
@@ -58,7 +58,7 @@ class Choices:
 
     @property
     def is_constrained(self) -> bool:
-        """The model then writes no free text."""
+        """Whether the request leaves the model no room for free text."""
         return self.params.forces_tool or bool(self.output_schema)
 
     def may_choose(self, name: object) -> bool:
@@ -155,7 +155,7 @@ class Choices:
         return {"name": tool["name"], "input": built}
 
     def server_call(self, number: int | None) -> tuple[int, Json]:
-        """Web search comes first, since it needs no container."""
+        """A server call, after the number of its tool. Web search comes first, since it needs no container."""
         declared = [name for name in _SERVER_TOOLS if self.params.declares(f"{name}_")]
         _require(declared, "the request declares no web search, web fetch or code execution")
         tools = [name for name in declared if self.may_choose(name)] or declared

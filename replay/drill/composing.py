@@ -32,6 +32,7 @@ from .steps import (
 )
 
 ANSWER = "This is the drill's scripted answer."
+SUMMARY = "The user asked a question, and tools were called."
 _AWKWARD_ANSWER = f"{ANSWER} It ends with Zoë, 東京 and 🏗️."
 _TEXTS = {
     Kind.TEXT: "I'll look that up.",
@@ -75,7 +76,7 @@ _STRIKE_MID_BLOCK = (End.MAX_TOKENS, End.CONTEXT_WINDOW, *BROKEN_STREAMS)
 
 
 def _result_of(tool: str) -> Json:
-    """The rest is filled in when the response is completed."""
+    """A server tool's result, whose other fields are filled in when the response is completed."""
     return {"type": f"{tool}_tool_result"}
 
 
@@ -89,10 +90,13 @@ class Reply(NamedTuple):
 
 
 class Composer:
-    """With `whole`, a part that does not fit raises `NotApplicable`; otherwise it is left out, as text always is."""
+    """Makes a step into the response to one request, with `words` as the model's answer.
 
-    def __init__(self, step: Step, exchange: Exchange, choices: Choices, *, whole: bool) -> None:
-        self.wanted, self.exchange, self.choices, self.whole = step, exchange, choices, whole
+    With `whole`, a part that does not fit raises `NotApplicable`; otherwise it is left out, as text always is.
+    """
+
+    def __init__(self, step: Step, exchange: Exchange, choices: Choices, *, whole: bool, words: str = ANSWER) -> None:
+        self.wanted, self.exchange, self.choices, self.whole, self.words = step, exchange, choices, whole, words
         self.step = step._replace(parts=())
         self.blocks: list[Json] = []
         # A response that says what the model found, or would have if nothing had cut it short.
@@ -122,7 +126,7 @@ class Composer:
 
     @property
     def _ends_in_a_lead_in(self) -> bool:
-        """Text or thinking that led up to a part which did not fit."""
+        """Whether the last part is text or thinking that led up to a part which did not fit."""
         step = self.step
         if step.end in (*EARLY_STOPS, *BROKEN_STREAMS) or len(step.parts) == step.count_of(*THOUGHTS):
             return False
@@ -198,7 +202,7 @@ class Composer:
             fits = not (calls and is_last_word)
         elif kind is Kind.OPEN_CALL:
             fits = wanted.end is End.USUAL
-        elif kind is Kind.HIGH_USAGE:
+        elif kind in (Kind.HIGH_USAGE, Kind.INTERRUPT):
             fits = wanted.end is End.USUAL and bool(calls) and is_last_word
         elif kind in FINISHED_CALLS:
             fits = not calls and not self.choices.params.forces_tool
@@ -221,12 +225,12 @@ class Composer:
         return last.role != "assistant" and not any(block.get("type") == "tool_result" for block in last.blocks)
 
     def _blocks_for(self, part: Part) -> tuple[Part, list[Json]]:
-        """Also gives the part with the tool that it came to."""
+        """The part with the tool that it came to, and its blocks."""
         kind, choices = part.kind, self.choices
         if kind in CLIENT_CALLS:
             number, call = choices.call(kind, part.tool)
             return Part(kind, number), [call]
-        if kind is Kind.HIGH_USAGE:
+        if kind in (Kind.HIGH_USAGE, Kind.INTERRUPT):
             return Part(kind), []
         if kind in THOUGHTS:
             return Part(kind), [choices.thinking(redacted=kind is Kind.REDACTED)]
@@ -257,7 +261,7 @@ class Composer:
             kept = tuple(part for part in self.step.parts if part.kind not in TEXTS)
             self.step = self.step._replace(parts=(*kept, Part(Kind.TEXT)))
             return answer
-        words = (_AWKWARD_ANSWER if self.step.count_of(Kind.AWKWARD_TEXT) else ANSWER).split(" ")
+        words = (_AWKWARD_ANSWER if self.step.count_of(Kind.AWKWARD_TEXT) else self.words).split(" ")
         ends = [len(words) * number // len(texts) for number in range(len(texts) + 1)]
         for block, start, end in zip(texts, ends, ends[1:], strict=False):
             block["text"] = " ".join(words[start:end]) + " " * (end < len(words))
@@ -277,7 +281,7 @@ class Composer:
         if end is End.STOP_SEQUENCE:
             draft["stop_sequence"] = self.choices.params.data["stop_sequences"][0]
         if end is End.COMPACTION:
-            self.blocks.append({"type": "compaction", "content": "The user asked a question, and tools were called."})
+            self.blocks.append({"type": "compaction", "content": SUMMARY})
         if not self.step.is_fault:
             return Reply(self.step, draft, answer)
         stream = self._cut_last_block(len(open_calls)) if end in _STRIKE_MID_BLOCK and self.blocks else {}
@@ -286,7 +290,7 @@ class Composer:
         return Reply(self.step._replace(split=False), Fault("response", response=draft, stream=stream or None), answer)
 
     def _cut_last_block(self, results_to_come: int) -> Json:
-        """Gives what the stream holds that the message cannot."""
+        """Cuts the last block short, and gives what the stream then holds that the message cannot."""
         last = self.blocks[-1]
         if "text" in last:
             last["text"] = last["text"][: len(last["text"]) * 2 // 3].rstrip()

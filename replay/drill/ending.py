@@ -14,8 +14,10 @@ _MISTAKES = re.compile(
 _ERROR_LINE = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception)|StopIteration)\b.*", re.MULTILINE)
 _PYTHON_FRAME = re.compile(r'^ *File (".+", line \d+.*)', re.MULTILINE)
 _JAVASCRIPT_FRAME = re.compile(r"^ +at (.+:\d+):\d+\)?$", re.MULTILINE)
-_IN_A_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|node_modules|node:|in __getattr__$")
+IN_A_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|node_modules|node:|in __getattr__$")
 _LAST_LINES = 40
+# The exit status of a command that Ctrl-C ended, as a shell and as `Popen` give it.
+INTERRUPTED = (130, -2)
 
 
 class Ending(NamedTuple):
@@ -32,13 +34,13 @@ class Ending(NamedTuple):
 
     @property
     def _last_error(self) -> str:
-        """Of a chain of errors, only the last ended the loop."""
+        """The output from the last traceback on, since only the last error of a chain ended the loop."""
         tail = self.output.rpartition("Traceback (most recent call last)")[2]
         return "\n".join(tail.splitlines()[-_LAST_LINES:])
 
     @property
     def is_mistake(self) -> bool:
-        """The loop tripped, as opposed to stopping with an error of its own choice."""
+        """Whether the loop tripped, as opposed to stopping with an error of its own choice."""
         lines = [match[0] for match in _ERROR_LINE.finditer(self._last_error)]
         final = lines[-1].partition(": ")[0] if lines else self._last_error
         return self.status != 0 and (self.failed_assertion or bool(_MISTAKES.search(final)))
@@ -51,4 +53,4 @@ class Ending(NamedTuple):
     def error_place(self) -> str:
         """The innermost line of the loop's own code, since many of its lines may fail in one line of a library."""
         frames = _PYTHON_FRAME.findall(self._last_error)[::-1] or _JAVASCRIPT_FRAME.findall(self._last_error)
-        return next((frame for frame in frames if not _IN_A_LIBRARY.search(frame)), "")
+        return next((frame for frame in frames if not IN_A_LIBRARY.search(frame)), "")

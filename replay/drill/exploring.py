@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -9,16 +10,25 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
+from ..rules.cache_use import cache_not_used
+from ..rules.drilling import loop_timed_out
+from ..rules.finding import Finding
+from ..rules.models import prompt_too_long
+from ..rules.replaying import request_cap
 from .causes import Cause, Symptom, distinct
 from .choices import Choices
 from .generating import LONGEST, sequences
 from .responder import Drill
 from .runs import EXPLORED, Baseline, Grade, Run, Series
-from .scenarios import Scenario
+from .scenarios import ENDLESS_CALLS, INTERRUPTED_CALL, SIDE_RESPONSES, Scenario
 from .shrinking import contains, shrink, size_of
-from .steps import LONG, PLAIN_ANSWER, Steps, behaviours_of
+from .steps import ENDLESS, ENDLESS_ROUNDS, LONG, Kind, Part, Steps, behaviours_of
 
 _MOST_CANDIDATES = 600
+_MOST_CANDIDATES_FOR_ADVICE = 40
+_MOST_PURPOSES = 3
+# Any loop may meet these when the model never stops.
+_ENDS_OF_ENDLESS_CALLS = (loop_timed_out.name, prompt_too_long.name, request_cap.name)
 # Once this many runs have shrunk failures of one sort to nothing new, the others of that sort are taken for known.
 _MOST_IDLE_RUNS = 120
 _MOST_QUESTIONS = 3
@@ -28,9 +38,12 @@ class Trial(NamedTuple):
     # As they were played, which can be less than was asked for.
     steps: Steps
     symptom: Symptom | None = None
-    # Only a failure's is kept.
+    # Kept only for a failure, or for advice that no shorter sequence has shown.
     run: Run | None = None
     requests: int = 0
+    # Of a run that did not fail: its advice, and the sorts of side request that it sent.
+    advice: tuple[Symptom, ...] = ()
+    purposes: tuple[tuple[tuple[str, str], Steps], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,8 +54,9 @@ class Discoveries:
     sequences: int
     # The requests of every run that counted, those of the first look and of shrinking among them.
     requests: int
-    # Each has its run under the name of its sequence, graded against the baseline.
+    # A cause's run has the name of its sequence, and is graded against the baseline.
     failures: list[Cause]
+    advice: list[Cause]
     # Sequences that ended as a correct loop may end.
     excused: list[Cause]
     # For each behaviour, the sequences in which the loop met it, or else why it could not.
@@ -55,7 +69,14 @@ class Discoveries:
 
     @property
     def runs(self) -> list[Run]:
-        return [cause.run for cause in self.failures]
+        """The runs that show the causes. Several pieces of advice may share one."""
+        return list({cause.run.name: cause.run for cause in (*self.advice[::-1], *self.failures[::-1])}.values())[::-1]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The failures that the baseline does not accept, and each piece of advice once."""
+        failing = [finding for cause in self.failures for finding in cause.run.findings if finding.failing]
+        return failing + [replace(cause.finding, file=cause.run.name) for cause in self.advice]
 
     @property
     def passed(self) -> bool:
@@ -69,11 +90,14 @@ def _obstacles(look: Drill) -> dict[str, str]:
 
 
 class Exploration:
-    """With an `executor`, up to `jobs` runs go on at once. Results are read in order, so they do not depend on it."""
+    """One search for a loop's faults, which begins with the first `look` at it.
 
-    def __init__(self, series: Series, look: Drill, seed: int, executor: Executor | None = None, jobs: int = 1) -> None:
-        self.series, self.look, self.seed = series, look, seed
-        self.obstacles = _obstacles(look)
+    With an `executor`, up to `jobs` runs go on at once. Results are read in order, so they do not depend on it.
+    """
+
+    def __init__(self, series: Series, look: Run, seed: int, executor: Executor | None = None, jobs: int = 1) -> None:
+        self.series, self.look, self.seed = series, look.drill, seed
+        self.obstacles = _obstacles(self.look)
         self.causes: list[Cause] = []
         # For each behaviour, the sequences in which the loop met it.
         self.reached: Counter[str] = Counter()
@@ -83,6 +107,11 @@ class Exploration:
         # The trials whose result was looked at. How many others were started depends on `jobs`.
         self._read: set[Future[Trial]] = set()
         self._idle_runs: Counter[Symptom] = Counter()
+        self._advice: dict[Symptom, Cause] = {}
+        # For each sort of side request, the shortest sequence that led to it, and its place among the sorts there.
+        self._purposes: dict[tuple[str, str], tuple[Steps, int]] = {}
+        if look.grade is not Grade.FAILED:
+            self._note_passing(self._trial_from(look), 0)
 
     @property
     def failures(self) -> list[Cause]:
@@ -104,20 +133,72 @@ class Exploration:
         )
         for trial in self._in_order(islice(generated, count)):
             self.played += 1
-            self.reached.update({name for step in trial.steps for name in behaviours_of(step)})
-            self.reached.update([LONG] * (len(trial.steps) > 8))
-            if trial.symptom:
-                self._note_failure(trial, 1)
+            self._note(trial, 1)
+        if self.reached:
+            self._probe()
+
+    def _probe(self) -> None:
+        """Plays what no sequence holds: faults in side requests, a model that never stops, and Ctrl-C."""
+        aside = [
+            (*steps, each._replace(parts=(Part(Kind.SIDE_REQUEST, place), *each.parts)))
+            for steps, place in list(self._purposes.values())[:_MOST_PURPOSES]
+            for each in SIDE_RESPONSES
+        ]
+        for trial in self._in_order(aside):
+            self._note(trial)
+        if not aside:
+            self.obstacles[Kind.SIDE_REQUEST] = "the loop sent none"
+        if (self.series.settings.max_requests or math.inf) < 3 * ENDLESS_ROUNDS:
+            self.obstacles[ENDLESS] = f"`max-requests` is below {3 * ENDLESS_ROUNDS}"
+        else:
+            (trial,) = self._in_order([ENDLESS_CALLS])
+            self.reached.update([ENDLESS] * bool(trial.steps))
+            if not (trial.symptom and (trial.symptom.is_a_stop or trial.symptom.rule in _ENDS_OF_ENDLESS_CALLS)):
+                self._note(trial)
+        for cause in list(self._advice.values()):
+            if not cause.is_shrunk and len(cause.steps) <= LONGEST:
+                self._shrink(cause, _MOST_CANDIDATES_FOR_ADVICE)
+        # Last, since a loop in this process may remember that it was stopped.
+        self.obstacles[Kind.INTERRUPT] = "no tool was seen to run"
+        (trial,) = self._in_order([INTERRUPTED_CALL])
+        self._note(trial)
+
+    def _note(self, trial: Trial, count: int = 0) -> None:
+        self.reached.update({name for step in trial.steps for name in behaviours_of(step)})
+        self.reached.update([LONG] * (len(trial.steps) > 8))
+        if trial.symptom:
+            self._note_failure(trial, count)
+        else:
+            self._note_passing(trial, count)
+
+    def _shows_best(self, steps: Steps, advice: Symptom) -> bool:
+        """Whether these steps would show the advice better than those that are known to."""
+        known = self._advice.get(advice)
+        return known is None or (not known.is_shrunk and size_of(steps) < size_of(known.steps))
+
+    def _note_passing(self, trial: Trial, count: int) -> None:
+        for symptom in trial.advice:
+            if trial.run and self._shows_best(trial.steps, symptom):
+                # Any history that is long enough shows this one, so the shortest would tell nothing.
+                is_shrunk = symptom.rule == cache_not_used.name
+                seen = self._advice[symptom].count if symptom in self._advice else 0
+                self._advice[symptom] = Cause(trial.steps, symptom, trial.run, seen, is_shrunk)
+            self._advice[symptom].count += count
+        for place, (purpose, steps) in enumerate(trial.purposes):
+            if purpose not in self._purposes or size_of(steps) < size_of(self._purposes[purpose][0]):
+                self._purposes[purpose] = steps, place
 
     def discoveries(self, baseline: Baseline, *, is_whole: bool = True) -> Discoveries:
         failures = self.failures
-        for cause in failures:
+        failing = {cause.symptom.rule for cause in failures}
+        advice = [replace(cause) for cause in self._advice.values() if cause.symptom.rule not in failing]
+        for cause in (*failures, *advice):
             cause.run = baseline.graded(replace(cause.run, name=f"{EXPLORED}{cause.name}"))
         gone = baseline.gone([cause.run for cause in failures], explored=True) if is_whole else []
         requests = len(self.look.exchanges) + sum(trial.result().requests for trial in self._read)
         excused = [cause for cause in self.causes if cause.excuse]
         return Discoveries(
-            self.seed, self.played, requests, failures, excused, self.reached, self.obstacles, gone, is_whole
+            self.seed, self.played, requests, failures, advice, excused, self.reached, self.obstacles, gone, is_whole
         )
 
     def _play(self, steps: Steps) -> Trial:
@@ -125,12 +206,15 @@ class Exploration:
         for cause in self.causes:
             if cause.is_shrunk and cause.run.ending.status is None and contains(steps, cause.steps):
                 return Trial(cause.steps, cause.symptom, cause.run)
-        run = self.series.run(Scenario("explore", steps=steps, is_generated=True))
-        played = tuple(run.drill.replies[exchange].step for exchange in run.drill.played)
-        if run.grade is not Grade.FAILED:
-            return Trial(played, requests=len(run.drill.exchanges))
-        played = played[:-1] if played[-1:] == (PLAIN_ANSWER,) else played
-        return Trial(played, Symptom.of(run), run, len(run.drill.exchanges))
+        return self._trial_from(self.series.run(Scenario("explore", steps=steps, is_generated=True)))
+
+    def _trial_from(self, run: Run) -> Trial:
+        steps, requests = run.drill.steps_played, len(run.drill.exchanges)
+        if run.grade is Grade.FAILED:
+            return Trial(steps, Symptom.of(run), run, requests)
+        advice = tuple(dict.fromkeys(map(Symptom.of_advice, run.advice)))
+        is_kept = any(self._shows_best(steps, symptom) for symptom in advice)
+        return Trial(steps, None, run if is_kept else None, requests, advice, tuple(run.drill.purposes.items()))
 
     def trial_of(self, steps: Steps) -> Future[Trial]:
         if steps not in self._trials and self._executor:
@@ -155,7 +239,7 @@ class Exploration:
         return next((cause for cause in self.causes if cause.is_shrunk and cause.explains(steps, symptom)), None)
 
     def _note_failure(self, trial: Trial, count: int) -> None:
-        steps, symptom, run, _ = trial
+        steps, symptom, run = trial.steps, trial.symptom, trial.run
         assert symptom is not None and run is not None
         known = self._known(steps, symptom)
         if not known and self._idle_runs[symptom] >= _MOST_IDLE_RUNS:
@@ -166,7 +250,7 @@ class Exploration:
         runs_before, found_before = len(self._read), len(self.failures)
         # It is listed at once, so that an interruption reports it as far as it was shrunk.
         self.causes.append(cause := Cause(steps, symptom, run, count))
-        others = self._shrink(cause)
+        others = self._shrink(cause, _MOST_CANDIDATES)
         if known := self._known(cause.steps, symptom):
             known.count += count
             self.causes.remove(cause)
@@ -177,14 +261,15 @@ class Exploration:
             if all(each.symptom != other.symptom for each in self.causes):
                 self._note_failure(other, 0)
 
-    def _shrink(self, cause: Cause) -> list[Trial]:
-        """Gives the failures of other sorts that were met on the way."""
+    def _shrink(self, cause: Cause, most_candidates: int) -> list[Trial]:
+        """Shortens the cause's sequence, and gives the failures of other sorts that were met on the way."""
         others: list[Trial] = []
-        budget = iter(range(_MOST_CANDIDATES))
+        budget = iter(range(most_candidates))
 
         def first_failing(candidates: list[Steps]) -> tuple[int, Steps] | None:
             for index, (_, trial) in enumerate(zip(budget, self._in_order(candidates), strict=False)):
-                if trial.symptom == cause.symptom and trial.run and size_of(trial.steps) < size_of(cause.steps):
+                is_alike = cause.symptom in (trial.symptom, *trial.advice)
+                if is_alike and trial.run and size_of(trial.steps) < size_of(cause.steps):
                     cause.steps, cause.run = trial.steps, trial.run
                     return index, trial.steps
                 others.extend([trial] if trial.symptom else [])

@@ -16,6 +16,8 @@ from typing import IO
 
 from .ending import Ending
 
+Watch = Callable[[subprocess.Popen[bytes]], None]
+
 _QUOTED_BYTES = 8192
 _SEARCHED_BYTES = 1 << 22
 
@@ -29,9 +31,10 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def _wait(process: subprocess.Popen[bytes], timeout: float, cancelled: Event) -> int | None:
+def _wait(process: subprocess.Popen[bytes], timeout: float, cancelled: Event, watch: Watch) -> int | None:
     deadline = time.monotonic() + timeout
     while process.poll() is None and time.monotonic() < deadline:
+        watch(process)
         if cancelled.wait(0.005):
             raise CancelledError
     return process.returncode
@@ -49,13 +52,13 @@ def ending_of(status: int | None, how: str, stdout: IO[bytes], stderr: IO[bytes]
     return Ending(status, f"the command {how or f'exited with {status}'}", output, _tail(stdout, _SEARCHED_BYTES))
 
 
-def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float, cancelled: Event) -> Ending:
-    """`start` takes `Popen`'s options."""
+def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float, cancelled: Event, watch: Watch) -> Ending:
+    """Runs the command that `start` starts with `Popen`'s options, and calls `watch` often while it runs."""
     # Files, since a pipe would fill up, or be held open by a grandchild.
     with TemporaryFile() as stdout, TemporaryFile() as stderr:
         process = start(stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True)
         try:
-            status = _wait(process, timeout, cancelled)
+            status = _wait(process, timeout, cancelled, watch)
         finally:
             _kill_group(process)
         return ending_of(status, f"was killed after {timeout:g} s" if status is None else "", stdout, stderr)

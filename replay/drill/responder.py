@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from threading import Lock
 from typing import TypeVar
 
 from ..cassette.model import Cassette, Fault, Turn
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..fake.responder import Incoming, Responder, answer_for, cache_warming, own_error
+from ..fake.responder import SPARE_REQUESTS, Incoming, Responder, answer_for, cache_warming, own_error
+from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES, Answer
@@ -24,34 +26,49 @@ from ..rules.server_tools import pause_turn_abandoned
 from ..settings import Settings
 from .allowed import AllowedTools
 from .choices import Choices, NotApplicable
-from .composing import SPLIT_FAULT, Composer, Reply
+from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Composer, Reply
 from .scenarios import PARALLEL_CALLS, Scenario
-from .steps import CLIENT_CALLS, ONE_CALL, PLAIN_ANSWER, Kind, Part, Step
+from .steps import CLIENT_CALLS, ERRORS, ONE_CALL, PLAIN_ANSWER, Kind, Part, Step, Steps
+from .wording import asks_for_summary, forbids_calls, purpose_of, system_text, user_texts
 
 AnyFake = TypeVar("AnyFake", bound=Fake)
 
 # The rule's own remedy speaks of a cassette, and a drill has none.
 _CALLS_UNANSWERED = turns_unplayed._replace(help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`")
+# An error strikes a side request so often that the SDKs' retries do not hide it.
+_SIDE_ERRORS = 3
+_REQUESTS_PER_STEP = 3
 
 
 class Drill(Responder):
-    """The scenario is played once, in the first conversation that can take it.
+    """Plays a scenario once, in the first conversation that can take it.
 
-    Every other request gets a plain answer, so that a title, a summary or a sub-agent is no part of the scenario.
+    A side request, as for a title, a summary or a sub-agent, gets a plain answer unless a step is meant for it.
     """
 
     def __init__(self, scenario: Scenario, allowed: AllowedTools) -> None:
         self.name, self.cassette = scenario.name, Cassette(scenario.name)
         self.scenario, self.allowed = scenario, allowed
         self.replies: dict[Exchange, Reply] = {}
-        # Those that got a step of the scenario.
+        # The loop's own requests that got a step of the scenario.
         self.played: list[Exchange] = []
+        # The requests that asked for a summary. They are side requests, even with the loop's tools and history.
+        self.summaries: list[Exchange] = []
+        # The sorts of side request in the order in which they first came, each with the steps played by then.
+        self.purposes: dict[tuple[str, str], Steps] = {}
+        # The side requests that got a step of the scenario.
+        self.played_aside: list[Exchange] = []
+        # The call whose tool is to meet Ctrl-C, until it has or the next request comes.
+        self.call_to_interrupt: Json | None = None
+        # How many requests the loop had sent when Ctrl-C came.
+        self.interrupted_after: int | None = None
         # Why a request got no answer: it forced a call that the drill may not make.
         self.dead_end = ""
         self.bad_input: ReplayError | None = None
         # Why the next step did not apply, to the loop's own requests (`True`) and to side requests.
         self._obstacles: dict[bool, str] = {}
         self._steps_done = 0
+        self._lock = Lock()
         # The loop's conversation, by the request that opened it and those that opened it again after a fault.
         self._openers: set[int] = set()
         self._calls_made: list[Json] = []
@@ -65,6 +82,34 @@ class Drill(Responder):
             rulebook.set_level(pause_turn_abandoned.name, Level.HARMFUL)
         return make(self, rulebook)
 
+    def request_cap(self) -> float:
+        if self.judge.rulebook.settings.max_requests is None:
+            return max(SPARE_REQUESTS, _REQUESTS_PER_STEP * len(self.scenario.steps))
+        return super().request_cap()
+
+    def take_interrupt(self, requests_under_way: int) -> bool:
+        """Whether Ctrl-C is due. It is so only once, and the caller then sends it."""
+        with self._lock:
+            is_due, self.call_to_interrupt = self.call_to_interrupt is not None, None
+            if is_due:
+                self.interrupted_after = len(self.exchanges) + requests_under_way
+            return is_due
+
+    @property
+    def steps_played(self) -> Steps:
+        """The scenario as it really went, which can be less than was asked for."""
+        steps = [self.replies[exchange].step for exchange in self.played]
+        if self.interrupted_after is None:
+            steps = [step.without(Kind.INTERRUPT) for step in steps]
+        steps = steps[:-1] if steps[-1:] == [PLAIN_ANSWER] and self.judge.failures else steps
+        return (*steps, *(self.replies[exchange].step for exchange in self.played_aside[:1]))
+
+    @property
+    def may_end_early(self) -> bool:
+        """Whether something outside the loop's conversation gave it a reason to stop: Ctrl-C, or a side request."""
+        aside = (self.replies[exchange].step for exchange in self.played_aside)
+        return self.interrupted_after is not None or any(step.is_fault or step.is_empty_answer for step in aside)
+
     @property
     def exchanges(self) -> list[Exchange]:
         return self.judge.transcript.exchanges
@@ -76,7 +121,7 @@ class Drill(Responder):
     @property
     def conversation(self) -> list[Exchange]:
         """The loop's own requests. Where no step was played, those that declare its tools stand for them."""
-        own = [exchange for exchange in self.exchanges if exchange.endpoint == MESSAGES]
+        own = [each for each in self.exchanges if each.endpoint == MESSAGES and each not in self.summaries]
         openers = self._openers or [each.opener for each in own if Choices(each, self.allowed).is_the_loop][:1]
         return [exchange for exchange in own if exchange.opener in openers]
 
@@ -103,18 +148,50 @@ class Drill(Responder):
         return self.obstacle
 
     def _left(self) -> Exchange | None:
-        """The first response that waits for a request which never came."""
+        """The first response that waits for a request which never came. A summary may take the place of any."""
         echoed = {exchange.echoed for exchange in self.exchanges}
-        waiting = (
-            each for each in self.played if self.replies[each].step.waits and not self.replies[each].step.is_fault
-        )
-        return next((exchange for exchange in waiting if exchange not in echoed), None)
+        last = self.conversation[-1].number if self.played else 0
+        summarised = max((each.number for each in self.summaries if each.number < last), default=0)
+        steps = {each: self.replies[each].step for each in self.played if each.number > summarised}
+        waiting = (each for each, step in steps.items() if step.waits and not step.is_fault)
+        return None if self.may_end_early else next((each for each in waiting if each not in echoed), None)
+
+    @property
+    def _opening(self) -> Exchange | None:
+        return next((each for each in self.replies if Choices(each, self.allowed).is_the_loop), None)
+
+    def _reply_to(self, exchange: Exchange) -> Reply | None:
+        opening = self._opening
+        if opening and asks_for_summary(exchange, opening):
+            self.summaries.append(exchange)
+            # A client that asks for these tags looks for them.
+            has_tags = any("<summary>" in text for text in (system_text(exchange), *user_texts(exchange)))
+            words = f"<summary>{SUMMARY}</summary>" if has_tags else SUMMARY
+            return self._side_step(exchange, words) or self._plain_reply(exchange, words)
+        if not (opening and forbids_calls(exchange, opening)) and (reply := self._next_step(exchange)):
+            return reply
+        is_aside = exchange not in self.conversation
+        return (self._side_step(exchange, ANSWER) if is_aside else None) or self._plain_reply(exchange, ANSWER)
+
+    def _side_step(self, exchange: Exchange, words: str) -> Reply | None:
+        """The scenario's step for this sort of side request, if it has one that has not struck yet."""
+        self.purposes.setdefault(purpose := purpose_of(exchange), self.steps_played)
+        mark = Part(Kind.SIDE_REQUEST, list(self.purposes).index(purpose))
+        step = next((step.without(mark.kind) for step in self.scenario.steps if mark in step.parts), None)
+        if step is None or step.waits or step.count_of(*CLIENT_CALLS):
+            return None
+        if len(self.played_aside) < (_SIDE_ERRORS if step.end in ERRORS else 1):
+            with suppress(NotApplicable):
+                reply = Composer(step, exchange, Choices(exchange, self.allowed), whole=True, words=words).reply()
+                self.played_aside.append(exchange)
+                return reply._replace(step=reply.step._replace(parts=(mark, *reply.step.parts)))
+        return None
 
     def _turn_for(self, exchange: Exchange) -> Turn | None:
         if exchange.endpoint != MESSAGES:
             return None
         try:
-            reply = self._next_step(exchange) or self._plain_reply(exchange)
+            reply = self._reply_to(exchange)
         except ReplayError as error:
             self.bad_input = self.bad_input or error
             return Turn(own_error(str(error)))
@@ -126,10 +203,12 @@ class Drill(Responder):
         if isinstance(reply.response, Fault):
             return Turn(faults=[reply.response])
         answer = answer_for(reply.response, exchange, f"{self.name}/{exchange.number}")
+        if reply.step.count_of(Kind.INTERRUPT):
+            self.call_to_interrupt = next(iter(of_type(answer.content, "tool_use")), None)
         return Turn(answer, faults=[SPLIT_FAULT] * reply.step.split)
 
     def respond(self, incoming: Incoming) -> Answer | None:
-        exchange = incoming.exchange
+        exchange, self.call_to_interrupt = incoming.exchange, None
         if incoming.refusal:
             return None
         if warming := cache_warming(exchange):
@@ -143,7 +222,9 @@ class Drill(Responder):
         return turn.answer
 
     def _starts_again(self, exchange: Exchange) -> bool:
-        """A loop that meets a fault may repeat a request that echoes nothing, and so opens a conversation."""
+        """Whether a request that echoes nothing is the loop's own: it follows a summary, or repeats one that failed."""
+        if self.summaries and self.summaries[-1] is next(reversed(self.replies)):
+            return Choices(exchange, self.allowed).is_the_loop
         last = self.last_reply
         is_repeat = any(exchange.prefix.digest == earlier.prefix.digest for earlier in self.conversation)
         return is_repeat and last is not None and last.step.is_fault
@@ -155,6 +236,8 @@ class Drill(Responder):
             self._openers.add(exchange.opener)
         is_generated, is_the_loop = self.scenario.is_generated, Choices(exchange, self.allowed).is_the_loop
         for number, step in list(enumerate(self.scenario.steps, 1))[self._steps_done :]:
+            if step.count_of(Kind.SIDE_REQUEST):
+                continue
             try:
                 if not (self._openers or is_the_loop) and (is_generated or not step.waits):
                     raise NotApplicable(
@@ -191,18 +274,19 @@ class Drill(Responder):
             (choices.declared[name] for name in names if name in choices.declared and choices.may_choose(name)), None
         )
 
-    def _plain_reply(self, exchange: Exchange) -> Reply | None:
+    def _plain_reply(self, exchange: Exchange, words: str) -> Reply | None:
         choices = Choices(exchange, self.allowed)
         # A loop that forces only its first call is free in its next request, where the scenario can begin.
         if exchange.params.forces_tool and self.scenario.steps and exchange.echoed is None:
             with suppress(NotApplicable):
                 return self._reply(ONE_CALL, exchange)
-        if tool := self._answer_tool(exchange, choices):
+        wants_text = exchange in self.summaries and not exchange.params.forces_tool
+        if not wants_text and (tool := self._answer_tool(exchange, choices)):
             self._answered.add((exchange.opener, tool["name"]))
             call = choices.call_to(tool)
             return Reply(PLAIN_ANSWER, {"content": [call]}, compact(call["input"]))
         with suppress(NotApplicable):
-            return Composer(PLAIN_ANSWER, exchange, choices, whole=True).reply()
+            return Composer(PLAIN_ANSWER, exchange, choices, whole=True, words=words).reply()
         return None
 
     def finish(self, *, cut_short: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from ..settings import Settings
 from ..words import TextEnum
 from .allowed import AllowedTools
 from .answers import wrong_output
+from .conduct import misconduct
 from .ending import Ending
 from .responder import Drill
 from .scenarios import FIRST_LOOK, Scenario
@@ -51,6 +53,10 @@ class Run:
         return self.fake.judge.failures
 
     @property
+    def advice(self) -> list[Finding]:
+        return [finding for finding in self.fake.judge.findings if not finding.failing]
+
+    @property
     def findings(self) -> list[Finding]:
         """The findings under the run's name, without the failures that a baseline accepts."""
         new = (each for each in self.fake.judge.findings if not (each.failing and self.grade is Grade.KNOWN))
@@ -69,6 +75,8 @@ def error_is_fair(drill: Drill, ending: Ending) -> bool:
         return False
     if drill.dead_end or drill.obstacle or any(finding.level is Level.REJECTED for finding in drill.judge.findings):
         return True
+    if drill.may_end_early:
+        return drill.interrupted_after is not None or not ending.is_mistake
     last = drill.last_reply
     if last is None or not (last.step.is_fault or last.step.is_empty_answer):
         return False
@@ -76,20 +84,24 @@ def error_is_fair(drill: Drill, ending: Ending) -> bool:
     return not ending.is_mistake or (last.step.is_fault and not drill.scenario.is_generated)
 
 
-def _wrong_ending(drill: Drill, ending: Ending, *, expect_answer: bool) -> tuple[Rule, str] | None:
-    if ending.status is None or (ending.status and not error_is_fair(drill, ending)):
-        rule = loop_timed_out if ending.status is None else loop_crashed
-        return rule, f"{ending.how}, after request {len(drill.exchanges)}"
+def _wrong_ending(drill: Drill, ending: Ending, *, expect_answer: bool) -> tuple[Rule, Violation] | None:
+    # After Ctrl-C, a program may well wait for its user.
+    has_hung = ending.status is None and drill.interrupted_after is None
+    if has_hung or (ending.status and not error_is_fair(drill, ending)):
+        rule = loop_timed_out if has_hung else loop_crashed
+        return rule, Violation(f"{ending.how}, after request {len(drill.exchanges)}")
     last = drill.last_reply
     if ending.status or ending.printed is None or last is None or drill.dead_end or drill.obstacle:
         return None
     final = drill.conversation[-1]
-    if last.step.is_fault and final is not drill.exchanges[-1]:
+    # A loop may end on a summary of its work, and show that in place of the answer.
+    ends_in_summary = any(each.number > final.number and each.opener == final.opener for each in drill.summaries)
+    if drill.may_end_early or ends_in_summary or (last.step.is_fault and final is not drill.exchanges[-1]):
         return None
-    return wrong_output(final, last.answer if expect_answer else "", ending)
+    return wrong_output(final, last.answer if expect_answer else None, ending)
 
 
-def _conduct(drill: Drill, ending: Ending) -> str:
+def _reaction(drill: Drill, ending: Ending) -> str:
     if drill.dead_end:
         return f"ended by the drill, as {drill.dead_end}"
     has_fault = any(drill.replies[exchange].step.is_fault for exchange in drill.played)
@@ -103,15 +115,19 @@ def _conduct(drill: Drill, ending: Ending) -> str:
 def graded_run(fake: Fake, drill: Drill, ending: Ending, *, expect_answer: bool = False) -> Run:
     """Finishes the fake, and judges the way in which the loop ended."""
     fake.finish(cut_short=ending.status != 0)
-    # After a broken rule, a wrong ending is only a consequence.
+    # After a broken rule, whatever else went wrong may be only a consequence.
+    for rule, violation, exchange in misconduct(drill, ending):
+        if not drill.judge.failures:
+            drill.judge.report(rule, violation, exchange)
     wrong = None if drill.judge.failures else _wrong_ending(drill, ending, expect_answer=expect_answer)
-    output = ending.output if wrong and drill.judge.report(wrong[0], Violation(wrong[1])) else ""
+    finding = drill.judge.report(*wrong) if wrong else None
+    output = ending.output if finding and finding.failing else ""
     if failures := drill.judge.failures:
         grade, detail = Grade.FAILED, ", ".join(dict.fromkeys(finding.rule for finding in failures))
     elif drill.obstacle or not drill.played:
         grade, detail = Grade.NOT_APPLICABLE, drill.obstacle or "no request could take the scenario"
     else:
-        grade, detail = Grade.PASSED, _conduct(drill, ending)
+        grade, detail = Grade.PASSED, _reaction(drill, ending)
     return Run(drill.name, grade, fake.judge.mask(detail), fake, drill, ending, fake.judge.mask(output))
 
 
@@ -129,7 +145,7 @@ class Series:
     """A loop that is taken through scenarios, one run of it for each."""
 
     # Runs the loop once against a fake.
-    run_loop: Callable[[Fake], Ending]
+    run_loop: Callable[[Fake, Drill], Ending]
     allowed: AllowedTools
     settings: Settings
     expect_answer: bool = False
@@ -146,7 +162,7 @@ class Series:
                 if reason
                 else self.run(scenario)
             )
-        ending = self.run_loop(fake)
+        ending = self.run_loop(fake, drill)
         if error := drill.bad_input or fake.verdict.error:
             raise error
         if not drill.requests and not drill.judge.failures:
@@ -162,10 +178,13 @@ def _keys(run: Run) -> set[tuple[str, str]]:
 class Baseline:
     """The known failures of a loop. With `update`, every failure counts as known, and `save` writes them down."""
 
-    def __init__(self, file: Path | None, *, update: bool = False) -> None:
+    def __init__(self, file: Path | None, *, update: bool = False, force: bool = False) -> None:
         self._file, self._update = file, update
         is_new = update and file is not None and not (file.is_file() and file.stat().st_size)
-        self._entries = sorted(read_entries(file)) if file and not is_new else []
+        self._entries = []
+        # A file that cannot be read holds the other scenarios' entries, so only `force` writes over it.
+        with suppress(ReplayError) if update and force else nullcontext():
+            self._entries = sorted(read_entries(file)) if file and not is_new else []
         self._known = {(name, rule) for name, rule, _ in self._entries}
 
     def graded(self, run: Run) -> Run:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..errors import ReplayError, did_you_mean
-from .steps import ONE_CALL, End, Kind, Steps, step
+from .steps import ENDLESS_ROUNDS, ONE_CALL, End, Kind, Steps, step
 
 
 class Scenario(NamedTuple):
@@ -15,6 +15,10 @@ class Scenario(NamedTuple):
     steps: Steps = ()
     # A generated one leaves out what a request does not allow, where a fixed one does not apply.
     is_generated: bool = False
+
+    @property
+    def interrupts(self) -> bool:
+        return any(each.count_of(Kind.INTERRUPT) for each in self.steps)
 
 
 _CALL, _TEXT, _THINKING = Kind.CALL, Kind.TEXT, Kind.THINKING
@@ -53,9 +57,22 @@ SCENARIOS = {name: Scenario(name, *rest) for name, rest in _STEPS.items()}
 # Shows what a command declares, before any of its tools is called.
 FIRST_LOOK = Scenario("first-look", "An answer with no call")
 
+# Exploring plays these after its sequences.
+ENDLESS_CALLS = (ONE_CALL,) * ENDLESS_ROUNDS
+INTERRUPTED_CALL = (step(_CALL, Kind.INTERRUPT), ONE_CALL)
+SIDE_RESPONSES = (
+    step(_THINKING, _TEXT),
+    step(),
+    step(_THINKING, end=End.MAX_TOKENS),
+    step(_TEXT, end=End.MAX_TOKENS),
+    step(end=End.REFUSAL),
+    step(_TEXT, end=End.STREAM_ERROR),
+    step(end=End.OVERLOADED),
+)
+
 
 def scenarios_named(names: Iterable[str]) -> list[Scenario]:
-    """All of them, if none is named."""
+    """The scenarios with these names, or all of them if none is named."""
     chosen = list(dict.fromkeys(names))
     for name in chosen:
         if name not in SCENARIOS:

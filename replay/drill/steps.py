@@ -34,6 +34,10 @@ class Kind(TextEnum):
     SCRIPT_CALL = "script-call"
     # No block: `usage` says that the context window is nearly full, as it would late in a long conversation.
     HIGH_USAGE = "high-usage"
+    # No block: Ctrl-C comes while the tool of this response's call runs.
+    INTERRUPT = "interrupt"
+    # No block: the step answers a side request, such as one for a summary, whenever that comes.
+    SIDE_REQUEST = "side-request"
 
 
 class End(TextEnum):
@@ -70,6 +74,9 @@ DIRECT_CALLS = (Kind.CALL, Kind.REPEATED_CALL, *ODD_INPUTS, *WRONG_CALLS)
 CLIENT_CALLS = (*DIRECT_CALLS, Kind.SCRIPT_CALL)
 FINISHED_CALLS = (Kind.SERVER_CALL, Kind.SERVER_FAILURE)
 
+# The generator leaves these out. Exploring tries them after its sequences.
+PROBED = (Kind.INTERRUPT, Kind.SIDE_REQUEST)
+
 # The response arrives, but is unfinished or must not be used.
 EARLY_STOPS = (End.MAX_TOKENS, End.REFUSAL, End.CONTEXT_WINDOW, End.SCHEMA_FAILED, End.SERVER_TIMEOUT)
 BROKEN_STREAMS = (End.CUT_STREAM, End.STREAM_ERROR)
@@ -80,6 +87,7 @@ ERRORS = tuple(End)[tuple(End).index(End.OVERLOADED) :]
 class Part(NamedTuple):
     kind: Kind
     # Counts round the tools that could be called. With `None`, the named tools take turns.
+    # For a side request, it counts the sorts of side request in the order in which they come.
     tool: int | None = None
 
 
@@ -92,17 +100,25 @@ class Step(NamedTuple):
     def count_of(self, *kinds: Kind) -> int:
         return sum(part.kind in kinds for part in self.parts)
 
+    def without(self, kind: Kind) -> Step:
+        return self._replace(parts=tuple(part for part in self.parts if part.kind is not kind))
+
     @property
     def waits(self) -> bool:
-        """The model expects to hear from the client again."""
+        """Whether the model expects to hear from the client again."""
         is_open = self.end is End.USUAL and bool(self.count_of(*CLIENT_CALLS, Kind.OPEN_CALL))
         return is_open or self.end in (End.PAUSE, End.COMPACTION)
 
     @property
     def is_fault(self) -> bool:
-        """Giving up, or starting again, is a fair answer to it."""
+        """Whether giving up, or starting again, is a fair answer to this step."""
         is_unusable = self.end in (*EARLY_STOPS, *BROKEN_STREAMS, *ERRORS)
         return is_unusable or bool(self.count_of(*WRONG_CALLS, Kind.HIGH_USAGE))
+
+    @property
+    def is_about_room(self) -> bool:
+        """Whether the step tells the loop that its history is too long."""
+        return self.end in (End.TOO_LONG, End.COMPACTION, End.CONTEXT_WINDOW) or bool(self.count_of(Kind.HIGH_USAGE))
 
     @property
     def is_answer(self) -> bool:
@@ -110,7 +126,7 @@ class Step(NamedTuple):
 
     @property
     def is_empty_answer(self) -> bool:
-        """The turn ends with nothing to show to the user."""
+        """Whether the turn ends with nothing to show to the user."""
         return self.is_answer and not self.count_of(*TEXTS)
 
     @property
@@ -132,8 +148,11 @@ PLAIN_ANSWER = step(Kind.TEXT)
 
 SPLIT = "split-stream"
 LONG = "long-conversation"
+ENDLESS = "endless-calls"
+# One more than the highest limit that loops commonly have.
+ENDLESS_ROUNDS = 101
 _COMBINED = ("parallel-calls", "many-calls", "same-tool-twice", "mixed-turn", "answer", "empty-answer")
-BEHAVIOURS = tuple(map(str, (*Kind, *_COMBINED, LONG, *tuple(End)[1:], SPLIT)))
+BEHAVIOURS = tuple(map(str, (*Kind, *_COMBINED, LONG, ENDLESS, *tuple(End)[1:], SPLIT)))
 
 
 def behaviours_of(step: Step) -> list[str]:
@@ -166,5 +185,5 @@ def _step_name(step: Step) -> str:
 
 
 def name_of(steps: Steps) -> str:
-    """Such as `2x-call, (thinking+call), overloaded`. It names no tool, so it stays the same from seed to seed."""
+    """A name such as `2x-call, (thinking+call), overloaded`. With no tool in it, it is the same for every seed."""
     return _counted_runs([_step_name(each) for each in steps], ", ") or "answer"

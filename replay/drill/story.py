@@ -13,7 +13,7 @@ from ..protocol.views import Request
 from ..rules.finding import Finding
 from ..words import counted
 from .runs import Run
-from .steps import CLIENT_CALLS, ERRORS, FINISHED_CALLS, ODD_INPUTS, TEXTS, End, Kind, Step
+from .steps import CLIENT_CALLS, ERRORS, FINISHED_CALLS, ODD_INPUTS, PROBED, TEXTS, End, Kind, Step
 
 _CALLED_TOOL = re.compile("(?<=call to )`[^`]+`")
 _PARTS = {
@@ -62,7 +62,7 @@ def _what_the_model_did(step: Step, exchange: Exchange) -> str:
         return f"{_ENDS[step.end]}."
     calls, server_calls = (iter(of_type(exchange.content, kind)) for kind in ("tool_use", "server_tool_use"))
     parts = []
-    for kind, _ in step.parts:
+    for kind, _ in (part for part in step.parts if part.kind not in PROBED):
         source = calls if kind in CLIENT_CALLS else server_calls if kind in (*FINISHED_CALLS, Kind.OPEN_CALL) else None
         block = next(source, {}) if source else {}
         words = _PARTS[kind].format(name=block.get("name"), input=textwrap.shorten(compact(block.get("input")), 60))
@@ -98,8 +98,8 @@ def _what_the_loop_did(earlier: Exchange, later: Exchange) -> str:
 
 
 def exchanges_around(finding: Finding, run: Run) -> list[Exchange]:
-    """The loop's own exchanges and the finding's, which belongs to no conversation if the loop cut too much."""
-    own = set(run.drill.conversation)
+    """The exchanges that bear on a finding. Its own belongs to no conversation if the loop cut too much."""
+    own = {*run.drill.conversation, *run.drill.summaries, *run.drill.played_aside}
     return [exchange for exchange in run.drill.exchanges if exchange in own or exchange.number == finding.request]
 
 
@@ -111,8 +111,15 @@ def story_of(finding: Finding, run: Run) -> list[str]:
     for exchange, later in zip_longest(told, exchanges[1 : len(told) + 1]):
         is_culprit = exchange.number == finding.request and not finding.path.startswith("response")
         if (reply := run.drill.replies.get(exchange)) and not is_culprit:
-            deed = _what_the_loop_did(exchange, later) if later else f"Then {run.ending.how}."
-            lines.append(f"{_what_the_model_did(reply.step, exchange)} {deed}")
+            model = _what_the_model_did(reply.step, exchange)
+            model += " Ctrl-C came." * (bool(reply.step.count_of(Kind.INTERRUPT)) and run.drill.may_end_early)
+            if later is None:
+                deed = f"Then {run.ending.how}."
+            elif later in run.drill.summaries or later in run.drill.played_aside:
+                deed = f"The loop {'asked for a summary' if later in run.drill.summaries else 'sent a side request'}."
+            else:
+                deed = _what_the_loop_did(exchange, later)
+            lines.append(f"{model} {deed}")
     numbered = []
     for general, alike in groupby(enumerate(lines, 1), lambda pair: _CALLED_TOOL.sub("a tool", pair[1])):
         (first, line), *rest = alike

@@ -12,12 +12,15 @@ import pytest
 
 from ..api import MessagesAPI
 from ..drill.card import report_of
-from ..drill.ending import Ending
+from ..drill.ending import INTERRUPTED, Ending
 from ..drill.exploring import Exploration
+from ..drill.interrupting import interrupting_in_process
+from ..drill.responder import Drill
 from ..drill.runs import Baseline
 from ..drill.saving import save
 from ..fake.core import Fake
 from ..protocol.http import HttpReply, HttpRequest
+from ..rules.registry import Violation
 
 
 class ForwardingFake(Fake):
@@ -38,14 +41,19 @@ def ending_after(error: BaseException) -> Ending:
 
 
 def run_loop(
-    loop: Callable[[MessagesAPI], object], front: ForwardingFake, fake: Fake, *, returns_answer: bool
+    loop: Callable[[MessagesAPI], object], front: ForwardingFake, fake: Fake, drill: Drill, *, returns_answer: bool
 ) -> Ending:
     front.current, api = fake, MessagesAPI._over(fake)
     try:
-        returned = loop(api)
-        returned = asyncio.run(returned) if asyncio.iscoroutine(returned) else returned
+        with interrupting_in_process(drill):
+            returned = loop(api)
+            returned = asyncio.run(returned) if asyncio.iscoroutine(returned) else returned
     except (Exception, SystemExit, pytest.fail.Exception) as error:
         ending = ending_after(error)
+    except BaseException as error:
+        if drill.interrupted_after is None:
+            raise
+        ending = ending_after(error)._replace(status=INTERRUPTED[0])
     else:
         text = None if returned is None and not returns_answer else str(returned)
         ending = Ending(0, "the loop returned", text or "", text)
@@ -54,7 +62,7 @@ def run_loop(
     return ending
 
 
-def explore(exploration: Exploration, sequences: int, folder: Path | None) -> None:
+def explore(exploration: Exploration, sequences: int, folder: Path | None, front: Fake) -> None:
     """Explores, and fails the test for what it finds. The summary of a test that passes goes to its captured output."""
     __tracebackhide__ = True
     is_whole = False
@@ -69,3 +77,8 @@ def explore(exploration: Exploration, sequences: int, folder: Path | None) -> No
     if not found.passed:
         pytest.fail(report_of(found), pytrace=False)
     print(report_of(found))
+    # The test's own fake takes the advice to pytest's summary, and to the report page.
+    for cause in found.advice:
+        finding, notes = cause.finding, [f"seen after `{cause.name}`"]
+        rule = front.judge.rulebook.rule_named(finding.rule)
+        front.judge.report(rule, Violation(finding.message, notes=notes, level=finding.level, help=finding.help))

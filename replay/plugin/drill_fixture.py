@@ -137,7 +137,7 @@ class MessagesDrill:
                 raise_for(look.fake.verdict, None)
             if problem := _usage_problem(look.drill):
                 raise problem
-            explore(Exploration(series, look.drill, seed), sequences, None if save is None else Path(save))
+            explore(Exploration(series, look, seed), sequences, None if save is None else Path(save), self._fake)
 
     def _require_used(self) -> None:
         if not self._used:

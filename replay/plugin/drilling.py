@@ -49,6 +49,15 @@ def messages_drill(request: pytest.FixtureRequest) -> Iterator[MessagesDrill]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    yield
+    from .keys import FAKE
+
+    fake = item.stash.get(FAKE, None)
+    if fake and fake.responder.cassette and fake.responder.cassette.drill:
+        from .drill_output import judging_the_output
+
+        with judging_the_output(item, fake):
+            yield
+    else:
+        yield
     if _DRILL in item.stash:
         item.stash[_DRILL]._require_used()

@@ -251,7 +251,7 @@ LATER_STRICTER = "if os.path.exists('seen'): SITE['maxProperties'] = 0\nopen('se
         ("--tool lookup --ignore nothing", "loop()", "there is no rule `nothing`"),
         ("--tool lookup --input lookup", "loop()", "NAME=JSON"),
         ("--tool lookup --input lookup={", "loop()", "the input for `lookup` is not JSON"),
-        ("--tool lookup --input lookup=@agent.py", "loop()", "agent.py:2: the input for `lookup` is not JSON"),
+        ("--tool lookup --input lookup=@agent.py", "loop()", "agent.py: the input for `lookup` is not JSON"),
         ("--tool lookup --input lookup=@gone.json", "loop()", "gone.json: No such file"),
         ("--tool lookup --input lookup=3", "loop()", "must be a JSON object"),
         ("--tool lookup --input demolish={}", "loop()", "`demolish`, which is not a named tool"),

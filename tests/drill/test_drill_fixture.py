@@ -202,6 +202,49 @@ def test_it(messages_api, module):
     result.stdout.fnmatch_lines(["rejected[[]tool-result-missing]*", "FAILED*broken_agent*"])
 
 
+def test_the_advice_of_exploring_is_in_the_summary(run):
+    result = run("""
+@only("explore")
+def test_it(messages_drill):
+    messages_drill.explore(lambda api: agent.ask(api.client, max_rounds=999), "get_site_weather", sequences=1)
+""")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*messages-replay advice*", "advice[[]loop-unbounded]*", "*seen after `101x-call`"])
+
+
+def test_a_saved_lost_answer_fails_a_test_until_its_loop_returns_or_shows_the_answer(run, pytester):
+    run("""
+@only("explore")
+def test_it(messages_drill):
+    loop = lambda api: agent.ask(api.client)[:20]
+    messages_drill.explore(loop, "get_site_weather", sequences=1, expect_answer=True, save="found")
+""").assert_outcomes(failed=1)
+    (file,) = (pytester.path / "found").glob("answer-missing-*")
+    result = run(f"""
+from unittest.mock import Mock
+pytestmark = pytest.mark.messages_cassette({str(file)!r})
+
+def cut(client): return agent.ask(client)[:20]
+def prints(answer): print(answer)
+def shows(ask, client): prints(ask(client))
+def tells(client, user): user.tell(agent.ask(client))
+async def later(client): return agent.ask(client)
+
+def test_cut_and_returned(messages_api): cut(messages_api.client)
+def test_cut_and_printed(messages_api): shows(cut, messages_api.client)
+def test_returned(messages_api): agent.ask(messages_api.client)
+def test_awaited(messages_api): asyncio.run(later(messages_api.client))
+def test_printed(messages_api): shows(agent.ask, messages_api.client)
+
+def test_asserted(messages_api):
+    tells(messages_api.client, user := Mock())
+    user.tell.assert_called_with("This is the drill's scripted answer.")
+""")
+    result.assert_outcomes(passed=4, failed=2)
+    result.stdout.fnmatch_lines(["harmful[[]answer-missing]*", "*help: return the model's whole answer*"])
+    result.stdout.fnmatch_lines(["FAILED*test_cut_and_returned*", "FAILED*test_cut_and_printed*"])
+
+
 def test_bad_usage_of_explore_and_its_interruption(run):
     result = run("""
 @only("one-call")

@@ -24,7 +24,7 @@ from replay.drill.generating import sequences
 from replay.drill.runs import Baseline, Grade, Series
 from replay.drill.saving import save
 from replay.drill.scenarios import SCENARIOS, Scenario
-from replay.drill.steps import BEHAVIOURS, End, Kind, behaviours_of, step
+from replay.drill.steps import BEHAVIOURS, PROBED, End, Kind, behaviours_of, step
 from replay.plugin.drill_exploring import run_loop
 from replay.settings import Settings
 
@@ -48,7 +48,7 @@ def series_of(loop, named=tuple(HANDLERS), **fields):
 
 def explored(loop, count, seed=0):
     series = series_of(loop)
-    exploration = Exploration(series, series.run().drill, seed)
+    exploration = Exploration(series, series.run(), seed)
     exploration.explore(count)
     return exploration
 
@@ -132,7 +132,7 @@ def test_a_cloud_client_meets_the_scenarios_and_is_explored(platform):
     assert not any(outcome.failures for outcome in outcomes)
 
     series = series_for(subtle_loops.KeepsOneThinkingBlock)
-    exploration = Exploration(series, series.run().drill, 0)
+    exploration = Exploration(series, series.run(), 0)
     exploration.explore(8)
     assert found(exploration) == [("thinking-modified", "(2x-thinking+call)")]
 
@@ -202,7 +202,7 @@ def test_the_generator_leaves_out_nothing_but_what_it_is_told_to():
     def generated(impossible, count):
         return {name for steps in islice(sequences(0, impossible), count) for s in steps for name in behaviours_of(s)}
 
-    assert set(BEHAVIOURS) - generated([], 200) == {"long-conversation"}
+    assert set(BEHAVIOURS) - generated([], 200) == {"long-conversation", "endless-calls", *PROBED}
     assert not generated(["thinking", "overloaded"], 20) & {"thinking", "overloaded"}
 
 
@@ -264,7 +264,7 @@ def test_a_correct_loop_never_fails_and_no_reply_is_impossible_or_calls_an_unnam
 def test_the_example_agent_survives_2000_sequences():
     agent = runpy.run_path(str(ROOT / "examples/agent.py"))
     series = Series(runner(lambda api: agent["ask"](api.client)), AllowedTools([*agent["HANDLERS"]]), Settings(), True)
-    exploration = Exploration(series, series.run().drill, 0)
+    exploration = Exploration(series, series.run(), 0)
     exploration.explore(2000)
     assert (exploration.played, exploration.causes) == (2000, [])
 
@@ -284,6 +284,6 @@ def test_the_sdks_runner_survives_2000_sequences_but_for_a_silently_cut_answer(s
         return "".join(block.text for block in rounds.until_done().content if block.type == "text")
 
     series = Series(runner(loop), AllowedTools(["weather"]), Settings(), expect_answer=True)
-    exploration = Exploration(series, series.run().drill, 0)
+    exploration = Exploration(series, series.run(), 0)
     exploration.explore(2000)
     assert (exploration.played, found(exploration)) == (2000, weaknesses)

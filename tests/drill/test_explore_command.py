@@ -6,11 +6,19 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from threading import Event
 
 import pytest
 from drilled_commands import SPLITS, agent, calls, drill
 from support import cli
+
+from replay.cli.drill_command import _run_command
+from replay.drill.allowed import AllowedTools
+from replay.drill.runs import Series
+from replay.drill.scenarios import INTERRUPTED_CALL, Scenario
+from replay.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -42,6 +50,59 @@ def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
     refused = drill(f"{EXPLORE} --save found", SPLITS)
     assert (refused.exit_code, file.read_text()) == (2, "my own notes")
     assert "FAILED  (2x-call)" in refused.stdout
+
+
+def test_advice_is_given_once_in_every_output_and_requests_are_counted():
+    ending = "def run_tool(call):\n    return ''\nloop()"
+    result = drill(f"{EXPLORE} --findings found.json --report found.html", ending)
+    assert (result.exit_code, result.stdout.count("advice[tool-output-lost]")) == (0, 1)
+    assert "advice  call  (seen in " in result.stdout
+    found = json.loads(Path("found.json").read_text())
+    files = {finding["rule"]: finding["file"] for finding in found["findings"]}
+    assert len(files) == len(found["findings"])
+    assert (files["tool-output-lost"], files["loop-unbounded"]) == ("explore: call", "explore: 101x-call")
+    assert found["checked"]["requests"] > 1 + 33 + 102
+    assert "the result of `lookup` is empty" in Path("found.html").read_text("utf-8").replace(
+        "<code>lookup</code>", "`lookup`"
+    )
+
+
+STOPS_BY_FLAG = """
+import signal
+stopped = []
+signal.signal(signal.SIGINT, lambda *_: stopped.append(True))
+loop(lambda results: sys.exit() if stopped and {obeys} else [results])
+"""
+SLOW_TOOL = """
+def run_tool(call):
+    try:
+        time.sleep(2)
+    except {caught} as error:
+        return repr(error)
+    return "fine"
+loop()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize(
+    ("ending", "rules"),
+    [
+        (STOPS_BY_FLAG.format(obeys=True), []),
+        (STOPS_BY_FLAG.format(obeys=False), ["interrupt-ignored"]),
+        (SLOW_TOOL.format(caught="Exception"), []),
+        (
+            SLOW_TOOL.replace("(2)", "(2 * (call['input']['site'] == 'example'))").format(caught="BaseException"),
+            ["interrupt-ignored"],
+        ),
+    ],
+    ids=["reads-its-flag", "ignores-its-flag", "ends", "swallows"],
+)
+def test_a_command_meets_ctrl_c(ending, rules):
+    series = Series(partial(_run_command, agent(ending), 30, Event()), AllowedTools(["lookup"]), Settings())
+    run = series.run(Scenario("stop", steps=INTERRUPTED_CALL, is_generated=True))
+    assert run.drill.interrupted_after is not None
+    assert [finding.rule for finding in run.findings] == rules
 
 
 def test_a_saved_failure_of_the_output_fails_under_run():

@@ -164,6 +164,71 @@ def stream_error_ignored(bad, folder):
     return drill_findings(folder, lines, "--scenario", "stream-error")
 
 
+# A loop with places for the faults of the cases below.
+LOOP = """
+def turn(messages, output="Found", after_round=lambda messages: messages, rounds=50):
+    for _ in range(rounds):
+        if "content" not in (response := json.loads(send(messages=messages))):
+            return on_error(messages)
+        messages = [*messages, {"role": "assistant", "content": response["content"]}]
+        if response["stop_reason"] != "tool_use":
+            return messages
+        result = {"type": "tool_result", "tool_use_id": response["content"][-1]["id"], "content": output}
+        messages = after_round([*messages, {"role": "user", "content": [result]}])
+def asking(text):
+    return [{"role": "user", "content": text}]
+on_error = turn
+"""
+
+
+def conduct(folder, lines, scenario="one-call"):
+    return drill_findings(folder, LOOP + lines, "--scenario", scenario)
+
+
+@case
+def tool_output_lost(bad, folder):
+    return conduct(folder, f"turn(asking('Go'), {'[object Promise]' if bad else 'Found'!r})")
+
+
+@case
+def history_lost(bad, folder):
+    return conduct(folder, f"turn(turn(asking('Where is it?'))[:{0 if bad else None}] + asking('And then?'))")
+
+
+@case
+def summary_lost(bad, folder):
+    summary = "json.loads(send(messages=messages + asking('Summarize this.')))['content'][0]['text']"
+    return conduct(
+        folder, f"turn(asking('Where is it?'), after_round=lambda messages: asking('-' + {summary} * {not bad}))"
+    )
+
+
+@case
+def error_not_retried(bad, folder):
+    return conduct(folder, f"if {bad}: on_error = exit\nturn(asking('Go'))", "overloaded")
+
+
+@case
+def fault_ignored(bad, folder):
+    lines = f"on_error = lambda _: {bad} or print('It failed')\nturn(asking('Go'))"
+    return drill_findings(folder, LOOP + lines, "--scenario", "overloaded", "--ignore", "error-not-retried")
+
+
+def explored(folder, lines, *options):
+    return drill_findings(folder, LOOP + lines, "--explore", 1, "--ignore", "cache-not-used", *options)
+
+
+@case
+def loop_unbounded(bad, folder):
+    return explored(folder, f"turn(asking('Go'), rounds={999 if bad else 50})")
+
+
+@case
+def interrupt_ignored(bad, folder):
+    lines = f"import signal\nif {bad}: signal.signal(signal.SIGINT, lambda *_: None)\nturn(asking('Go'))"
+    return explored(folder, lines, "--max-requests", 6)
+
+
 @case
 def cassette_inconsistent(bad, folder):
     return checked(written(folder, {"response": {"content": ["Hi"], "stop_reason": "tool_use" if bad else "end_turn"}}))
