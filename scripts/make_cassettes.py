@@ -4,9 +4,9 @@ import json
 import random
 from pathlib import Path
 
-from replay.cassette.format import SCHEMA_COMMENT
 from replay.cassette.yaml_writer import to_yaml
 
+SCHEMA_COMMENT = "# yaml-language-server: $schema=../schemas/cassette.schema.json\n"
 FOLDER = Path(__file__).parent.parent / "cassettes"
 MODEL = {"model": "claude-sonnet-5", "max_tokens": 4096}
 MONTH = "2026-11"

@@ -36,7 +36,7 @@ from .foreign import (
     interaction_of,
     other_exchange_of,
 )
-from .format import cassette_data, cassette_text, read_cassette
+from .format import STALE_KEY, cassette_data, cassette_text, read_cassette
 from .model import RECORDED, SCRIPTED, Cassette
 from .other import OtherExchange, in_order
 from .unadopted import unadopted_hint
@@ -50,7 +50,7 @@ _SIGNATURE = re.compile(
     rb'|"origin"\s*:\s*"(?:recorded|scripted)"',
     re.MULTILINE,
 )
-_BEGINNING = re.compile(rb"interactions:|---\r?\nhttp_interaction")
+_BEGINNING = re.compile(rb"interactions:|" + STALE_KEY.encode() + rb":|---\r?\nhttp_interaction")
 # A request has all of these, in JSON or YAML.
 _REQUEST_SIGNATURE = [
     re.compile(key)
@@ -61,6 +61,8 @@ _OUR_RESULTS = re.compile(
 )
 _RECORDINGS_FOLDER = re.compile("cassette|recordings|vcr", re.IGNORECASE)
 _DESCRIPTOR = re.compile(r"/dev/std(?:out|err)|/(?:dev|proc/\w+)/fd/\d+")
+FOR_EDITORS = "# yaml-language-server:"
+_SCHEMA = "schemas/cassette.schema.json"
 _HEAD_BYTES = 4096
 _MOST_NEIGHBOURS = 100
 _MOST_CACHED_BYTES = 4 * 1024**2
@@ -115,12 +117,21 @@ class Recording:
         turns = cassette_from_interactions(self.found, "", self.others).turns
         return [next(others) if turn.other else places[id(turn.answer)] for turn in turns]
 
+    def stale_places(self) -> list[tuple[str | int, ...]]:
+        """Where the requests stand that were accepted after their responses were recorded."""
+        key = "interactions" if self.cassette is None else "turns"
+        numbers = as_list(as_dict(self.data).get(STALE_KEY))
+        return [(key, number - 1, "request") for number in numbers if type(number) is int]
+
     def as_cassette(self) -> Cassette:
         if self.cassette is not None:
             return self.cassette
         cassette = cassette_from_interactions(self.found, self.document.file.stem, self.others)
         if not cassette.turns:
             raise FileError(self.document.file, "it holds no response of the Messages API")
+        if stale := self.stale_places():
+            for turn, place in zip(cassette.turns, self.places_of_turns(), strict=True):
+                turn.is_stale = place in stale
         if any(record.response.headers.get(ORIGIN_HEADER) == SCRIPTED for record in self.records):
             return read_cassette(cassette_data(replace(cassette, origin=SCRIPTED)), self.document)
         return cassette
@@ -313,10 +324,17 @@ def require_replaceable(file: Path, is_held: Callable[[Recording], bool] = lambd
     raise FileError(file, f"{problem}, so it is not replaced; {remedy}")
 
 
+def _schema_line(file: Path) -> str:
+    """A comment that points editors at the format's schema, where the project has a copy in a folder above."""
+    folders = enumerate(file.absolute().parents)
+    steps = next((steps for steps, folder in folders if os.path.isfile(folder / _SCHEMA)), None)  # noqa: PTH113
+    return "" if steps is None else f"{FOR_EDITORS} $schema={'../' * steps}{_SCHEMA}\n"
+
+
 def checked_text(cassette: Cassette, file: Path) -> str:
     """The text for `file`, as YAML or as JSON, which has been read back."""
     text, written = cassette_text(cassette), cassette_data(cassette)
-    text = to_json_text(written) if Document(file, b"").is_json else text
+    text = to_json_text(written) if Document(file, b"").is_json else _schema_line(file) + text
     if Document(file, text.encode()).parse() != written:
         raise FileError(file, "the new cassette does not read back as it was written")
     return text
@@ -329,4 +347,4 @@ def save_cassette(cassette: Cassette, file: Path) -> None:
         return old.as_cassette().origin == SCRIPTED or traffic_of(old.as_cassette()) <= traffic_of(cassette)
 
     require_replaceable(file, is_held)
-    write_atomically(file, cassette_text(cassette))
+    write_atomically(file, checked_text(cassette, file))

@@ -16,8 +16,8 @@ from .model import SCRIPTED, Cassette, Fault, Turn
 from .other import OtherExchange, api_path, as_read, as_written
 from .yaml_writer import to_yaml
 
-# Editors look the schema up beside the cassette; `messages-replay list --schemas` says where to copy it from.
-SCHEMA_COMMENT = "# yaml-language-server: $schema=../schemas/cassette.schema.json\n"
+# Lists the turns whose request was accepted later. One line is all that this adds to a diff.
+STALE_KEY = "recorded_for_earlier_request"
 # The cassette, its list of turns, a turn, and its request or response are never aliases.
 _SHARED_FROM_DEPTH = 4
 
@@ -114,6 +114,8 @@ def read_cassette(data: Any, document: Document) -> Cassette:
             raise document.error("`recorded_at` must look like 2026-06-01T12:00:00Z", ["recorded_at"]) from None
     for turn in data["turns"]:
         read_turn(turn, cassette, document)
+    for turn in cassette.turns:
+        turn.is_stale = turn.number in data.get(STALE_KEY, ())
     return cassette
 
 
@@ -188,6 +190,7 @@ def cassette_data(cassette: Cassette) -> Json:
         "recorded_at": moment and moment.isoformat().replace("+00:00", "Z"),
         "api_version": cassette.envelope.version,
         "betas": list(cassette.envelope.betas or ()) or None,
+        STALE_KEY: [turn.number for turn in cassette.turns if turn.is_stale] or None,
     }
     turns, before = [], None
     for turn in cassette.turns:
@@ -201,4 +204,4 @@ def cassette_text(cassette: Cassette) -> str:
     data = cassette_data(cassette)
     if problem := schema.problem_with(data):
         raise ReplayError(f"`{cassette.name}` cannot be saved as a cassette: {problem[0]}")
-    return SCHEMA_COMMENT + to_yaml(data, shared_from_depth=_SHARED_FROM_DEPTH)
+    return to_yaml(data, shared_from_depth=_SHARED_FROM_DEPTH)

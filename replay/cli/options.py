@@ -43,6 +43,7 @@ force_option = click.option(
     callback=lambda ctx, _, value: ctx.meta.update(force=value),
     help="Replace a file even if something in it is lost.",
 )
+verbose_option = click.option("-v", "--verbose", is_flag=True, help="Show every change from the cassette in full.")
 findings_option = click.option("--findings", type=OUTPUT_FILE, help="Write the findings to this file, as JSON.")
 report_option = click.option("--report", type=OUTPUT_FILE, help="Write the run to this file, as an HTML page.")
 rule_options = _together(

@@ -12,10 +12,11 @@ import click
 from ..cassette.files import require_replaceable, write_atomically
 from ..checking.files import CheckResult
 from ..errors import ReplayError
-from ..fake.core import Fake
-from ..fake.verdict import Verdict
+from ..fake.core import Fake, Verdict
+from ..report.changes import change_rows, sightings
 from ..report.formats import as_json
 from ..report.text import advice_summary, describe_all
+from ..rules.replaying import request_drift
 from ..secrets.scanner import Scanner
 from ..settings import find_settings
 from ..words import counted, printable
@@ -28,6 +29,12 @@ def print_error(error: ReplayError) -> None:
     with suppress(ReplayError):
         patterns = find_settings().scrub
     click.echo(f"error: {printable(Scanner(patterns).mask(str(error)))}", err=True)
+
+
+def print_outcome(lines: Sequence[str], label: str = "") -> None:
+    """Prints what became of a cassette: a headline, and its details."""
+    shown = [f"messages-replay: {label}{lines[0]}", *(f"  {detail}" for detail in lines[1:])]
+    click.echo("\n".join(map(printable, shown)), err=True)
 
 
 def refuse_to_overwrite(source: str | None, *outputs: Path | None) -> None:
@@ -44,7 +51,9 @@ def write_findings(result: CheckResult, file: Path | None) -> None:
         write_atomically(file, as_json(result) + "\n")
 
 
-def give_verdict(verdict: Verdict, findings_file: Path | None, command_status: int = 0) -> bool:
+def give_verdict(
+    verdict: Verdict, findings_file: Path | None, command_status: int = 0, *, verbose: bool = False
+) -> bool:
     """Print the verdict, on stderr since stdout is the command's. Says whether the run passed."""
     name, requests, findings, failures, error = verdict
     write_findings(CheckResult([name], requests, findings), findings_file)
@@ -55,7 +64,9 @@ def give_verdict(verdict: Verdict, findings_file: Path | None, command_status: i
     passed = verdict.passed and not command_status
     line = f"messages-replay: {'passed' if passed else 'FAILED'}: {', '.join(facts)}"
     # Advice would only bury a failure.
-    details = describe_all(failures) or advice_summary(findings)
+    advice = [finding for finding in findings if finding.rule != request_drift.name]
+    rows = "\n".join(change_rows(sightings(findings, in_full=verbose), "request"))
+    details = "\n\n".join(filter(None, [describe_all(failures) or advice_summary(advice), rows]))
     click.echo(f"\n{details}\n\n{line}" if details else line, err=True)
     return passed
 

@@ -11,9 +11,8 @@ import click
 from ..cassette.bundled import bundled_cassettes
 from ..errors import FileError
 from ..recording.attempt import Outcome, RecordingAttempt
-from ..words import printable
-from .options import command_argument, rule_options, settings_from, verdict_options
-from .output import give_verdict, refuse_to_overwrite
+from .options import command_argument, is_forced, rule_options, settings_from, verdict_options
+from .output import give_verdict, print_outcome, refuse_to_overwrite
 from .program import run_program
 
 _INTERRUPTED = 130
@@ -23,7 +22,7 @@ def _attempt_for(cassette: str, **options: Any) -> RecordingAttempt:
     file = Path(cassette)
     if cassette in bundled_cassettes() and not file.exists():
         raise FileError(cassette, f"it names a bundled cassette; record to a file, such as `{cassette}.yaml`")
-    return RecordingAttempt(file, cassette, settings_from(**options))
+    return RecordingAttempt(file, cassette, settings_from(**options), force=is_forced())
 
 
 def _failure(attempt: RecordingAttempt, status: int) -> str | None:
@@ -64,12 +63,11 @@ def command(program: tuple[str, ...], findings: Path | None, **options: Any) -> 
     refuse_to_overwrite(str(options["cassette"]), findings)
     attempt = _attempt_for(**options)
     for line in attempt.left_over:
-        click.echo(f"messages-replay: {printable(line)}", err=True)
+        print_outcome([line])
     # The traffic is saved before anything else is given the chance to fail.
-    status, (adopted, (headline, *details)) = _record(program, attempt)
+    status, (adopted, lines) = _record(program, attempt)
     try:
         give_verdict(attempt.fake.verdict, findings, status)
     finally:
-        lines = [f"messages-replay: {'' if adopted else 'NOT RECORDED: '}{headline}", *(f"  {d}" for d in details)]
-        click.echo("\n".join(map(printable, lines)), err=True)
+        print_outcome(lines, "" if adopted else "NOT RECORDED: ")
     sys.exit(0 if adopted else 1)

@@ -15,7 +15,15 @@ from ..errors import ReplayError
 from ..protocol.http import Handler
 from ..transport.server import Server
 from ..words import counted
-from .options import fake_from, replay_options, report_option, rule_options, settings_and_budget, verdict_options
+from .options import (
+    fake_from,
+    replay_options,
+    report_option,
+    rule_options,
+    settings_and_budget,
+    verbose_option,
+    verdict_options,
+)
 from .output import give_verdict, refuse_to_overwrite, write_findings, write_run_report
 
 
@@ -29,13 +37,15 @@ def _serve_until_stopped(handle: Handler, host: str, port: int) -> None:
             time.sleep(0.2)
 
 
-def _serve_cassette(host: str, port: int, findings: Path | None, report: Path | None, **options: Any) -> bool:
+def _serve_cassette(
+    host: str, port: int, findings: Path | None, report: Path | None, verbose: bool, **options: Any
+) -> bool:
     if click.get_current_context().get_parameter_source("token") is ParameterSource.COMMANDLINE:
         raise ReplayError("`--token` guards the control routes, which are served only when no CASSETTE is named")
     fake = fake_from(**options)
     refuse_to_overwrite(options["cassette"], findings, report)
     _serve_until_stopped(fake.handle, host, port)
-    passed = give_verdict(fake.finish(), findings)
+    passed = give_verdict(fake.finish(), findings, verbose=verbose)
     write_run_report(report, fake, passed=passed)
     return passed
 
@@ -43,10 +53,10 @@ def _serve_cassette(host: str, port: int, findings: Path | None, report: Path | 
 def _serve_suite(
     token: str | None, host: str, port: int, findings: Path | None, report: Path | None, **options: Any
 ) -> bool:
-    from ..control.access import is_loopback
     from ..control.bodies import failure_text, result_of
     from ..control.making import Maker
     from ..control.routes import Control
+    from ..transport.sockets import is_loopback
 
     if report is not None:
         raise ReplayError("`--report` shows one run, so it needs a CASSETTE")
@@ -88,7 +98,8 @@ def _serve_suite(
 @verdict_options
 @report_option
 @replay_options
-def command(cassette: str | None, token: str | None, **options: Any) -> None:
+@verbose_option
+def command(cassette: str | None, token: str | None, verbose: bool, **options: Any) -> None:
     """Serve one cassette, or a whole test suite, until SIGINT or SIGTERM.
 
     The first line of output is the server's URL. With CASSETTE, that is a client's base URL, and the verdict comes
@@ -97,5 +108,9 @@ def command(cassette: str | None, token: str | None, **options: Any) -> None:
     With no CASSETTE, each test makes a fake of its own with `POST /_replay/fakes`, and ends it for the verdict.
     The other options then apply to every fake, and cassettes are read from the working directory.
     """
-    passed = _serve_suite(token, **options) if cassette is None else _serve_cassette(cassette=cassette, **options)
+    passed = (
+        _serve_suite(token, **options)
+        if cassette is None
+        else _serve_cassette(cassette=cassette, verbose=verbose, **options)
+    )
     sys.exit(0 if passed else 1)

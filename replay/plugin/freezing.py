@@ -5,12 +5,19 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from datetime import datetime, timezone
 
+import pytest
+
 from ..errors import ReplayError
 from ..fake.core import Fake
 from .pytest_internals import TIMING_MODULE
 
+# For a test that records into a shared cassette, whose one time has to serve the other tests too.
+SHARED_TIME: pytest.StashKey[float | None] = pytest.StashKey()
 
-def moment_for(fake: Fake) -> datetime:
+
+def moment_for(fake: Fake, item: pytest.Item | None = None) -> datetime:
+    if item and (seconds := item.stash.get(SHARED_TIME, None)):
+        return datetime.fromtimestamp(seconds, timezone.utc)
     if (cassette := fake.responder.cassette) is None:
         # The cassette keeps whole seconds, and the prompt may show all that there is.
         return datetime.now(timezone.utc).replace(microsecond=0)

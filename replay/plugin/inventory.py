@@ -1,29 +1,34 @@
-"""Which cassettes no test uses. Where the collection leaves any doubt, a cassette counts as used."""
+"""Which tests use which cassette, as far as pytest has collected them. Where there is doubt, a file is in use."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from difflib import get_close_matches
+from functools import cache, cached_property
 from pathlib import Path
 
 import pytest
 
 from ..cassette.bundled import bundled_cassettes
 from ..cassette.unadopted import UNADOPTED
+from ..checking.files import files_under
 from ..errors import ReplayError
 from ..recording.saving import begins_as_cassette
-from ..settings import Settings, find_settings
+from ..settings import find_settings
 from ..words import printable
 from .keys import uses_a_fake
-from .locating import BESIDE_VCRPY, cassette_path, own_cassette_path, shown_path
+from .locating import BESIDE_VCRPY, cassette_path, holds_claude_traffic, own_cassette_path, shown_path
 from .options import marker_option
+from .unused import COLLECTED
 from .vcr_files import FOLDER_FIXTURE, FOLDER_KEY, NAME_FIXTURES, vcr_files
 
 Node = pytest.Item | pytest.Collector
-Children = Mapping[pytest.Collector, Sequence[Node]]
+
+_INVENTORY: pytest.StashKey[_Inventory] = pytest.StashKey()
 
 
 def _identity(file: Path) -> str:
@@ -31,10 +36,30 @@ def _identity(file: Path) -> str:
     return str(file.resolve()).casefold()
 
 
+def _text_of(files: Iterable[Path]) -> str:
+    texts = []
+    for file in files:
+        with suppress(OSError):
+            texts.append(file.read_text(encoding="utf-8", errors="replace"))
+    return "\n".join(texts)
+
+
+def _mentions(source: str, word: str) -> bool:
+    return re.search(rf"""["'/]{re.escape(word)}(?:\.ya?ml|\.json)?["'/]""", source) is not None
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]|test", "", text.casefold())
+
+
 class _Inventory:
-    def __init__(self, children: Children, settings: Settings) -> None:
-        self._children = children
-        self._settings = settings
+    def __init__(self, config: pytest.Config) -> None:
+        self._children = config.stash[COLLECTED]
+        self._settings = find_settings(config.rootpath)
+        self._patterns = config.getini("python_files")
+        self._items = [node for nodes in self._children.values() for node in nodes if isinstance(node, pytest.Item)]
+        self._uncollected_under = cache(self._uncollected_source)
+        self._has_bad_marker = False
 
     def _is_whole(self, node: Node) -> bool:
         """Everything below it was collected, without an error or a skip."""
@@ -42,15 +67,47 @@ class _Inventory:
             return True
         return node in self._children and all(map(self._is_whole, self._children[node]))
 
-    def _claimed(self) -> Iterator[Path]:
-        for item in (node for nodes in self._children.values() for node in nodes if isinstance(node, pytest.Item)):
-            if name := marker_option(item, "name"):
-                yield cassette_path(item, name, self._settings)
-            # A fixture may add the marker later.
-            elif uses_a_fake(item):
-                yield (own := own_cassette_path(item, self._settings))
-                yield own.with_suffix(BESIDE_VCRPY)
-                yield from filter(os.path.isfile, vcr_files(item, self._settings))
+    def _files_of(self, item: pytest.Item) -> Iterator[Path]:
+        if name := marker_option(item, "name"):
+            yield cassette_path(item, name, self._settings)
+        # A fixture may add the marker later.
+        elif uses_a_fake(item):
+            yield (own := own_cassette_path(item, self._settings))
+            yield own.with_suffix(BESIDE_VCRPY)
+            yield from filter(os.path.isfile, vcr_files(item, self._settings))
+
+    @cached_property
+    def _users(self) -> dict[str, set[str]]:
+        """The ids of the tests that would play each file."""
+        users = defaultdict(set)
+        for item in self._items:
+            try:
+                for file in self._files_of(item):
+                    users[_identity(file)].add(item.nodeid)
+            except (ReplayError, OSError, TypeError):
+                # It fails its own test.
+                self._has_bad_marker = True
+        return users
+
+    def _uncollected_source(self, folder: Path) -> str:
+        """The code under `folder` that may hold tests which this run knows nothing of; none if it knows them all."""
+        whole = {node.path for node in self._children if isinstance(node, pytest.Module) and self._is_whole(node)}
+        rest = [Path(name) for name in files_under([str(folder)]) if name.endswith(".py") and Path(name) not in whole]
+        return _text_of(rest) if any(file.match(pattern) for file in rest for pattern in self._patterns) else ""
+
+    def users_of(self, file: Path, item: pytest.Item) -> set[str] | None:
+        users = self._users.get(_identity(file), set()) | {item.nodeid}
+        if not (marker_option(item, "name") or item.get_closest_marker("default_cassette")):
+            # A project's fixture may give several tests one name.
+            is_own = file.stem.startswith(own_cassette_path(item, self._settings).stem)
+            return users if is_own or _letters(item.name) in _letters(str(file)) else None
+        if file in bundled_cassettes().values():
+            return {item.nodeid}
+        root, place = item.config.rootpath, file.resolve()
+        folder = next((each for each in item.path.parents if each == root or each in place.parents), item.path.parent)
+        source = self._uncollected_under(folder)
+        is_computed = bool(source) and not _mentions(_text_of([item.path]), file.stem)
+        return None if is_computed or _mentions(source, file.stem) else users
 
     def _candidates(self, collector: pytest.Collector) -> Iterator[tuple[Path, str]]:
         """The files that only tests below `collector` are likely to use, each with the word that would name it."""
@@ -70,35 +127,59 @@ class _Inventory:
     def _sources(self) -> str:
         """Code can open a cassette with no marker, and so can a module that this run ignores."""
         folders = {node.path for node in self._children if isinstance(node, pytest.Directory)}
-        texts = []
-        for file in (file for folder in folders for file in folder.glob("*.py")):
-            with suppress(OSError):
-                texts.append(file.read_text(encoding="utf-8", errors="replace"))
-        return "\n".join(texts)
+        return _text_of(file for folder in folders for file in folder.glob("*.py"))
 
-    def _is_mentioned(self, word: str) -> bool:
-        return re.search(rf"""["'/]{re.escape(word)}(?:\.yaml)?["'/]""", self._sources) is not None
+    @cached_property
+    def _vcrpy_files(self) -> set[Path]:
+        return {file for item in self._items for file in vcr_files(item, self._settings)}
 
-    def unused(self) -> Iterator[Path]:
+    def _is_for_us(self, file: Path) -> bool:
+        """A file of vcrpy lies in the same folders, and belongs to any test that it is named after."""
+        with suppress(ReplayError):
+            return begins_as_cassette(file) or (file not in self._vcrpy_files and holds_claude_traffic(file))
+        return False
+
+    @cached_property
+    def unused(self) -> list[Path]:
         # Only running the project's fixtures would tell which files they name.
         if any(word in self._sources for word in (*NAME_FIXTURES, FOLDER_FIXTURE, FOLDER_KEY)):
-            return
-        used = set(map(_identity, [*self._claimed(), *bundled_cassettes().values()]))
-        for collector in filter(self._is_whole, self._children):
-            for file, word in self._candidates(collector):
-                # pytest-recording keeps its files in the same folders.
-                if _identity(file) not in used and begins_as_cassette(file) and not self._is_mentioned(word):
-                    yield file
+            return []
+        used = self._users.keys() | set(map(_identity, bundled_cassettes().values()))
+        collectors = [] if self._has_bad_marker else filter(self._is_whole, self._children)
+        return [
+            file
+            for collector in collectors
+            for file, word in self._candidates(collector)
+            if _identity(file) not in used and not _mentions(self._sources, word) and self._is_for_us(file)
+        ]
 
 
-def unused_cassettes(config: pytest.Config, children: Children) -> list[str]:
-    """Lines for the summary. A bad marker or setting has failed its tests already, and leaves usage unknown."""
-    try:
-        files = list(_Inventory(children, find_settings(config.rootpath)).unused())
-    except (ReplayError, OSError, TypeError):
-        return []
-    session = next(iter(children))
+def _inventory(config: pytest.Config) -> _Inventory:
+    if _INVENTORY not in config.stash:
+        config.stash[_INVENTORY] = _Inventory(config)
+    return config.stash[_INVENTORY]
+
+
+def users_of(file: Path, item: pytest.Item) -> set[str] | None:
+    """The ids of all the tests that play the cassette of `item`, selected or not. `None` if there may be others."""
+    return _inventory(item.config).users_of(file, item)
+
+
+def is_shared(file: Path, item: pytest.Item) -> bool:
+    return users_of(file, item) != {item.nodeid}
+
+
+def rename_hint(missing: Path, item: pytest.Item) -> str:
+    """A suffix for the error about a missing cassette, which names the unused file that is most like it."""
+    unused = (file for file in _inventory(item.config).unused if UNADOPTED not in file.name)
+    near = [shown_path(item, file) for file in unused if file.parent == missing.parent or file.name == missing.name]
+    old = get_close_matches(shown_path(item, missing), near, n=1, cutoff=0)
+    return f"; if the test was renamed, rename its old file instead, which may be {old[0]}" if old else ""
+
+
+def unused_cassettes(session: pytest.Session) -> list[str]:
+    """Lines for the summary. The inventory is taken anew, since fixtures have added markers and tests have recorded."""
     return [
         printable(shown_path(session, file)) + (" (kept from a failed recording)" if UNADOPTED in file.name else "")
-        for file in files
+        for file in _Inventory(session.config).unused
     ]

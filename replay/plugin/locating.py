@@ -49,7 +49,7 @@ def own_cassette_path(item: pytest.Item, settings: Settings) -> Path:
     return item.path.parent / settings.cassette_dir / item.path.stem / f"{stem}.yaml"
 
 
-def _holds_claude_traffic(file: Path) -> bool:
+def holds_claude_traffic(file: Path) -> bool:
     recording = read_recording(file)
     return recording.cassette is not None or bool(recording.found or recording.others)
 
@@ -61,7 +61,7 @@ def _unnamed_cassette_path(item: pytest.Item, settings: Settings, request: pytes
         return next(existing, own)
     # The usual name may be vcrpy's too, which could not read a cassette of ours.
     beside = own.with_suffix(BESIDE_VCRPY)
-    return beside if beside.exists() else next(filter(_holds_claude_traffic, existing), beside)
+    return beside if beside.exists() else next(filter(holds_claude_traffic, existing), beside)
 
 
 def cassette_path(

@@ -33,8 +33,9 @@ def marker_option(item: pytest.Item, key: str) -> Any:
 
 def settings_of_run(config: pytest.Config) -> Settings:
     flags = {name: config.getoption(f"messages_{name}") for name in _FLAGS}
+    accept = ",".join(config.getoption("messages_accept")).replace(",", " ").split()
     return find_settings(config.rootpath).with_options(
-        flags | {"levels": parse_levels(config.getoption("messages_level"))}
+        flags | {"levels": parse_levels(config.getoption("messages_level")), "accept": accept}
     )
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import shutil
 import signal
+import sqlite3
 import tempfile
 import threading
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,23 +17,63 @@ from typing import Any
 
 import pytest
 
+from ..cassette.build import cassette_from
 from ..cassette.model import SCRIPTED
+from ..cassette.scrubbing import scrubbed
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..recording.attempt import Outcome, RecordingAttempt
-from ..recording.saving import replaceable_cassette
+from ..recording.revision import conversations
+from ..recording.saving import drop_replaced, replaceable
+from ..responders.cassette import CassetteResponder
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..settings import Settings
 from ..words import printable
-from .claims import Claim
+from .freezing import SHARED_TIME
+from .inventory import users_of
 from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER
 from .locating import shown_path
 from .pytest_internals import forget_instance, runtestprotocol
 
 _MISMATCHES = {rule.name for rule in (request_drift, no_matching_turn, turns_unplayed)}
 _CLAIMS = "messages_claims"
+_POLL_SECONDS = 0.2
 _SDK_HAS_NO_KEY = "Could not resolve authentication method"
 _NEEDS_KEY = "messages-replay: recording reaches the real API, so it needs your key in ANTHROPIC_API_KEY"
+
+
+class Claim:
+    """Lets one test at a time record into a cassette, in whichever process, and remembers what the run has recorded.
+
+    SQLite's lock works on every system, and ends with a worker that crashes.
+    """
+
+    def __init__(self, folder: Path, cassette: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        name = hashlib.sha256(os.fsencode(os.path.realpath(cassette))).hexdigest()
+        self._recorded = folder / f"{name}.recorded"
+        # Where a copy of a shared cassette waits, as it was before the run.
+        self.original = folder / f"{name}.original"
+        self._lock = sqlite3.connect(folder / name, timeout=_POLL_SECONDS, isolation_level=None)
+        # Short waits leave room for Ctrl-C.
+        while not self._try_lock():
+            pass
+        # The keys of the conversations that the run has recorded so far.
+        self.recorded = set(self._recorded.read_text().split()) if self._recorded.exists() else set()
+
+    def _try_lock(self) -> bool:
+        try:
+            self._lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error):
+                raise
+            return False
+        return True
+
+    def release(self, recorded: Collection[str] = ()) -> None:
+        if recorded:
+            self._recorded.write_text("\n".join([*self.recorded, *recorded]))
+        self._lock.close()
 
 
 @dataclass
@@ -38,7 +81,11 @@ class _TestRun:
     """One run of one test."""
 
     mode: str
+    # What other tests had recorded into a shared cassette when this test replayed it, in this run or the one before.
+    tried: set[str] = field(default_factory=set)
     recording: RecordingAttempt | None = None
+    # Of a cassette that is shared: its file and name, all its tests, and the conversations that this test replayed.
+    sharing: dict[str, Any] = field(default_factory=dict)
     claim: Claim | None = None
     is_replaceable: bool = False
     is_optional: bool = False
@@ -50,22 +97,50 @@ class _TestRun:
     left_over: list[str] = field(default_factory=list)
 
     def settle(self, failure: str | None) -> Outcome | None:
-        outcome = None
+        recording = self.recording
         try:
-            outcome = self.recording.settle(failure) if self.recording else None
+            outcome = recording.settle(failure) if recording else None
             # After an interruption it stays, to say where the traffic is.
             self.recording = None
             return outcome
         finally:
             if self.claim is not None:
-                self.claim.release(recorded=outcome is not None and outcome.adopted)
+                self.claim.release(recording.adopted if recording else ())
 
 
-def _no_longer_matches(fake: Fake) -> bool:
-    """A loop that breaks a rule would break it upstream too, for money."""
-    findings = [finding for finding in fake.judge.findings if finding.rule not in fake.judge.rulebook.expected]
-    is_broken = any(finding.failing and finding.rule not in _MISMATCHES for finding in findings)
-    return not is_broken and any(finding.rule in _MISMATCHES for finding in findings)
+def _mismatches(fake: Fake) -> set[str]:
+    return ({finding.rule for finding in fake.judge.findings} & _MISMATCHES).difference(fake.judge.rulebook.expected)
+
+
+def _played(responder: CassetteResponder) -> set[str]:
+    """The keys of the conversations that were replayed. Exchanges with other endpoints all count as replayed."""
+    served = set(responder.served.values())
+    found = conversations(responder.cassette.turns).items()
+    return {key for key, turns in found if turns[0].other or not served.isdisjoint(turns)}
+
+
+def _is_out_of_date(fake: Fake, responder: CassetteResponder) -> bool:
+    """Whether `drifted` records it. A loop that breaks a rule would break it upstream too, for money."""
+    excused = _MISMATCHES.union(fake.judge.rulebook.expected)
+    is_broken = any(finding.failing and finding.rule not in excused for finding in fake.judge.findings)
+    return not is_broken and bool(_mismatches(fake) or any(turn.is_stale for turn in responder.served.values()))
+
+
+def _has_own_conversation(fake: Fake, responder: CassetteResponder, recorded: set[str]) -> bool:
+    """Whether the test needs more than the conversations that other tests have just `recorded`."""
+    sent = scrubbed(cassette_from(fake.exchanges, fake.name), fake.settings.scrub, fake.judge.credentials)
+    if sent.turns and conversations(sent.turns).keys() <= recorded:
+        return no_matching_turn.name in _mismatches(fake)
+    return bool(_mismatches(fake) or fake.judge.failures) or not _played(responder) <= recorded
+
+
+def print_summary(terminalreporter: pytest.TerminalReporter, title: str, entries: list[list[str]]) -> None:
+    """Prints entries that are each a headline and its details."""
+    if entries:
+        terminalreporter.section(f"messages-replay {title}")
+    for headline, *details in sorted(set(map(tuple, entries))):
+        for line in [headline, *(f"  {detail}" for detail in details)]:
+            terminalreporter.line(printable(line))
 
 
 class RecordingSession:
@@ -73,6 +148,8 @@ class RecordingSession:
         self._mode: str = config.getoption("messages_record")
         self._test_run = _TestRun(NEVER)
         self._summary: list[list[str]] = []
+        # By cassette and test, what each test that passed says of a cassette that it shares.
+        self._sharing: dict[str, dict[str, dict[str, Any]]] = {}
         if folder := getattr(config, "workerinput", {}).get(_CLAIMS):
             self._claims = Path(folder)
         else:
@@ -88,25 +165,36 @@ class RecordingSession:
     ) -> Fake | None:
         """One that records, or `None` when the test is to replay. `is_optional` says that it may send nothing."""
         test_run, name = self._test_run, shown_path(item, file)
-        if test_run.mode == NEVER or (test_run.mode == MISSING and file.exists()):
+        if test_run.mode == NEVER:
+            return None
+        claim = test_run.claim = Claim(self._claims, file)
+        if test_run.mode == MISSING and file.exists() and not claim.recorded:
+            claim.release()
             return None
         test_run.is_replaceable = self._may_replace(file, name, breaks_shared=is_shared and bool(settings.expect))
-        if test_run.mode == DRIFTED or not test_run.is_replaceable:
+        users = users_of(file, item)
+        if users != {item.nodeid} or claim.recorded:
+            test_run.sharing = {"file": os.path.realpath(file), "name": name, "users": users and sorted(users)}
+        # What another test has just recorded may be all that this one needs.
+        if test_run.mode == DRIFTED or not test_run.is_replaceable or claim.recorded != test_run.tried:
+            test_run.tried = claim.recorded
+            claim.release()
             return None
-        test_run.claim = Claim(self._claims, file)
-        if test_run.claim.was_recorded:
-            test_run.claim.release()
-            return None
-        test_run.recording = RecordingAttempt(file, name, settings, refreshes_vcrpy=True)
-        test_run.is_optional, test_run.left_over = is_optional, test_run.recording.left_over
-        return test_run.recording.fake
+        recording = RecordingAttempt(file, name, settings, refreshes_vcrpy=True, is_shared=bool(test_run.sharing))
+        if test_run.sharing and recording.old:
+            item.stash[SHARED_TIME] = recording.old.recorded_at
+            if not claim.recorded:
+                shutil.copyfile(file, claim.original)
+        test_run.recording, test_run.is_optional, test_run.left_over = recording, is_optional, recording.left_over
+        return recording.fake
 
     def _may_replace(self, file: Path, name: str, *, breaks_shared: bool) -> bool:
         try:
-            old = replaceable_cassette(file, or_vcrpy=True)
+            held = replaceable(file, or_vcrpy=True)
         except FileError as error:
             reason = error.problem.partition(",")[0]
         else:
+            old = held.as_cassette() if held else None
             if old is None or (old.origin != SCRIPTED and not breaks_shared):
                 return True
             reason = "it is scripted" if old.origin == SCRIPTED else "its test expects a finding"
@@ -120,7 +208,7 @@ class RecordingSession:
             return None
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         reports = self._run(item, nextitem, _TestRun(self._mode))
-        if self._test_run.again is not None:
+        while self._test_run.again is not None:
             forget_instance(item)
             reports = self._run(item, nextitem, self._test_run.again)
         for report in reports:
@@ -150,7 +238,7 @@ class RecordingSession:
         except Exception as error:
             recording = self._test_run.recording
             # The test scripts faults or replies, which needs a cassette to play.
-            if isinstance(error, ReplayError) and recording and recording.replaces and not recording.fake.exchanges:
+            if isinstance(error, ReplayError) and recording and recording.old and not recording.fake.exchanges:
                 note = f"{recording.recorder.name} was only replayed: its test scripts faults or replies"
                 self._test_run.again = _TestRun(NEVER, lines=[note])
             if recording and isinstance(error, TypeError) and _SDK_HAS_NO_KEY in str(error):
@@ -169,8 +257,8 @@ class RecordingSession:
         test_run.failed |= report.failed
         if report.when == "call":
             test_run.passed = report.passed
-            if test_run.mode == DRIFTED and not report.skipped:
-                self._look_for_drift(item.stash.get(FAKE, None))
+            if not report.skipped:
+                self._review_replay(item.stash.get(FAKE, None))
         elif report.when == "teardown":
             is_clean = test_run.passed and not test_run.failed
             outcome = test_run.settle(None if is_clean else "its test did not pass")
@@ -178,24 +266,47 @@ class RecordingSession:
                 report.outcome, report.longrepr = "failed", printable(f"messages-replay: {outcome.lines[0]}")
             # An attribute of the report reaches the controller under xdist.
             vars(report)["messages_recording"] = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
+            vars(report)["messages_sharing"] = test_run.sharing if is_clean and not report.failed else {}
         return report
 
-    def _look_for_drift(self, fake: Fake | None) -> None:
+    def _review_replay(self, fake: Fake | None) -> None:
+        """Decides whether a test that has replayed its cassette is to run again, and record."""
         test_run = self._test_run
-        if fake is None or (cassette := fake.responder.cassette) is None or not _no_longer_matches(fake):
+        if fake is None or not isinstance(responder := fake.responder, CassetteResponder):
+            return
+        if test_run.sharing:
+            test_run.sharing["played"] = sorted(_played(responder))
+        if test_run.mode != DRIFTED:
+            is_due = bool(test_run.tried) and _has_own_conversation(fake, responder, test_run.tried)
+        elif not (is_due := _is_out_of_date(fake, responder)):
             test_run.lines = []
-        elif test_run.is_replaceable and any(turn.faults or turn.scripted for turn in cassette.turns):
+        if not (is_due and test_run.is_replaceable):
+            return
+        if any(turn.faults or turn.scripted for turn in responder.cassette.turns):
             test_run.lines = [f"{fake.name} was only replayed: it has scripted faults or replies"]
-        elif test_run.is_replaceable:
-            test_run.again = _TestRun(ALL)
+        else:
+            test_run.again = _TestRun(ALL, test_run.tried)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if lines := getattr(report, "messages_recording", None):
             self._summary.append(list(lines))
+        if sharing := getattr(report, "messages_sharing", None):
+            self._sharing.setdefault(sharing["file"], {})[report.nodeid] = sharing
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """An old conversation can only be known to be nobody's once every test of its cassette has passed."""
+        for file, tests in () if hasattr(session.config, "workerinput") else self._sharing.items():
+            claim, name = Claim(self._claims, Path(file)), next(iter(tests.values()))["name"]
+            claim.release()
+            if not (claim.recorded and claim.original.exists()):
+                continue
+            played = {key for test in tests.values() for key in test.get("played", ())}
+            is_known = all(test["users"] and tests.keys() >= set(test["users"]) for test in tests.values())
+            try:
+                words = drop_replaced(Path(file), claim.original, claim.recorded, played if is_known else None)
+            except ReplayError as error:
+                words = f"keeps its old conversations: {error}"
+            self._summary += [[f"{name} {words}"]] if words else []
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._summary:
-            terminalreporter.section("messages-replay recordings")
-        for headline, *details in sorted(set(map(tuple, self._summary))):
-            for line in [headline, *(f"  {detail}" for detail in details)]:
-                terminalreporter.line(printable(line))
+        print_summary(terminalreporter, "recordings", self._summary)

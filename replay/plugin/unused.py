@@ -1,4 +1,4 @@
-"""The summary of unused cassettes.
+"""The finding `cassette-unused`.
 
 It is worked out from what pytest collected, and not from what ran, so no skip, `-k` or failure can change it.
 """
@@ -6,23 +6,29 @@ It is worked out from what pytest collected, and not from what ran, so no skip, 
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
+from ..errors import ReplayError
 from .keys import MARKER
+
+# The children of each collector, whichever of them were selected.
+COLLECTED: pytest.StashKey[dict[pytest.Collector, list[pytest.Item | pytest.Collector]]] = pytest.StashKey()
 
 _MOST_SHOWN = 20
 _OUTPUT = "messages_unused"
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.stash[COLLECTED] = {}
     config.pluginmanager.register(_UnusedCassettes(), "messages-replay unused cassettes")
 
 
 class _UnusedCassettes:
     def __init__(self) -> None:
-        self._children: dict[pytest.Collector, list[pytest.Item | pytest.Collector]] = {}
+        self._label = ""
         self._has_marker = False
         self._unused: set[str] = set()
 
@@ -34,27 +40,39 @@ class _UnusedCassettes:
         report = yield
         # `--lf` answers for a module with no failures without looking into it.
         if report.passed and (report.result or not collector.config.getoption("lf", False)):
-            self._children[collector] = list(report.result)
+            collector.config.stash[COLLECTED][collector] = list(report.result)
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._has_marker = self._has_marker or item.get_closest_marker(MARKER) is not None
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._has_marker:
-            from .inventory import unused_cassettes
+        if not (self._has_marker or self._unused):
+            return
+        from ..rules.finding import Level
+        from ..rules.replaying import cassette_unused
+        from ..rules.rulebook import Rulebook
+        from .inventory import unused_cassettes
+        from .options import settings_of_run
 
-            self._unused.update(unused_cassettes(session.config, self._children))
+        # A bad setting has failed the tests already.
+        with suppress(ReplayError, OSError):
+            level = Rulebook(settings_of_run(session.config)).level_of(cassette_unused)
+            self._unused.update(unused_cassettes(session) if level and self._has_marker else ())
             getattr(session.config, "workeroutput", {})[_OUTPUT] = sorted(self._unused)
+            if level and self._unused:
+                self._label = f"{level}[{cassette_unused.name}]"
+                if level is not Level.ADVICE:
+                    session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         self._unused.update(getattr(node, "workeroutput", {}).get(_OUTPUT, ()))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if not self._unused:
+        if not self._label:
             return
-        terminalreporter.section("messages-replay unused cassettes")
+        terminalreporter.section(f"messages-replay unused cassettes: {self._label}")
         shown = sorted(self._unused)[: None if terminalreporter.verbosity > 0 else _MOST_SHOWN]
         for line in shown:
             terminalreporter.line(line)

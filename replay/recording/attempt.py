@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cassette.files import checked_text, write_atomically
 from ..cassette.model import RECORDED, Cassette
 from ..errors import ReplayError
 from ..fake.core import Fake
@@ -17,6 +18,7 @@ from ..words import counted
 from . import fitness, saving
 from .changes import changes
 from .journal import Journal, left_over_journals
+from .revision import conversations, part_of, revised
 
 
 class Outcome(NamedTuple):
@@ -26,9 +28,24 @@ class Outcome(NamedTuple):
 
 
 class RecordingAttempt:
-    def __init__(self, file: Path, name: str, settings: Settings, *, refreshes_vcrpy: bool = False) -> None:
-        self._refreshes_vcrpy = refreshes_vcrpy
-        self._old = saving.replaceable_cassette(file, or_vcrpy=refreshes_vcrpy)
+    """With `is_shared`, the file's other conversations stay, since other tests may play them."""
+
+    def __init__(
+        self,
+        file: Path,
+        name: str,
+        settings: Settings,
+        *,
+        refreshes_vcrpy: bool = False,
+        is_shared: bool = False,
+        force: bool = False,
+    ) -> None:
+        self._read_old = partial(saving.replaceable, or_vcrpy=refreshes_vcrpy, force=force)
+        self._is_shared, self._patterns = is_shared, settings.scrub
+        old = self._read_old(file)
+        self.old = None if old is None else old.as_cassette()
+        # The keys of the conversations that it has put into the file.
+        self.adopted: list[str] = []
         saving.require_writable(file)
         # A test may change the working directory.
         self._file = file.absolute()
@@ -43,21 +60,26 @@ class RecordingAttempt:
         self.recorder.on_traffic = self._journal.note
         self._began_to_settle = False
 
-    @property
-    def replaces(self) -> bool:
-        return self._old is not None
-
     @cached_property
     def _new(self) -> Cassette:
         self.fake.finish(cut_short=True)
         # What a script says of itself is not true of a recording.
-        description = self._old.description if self._old and self._old.origin == RECORDED else ""
+        description = self.old.description if self.old and self.old.origin == RECORDED else ""
         return replace(self.recorder.recording(), description=description)
+
+    @cached_property
+    def _replaced(self) -> Cassette | None:
+        """The part of the old cassette that the recording is to replace."""
+        if self.old is None or not self._is_shared:
+            return self.old
+        part = part_of(self.old, conversations(self._new.turns))
+        return part if part.turns else None
 
     def obstacle(self) -> str | None:
         """Why the traffic is no cassette, however well the client behaved. Ends the run."""
-        unfitness = fitness.emptiness(self._new, self._old) or fitness.incompleteness(self.fake.exchanges, self._old)
-        return "; ".join(self.recorder.problems) or unfitness or fitness.lost_batch_results(self._new, self._old)
+        old, new = self._replaced, self._new
+        unfitness = fitness.emptiness(new, old) or fitness.incompleteness(self.fake.exchanges, old)
+        return "; ".join(self.recorder.problems) or unfitness or fitness.lost_batch_results(new, old)
 
     def settle(self, failure: str | None) -> Outcome:
         """Adopt the recording or keep it aside. `failure` says how the test or command went wrong, if it did.
@@ -71,10 +93,8 @@ class RecordingAttempt:
         reason = obstacle if self.recorder.problems else failure or obstacle
         if reason is None:
             try:
-                # The file may have come into being since the start.
-                saving.replaceable_cassette(self._file, or_vcrpy=self._refreshes_vcrpy)
                 outcome = Outcome(True, self._adopted_lines())
-                saving.adopt(self._new, self._file)
+                self._adopt()
                 self._journal.discard()
                 return outcome
             except ReplayError as error:
@@ -82,11 +102,25 @@ class RecordingAttempt:
         state = "is unchanged" if self._file.exists() else "was not written"
         return Outcome(False, [f"{self.recorder.name} {state}: {reason}", *self._keep_aside()])
 
+    def _adopt(self) -> None:
+        # The file may have come into being since the start.
+        old = self._read_old(self._file)
+        if old is None or not (self._is_shared or saving.is_worth_editing(old)):
+            write_atomically(self._file, checked_text(self._new, self._file))
+            self.adopted = list(conversations(self._new.turns))
+            return
+        before = old.as_cassette()
+        revision = revised(before, self._new, conversations(before.turns) if self._is_shared else ())
+        saving.write_revision(old, revision, self._patterns)
+        after = conversations(revision.cassette.turns)
+        self.adopted = [key for key, turns in after.items() if turns[0] in revision.recorded_again]
+
     def _adopted_lines(self) -> list[str]:
-        lines = [f"recorded {self.recorder.name}: {counted(len(self._new.turns), 'turn')}"]
-        if self._old is not None:
-            lines[0] += f", in place of {len(self._old.turns)}{'' if self._old.origin == RECORDED else ' scripted'}"
-            lines += changes(self.recorder.without_secrets(self._old), self._new)
+        lines, old = [f"recorded {self.recorder.name}: {counted(len(self._new.turns), 'turn')}"], self._replaced
+        if old is not None:
+            lines[0] += f", in place of {len(old.turns)}{'' if old.origin == RECORDED else ' scripted'}"
+            lines += changes(self.recorder.without_secrets(old), self._new)
+        lines += self._journal.removed()
         if others := sorted(set(self.recorder.unrecorded)):
             lines.append(f"passed on but not recorded: {', '.join(others[:5])}{', …' * (len(others) > 5)}")
         return lines

@@ -10,15 +10,10 @@ from ..cassette.batches import entry_turns
 from ..cassette.model import Cassette, Turn
 from ..protocol.changes import Change
 from ..protocol.differ import value_changes
-from ..protocol.values import compact
+from .revision import MEASURED, USERS_OWN, Conversations, conversations, issued_keys, partners
 
 _MOST_SHOWN = 8
-_ISSUED_ANEW = {
-    *("id", "tool_use_id", "tool_id", "container", "file_id", "usage", "diagnostics", "stream"),
-    *("signature", "encrypted_content", "encrypted_index", "encrypted_stdout"),
-}
-# Below these keys every name is the user's own.
-_USERS_OWN = ("input", "input_schema")
+_OF_THE_MOMENT = {*MEASURED, "container", "file_id", "stream"}
 
 
 def _lasting(value: Any) -> Any:
@@ -26,33 +21,24 @@ def _lasting(value: Any) -> Any:
         return [_lasting(item) for item in value]
     if not isinstance(value, dict):
         return value
-    anew = _ISSUED_ANEW | {"data"} if value.get("type") == "redacted_thinking" else _ISSUED_ANEW
-    return {key: item if key in _USERS_OWN else _lasting(item) for key, item in value.items() if key not in anew}
+    anew = issued_keys(value) | _OF_THE_MOMENT
+    return {key: item if key in USERS_OWN else _lasting(item) for key, item in value.items() if key not in anew}
 
 
-def _conversations(cassette: Cassette) -> list[list[Turn]]:
-    """Without the errors that a client would retry, which come and go."""
-    conversations: dict[Turn | None, list[Turn]] = {}
-    for turn in (*cassette.turns, *entry_turns(cassette)):
-        conversations[turn] = conversations.get(turn.parent, [])
-        if turn.answer is not None and (turn.answer.status == 200 or 400 <= turn.answer.status < 429):
-            conversations[turn].append(turn)
-    return [turns for turn, turns in conversations.items() if turns and turn is not None and turn.parent is None]
+def _conversations(cassette: Cassette) -> Conversations:
+    """A cassette's conversations, without the errors that a client would retry, which come and go."""
+    lasting = {
+        key: [turn for turn in turns if turn.answer and (turn.answer.status == 200 or 400 <= turn.answer.status < 429)]
+        for key, turns in conversations([*cassette.turns, *entry_turns(cassette)]).items()
+    }
+    return {key: turns for key, turns in lasting.items() if turns}
 
 
 def _paired(old: Cassette, new: Cassette) -> Iterator[tuple[list[Turn], list[Turn]]]:
-    """Concurrent conversations come in any order, so equal prompts pair up first."""
-    by_prompt: dict[str, list[list[Turn]]] = {}
-    for turns in _conversations(old):
-        by_prompt.setdefault(compact(turns[0].messages), []).append(turns)
-    unpaired = []
-    for turns in _conversations(new):
-        if same := by_prompt.get(compact(turns[0].messages)):
-            yield same.pop(0), turns
-        else:
-            unpaired.append(turns)
-    no_turns: list[Turn] = []
-    yield from zip_longest((turns for rest in by_prompt.values() for turns in rest), unpaired, fillvalue=no_turns)
+    before, after = _conversations(old), _conversations(new)
+    pairs = partners(before, after)
+    yield from ((before.pop(pairs[key]) if key in pairs else [], turns) for key, turns in after.items())
+    yield from ((turns, []) for turns in before.values())
 
 
 def _outcome(turn: Turn) -> str:
@@ -93,7 +79,7 @@ def _changes(old: Cassette, new: Cassette) -> Iterator[list[str]]:
 
 
 def changes(old: Cassette, new: Cassette) -> list[str]:
-    """Lines for a terminal. Both cassettes must have been scrubbed."""
+    """Lines for a terminal on what `new` changes. Both cassettes must have been scrubbed."""
     found = list(_changes(old, new))
     lines = [line for change in found[:_MOST_SHOWN] for line in change]
     if len(found) > _MOST_SHOWN:

@@ -9,16 +9,15 @@ from pathlib import Path
 
 from ..cassette.documents import MAX_FILE_DEPTH, Document
 from ..cassette.editing import comments_in
-from ..cassette.files import Recording, checked_text, recording_in, traffic_of
+from ..cassette.files import FOR_EDITORS, Recording, checked_text, recording_in, traffic_of
+from ..cassette.format import STALE_KEY
 from ..cassette.leaks import known_secrets, leaks_in
 from ..cassette.scrubbing import scrub
 from ..cassette.yaml_writer import to_yaml
 from ..errors import FileError
 from ..secrets.scanner import Scanner
 from .journal import is_journal
-from .vcrpy_export import vcrpy_data, vcrpy_json
-
-_FOR_EDITORS = "# yaml-language-server:"
+from .vcrpy_files import vcrpy_data, vcrpy_json
 
 
 def _unconverted(recording: Recording) -> int:
@@ -31,7 +30,7 @@ def extra_keys(recording: Recording) -> list[str]:
     if not recording.is_vcrpy:
         return []
     keys = [key for entry in recording.data["interactions"] for key in entry if key not in ("request", "response")]
-    known = ("interactions", "version", "recorded_at")
+    known = ("interactions", "version", "recorded_at", STALE_KEY)
     return sorted({key for key in [*recording.data, *keys] if key not in known})
 
 
@@ -45,7 +44,7 @@ def _comments_by_turn(recording: Recording) -> dict[int, list[str]]:
     starts = [document.line_of(place[:-1]) for place in recording.places_of_turns()]
     for line, comment in found:
         about = next((n for n in range(line, len(lines) + 1) if lines[n - 1].strip()[:1] not in b"#"), line)
-        comments[bisect_right(starts, about)] += [] if comment.startswith(_FOR_EDITORS) else [comment]
+        comments[bisect_right(starts, about)] += [] if comment.startswith(FOR_EDITORS) else [comment]
     return comments
 
 

@@ -73,6 +73,10 @@ class Journal:
                 write_atomically(self.file, self._header() + "".join(self._lines))
                 self._is_current, self.turns_written = True, len(self._lines)
 
+    def removed(self) -> list[str]:
+        """Lines that say which secrets were kept out of the recording."""
+        return self._scrubber.removed()
+
     def discard(self) -> None:
         with suppress(OSError):
             self.file.unlink()

@@ -12,8 +12,8 @@ from nested import run_here
 from upstreams import KEY, as_error, as_json, closed_url, message, parrot, upstream
 
 from replay.cassette.files import load_cassette
-from replay.plugin.claims import Claim
 from replay.plugin.locating import portable_stem
+from replay.plugin.recording_session import Claim
 
 # A client with no SDK, which takes over a second to import.
 HEAD = """
@@ -272,16 +272,16 @@ def test_a_claim_waits_for_the_one_before(tmp_path):
 
     def second():
         claim = Claim(tmp_path, tmp_path / "sub" / ".." / "a.yaml")
-        seen.append(claim.was_recorded)
+        seen.append(claim.recorded)
         claim.release()
 
     thread = threading.Thread(target=second)
     thread.start()
     thread.join(0.5)
     Claim(tmp_path, tmp_path / "other.yaml").release()
-    first.release(recorded=True)
+    first.release(["key"])
     thread.join()
-    assert seen == [True]
+    assert seen == [{"key"}]
 
 
 def test_what_all_leaves_alone(project):

@@ -11,11 +11,12 @@ from support import HEADERS, ROOT, body, cli, cli_process, echo, post, results_f
 from upstreams import as_error, as_json, as_stream, closed_url, events, message, parrot, recording, upstream
 
 import replay
-from replay.cassette import files as adoption
+from replay.cassette import files as cassette_files
 from replay.cassette.bundled import bundled_cassettes
 from replay.cassette.files import load_cassette
 from replay.protocol.events import encode
 from replay.protocol.http import BrokenStream, HttpReply, HttpRequest
+from replay.recording import saving
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -129,8 +130,9 @@ def test_a_refusal_can_be_a_new_cassette():
 
 
 def test_a_recording_that_does_not_read_back_is_not_adopted(url, old, in_tmp_path, monkeypatch):
-    write = adoption.cassette_text
-    monkeypatch.setattr(adoption, "cassette_text", lambda cassette: write(cassette).replace("New", "Now"))
+    for module, name in (cassette_files, "cassette_text"), (saving, "edited_text"):
+        write = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, write=write, **k: write(*a, **k).replace("New", "Now"))
     result = record(url, body("New"))
     assert "does not read back" in result.stderr
     assert (in_tmp_path / "site.yaml").read_bytes() == old
@@ -355,10 +357,11 @@ def test_a_recording_leaves_one_file(status, count, url, in_tmp_path):
 
 @pytest.mark.parametrize("then", ["", "sys.exit(1)"])
 def test_an_interrupted_save_says_where_the_traffic_is(then, url, old, in_tmp_path, monkeypatch):
-    def interrupted(_):
+    def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(adoption, "cassette_text", interrupted)
+    monkeypatch.setattr(saving, "cassette_data", interrupted)
+    monkeypatch.setattr(saving, "checked_text", interrupted)
     result = record(url, body("Paid"), then=then)
     [aside] = in_tmp_path.glob("site.unadopted-*")
     assert result.exit_code == 1
