@@ -36,10 +36,6 @@ def answer_token(request: HttpRequest) -> Answer | None:
     return Answer({"access_token": "messages-replay-dummy-token", "token_type": "Bearer", "expires_in": seconds})
 
 
-def answer_google_token(target: str) -> Answer | None:  # MOVED
-    return answer_token(HttpRequest("POST", target, {}, b""))
-
-
 def refuse_headers(request: HttpRequest, judge: Judge) -> Answer | None:
     """The API's refusal of a request to an endpoint other than Messages, for its key or its version."""
     if (

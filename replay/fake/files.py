@@ -137,10 +137,6 @@ def list_files(request: EndpointRequest) -> Answer:
     return answer
 
 
-def without_files(answer: Answer) -> Answer:  # MOVED
-    return answer
-
-
 def keep_made_files(answer: Answer, exchange: Exchange, fake: EndpointHost) -> None:
     """Keeps the files that a scripted response's code executions name. One that has only an id gets a placeholder."""
     given = as_dict(answer.message.get("files"))

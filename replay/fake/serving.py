@@ -102,7 +102,7 @@ def _model_of_answer(exchange: Exchange) -> str:
     return on_cloud or dated_id(params.model_id, params.models)
 
 
-def as_served(answer: Answer, exchange: Exchange, *, simulate: bool, recorded_at: None = None) -> Answer:
+def as_served(answer: Answer, exchange: Exchange, *, simulate: bool) -> Answer:
     """The answer to an exchange that has its `cache_use`. With `simulate`, recorded usage gives way to the model's."""
     if _resumes(exchange):
         answer = _without_unfinished_call(answer, stream=exchange.params.stream)

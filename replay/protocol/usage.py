@@ -109,7 +109,6 @@ def meter(cache: PromptCache, exchange: Exchange, answer: Answer, recorded_weigh
         use.after_compaction = _use(cache, exchange.with_history(compacted), rest, recorded_usage(answer), None)
     elif summary:
         use.after_compaction = CacheUse()
-    exchange.cache_use = use  # MOVED
     return use
 
 

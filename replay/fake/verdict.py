@@ -1,2 +1,0 @@
-# MOVED
-from .core import Verdict as Verdict
