@@ -24,7 +24,7 @@ from ..rules.batches import batch_invalid, entry_violation
 from ..rules.finding import Finding, remarks_of, with_details
 from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
-from ..rules.replaying import cassette_inconsistent, secret_in_recording
+from ..rules.replaying import cassette_inconsistent, replies_stale, secret_in_recording
 from ..rules.rulebook import Rulebook
 from ..secrets.scanner import Scanner
 from ..settings import Settings
@@ -78,6 +78,11 @@ class _FileJudge:
         for turn, problem, place in inconsistencies(self.recording.cassette) if self.recording.cassette else ():
             line = self.recording.document.line_of(place)
             self.report_at(cassette_inconsistent, Violation(problem, _dotted(place)), line, turn.number)
+
+    def report_stale_replies(self) -> None:
+        if places := self.recording.stale_places():
+            message = f"{counted(len(places), 'response')} recorded for an earlier request"
+            self.report_at(replies_stale, Violation(message), self.recording.document.line_of(places[0]))
 
     def report_batch_ids(self) -> None:
         """Judges the ids in a file of bare batch entries."""
@@ -158,6 +163,7 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
     judged = _FileJudge(recording, name, settings, leaks)
     judged.report_leaks(leaks)
     judged.report_inconsistencies()
+    judged.report_stale_replies()
     judged.report_batch_ids()
     judged.judge_traffic(fill_in=False)
     has_traffic = bool(judged.request_places or recording.others or (recording.cassette and recording.cassette.others))
