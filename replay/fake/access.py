@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ..cassette.other import api_path
+from ..cassette.other import OTHER, api_path
 from ..protocol.clouds import path_of
 from ..protocol.dialects import API, dialect_at
+from ..protocol.exchange import Exchange
 from ..protocol.http import Handler, HttpReply, HttpRequest
-from ..protocol.traffic import BROWSER_ACCESS, Answer, Envelope, Interaction
-from ..protocol.transcript import Transcript
+from ..protocol.traffic import BROWSER_ACCESS, Answer, Envelope
 from ..rules.envelope import CORS_REFUSAL, api_key_missing, api_version_invalid, browser_access_missing
 from ..rules.finding import Level
 from ..rules.judge import Judge
@@ -44,9 +44,11 @@ def refuse_headers(request: HttpRequest, judge: Judge) -> Answer | None:
         or answer_token(request)
     ):
         return None
-    envelope = Envelope.of(request.headers, complete=True)
+    envelope, transcript = Envelope.of(request.headers, complete=True), judge.transcript
     # The rules read an exchange, and this request is no part of the run's transcript.
-    exchange = Transcript(complete=True).add_request(Interaction({}, envelope=envelope))
+    exchange = Exchange(
+        0, API, OTHER, envelope, transcript.params_for({}), transcript.histories.empty, transcript.issued
+    )
     for rule in api_key_missing, api_version_invalid:
         for violation in rule.check(exchange):
             # A health check or a browser has neither header, and is no fault of the loop.

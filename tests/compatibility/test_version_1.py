@@ -67,8 +67,8 @@ def test_the_cassette_plays_whole(tmp_path, saved_again):
         history = ["Script", {"role": "assistant", "content": script["content"]}, {"role": "user", "content": answered}]
         assert post(request(*history, container=script["container"]["id"])).json()["stop_reason"] == "max_tokens"
         assert (
-            http.get(f"{api.url}/v1/models/claude-sonnet-5").status_code
-            == http.get(f"{api.url}/v1/models").status_code
+            http.get(f"{api.url}/v1/models/claude-sonnet-5", headers=HEADERS).status_code
+            == http.get(f"{api.url}/v1/models", headers=HEADERS).status_code
             == 200
         )
 
