@@ -23,7 +23,7 @@ from replay.cassette.yaml_writer import to_yaml_line
 from replay.protocol.events import encode
 from replay.protocol.http import HttpReply
 from replay.recording import journal as journal_module
-from replay.recording.written_texts import WrittenTexts
+from replay.recording.journal import WrittenTexts
 
 LATE = "q7Lx92mPz41Kd8"
 
