@@ -9,6 +9,7 @@ from recordings import ORPHAN, api_key, cassette, entry, har, message, sse, vcrp
 from support import body, cli, echo, results_for, tool, tool_use
 
 import replay
+from replay.rules.examples import PNG
 from replay.settings import find_settings
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -133,8 +134,8 @@ def test_secrets_stay_behind():
             "exact",
         ),
         ("tests/test_agent.py", '@pytest.mark.vcr(match_on=("method", "json_body"))\ndef test(): ...', "exact"),
-        ("tests/conftest.py", 'config = {"match_on": ["uri"], "filter": ["body"]}  # match_on body', "loose"),
-        ("tests/conftest.py", "match_on = = body", "loose"),
+        ("tests/conftest.py", 'config = {"match_on": ["uri"], "filter": ["body"]}  # match_on body', None),
+        ("tests/conftest.py", "match_on = = body", None),
     ],
 )
 def test_the_settings_follow_what_vcrpy_compares(name, source, match):
@@ -150,3 +151,59 @@ def test_the_settings_keep_a_test_green_that_breaks_a_rule():
     assert cli("check", file).exit_code == 1
     assert advised_settings(output).levels["turns-unplayed"] == "advice"
     assert cli("check", file).exit_code == 0
+
+
+def module(name, source, *files, content=LOOP):
+    write(Path(f"tests/{name}.py"), source)
+    return [write(Path(f"tests/cassettes/{name}/{file}.yaml"), content) for file in files]
+
+
+def config(*matchers):
+    return f"def vcr_config():\n    return {{'match_on': {list(matchers)}}}\n"
+
+
+@pytest.mark.parametrize(
+    ("shared", "strict", "lax"),
+    [
+        ("", config("body") + "def test_a(): ...", "def test_b(): ..."),
+        (config("body"), "def test_a(): ...", config("uri") + "def test_b(): ..."),
+        (config("body"), "def test_a(): ...", "def vcr_config(): return {}\ndef test_b(): ..."),
+        (config("body"), "def test_a(): ...", "@pytest.mark.vcr(match_on=['uri'])\ndef test_b(): ..."),
+    ],
+    ids=["one-module", "module-overrides", "fixture-overrides", "marker-overrides"],
+)
+def test_only_the_tests_that_compare_bodies_are_advised_exact(shared, strict, lax):
+    write(Path("tests/conftest.py"), shared)
+    module("test_strict", strict, "test_a")
+    module("test_lax", lax, "test_b[1]")
+    output = migrate("tests").replace("\\", "/")
+    assert advised_settings(output).match is None
+    assert '(match="exact")` in place of `@pytest.mark.vcr` on\n     tests/test_strict.py: test_a\n' in output
+    assert "messages_cassette` in place of `@pytest.mark.vcr` on\n     tests/test_lax.py: test_b\n" in output
+
+
+def test_a_test_that_keeps_vcrpy_keeps_all_its_files():
+    source = "def test_reads(vcr): ...\ndef test_each(provider): ...\nclass TestOne:\n    def test_moves(self): ..."
+    *staying, moving = module("test_agent", source, "test_reads", "test_each[claude]", "TestOne.test_moves")
+    write(FOLDER / "test_each[openai].yaml", vcrpy(OPENAI))
+    output = migrate("tests", "--write").replace("\\", "/")
+    assert "beside `@pytest.mark.vcr` on\n     tests/test_agent.py: test_each, test_reads\n" in output
+    assert "in place of `@pytest.mark.vcr` on\n     tests/test_agent.py: TestOne.test_moves\n" in output
+    assert [file.read_text() == LOOP for file in (*staying, moving)] == [True, True, False]
+
+
+def test_a_rule_is_named_although_the_api_answered():
+    source = {"type": "base64", "media_type": "image/jpeg", "data": PNG}
+    request = body([{"type": "image", "source": source}], model="a-gateways-own-name")
+    file = write(FOLDER / "eye.yaml", vcrpy(entry(request)))
+    assert cli("check", file).exit_code == 0
+    assert set(advised_settings(migrate("tests")).levels) == {"turns-unplayed", "image-type-mismatch"}
+
+
+def test_a_file_points_at_the_schema_only_where_that_is():
+    first, second = module("test_agent", "", "a", "b")
+    migrate(first, "--write")
+    write(Path("tests/schemas/cassette.schema.json"), "{}")
+    migrate(second, "--write")
+    assert "$schema" not in first.read_text()
+    assert second.read_text().startswith("# yaml-language-server: $schema=../../schemas/cassette.schema.json\n")
