@@ -12,6 +12,7 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import orjson
 import yaml
 
 from ..errors import FileError
@@ -277,6 +278,8 @@ def edited_text(document: Document, old: Any, new: Any, *, flow_from_depth: int 
     try:
         editor = _Editor(document, flow_from_depth)
         result = editor.edited(editor.root, old, new, 0, in_flow=False)
+    except orjson.JSONEncodeError:
+        raise FileError(document.file, "JSON cannot hold a binary body; use a YAML file") from None
     except yaml.YAMLError:
         result = None
     if result is not None:

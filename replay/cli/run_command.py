@@ -9,8 +9,6 @@ import click
 
 from ..cassette.files import resolve
 from ..fake.core import Fake
-from ..protocol.values import Json
-from ..rules.registry import Violation
 from .options import (
     command_argument,
     fake_from,
@@ -24,10 +22,10 @@ from .output import give_verdict, print_outcome, refuse_to_overwrite, write_run_
 from .program import run_program
 
 
-def _run_and_judge_output(program: tuple[str, ...], fake: Fake, drill: Json) -> int:
+def _run_and_judge_output(program: tuple[str, ...], fake: Fake) -> int:
     """For a failure that exploring saved. The output is shown once the command has ended."""
-    from ..drill.answers import wrong_output_again
     from ..drill.process import ending_of
+    from ..drill.saving import judge_replay
 
     with TemporaryFile() as stdout, TemporaryFile() as stderr:
         status = run_program(program, fake, stdout=stdout, stderr=stderr)
@@ -35,8 +33,7 @@ def _run_and_judge_output(program: tuple[str, ...], fake: Fake, drill: Json) -> 
             file.seek(0)
             click.echo(file.read(), nl=False, err=file is stderr)
         ending = ending_of(status, "", stdout, stderr)
-    if not (status or fake.judge.failures) and (wrong := wrong_output_again(fake.exchanges, drill, ending)):
-        fake.judge.report(wrong[0], Violation(wrong[1]))
+    judge_replay(fake, ending)
     return status
 
 
@@ -82,7 +79,7 @@ def command(
     fake = fake_from(accept=",".join(accept).replace(",", " ").split(), **options)
     refuse_to_overwrite(options["cassette"], findings, report)
     drill = fake.responder.cassette.drill if fake.responder.cassette else {}
-    status = _run_and_judge_output(program, fake, drill) if drill else run_program(program, fake)
+    status = _run_and_judge_output(program, fake) if drill else run_program(program, fake)
     passed = give_verdict(fake.finish(), findings, status, verbose=verbose)
     write_run_report(report, fake, passed=passed, command_status=status)
     if accept:
