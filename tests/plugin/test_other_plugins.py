@@ -179,6 +179,20 @@ def test_it(messages_api, {name}):
     assert host.seen == []
 
 
+def test_the_fake_comes_before_a_mock_that_chooses_the_clients_transport(run_beside_host, host):
+    tests = """
+import httpx, respx
+
+def test_it(messages_api):
+    messages_api.reply("faked")
+    with respx.mock(using="httpx"):
+        response = httpx.post(REAL_HOST + "/v1/messages", json=REQUEST, headers={"anthropic-version": "2023-06-01"})
+    assert response.json()["content"][0]["text"] == "faked"
+"""
+    run_beside_host(tests).assert_outcomes(passed=1)
+    assert host.seen == []
+
+
 def test_the_flag_for_match_fails_a_lost_system_prompt(run_beside_host, pytester):
     recorded = vcrpy(entry(body(system="Be brief."), message("faked")))
     write(pytester.path / "cassettes/test_app/test_it.yaml", recorded)

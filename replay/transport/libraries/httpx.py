@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -113,13 +114,14 @@ def _twin(httpx: ModuleType, client: Any, request: Any) -> Any:
     client_class: type = type(client)
     twin: Any = object.__new__(_class_of_twins(client_class))
     twin.__dict__ = _with_switches(httpx, client)
-    if destination := destination_of(sent := _outgoing(request)):
-        if not any(isinstance(value, _Switch) for value in vars(twin).values()):
-            raise cannot_redirect(httpx.__name__, "its client holds no transport")
-        if destination.comes_first(sent):
-            # respx can choose the transport of every client by this method. Without respx, nothing depends on it.
-            twin._transport_for_url = lambda url: _Switch(httpx, client._transport_for_url(url))
-            vcrpy.take_stub_off(twin)
+    if _Switch not in map(type, vars(twin).values()) and destination_of(_outgoing(request)):
+        raise cannot_redirect(httpx.__name__, "its client holds no transport")
+    # respx, and vcrpy before version 8, can answer in the client, above its transports.
+    unstubbed = vcrpy.unstubbed_methods(twin)
+    if unstubbed or "respx" in sys.modules:
+        destination = destination_of(sent := _outgoing(request))
+        if destination is not None and destination.comes_first(sent):
+            vars(twin).update(unstubbed, _transport_for_url=lambda url: _Switch(httpx, client._transport_for_url(url)))
     return twin
 
 

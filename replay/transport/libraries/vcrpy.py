@@ -49,11 +49,10 @@ def without_stub(connection_class: Any) -> Any:
     return getattr(connection_class, "_baseclass", connection_class)
 
 
-def take_stub_off(client: Any) -> None:
-    """Before version 8, vcrpy answers in an httpx client, above its transport."""
-    stub = getattr(type(client), "_send_single_request", None)
-    if stub is not None and hasattr(stub, "__wrapped__"):
-        client._send_single_request = MethodType(inspect.unwrap(stub), client)
+def unstubbed_methods(client: Any) -> dict[str, MethodType]:
+    """The method of an httpx client that vcrpy replaces before version 8, as it was without the stub."""
+    stub: Any = getattr(type(client), name := "_send_single_request", None)
+    return {name: MethodType(inspect.unwrap(stub), client)} if hasattr(stub, "__wrapped__") else {}
 
 
 @contextmanager
