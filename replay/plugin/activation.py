@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from textwrap import shorten
 
@@ -30,6 +31,7 @@ from ..transport.environment import own_variables, patched_environment
 from ..words import printable
 from .freezing import frozen_at, moment_for
 from .guard import start_guard
+from .inventory import is_shared, rename_hint
 from .keys import ENVIRONMENT, FAKE, MARKER, RECORDING_SESSION
 from .locating import cassette_path, shown_path
 from .options import marker_option, marker_options, settings_for
@@ -52,15 +54,20 @@ def as_failure() -> Iterator[None]:
 class _MissingCassette(CassetteResponder):
     """A responder for a cassette that is not there, and is only missed once a request needs it."""
 
+    def __init__(self, name: str, explain: Callable[[], str]) -> None:
+        super().__init__(Cassette(), name)
+        self._explain = explain
+
     def respond(self, incoming: Incoming) -> Answer | None:
         if self.cassette.turns:
             return super().respond(incoming)
-        self.judge.report(no_matching_turn, Violation(_missing(self.name)), incoming.exchange)
-        return own_error(_missing(self.name))
+        self.judge.report(no_matching_turn, Violation(problem := self._explain()), incoming.exchange)
+        return own_error(problem)
 
 
-def _missing(name: str) -> str:
-    return f"there is no cassette at {name}; record it with `pytest --messages-record=missing`"
+def _missing(item: pytest.Item, path: Path) -> str:
+    problem = f"there is no cassette at {shown_path(item, path)}; record it with `pytest --messages-record=missing`"
+    return problem + rename_hint(path, item) + unadopted_hint(path)
 
 
 def _may_send_nothing(item: pytest.Item, settings: Settings) -> bool:
@@ -82,16 +89,18 @@ def _fake_for(request: pytest.FixtureRequest) -> Fake:
         if fake is not None:
             return fake
     if path.exists():
-        return replaying(load_cassette(path), settings, shown)
+        return replaying(load_cassette(path), settings, shown, partial(is_shared, path, item))
     if not is_optional:
-        raise ReplayError(_missing(shown) + unadopted_hint(path))
-    return Fake(_MissingCassette(Cassette(), shown), Rulebook(settings))
+        raise ReplayError(_missing(item, path))
+    return Fake(_MissingCassette(shown, partial(_missing, item, path)), Rulebook(settings))
 
 
 def fake_for(request: pytest.FixtureRequest) -> Fake:
     with as_failure():
         fake = _fake_for(request)
-        request.node.stash[_FROZEN_AT] = moment_for(fake) if marker_option(request.node, "freeze") else None
+        request.node.stash[_FROZEN_AT] = (
+            moment_for(fake, request.node) if marker_option(request.node, "freeze") else None
+        )
         return fake
 
 

@@ -1,1 +1,0 @@
-from ..transport.sockets import is_loopback as is_loopback  # MOVED
