@@ -143,9 +143,11 @@ def _items(old: list[Any], new: list[Any], place: _Place) -> Changes:
         inner = place.item(old_index, new_index)
         return inner.called(f"the tool `{_name(item)}`") if place.steps == ("tools",) else inner
 
+    # A list in a call's input or in a server's result holds data, of which there may be less.
+    is_rows = place.keys[:1] in (("input",), ("content",))
     pairs = _paired(old, new, to_json, lambda item: _name(item) or (type_of(item) + "{}" if as_dict(item) else ""))
     for index in sorted(set(range(len(old))) - set(pairs.values())):
-        yield at(index, None, old[index]).change(old[index], ABSENT, "was lost")
+        yield at(index, None, old[index]).change(old[index], ABSENT, "" if is_rows else "was lost")
     for index, item in enumerate(new):
         if index in pairs:
             yield from _values(old[pairs[index]], item, at(pairs[index], index, item))
@@ -153,7 +155,10 @@ def _items(old: list[Any], new: list[Any], place: _Place) -> Changes:
             yield at(_insertion(pairs, index), index, item).change(ABSENT, item)
     if _is_reordered(list(pairs.values())):
         was, now = ([_name(item) or item for item in side] for side in (old, new))
-        yield place.change(was, now, edits=[Edit(place.steps, new)], kind=Kind.REORDERED)
+        first = next(
+            index for index, in_order in zip(pairs, sorted(pairs.values()), strict=True) if pairs[index] != in_order
+        )
+        yield place.item(first).change(was, now, edits=[Edit(place.steps, new)], kind=Kind.REORDERED)
 
 
 def _values(old: Any, new: Any, place: _Place) -> Changes:
@@ -358,8 +363,9 @@ def history_changes(
     pairs = _paired(was, now, words, lambda turn: turn.role)
     if lost := [was[index] for index in sorted(set(range(len(was))) - set(pairs.values()))]:
         edits = [edit for turn in lost for edit in turn.replaced_by([])]
-        messages = [message for turn in lost for message in turn.messages]
-        yield _MESSAGES.change(messages, ABSENT, f"has lost {counted(len(lost), 'turn')}", edits)
+        # A loop that forgets loses more with each request, and quoting it all would grow with the square of that.
+        which = f"{counted(len(edits), 'message')}, from `messages.{lost[0].start}` to `messages.{edits[-1].steps[1]}`"
+        yield _MESSAGES.change(which, ABSENT, f"has lost {counted(len(lost), 'turn')}", edits)
     if _is_reordered(list(pairs.values())):
         before, after = ([message for turn in side for message in turn.messages] for side in (was, now))
         edits = _Turn("", before, was[0].start).replaced_by(after)

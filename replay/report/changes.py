@@ -17,6 +17,8 @@ from ..rules.replaying import accepting, request_drift
 from ..words import counted, printable, printable_lines
 
 _TOKEN = re.compile(r"\s*(?:[\u3040-\u9fff]|[\w.-]*\w|\S)\s*")
+# One cause loses another number of turns in each request.
+_TURNS = re.compile(r"[\d,]+ turns?$")
 # Aligning takes up to the square of this. A longer stretch is marked as a whole.
 _MOST_TOKENS_ALIGNED = 5000
 _MOST_QUOTES = 3
@@ -105,7 +107,7 @@ def sightings(findings: Iterable[Finding], test: str | None = None, *, in_full: 
             place = printable(f"request {finding.request}, {finding.path}")
             yield Sighting(
                 change.is_loss,
-                printable(change.summary + _changed_words(change)),
+                printable(_TURNS.sub("earlier turns", change.summary) + _changed_words(change)),
                 printable(change.path.partition(".")[0]),
                 printable(test or f"request {finding.request}"),
                 f"{place}\n{indent(_in_full(change), '  ')}" if in_full else "",

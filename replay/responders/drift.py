@@ -100,6 +100,10 @@ class Drift:
         """Whether the cassette leaves the client free to do without that part of the history."""
         _, *steps = change.path.split(".")
         index = int(steps[0]) if steps else None
+        # The model reads nothing before a compaction block, so a client may leave that out.
+        if index is None and change.kind is Kind.REMOVED and "compaction" in exchange.features:
+            recorded = self._requests.history(turn)
+            return recorded is not None and all(float(e.steps[1]) < recorded.prompt_start[0] for e in change.edits)
         # Code that really runs may make other calls than it did, in fewer rounds.
         if "code" in exchange.features and (self._settings.run_code or turn.opening.code is not None):
             return index is None or "code" in exchange.prefix.truncated(index + 1).features

@@ -48,7 +48,7 @@ def old(tmp_path):
 
 
 def play(cassette, sent, **budget):
-    with replay.MessagesAPI(cassette) as api:
+    with replay.MessagesAPI(cassette, match="loose") as api:
         api.budget(**budget)
         return [api.client.messages.create(**request).usage for request in sent]
 

@@ -176,6 +176,27 @@ def test_a_chat_that_forgets_its_history_is_a_loss(replayed):
     assert losses_in(findings) == [("messages", "the history has lost 2 turns")]
 
 
+def test_the_history_before_a_summary_may_go(replayed):
+    summary = assistant({"type": "compaction", "content": "Ann said hello."}, "Hello")
+    turns = [{"request": body("Hi", assistant("Yes?"), "I am Ann", summary, "My name?"), "response": message("Ann")}]
+    drift = [f for f in replayed([body("Hi", summary, "My name?")], turns) if f.rule == "request-drift"]
+    assert [finding.level for finding in drift] == ["advice"]
+
+
+def test_a_moved_cache_marker_is_accepted_once(tmp_path):
+    recorded, sent = (
+        body(user(text("Weather?", **MARK))),
+        body("Weather?", assistant("Where?"), user(text("Oslo", **MARK))),
+    )
+    turns = [{"request": recorded, "response": message("Rain")}]
+    (file := tmp_path / "c.json").write_text(json.dumps({"version": 1, "origin": "recorded", "turns": turns}))
+    with replay.MessagesAPI(file) as api:
+        api.client.messages.create(**sent)
+    drift, (exchange,) = api._fake.responder.drift, api._fake.exchanges
+    accepted = drift.accepted(drift.changes(exchange), recorded, exchange)
+    assert accepted["messages"] == [user(text("Weather?")), *sent["messages"][1:]]
+
+
 def test_a_chat_that_leaves_out_the_response_is_told_so(replayed):
     (miss,) = replayed([body("Hello, I am Ann"), body("Hello, I am Ann", "What is my name?")], CHAT)
     assert "to continue turn 1, the history must hold" in miss.message
