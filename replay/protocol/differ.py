@@ -28,6 +28,8 @@ _LIMITS = {"max_tokens", "budget_tokens", "max_uses"}
 _DEFAULTS = {"tool_choice": {"type": "auto"}, "temperature": 1, "stop_sequences": []}
 # These are compared apart, judged by rules, or only say how to deliver the answer.
 _NOT_COMPARED = ("system", "tools", "thinking", "output_format", "cache_control", "container", "stream", "thread")
+# The model reads these fields, or they steer what it answers.
+READ_FIELDS = ("system", "tools", "messages", "thinking", "output_config", "output_format", "stop_sequences")
 _BLOCK_NAMES = {
     "image": "an image",
     "document": "a document",
@@ -48,6 +50,11 @@ Comparable = Callable[[Any], Any]
 
 def as_it_is(part: Any) -> Any:
     return part
+
+
+def affects_reply(change: Change) -> bool:
+    """Whether a recorded reply may be stale now. Other metadata, or more room in `max_tokens`, leaves it as it is."""
+    return change.is_loss or (change.path.partition(".")[0] in READ_FIELDS and ".cache_control" not in change.path)
 
 
 class _Place(NamedTuple):

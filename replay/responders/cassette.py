@@ -22,8 +22,8 @@ from ..settings import Settings
 from .code.runner import CodeRunner
 from .drift import Drift
 from .example_results import swapped_results
-from .expectations import Expectations
 from .matching import Matcher
+from .recorded_requests import RecordedRequests
 
 # A script that repeats raises the default cap on requests, but a loop that never ends must still be stopped.
 _MOST_REPEATED = 10_000
@@ -62,8 +62,8 @@ class CassetteResponder(Responder):
 
     def start(self, fake: Host) -> None:
         super().start(fake)
-        self.expectations = Expectations(fake.judge.transcript, fake.settings.ignore_drift)
-        self.matcher = Matcher(self.cassette, self.expectations, fake.judge.transcript)
+        self.requests = RecordedRequests(fake.judge.transcript, fake.settings.ignore_drift)
+        self.matcher = Matcher(self.cassette, self.requests)
         self.drift = Drift(self.matcher, self.judge.rulebook.settings)
         self._code = CodeRunner(self, fake.judge)
 
@@ -83,8 +83,8 @@ class CassetteResponder(Responder):
         # A request that only fills the cache takes a turn only if that has no content either.
         if turn is None or (cache_warming(exchange) and (turn.answer is None or turn.content)):
             return None
-        params = exchange.params if self._borrows_replies(turn, exchange) else self.expectations.params(turn)
-        return Match(turn, self.expectations.recorded(turn, exchange), params)
+        params = exchange.params if self._borrows_replies(turn, exchange) else self.requests.params(turn)
+        return Match(turn, self.requests.recorded(turn, exchange), params)
 
     def respond(self, incoming: Incoming) -> Answer | None:
         exchange, turn = incoming.exchange, incoming.turn
@@ -180,7 +180,7 @@ class CassetteResponder(Responder):
         if not turn.scripted or turn.fields is None or exchange.params.tools:
             return False
         opening = self.judge.transcript.exchanges[exchange.opener - 1]
-        return self.expectations.words(turn.opening) != self.expectations.words_of(opening.prefix)
+        return self.requests.words(turn.opening) != self.requests.words_of(opening.prefix)
 
     def _note_outcome(self, turn: Turn, exchange: Exchange, answer: Answer) -> None:
         if not (answer.fault or exchange in self.matcher.served):
@@ -258,7 +258,7 @@ class CassetteResponder(Responder):
 
     def _quotes_from(self, turn: Turn) -> Iterator[str]:
         """The openings of a turn's prompts, masked before they are cut, since half a secret matches nothing."""
-        system, prompt = text_of((turn.fields or {}).get("system")), " ".join(self.expectations.words(turn) or ())
+        system, prompt = text_of((turn.fields or {}).get("system")), " ".join(self.requests.words(turn) or ())
         for name, text in (("system prompt", system), ("prompt", prompt)):
             if text:
                 yield f"its {name} begins {self.judge.mask(text)[:_LONGEST_QUOTE]!r}"

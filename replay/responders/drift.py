@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..cassette.bundled import bundled_cassettes
 from ..cassette.model import SCRIPTED, Turn
 from ..protocol.changes import Change, Kind, applied, path_matcher
-from ..protocol.differ import marker_changes
+from ..protocol.differ import affects_reply, marker_changes
 from ..protocol.exchange import Exchange
 from ..protocol.markers import markers_of
 from ..protocol.traffic import MESSAGES, Answer
@@ -18,7 +18,6 @@ from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import accepting
 from ..settings import Settings
-from .expectations import affects_reply
 from .matching import Matcher
 from .todays_values import NO_VALUES, TodaysValues
 
@@ -32,7 +31,7 @@ class _Compared(NamedTuple):
 
 class Drift:
     def __init__(self, matcher: Matcher, settings: Settings) -> None:
-        self._matcher, self._requests, self._settings = matcher, matcher.expectations, settings
+        self._matcher, self._requests, self._settings = matcher, matcher.requests, settings
         self._compared: dict[Exchange, _Compared] = {}
         self.is_accepted = (lambda _: True) if "all" in settings.accept else path_matcher(settings.accept)
 

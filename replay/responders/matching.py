@@ -9,10 +9,10 @@ from itertools import islice
 from ..cassette.conditions import Condition, holding_for
 from ..cassette.model import Cassette, Turn
 from ..protocol.changes import Change
+from ..protocol.differ import affects_reply
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
-from ..protocol.transcript import Transcript
-from .expectations import Expectations, affects_reply
+from .recorded_requests import RecordedRequests
 from .script import copies_of
 from .turn_index import TurnIndex, similarity
 
@@ -37,12 +37,11 @@ def _identity(exchange: Exchange) -> tuple[object, ...]:
 
 
 class Matcher:
-    def __init__(self, cassette: Cassette, expectations: Expectations, transcript: Transcript) -> None:
+    def __init__(self, cassette: Cassette, requests: RecordedRequests) -> None:
         self.cassette = cassette
-        self._transcript = transcript
-        self.expectations = expectations
+        self.requests = requests
         self._indexed = 0
-        index = partial(TurnIndex, expectations)
+        index = partial(TurnIndex, requests)
         # Unplayed turns: by the turn that they follow, or else by their script and endpoint.
         self._children: dict[Turn, TurnIndex] = defaultdict(index)
         self._openers: dict[tuple[Condition | None, str], TurnIndex] = defaultdict(index)
@@ -137,17 +136,17 @@ class Matcher:
         return turn if turn is not None and turn.is_waiting and self._children.get(turn) else None
 
     def distance(self, turn: Turn, exchange: Exchange) -> Distance:
-        recorded, sent = self.expectations.words(turn), self.expectations.words_of(exchange.prefix)
-        changed_fields = sum(map(self._counts, self.expectations.field_changes(turn, exchange)))
+        recorded, sent = self.requests.words(turn), self.requests.words_of(exchange.prefix)
+        changed_fields = sum(map(self._counts, self.requests.field_changes(turn, exchange)))
         if recorded is None:
             return (0.0, changed_fields, 0.5) if changed_fields else _ANY_REQUEST
         ours, theirs = set(recorded), set(sent)
         shared = similarity(len(ours & theirs), len(ours), len(theirs))
-        other_history = any(map(self._counts, self.expectations.message_changes(turn, exchange)))
+        other_history = any(map(self._counts, self.requests.message_changes(turn, exchange)))
         return 0.0 if recorded == sent else 1 - shared, changed_fields, float(other_history)
 
     def _counts(self, change: Change) -> bool:
-        return affects_reply(change) and not self.expectations.is_ignored(change.path)
+        return affects_reply(change) and not self.requests.is_ignored(change.path)
 
     def choose(self, exchange: Exchange) -> Turn | None:
         self._index_new_turns()

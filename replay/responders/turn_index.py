@@ -12,7 +12,7 @@ from ..cassette.model import Turn
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.params import Params
-from .expectations import Expectations
+from .recorded_requests import RecordedRequests
 
 # So few turns are simply all compared.
 _FEW = 16
@@ -75,8 +75,8 @@ class _WordIndex:
 
 
 class TurnIndex:
-    def __init__(self, expectations: Expectations) -> None:
-        self._expectations = expectations
+    def __init__(self, requests: RecordedRequests) -> None:
+        self._requests = requests
         self._turns: _Turns = {}
         # Most turns are the only one that can follow theirs, so each index is brought up to date only when it is read.
         self._not_by_prompt: _Turns = {}
@@ -110,7 +110,7 @@ class TurnIndex:
 
     def with_prompt_of(self, exchange: Exchange) -> list[Turn]:
         """The turns that have the request's prompt. Of very many, those that are most likely to fit."""
-        group = self._prompt_group(self._expectations.words_of(exchange.prefix))
+        group = self._prompt_group(self._requests.words_of(exchange.prefix))
         likely = [turn for turn in self._with_rarest_part(exchange) if turn in group] if len(group) > _MOST_TIED else []
         return [*likely, *islice(group, _MOST_TIED)]
 
@@ -121,16 +121,16 @@ class TurnIndex:
         if fitting := self.with_prompt_of(exchange) + self.for_any_prompt():
             return fitting
         self._index_words()
-        tied = self._by_words.most_similar(self._expectations.words_of(exchange.prefix)) or islice(self, _MOST_TIED)
+        tied = self._by_words.most_similar(self._requests.words_of(exchange.prefix)) or islice(self, _MOST_TIED)
         by_fields: dict[Params | None, list[Turn]] = defaultdict(list)
         for turn in sorted(tied, key=_RECORDED_ORDER)[:_MOST_TIED]:
-            by_fields[self._expectations.params(turn)].append(turn)
+            by_fields[self._requests.params(turn)].append(turn)
         few = [turn for alike in by_fields.values() for turn in alike[:_MOST_ALIKE]]
         return sorted({*few, *self._with_rarest_part(exchange)}, key=_RECORDED_ORDER)
 
     def _prompt_group(self, prompt: tuple[str, ...] | None) -> _Turns:
         for turn in self._not_by_prompt:
-            self._put(turn, self._by_prompt[self._expectations.words(turn)])
+            self._put(turn, self._by_prompt[self._requests.words(turn)])
         self._not_by_prompt.clear()
         return self._by_prompt.get(prompt, {})
 
@@ -141,8 +141,8 @@ class TurnIndex:
 
     def _index_words(self) -> None:
         for turn in self._not_by_words:
-            params, history = self._expectations.params(turn), self._expectations.history(turn)
-            self._by_words.add(turn, self._expectations.words(turn) or ())
+            params, history = self._requests.params(turn), self._requests.history(turn)
+            self._by_words.add(turn, self._requests.words(turn) or ())
             for part in _parts(params, history) if params and history else ():
                 self._put(turn, self._by_part[part])
         self._not_by_words.clear()

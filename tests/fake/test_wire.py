@@ -7,7 +7,7 @@ from datetime import datetime
 import anthropic
 import freezegun
 import pytest
-from support import HEADERS, _http, body, echo, post, results_for
+from support import HEADERS, _http, body, echo, post, results_for, tool
 
 import replay
 from replay import call, thinking
@@ -28,7 +28,7 @@ def test_the_grammar_of_a_stream():
     cited = {"type": "text", "text": "So it is.", "citations": [{"type": "char_location"}]}
     with replay.MessagesAPI() as api:
         api.reply(thinking("Hm."), cited, call("weather", city="Tromsø"), call("time"))
-        response = post(api.url, body(stream=True))
+        response = post(api.url, body(stream=True, tools=[tool("weather"), tool("time")]))
     stream = events(response)
     assert response.headers["content-type"] == "text/event-stream; charset=utf-8"
     assert [e["type"] for e in stream[:3] + stream[-2:]] == [
@@ -124,7 +124,7 @@ turns:
 
 def test_freezegun_drives_expiry_in_the_servers_thread():
     with freezegun.freeze_time("2030-01-01") as frozen, replay.MessagesAPI(expect="ptc-result-late") as api:
-        first = post(api.reply(call("f", from_code=True)).reply("ok").url, body()).json()
+        first = post(api.reply(call("f", from_code=True)).reply("ok").url, body(tools=[tool("f")])).json()
         frozen.tick(300)
         post(api.url, body("Hello", echo(first), results_for(first), container=first["container"]["id"]))
     assert first["container"]["expires_at"] == "2030-01-01T01:00:00Z"
