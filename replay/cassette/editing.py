@@ -24,6 +24,7 @@ _COMMENT = re.compile(r"(?<!\S)#.*")
 _PROPERTIES = re.compile(r"(?:[&!]\S*|\s|#.*)*")
 _TO_NEXT_ITEM = re.compile(r"(?:\s|#.*)*")
 _REST_OF_LINE = re.compile(".*")
+_LINE_END = re.compile("\r\n?|\n")
 _LINE_BREAK = re.compile("\n(?!\n)")
 _WORDS = re.compile(r"\w+|\W")
 # Aligning words takes quadratic time at worst.
@@ -88,7 +89,7 @@ class _Source:
 
     def __init__(self, document: Document) -> None:
         self.is_json = document.is_json
-        self.text = document.source.decode().replace("\r\n", "\n")
+        self.text = _LINE_END.sub("\n", document.source.decode())
         # Character for character, so that the parser's positions are the text's, and JSON is valid as YAML.
         plain = re.sub(r"[^\0-~]", "x", self.text)
         plain = plain.replace("\t", " ").replace("\\u", "\\n") if self.is_json else plain
@@ -284,7 +285,7 @@ def edited_text(document: Document, old: Any, new: Any, *, flow_from_depth: int 
         result = None
     if result is not None:
         text = editor.text[: editor.root.start] + result[0] + editor.text[result[1] :]
-        text = text.replace("\n", "\r\n") if b"\r\n" in document.source else text
+        text = text.replace("\n", line_end[0]) if (line_end := _LINE_END.search(document.source.decode())) else text
         with suppress(FileError):
             if Document(document.file, text.encode()).parse() == new:
                 return text

@@ -61,7 +61,7 @@ def set_system(data):
     data["turns"][0]["request"]["system"] = data["turns"][1]["system"] = data["turns"][1]["system"] + "Be kind.\n"
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("change", "old", "new"),
     [
