@@ -185,6 +185,7 @@ def test_any_message_survives_a_stream(message):
 @given(messages, texts)
 def test_any_message_survives_the_cassette_format(tmp_path, message, prompt):
     file, request = tmp_path / "any.yaml", body(prompt)
+    file.unlink(missing_ok=True)
     save_cassette(cassette_from_interactions([Interaction(request, answer=Answer(message))], "any"), file)
     [loaded] = load_cassette(file).interactions()
     assert json.dumps([loaded.body, loaded.answer.body]) == json.dumps(
