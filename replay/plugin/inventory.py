@@ -95,12 +95,18 @@ class _Inventory:
         rest = [Path(name) for name in files_under([str(folder)]) if name.endswith(".py") and Path(name) not in whole]
         return _text_of(rest) if any(file.match(pattern) for file in rest for pattern in self._patterns) else ""
 
+    def _neighbours(self, file: Path, item: pytest.Item) -> set[str] | None:
+        """Who else a project's fixture may give the file to: the tests of the module, if its folder is the module's."""
+        module = item.getparent(pytest.Module)
+        if module is None or item.path.stem not in file.parts or not self._is_whole(module):
+            return None
+        return {each.nodeid for each in self._items if each.path == item.path and uses_a_fake(each)}
+
     def users_of(self, file: Path, item: pytest.Item) -> set[str] | None:
         users = self._users.get(_identity(file), set()) | {item.nodeid}
         if not (marker_option(item, "name") or item.get_closest_marker("default_cassette")):
-            # A project's fixture may give several tests one name.
             is_own = file.stem.startswith(own_cassette_path(item, self._settings).stem)
-            return users if is_own or _letters(item.name) in _letters(str(file)) else None
+            return users if is_own or _letters(item.name) in _letters(str(file)) else self._neighbours(file, item)
         if file in bundled_cassettes().values():
             return {item.nodeid}
         root, place = item.config.rootpath, file.resolve()

@@ -148,8 +148,9 @@ class RecordingSession:
         self._mode: str = config.getoption("messages_record")
         self._test_run = _TestRun(NEVER)
         self._summary: list[list[str]] = []
-        # By cassette and test, what each test that passed says of a cassette that it shares.
-        self._sharing: dict[str, dict[str, dict[str, Any]]] = {}
+        # By cassette, what each test that passed says of a cassette that it shares.
+        self._sharing: dict[str, list[dict[str, Any]]] = {}
+        self._passed: set[str] = set()
         if folder := getattr(config, "workerinput", {}).get(_CLAIMS):
             self._claims = Path(folder)
         else:
@@ -266,7 +267,7 @@ class RecordingSession:
                 report.outcome, report.longrepr = "failed", printable(f"messages-replay: {outcome.lines[0]}")
             # An attribute of the report reaches the controller under xdist.
             vars(report)["messages_recording"] = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
-            vars(report)["messages_sharing"] = test_run.sharing if is_clean and not report.failed else {}
+            vars(report)["messages_sharing"] = test_run.sharing if is_clean and not report.failed else None
         return report
 
     def _review_replay(self, fake: Fake | None) -> None:
@@ -290,18 +291,20 @@ class RecordingSession:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if lines := getattr(report, "messages_recording", None):
             self._summary.append(list(lines))
-        if sharing := getattr(report, "messages_sharing", None):
-            self._sharing.setdefault(sharing["file"], {})[report.nodeid] = sharing
+        if (sharing := getattr(report, "messages_sharing", None)) is not None:
+            self._passed.add(report.nodeid)
+        if sharing:
+            self._sharing.setdefault(sharing["file"], []).append(sharing)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """An old conversation can only be known to be nobody's once every test of its cassette has passed."""
         for file, tests in () if hasattr(session.config, "workerinput") else self._sharing.items():
-            claim, name = Claim(self._claims, Path(file)), next(iter(tests.values()))["name"]
+            claim, name = Claim(self._claims, Path(file)), tests[0]["name"]
             claim.release()
             if not (claim.recorded and claim.original.exists()):
                 continue
-            played = {key for test in tests.values() for key in test.get("played", ())}
-            is_known = all(test["users"] and tests.keys() >= set(test["users"]) for test in tests.values())
+            played = {key for test in tests for key in test.get("played", ())}
+            is_known = all(test["users"] and self._passed.issuperset(test["users"]) for test in tests)
             try:
                 words = drop_replaced(Path(file), claim.original, claim.recorded, played if is_known else None)
             except ReplayError as error:

@@ -27,7 +27,7 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class SuiteTest(NamedTuple):
-    """The test function that a recording is named after."""
+    """The test function that a recording is named after, or all the tests of a module that names its own files."""
 
     module: Path
     name: str
@@ -60,6 +60,9 @@ class _Module:
         self.settings: list[ast.AST] = []
         with suppress(OSError, SyntaxError, ValueError):
             self._read(ast.parse(file.read_bytes()).body, "", [])
+        self.functions = [function for function, _ in self.tests.values()]
+        # Whether it has a fixture that names the files in the project's own way, which our marker follows too.
+        self.names_files = any(getattr(node, "name", "").endswith("_cassette_name") for node in self.settings)
 
     def _read(self, statements: list[ast.stmt], prefix: str, decorators: list[ast.expr]) -> None:
         for node in statements:
@@ -71,6 +74,10 @@ class _Module:
                 self.settings.append(node)
 
 
+def _reads_vcr(test: _Function) -> bool:
+    return any(argument.arg == "vcr" for argument in test.args.args)
+
+
 def _compares_bodies(nodes: Sequence[ast.AST]) -> bool | None:
     """`None` if this code says nothing of vcrpy's matching. Custom matchers have names such as `json_body`."""
     # Parsing drops comments, and puts each statement on one line.
@@ -78,7 +85,7 @@ def _compares_bodies(nodes: Sequence[ast.AST]) -> bool | None:
     if not (matchers := _MATCH_ON.findall(code)):
         return False if "def vcr_config" in code else None
     # A hook may edit a body before vcrpy compares it.
-    return all("body" in each for each in matchers) and "before_record_request" not in code
+    return all("body" in each for each in matchers) and ".body = " not in code
 
 
 class Suite:
@@ -97,20 +104,22 @@ class Suite:
     def _module_of(self, file: Path, names: list[str]) -> _Module | None:
         """pytest-recording names a folder after the module. With pytest-vcr, only the test's name can tell."""
         modules = list(self._modules_above(file))
-        named = (module for module in modules if module.file.stem in file.parts[-3:-1])
+        named = (module for module in modules if module.file.stem in file.parts[:-1])
         return next(named, None) or next((module for module in modules if module.tests.keys() & names), None)
 
     def migration_for(self, file: Path) -> Migration:
         names = [re.sub(r"\[.*|\.(?:ya?ml|json)$", "", file.name), file.parent.name]
         module, test, is_strict = self._module_of(file, names), None, None
+        conftests = [each for each in self._modules_above(file) if each.file.name == "conftest.py"]
         if module is not None:
             if name := next((name for name in names if name in module.tests), None):
                 function, decorators = module.tests[name]
-                test = SuiteTest(module.file, name, any(argument.arg == "vcr" for argument in function.args.args))
+                test = SuiteTest(module.file, name, _reads_vcr(function))
                 is_strict = _compares_bodies([*decorators, *function.decorator_list])
             else:
-                is_strict = _compares_bodies([function for function, _ in module.tests.values()])
-        conftests = (each for each in self._modules_above(file) if each.file.name == "conftest.py")
+                is_strict = _compares_bodies(module.functions)
+                if any(each.names_files for each in [module, *conftests]):
+                    test = SuiteTest(module.file, "all that have it", any(map(_reads_vcr, module.functions)))
         levels = [is_strict, *map(self._module_compares_bodies, filter(None, [module, *conftests]))]
         return Migration(file, test, next((level for level in levels if level is not None), False))
 

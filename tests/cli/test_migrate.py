@@ -207,3 +207,11 @@ def test_a_file_points_at_the_schema_only_where_that_is():
     migrate(second, "--write")
     assert "$schema" not in first.read_text()
     assert second.read_text().startswith("# yaml-language-server: $schema=../../schemas/cassette.schema.json\n")
+
+
+def test_a_module_is_named_whole_where_a_fixture_names_the_files():
+    write(Path("tests/conftest.py"), "def vcr_cassette_name(request): ...")
+    [file] = module("test_agent", "def test_sync(): ...", "claude/sync")
+    write(FOLDER / "openai/sync.yaml", vcrpy(OPENAI))
+    assert "test_agent.py: all that have it" in migrate("tests", "--write")
+    assert file.read_text() == LOOP

@@ -359,3 +359,13 @@ def test_a_renamed_test_is_pointed_to_its_old_file(kind, project):
     project.recorded(asking(one="Oslo", other="Rome"), kind=kind)
     result = project.run(asking(other_one="Oslo", other="Rome"), "-k", "other_one")
     result.stdout.fnmatch_lines(["*there is no cassette*renamed*cassettes/test_app/test_one.yaml*"])
+
+
+def test_tests_that_a_fixture_gives_one_name_share_its_file(project):
+    named = "@pytest.fixture\ndef vcr_cassette_name(): return 'both'\n"
+    write(file := Path("cassettes/test_app/both.yaml"), "")
+    project.run(named + asking(oslo="Oslo", rome="Rome"), record="all")
+    project.run(named + asking(oslo="Bergen", rome="Rome"), "-k", "oslo", record="drifted")
+    assert prompts_in(file) == ["Bergen", "Oslo", "Rome"]
+    project.run(named + asking(oslo="Paris", rome="Rome"), record="drifted")
+    assert prompts_in(file) == ["Paris", "Rome"]
