@@ -17,10 +17,10 @@ from ..cassette.scrubbing import Scrubber
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..protocol.blocks import blocks_of
+from ..protocol.differ import affects_reply
 from ..protocol.traffic import Interaction
 from ..protocol.values import Json, as_dict, as_list, without_nulls
 from ..responders.cassette import CassetteResponder
-from ..responders.expectations import affects_reply
 from ..rules.replaying import request_drift
 from ..words import counted
 from .attempt import Outcome
