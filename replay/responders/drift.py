@@ -33,6 +33,8 @@ class Drift:
     def __init__(self, matcher: Matcher, settings: Settings) -> None:
         self._matcher, self._requests, self._settings = matcher, matcher.requests, settings
         self._compared: dict[Exchange, _Compared] = {}
+        # By conversation, for a request that follows one which a fault or running code answered.
+        self._latest: dict[int, _Compared] = {}
         self.is_accepted = (lambda _: True) if "all" in settings.accept else path_matcher(settings.accept)
 
     @cached_property
@@ -44,7 +46,7 @@ class Drift:
 
     def review(self, turn: Turn, exchange: Exchange, *, holds_fault: bool) -> list[Violation]:
         """Compares a request with its turn's, and learns today's values. Gives what is new to report, losses first."""
-        earlier = self._compared.get(exchange.echoed) if exchange.echoed else None
+        earlier = self._compared.get(exchange.echoed, self._latest.get(exchange.opener)) if exchange.echoed else None
         compared = self._compared[exchange] = _Compared(turn, earlier.values if earlier else NO_VALUES, holds_fault)
         in_step = exchange.echoed is not None and self._matcher.position_of(exchange) is turn.parent
         changes = list(self._all_changes(exchange, in_step))
@@ -54,12 +56,17 @@ class Drift:
         if fresh and (values := compared.values.learning_from(fresh)) is not compared.values:
             self._compared[exchange] = compared._replace(values=values)
             changes = list(self._all_changes(exchange, in_step))
-        reported = (change for change in self._drift(changes) if affects_reply(change) or self.match == "exact")
+        self._latest[exchange.opener] = self._compared[exchange]
+        reported = (
+            change for change in self._drift(changes, exchange) if affects_reply(change) or self.match == "exact"
+        )
         return [self._violation(change) for change in reported if not self.is_accepted(change.path)]
 
     def changes(self, exchange: Exchange) -> list[Change]:
         """All the drift of a request that was reviewed, losses first. It applies to the turn's whole request."""
-        return self._drift(list(self._all_changes(exchange, in_step=False))) if exchange in self._compared else []
+        if exchange not in self._compared:
+            return []
+        return self._drift(list(self._all_changes(exchange, in_step=False)), exchange)
 
     def accepted(self, changes: list[Change], request: Json, exchange: Exchange) -> Json:
         """The turn's whole recorded `request`, with some of the `changes` of `exchange` made."""
@@ -74,19 +81,20 @@ class Drift:
     def with_todays_values(self, answer: Answer, exchange: Exchange) -> Answer:
         return self._compared[exchange].values.in_answer(answer) if exchange in self._compared else answer
 
-    def _drift(self, changes: list[Change]) -> list[Change]:
-        kept = (change for change in changes if not self._requests.is_ignored(change.path))
+    def _drift(self, changes: list[Change], exchange: Exchange) -> list[Change]:
+        left_out = ("messages",) if self._compared[exchange].holds_fault else ()
+        kept = (c for c in changes if not (self._requests.is_ignored(c.path) or c.path.startswith(left_out)))
         return sorted(kept, key=lambda change: not change.is_loss)
 
     def _all_changes(self, exchange: Exchange, in_step: bool) -> Iterator[Change]:
-        turn, values, holds_fault = self._compared[exchange]
+        turn, values, _ = self._compared[exchange]
         params, history = self._requests.params(turn), self._requests.history(turn)
         if params is None or exchange.endpoint != MESSAGES:
             return
         # The one hook for what is the same but for its spelling: both sides are compared in the form that it gives.
         comparable = values.as_recorded
         changes = list(self._requests.field_changes(turn, exchange, comparable))
-        for change in () if holds_fault else self._requests.message_changes(turn, exchange, comparable, in_step):
+        for change in self._requests.message_changes(turn, exchange, comparable, in_step):
             changes.append(change._replace(is_loss=False) if self._is_no_claim(change, turn, exchange) else change)
         yield from changes
         if history is not None and (params, history) != (exchange.params, exchange.prefix):

@@ -46,7 +46,9 @@ def run(api, *, stream=False, confirmed=None):
         else:
             replies.append(api.client.messages.create(**request))
         if (call := replies[-1].content[-1]).type == "tool_use":
-            output = json.dumps({"id": NEW}) if call.name == "open" else f"Wrote {confirmed or call.input['ticket']}"
+            output = (
+                json.dumps({"id": NEW}) if call.name == "open" else f"Wrote {confirmed or call.input.get('ticket')}"
+            )
             echo = [block.model_dump(exclude_none=True) for block in replies[-1].content]
             messages += [assistant(*echo), user(tool_result(call.id, output))]
     return replies
@@ -61,6 +63,12 @@ def test_replies_follow_and_nothing_is_drift(cassette, stream, options):
     assert third.content[0].text == f"Ticket {NEW} is in /tmp/run_1/shop."
     assert second.content[0].thinking == THOUGHT["thinking"]
     assert api.findings == []
+
+
+@pytest.mark.parametrize("fault", [replay.overloaded(), replay.invalid_input()])
+def test_replies_follow_after_a_fault(cassette, fault):
+    with replay.MessagesAPI(cassette, match="loose") as api:
+        assert run(api.fault(fault, turn=2))[-1].content[0].text == f"Ticket {NEW} is in /tmp/run_1/shop."
 
 
 def test_a_third_value_in_the_same_place_is_drift(cassette):
