@@ -26,7 +26,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def libraries():
     """pytester forgets what a test imports. The SDK is slow to import again, and PyYAML breaks if it is."""
-    for name in ("anthropic.resources", "yaml", "replay.plugin.activation"):
+    for name in ("anthropic.resources", "yaml", "replay.plugin.activation", "replay.transport.redirect"):
         import_module(name)
 
 
