@@ -104,12 +104,16 @@ class Delivery:
     holds: list[Hold] = field(default_factory=list)
     # What follows the last frame: `stall`, `reset`, `lost` for a connection that closes, or a proper end.
     ending: str = ""
+    # The response is on its way, and the client has not been given the last of it.
+    is_unfinished: bool = False
+    hung_up: Event = field(default_factory=Event, compare=False)
     was_cancelled: bool = False
 
     def chunks(self, frames: list[Frame]) -> Chunks:
         chunks = self._watched(self._chunks(frames, [(hold._position(frames), hold) for hold in self.holds]))
         # A generator that has not begun would not notice that it is closed.
         next(chunks)
+        self.is_unfinished = True
         return chunks
 
     def _watched(self, chunks: Iterator[bytes | Wait]) -> Chunks:
@@ -118,6 +122,7 @@ class Delivery:
             yield from chunks
         except GeneratorExit:
             self.was_cancelled = True
+            self.hung_up.set()
             for hold in self.holds:
                 hold.hung_up._event.set()
             raise
@@ -134,6 +139,7 @@ class Delivery:
                         raise BrokenStream(f"messages-replay: the stream was held for {_LONGEST_HOLD:g} seconds")
             if index and self.seconds_between_events:
                 yield Wait(self.seconds_between_events)
+            self.is_unfinished = index + 1 < len(frames)
             yield from _PIECE.findall(data) if self.splits else [data]
         if self.ending == "stall":
             yield Wait(STALL_SECONDS)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from threading import Event
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from threading import Event, current_thread, get_native_id, main_thread
 from typing import NamedTuple
 
 from .values import MAX_BODY_BYTES
@@ -14,6 +17,32 @@ from .values import MAX_BODY_BYTES
 GOES_UPSTREAM = "messages_replay_upstream"
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+
+class Via(Enum):
+    """How a request came, which decides what the fake can see of a client that stops waiting."""
+
+    # In process, from the main thread or a task. A timeout or a cancellation passes through the transport.
+    CALL = auto()
+    # In process, from another thread. Its caller can stop waiting for it unseen.
+    THREAD = auto()
+    # A hang-up shows a moment later. Workers take turns on the connections of a pool.
+    SOCKET = auto()
+
+
+class Sender(NamedTuple):
+    """The thread, task or connection that a request came from. A sender makes its requests one after another."""
+
+    via: Via = Via.SOCKET
+    key: object = None
+
+    @classmethod
+    def running(cls) -> Sender:
+        """The task or thread that calls this."""
+        with suppress(KeyError, RuntimeError):
+            if task := sys.modules["asyncio"].current_task():
+                return cls(Via.CALL, task.get_name())
+        return cls(Via.CALL if current_thread() is main_thread() else Via.THREAD, get_native_id())
 
 
 @dataclass
@@ -26,6 +55,7 @@ class HttpRequest:
     body: bytes
     # Set instead of `body` when that was too large to keep.
     oversize: int | None = None
+    sender: Sender = field(default_factory=Sender)
 
     @property
     def decompressed(self) -> bytes:
@@ -59,6 +89,16 @@ class HttpReply:
     # connection breaks there.
     body: bytes | Chunks = b""
     delay: float = 0.0
+
+    @contextmanager
+    def delaying(self) -> Iterator[None]:
+        """Surrounds a transport's wait for `delay`. An exception there is the client hanging up."""
+        try:
+            yield
+        except BaseException:
+            if not isinstance(self.body, bytes):
+                self.body.close()
+            raise
 
 
 class BrokenStream(Exception):
