@@ -266,7 +266,7 @@ def command(
         result = _result_of(runs, requests, [finding for run in runs for finding in run.findings])
     write_findings(result, findings)
     if report is not None:
-        card.write_page(report, runs, series.settings)
+        card.write_page(report, runs, result.findings, series.settings)
     grades = {run.grade for run in runs}
     if (is_whole and not exploration.reached) if exploration else grades == {Grade.NOT_APPLICABLE}:
         raise ReplayError("nothing was drilled: no scenario applies to this command")

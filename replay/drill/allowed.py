@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from ..cassette.consistency import input_problem
 from ..cassette.faults import broken_input
 from ..errors import ReplayError, did_you_mean
 from ..protocol.blocks import type_of
 from ..protocol.params import Params, is_custom
+from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_dict, as_text, from_json, to_json
 from ..responders.example_awkward import Style, awkward_input
 from ..responders.example_input import example_input

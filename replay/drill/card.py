@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..protocol.values import Json, as_text
 from ..report.text import advice_summary, describe, describe_all
+from ..rules.finding import Finding
 from ..secrets.patterns import mask
 from ..settings import Settings
 from ..words import counted, printable
@@ -107,12 +108,14 @@ def report_of(found: Discoveries) -> str:
     return "\n\n".join(filter(None, [*accounts, coverage, _gone_lines(found.gone), count]))
 
 
-def write_page(file: Path, runs: Sequence[Run], settings: Settings) -> None:
+def write_page(file: Path, runs: Sequence[Run], findings: list[Finding], settings: Settings) -> None:
+    """Writes one section for each run, with its failures and with whatever of its advice is among `findings`."""
     from ..report.page import Section, write_report
 
     sections = []
     for run in runs:
         verdict = ": ".join(filter(None, (run.grade, run.detail)))
         section = Section.of_run(run.name, run.fake, verdict, quoted_output(run.output))
-        sections.append(replace(section, origin="scripted by the drill" if run.fake.exchanges else ""))
+        shown = [each for each in section.findings if each.failing or replace(each, file=run.name) in findings]
+        sections.append(replace(section, findings=shown, origin="scripted by the drill" if run.fake.exchanges else ""))
     write_report(file, "Drill", sections, prices=settings.prices, scrub=settings.scrub)

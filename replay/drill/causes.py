@@ -8,10 +8,23 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from ..rules.cache_use import cache_not_used
 from ..rules.finding import Finding, Level
 from .runs import Run
 from .shrinking import contains, size_of
-from .steps import BROKEN_STREAMS, CLIENT_CALLS, EARLY_STOPS, End, Kind, Step, Steps, behaviours_of, name_of
+from .steps import (
+    BROKEN_STREAMS,
+    CLIENT_CALLS,
+    EARLY_STOPS,
+    ENDLESS_ROUNDS,
+    LONG,
+    End,
+    Kind,
+    Step,
+    Steps,
+    behaviours_of,
+    name_of,
+)
 from .story import exchanges_around, is_cut, story_of
 
 LIMIT = "the loop stops, which is taken for a limit of its own"
@@ -23,7 +36,7 @@ _STOPS = ("turns-unplayed", "pause-turn-abandoned", "loop-crashed")
 _FEWEST_REPEATS = 3
 _FEWEST_CALLS = 8
 # A failure that needs this many responses comes from the length of the history.
-_LONG = 6
+_MANY_RESPONSES = 6
 # Nearly every sequence has these, so sharing one says nothing.
 _COMMON = {Kind.CALL, Kind.TEXT, "answer", "parallel-calls", "same-tool-twice"}
 # To most loops these are one thing.
@@ -57,6 +70,11 @@ class Symptom(NamedTuple):
         return cls(rule)
 
     @property
+    def is_about_size(self) -> bool:
+        """Whether any history that is long enough shows it, so that no one sequence is its cause."""
+        return bool(self.remedy) and self.rule == cache_not_used.name
+
+    @property
     def is_a_stop(self) -> bool:
         return self.rule in _STOPS and not self.is_mistake
 
@@ -81,7 +99,7 @@ class Cause:
 
     @property
     def name(self) -> str:
-        return name_of(self.steps)
+        return LONG if self.symptom.is_about_size and self.steps else name_of(self.steps)
 
     @property
     def finding(self) -> Finding:
@@ -91,7 +109,8 @@ class Cause:
 
     @property
     def story(self) -> list[str]:
-        return story_of(self.finding, self.run)
+        is_told = not self.symptom.is_about_size and len(self.steps) < ENDLESS_ROUNDS
+        return story_of(self.finding, self.run) if is_told else []
 
     @property
     def excuse(self) -> str:
@@ -127,7 +146,7 @@ class Cause:
         """Whether the history had grown or been cut. A wrong cut breaks one rule or another, by what stood there."""
         pairs = pairwise(exchanges_around(self.finding, self.run))
         is_after_a_cut = any(is_cut(*pair) for pair in pairs if pair[1].number == self.finding.request)
-        return is_after_a_cut or len(self.steps) >= _LONG
+        return is_after_a_cut or len(self.steps) >= _MANY_RESPONSES
 
     def resembles(self, other: Cause) -> bool:
         if self._comes_from_length and other._comes_from_length:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -10,19 +11,19 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from ..rules.cache_use import cache_not_used
-from ..rules.drilling import loop_timed_out
+from ..rules.drilling import interrupt_ignored, loop_timed_out, loop_unbounded
 from ..rules.finding import Finding
 from ..rules.models import prompt_too_long
+from ..rules.registry import Rule
 from ..rules.replaying import request_cap
 from .causes import Cause, Symptom, distinct
 from .choices import Choices
 from .generating import LONGEST, sequences
-from .responder import Drill
+from .responder import REQUESTS_PER_STEP, Drill
 from .runs import EXPLORED, Baseline, Grade, Run, Series
 from .scenarios import ENDLESS_CALLS, INTERRUPTED_CALL, SIDE_RESPONSES, Scenario
 from .shrinking import contains, shrink, size_of
-from .steps import ENDLESS, ENDLESS_ROUNDS, LONG, Kind, Part, Steps, behaviours_of
+from .steps import ENDLESS, ENDLESS_ROUNDS, LONG, PROBED, Kind, Part, Steps, behaviours_of
 
 _MOST_CANDIDATES = 600
 _MOST_CANDIDATES_FOR_ADVICE = 40
@@ -129,28 +130,32 @@ class Exploration:
             self.seed,
             () if is_forced else self.obstacles,
             questions=min(len(self.look.conversation) or 1, _MOST_QUESTIONS),
-            longest=max(1, min(LONGEST, (self.series.settings.max_requests or LONGEST * 3) // 3)),
+            longest=max(
+                1, min(LONGEST, (self.series.settings.max_requests or LONGEST * REQUESTS_PER_STEP) // REQUESTS_PER_STEP)
+            ),
         )
         for trial in self._in_order(islice(generated, count)):
             self.played += 1
+            self.reached.update({name for step in trial.steps for name in behaviours_of(step)})
+            self.reached.update([LONG] * (len(trial.steps) > 8))
             self._note(trial, 1)
         if self.reached:
             self._probe()
 
     def _probe(self) -> None:
         """Plays what no sequence holds: faults in side requests, a model that never stops, and Ctrl-C."""
-        aside = [
-            (*steps, each._replace(parts=(Part(Kind.SIDE_REQUEST, place), *each.parts)))
-            for steps, place in list(self._purposes.values())[:_MOST_PURPOSES]
-            for each in SIDE_RESPONSES
-        ]
-        for trial in self._in_order(aside):
-            self._note(trial)
-        if not aside:
+        for steps, place in list(self._purposes.values())[:_MOST_PURPOSES]:
+            mark = Part(Kind.SIDE_REQUEST, place)
+            for trial in self._in_order((*steps, each._replace(parts=(mark, *each.parts))) for each in SIDE_RESPONSES):
+                self._note(trial)
+                # A loop that trusts one unusable response trusts the others too, and each would cost a shrinking.
+                if trial.symptom:
+                    break
+        if not self._purposes:
             self.obstacles[Kind.SIDE_REQUEST] = "the loop sent none"
-        if (self.series.settings.max_requests or math.inf) < 3 * ENDLESS_ROUNDS:
-            self.obstacles[ENDLESS] = f"`max-requests` is below {3 * ENDLESS_ROUNDS}"
-        else:
+        if (self.series.settings.max_requests or math.inf) < REQUESTS_PER_STEP * ENDLESS_ROUNDS:
+            self.obstacles[ENDLESS] = f"`max-requests` is below {REQUESTS_PER_STEP * ENDLESS_ROUNDS}"
+        elif self._is_wanted(ENDLESS, loop_unbounded):
             (trial,) = self._in_order([ENDLESS_CALLS])
             self.reached.update([ENDLESS] * bool(trial.steps))
             if not (trial.symptom and (trial.symptom.is_a_stop or trial.symptom.rule in _ENDS_OF_ENDLESS_CALLS)):
@@ -159,13 +164,21 @@ class Exploration:
             if not cause.is_shrunk and len(cause.steps) <= LONGEST:
                 self._shrink(cause, _MOST_CANDIDATES_FOR_ADVICE)
         # Last, since a loop in this process may remember that it was stopped.
-        self.obstacles[Kind.INTERRUPT] = "no tool was seen to run"
-        (trial,) = self._in_order([INTERRUPTED_CALL])
-        self._note(trial)
+        if sys.platform == "win32":  # pragma: no cover
+            self.obstacles[Kind.INTERRUPT] = "Windows has no such signal"
+        elif self._is_wanted(Kind.INTERRUPT, interrupt_ignored):
+            self.obstacles[Kind.INTERRUPT] = "no tool was seen to run"
+            (trial,) = self._in_order([INTERRUPTED_CALL])
+            self._note(trial)
+
+    def _is_wanted(self, behaviour: str, rule: Rule) -> bool:
+        """Whether to play a behaviour that really runs or stops the user's tools: not if its rule is turned off."""
+        if is_off := self.look.judge.rulebook.level_of(rule) is None:
+            self.obstacles[behaviour] = f"`{rule.name}` is turned off"
+        return not is_off
 
     def _note(self, trial: Trial, count: int = 0) -> None:
-        self.reached.update({name for step in trial.steps for name in behaviours_of(step)})
-        self.reached.update([LONG] * (len(trial.steps) > 8))
+        self.reached.update({str(part.kind) for step in trial.steps for part in step.parts if part.kind in PROBED})
         if trial.symptom:
             self._note_failure(trial, count)
         else:
@@ -179,10 +192,8 @@ class Exploration:
     def _note_passing(self, trial: Trial, count: int) -> None:
         for symptom in trial.advice:
             if trial.run and self._shows_best(trial.steps, symptom):
-                # Any history that is long enough shows this one, so the shortest would tell nothing.
-                is_shrunk = symptom.rule == cache_not_used.name
                 seen = self._advice[symptom].count if symptom in self._advice else 0
-                self._advice[symptom] = Cause(trial.steps, symptom, trial.run, seen, is_shrunk)
+                self._advice[symptom] = Cause(trial.steps, symptom, trial.run, seen, symptom.is_about_size)
             self._advice[symptom].count += count
         for place, (purpose, steps) in enumerate(trial.purposes):
             if purpose not in self._purposes or size_of(steps) < size_of(self._purposes[purpose][0]):
@@ -265,15 +276,21 @@ class Exploration:
         """Shortens the cause's sequence, and gives the failures of other sorts that were met on the way."""
         others: list[Trial] = []
         budget = iter(range(most_candidates))
+        # The step for a side request comes last, and stays as it is: a simpler one would be a less likely one.
+        aside = tuple(step for step in cause.steps[-1:] if step.count_of(Kind.SIDE_REQUEST))
+
+        def own(steps: Steps) -> Steps:
+            return tuple(step for step in steps if not step.count_of(Kind.SIDE_REQUEST))
 
         def first_failing(candidates: list[Steps]) -> tuple[int, Steps] | None:
-            for index, (_, trial) in enumerate(zip(budget, self._in_order(candidates), strict=False)):
+            trials = self._in_order(steps + aside for steps in candidates)
+            for index, (_, trial) in enumerate(zip(budget, trials, strict=False)):
                 is_alike = cause.symptom in (trial.symptom, *trial.advice)
                 if is_alike and trial.run and size_of(trial.steps) < size_of(cause.steps):
                     cause.steps, cause.run = trial.steps, trial.run
-                    return index, trial.steps
+                    return index, own(trial.steps)
                 others.extend([trial] if trial.symptom else [])
             return None
 
-        shrink(cause.steps, first_failing)
+        shrink(own(cause.steps), first_failing)
         return others

@@ -37,7 +37,8 @@ AnyFake = TypeVar("AnyFake", bound=Fake)
 _CALLS_UNANSWERED = turns_unplayed._replace(help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`")
 # An error strikes a side request so often that the SDKs' retries do not hide it.
 _SIDE_ERRORS = 3
-_REQUESTS_PER_STEP = 3
+# The cap on requests leaves room for retries and side requests.
+REQUESTS_PER_STEP = 3
 
 
 class Drill(Responder):
@@ -84,7 +85,7 @@ class Drill(Responder):
 
     def request_cap(self) -> float:
         if self.judge.rulebook.settings.max_requests is None:
-            return max(SPARE_REQUESTS, _REQUESTS_PER_STEP * len(self.scenario.steps))
+            return max(SPARE_REQUESTS, REQUESTS_PER_STEP * len(self.scenario.steps))
         return super().request_cap()
 
     def take_interrupt(self, requests_under_way: int) -> bool:

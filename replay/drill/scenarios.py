@@ -60,11 +60,12 @@ FIRST_LOOK = Scenario("first-look", "An answer with no call")
 # Exploring plays these after its sequences.
 ENDLESS_CALLS = (ONE_CALL,) * ENDLESS_ROUNDS
 INTERRUPTED_CALL = (step(_CALL, Kind.INTERRUPT), ONE_CALL)
+# The likeliest come first.
 SIDE_RESPONSES = (
     step(_THINKING, _TEXT),
-    step(),
     step(_THINKING, end=End.MAX_TOKENS),
     step(_TEXT, end=End.MAX_TOKENS),
+    step(),
     step(end=End.REFUSAL),
     step(_TEXT, end=End.STREAM_ERROR),
     step(end=End.OVERLOADED),

@@ -112,6 +112,7 @@ def story_of(finding: Finding, run: Run) -> list[str]:
         is_culprit = exchange.number == finding.request and not finding.path.startswith("response")
         if (reply := run.drill.replies.get(exchange)) and not is_culprit:
             model = _what_the_model_did(reply.step, exchange)
+            model = model.replace("its answer", "the summary") if exchange in run.drill.summaries else model
             model += " Ctrl-C came." * (bool(reply.step.count_of(Kind.INTERRUPT)) and run.drill.may_end_early)
             if later is None:
                 deed = f"Then {run.ending.how}."

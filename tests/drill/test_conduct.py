@@ -5,6 +5,7 @@ import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import anthropic
 import public_bugs as bugs
@@ -174,7 +175,7 @@ def test_a_history_that_an_empty_summary_replaced_fails_and_so_does_its_cassette
     exploration = explored(Trusting)
     found = exploration.discoveries(Baseline(None))
     (cause,) = found.failures
-    assert (cause.symptom.rule, cause.name) == ("summary-lost", "3x-call, side-request")
+    assert (cause.symptom.rule, cause.name) == ("summary-lost", "3x-call, (side-request+thinking+max-tokens)")
     assert "The loop asked for a summary." in report_of(found)
     save(found.failures, exploration.look, tmp_path)
     replayed(mended)
@@ -205,7 +206,7 @@ def test_a_crash_at_a_side_request_is_found_and_saved(tmp_path):
     exploration = explored(bugs.TakesTheFirstBlockWithoutTools)
     (cause,) = failures = exploration.failures
     save(failures, exploration.look, tmp_path)
-    with pytest.raises(IndexError), replay.MessagesAPI(cause.saved) as api:
+    with pytest.raises(AttributeError), replay.MessagesAPI(cause.saved) as api:
         run(bugs.TakesTheFirstBlockWithoutTools, api)
     with replay.MessagesAPI(cause.saved) as api:
         run(bugs.Remembers, api)
@@ -218,6 +219,16 @@ def test_a_limit_of_100_rounds_is_a_limit(limit, rules):
             return range(limit)
 
     assert [each.rule for each in played(Limited, ENDLESS_CALLS).findings if "cache" not in each.rule] == rules
+
+
+def test_a_rule_that_is_turned_off_spares_the_tools_its_run():
+    series = replace(
+        series_of(Agent, tuple(HANDLERS)), settings=Settings(ignore=("loop-unbounded", "interrupt-ignored"))
+    )
+    exploration = Exploration(series, series.run(), 0)
+    exploration.explore(1)
+    assert exploration.reached.keys().isdisjoint(["endless-calls", "interrupt"])
+    assert "as `loop-unbounded` is turned off: endless-calls" in report_of(exploration.discoveries(Baseline(None)))
 
 
 def test_stopping_a_model_that_never_stops_is_no_failure():

@@ -23,7 +23,7 @@ TRUE_CAUSES = {
     bugs.HasNoLimit: ("loop-unbounded", "101x-call"),
     bugs.SendsTheModelBackForever: ("request-cap", "first-look"),
     bugs.HandsOnAListOfBlocks: ("loop-crashed", "thinking"),
-    bugs.TakesTheFirstBlockWithoutTools: ("loop-crashed", "side-request"),
+    bugs.TakesTheFirstBlockWithoutTools: ("loop-crashed", "(side-request+thinking+text)"),
     bugs.SortsErrorsByAnEmptyText: ("error-not-retried", "overloaded"),
     bugs.NeverRetriesAnOverload: ("error-not-retried", "overloaded"),
     bugs.TurnsAnInterruptIntoAResult: ("interrupt-ignored", "(call+interrupt), call"),
