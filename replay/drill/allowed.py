@@ -9,7 +9,8 @@ from functools import lru_cache
 from ..cassette.faults import broken_input
 from ..errors import ReplayError, did_you_mean
 from ..protocol.blocks import type_of
-from ..protocol.params import Params, is_custom
+from ..protocol.params import Params
+from ..protocol.tools import is_custom
 from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_dict, as_text, from_json, to_json
 from ..responders.example_awkward import Style, awkward_input

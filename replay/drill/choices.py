@@ -8,7 +8,7 @@ from functools import partial
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..protocol.params import is_callable_from_code, is_custom
+from ..protocol.tools import is_callable_from_code, is_custom
 from ..protocol.values import Json, as_dict, as_list
 from .allowed import AllowedTools, client_tools, made_up_input
 from .steps import BROKEN_STREAMS, CLIENT_CALLS, FINISHED_CALLS, SPLIT, THOUGHTS, End, Kind
@@ -37,6 +37,7 @@ class Choices:
 
     def __init__(self, exchange: Exchange, allowed: AllowedTools, calls_made: Iterable[Json] = ()) -> None:
         self.params, self.allowed = exchange.params, allowed
+        self.tools = exchange.params.tools_at(exchange.prefix)
         self.declared = client_tools(self.params)
         self.calls_made = list(calls_made)
         self._exchange = exchange
@@ -47,7 +48,7 @@ class Choices:
         """Whether the request has the loop's tools, which a side request for a title has not."""
         if self.allowed.tools:
             return not self.declared.keys().isdisjoint(self.allowed.tools)
-        return any(self.params.declares(f"{name}_") for name in _SERVER_TOOLS)
+        return any(self.tools.declares(f"{name}_") for name in _SERVER_TOOLS)
 
     @property
     def output_schema(self) -> Json:
@@ -82,7 +83,7 @@ class Choices:
         elif end is End.PAUSE:
             self.server_call(None)
         elif end is End.CONTAINER_EXPIRED:
-            _require(self.params.declares("code_execution_"), "the request declares no code execution")
+            _require(self.tools.declares("code_execution_"), "the request declares no code execution")
         elif end in (End.THREAD_LOST, End.THREAD_UNSUPPORTED):
             _require(self._exchange.thread, "the request uses no thread")
         elif end is End.STOP_SEQUENCE:
@@ -102,7 +103,7 @@ class Choices:
         if from_code:
             tools = [tool for tool in named if is_callable_from_code(tool)]
             _require(
-                tools and self.params.declares("code_execution_"), "no named tool can be called from code execution"
+                tools and self.tools.declares("code_execution_"), "no named tool can be called from code execution"
             )
             self._require_choice("code_execution")
             return tools
@@ -139,7 +140,7 @@ class Choices:
 
     def _unknown_call(self) -> Json:
         name = "no_such_tool"
-        while self.params.tool_named(name):
+        while self.tools.named(name):
             name += "_either"
         self._require_choice(name)
         return {"name": name, "input": {}}
@@ -156,13 +157,13 @@ class Choices:
 
     def server_call(self, number: int | None) -> tuple[int, Json]:
         """A server call, after the number of its tool. Web search comes first, since it needs no container."""
-        declared = [name for name in _SERVER_TOOLS if self.params.declares(f"{name}_")]
+        declared = [name for name in _SERVER_TOOLS if self.tools.declares(f"{name}_")]
         _require(declared, "the request declares no web search, web fetch or code execution")
         tools = [name for name in declared if self.may_choose(name)] or declared
         name = tools[number := (number or 0) % len(tools)]
         self._require_choice(name)
         # This version runs shell commands, and has no Python tool.
-        if name == "code_execution" and self.params.declares("code_execution_20250825"):
+        if name == "code_execution" and self.tools.declares("code_execution_20250825"):
             return number, {"type": "server_tool_use", "name": "bash_code_execution", "input": {"command": "true"}}
         return number, {"type": "server_tool_use", "name": name, "input": _SERVER_TOOLS[name]}
 
