@@ -26,8 +26,7 @@ from ..rules.drilling import (
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
 from ..rules.results import error_not_flagged
-from .answers import is_shown
-from .ending import INTERRUPTED, Ending
+from .ending import INTERRUPTED, Ending, is_shown
 from .responder import Drill
 from .steps import CLIENT_CALLS, ENDLESS_ROUNDS, End, Kind
 from .wording import asks_for_summary, system_text, user_texts

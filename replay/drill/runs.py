@@ -16,9 +16,8 @@ from ..rules.registry import Rule, Violation
 from ..settings import Settings
 from ..words import TextEnum
 from .allowed import AllowedTools
-from .answers import wrong_output
 from .conduct import misconduct
-from .ending import Ending
+from .ending import Ending, wrong_output
 from .responder import Drill
 from .scenarios import FIRST_LOOK, Scenario
 

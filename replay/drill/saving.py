@@ -17,11 +17,10 @@ from ..protocol.blocks import text_of
 from ..protocol.traffic import Answer
 from ..rules.drilling import answer_missing, fault_ignored, stream_error_ignored, summary_lost, tool_output_lost
 from ..rules.replaying import tool_results_swapped
-from .answers import is_shown, wrong_output
 from .causes import Cause
 from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Reply
 from .conduct import lost_content
-from .ending import Ending
+from .ending import Ending, is_shown, wrong_output
 from .responder import Drill
 from .steps import PLAIN_ANSWER
 

@@ -14,8 +14,7 @@ from typing import Any, TextIO
 
 import pytest
 
-from ..drill.answers import is_shown
-from ..drill.ending import Ending
+from ..drill.ending import Ending, is_shown
 from ..drill.saving import judge_replay
 from ..fake.core import Fake
 
