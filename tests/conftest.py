@@ -26,7 +26,10 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def libraries():
     """pytester forgets what a test imports. The SDK is slow to import again, and PyYAML breaks if it is."""
-    for name in ("anthropic.resources", "yaml", "replay.plugin.activation", "replay.transport.redirect"):
+    for name in ("anthropic.resources", "yaml", "replay.plugin.activation"):
+        import_module(name)
+    # Their packages would keep the forgotten copies, which are then not the ones that are patched or pickled.
+    for name in ("concurrent.futures.thread", "replay.transport.redirect"):
         import_module(name)
 
 

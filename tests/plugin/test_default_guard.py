@@ -158,7 +158,7 @@ import asyncio, queue, threading
 from concurrent.futures import ThreadPoolExecutor
 go, answers, jobs, pool = threading.Event(), queue.Queue(), queue.Queue(), ThreadPoolExecutor(1)
 def later(): go.wait(); answers.put(ask_and_hide_errors())
-async def later_in_a_loop(): await asyncio.to_thread(later)
+async def later_in_a_loop(): go.wait(); await asyncio.to_thread(later)
 
 def test_faked(messages_api): {leaves}
 
