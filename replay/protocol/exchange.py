@@ -12,6 +12,7 @@ from .cache_use import CacheUse
 from .conversation import Block, Conversation
 from .dialects.api import Dialect
 from .history import Prefix
+from .http import Sender
 from .issued import IssuedResponses
 from .markers import Marker, markers_of
 from .params import Params
@@ -63,6 +64,11 @@ class Exchange:
         self.previous = issued.latest
         # All the equal requests of the run, in order, this one among them.
         self.attempts = [self]
+        # The attempt that this one repeats because the client did not wait for its answer.
+        self.timed_out_attempt: Exchange | None = None
+        # Equal for the attempts that went unchanged to one place, under one account.
+        self.sent_as: tuple[object, ...] = ()
+        self.sender = Sender()
         # The number of the request that opened the conversation.
         self.opener = number
         # Known before the rules run, since what the API accepted is never called invalid.
