@@ -317,3 +317,22 @@ def file_type_mismatch(bad, folder):
 @case
 def file_upload_invalid(bad, folder):
     return using_upload("why?.txt" if bad else "why.txt", "text/plain")
+
+
+@case
+def replies_stale(bad, folder):
+    file = written(folder, {"response": "Hi"})
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"recorded_for_earlier_request": [1] * bad}))
+    return checked(file)
+
+
+@case
+def cassette_unused(bad, folder):
+    (folder / "test_it.py").write_text("import pytest\n@pytest.mark.messages_cassette\ndef test_a(): pass")
+    (folder / "cassettes/test_it").mkdir(parents=True, exist_ok=True)
+    for name in "ab" if bad else "a":
+        (folder / f"cassettes/test_it/test_{name}.yaml").write_text("version: 1\norigin: scripted\nturns: []\n")
+    command = [sys.executable, "-m", "pytest", "-p", "messages_replay.pytest_plugin"]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    output = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True).stdout
+    return re.findall(r"advice\[(.*?)\]", output)
