@@ -140,17 +140,24 @@ def _place(url: str) -> str:
     return "a URL that cannot be read"
 
 
-def _broken_rules(recording: Recording, settings: Settings) -> set[str]:
-    """A 200 excuses only the very request that got it, and today's test may send a slightly different one."""
-    unproven = replace(recording, found=[replace(interaction, is_scripted=True) for interaction in recording.found])
+def _failing_rules(recording: Recording, settings: Settings) -> set[str]:
     rules: set[str] = set()
     # A request is refused for one rule, and the next shows only once that is lowered.
     while True:
         lowered = settings.with_options({"levels": dict.fromkeys(rules, "advice")})
-        failures = judge_recording(unproven, str(recording.document.file), lowered).failures
+        failures = judge_recording(recording, str(recording.document.file), lowered).failures
         if not (more := {finding.rule for finding in failures} - rules):
             return rules
         rules |= more
+
+
+def _broken_rules(recording: Recording, settings: Settings) -> set[str]:
+    """A 200 vouches for its model, but otherwise only for the very request that got it, and today's may differ."""
+    unproven = replace(recording, found=[replace(interaction, is_scripted=True) for interaction in recording.found])
+    rules = _failing_rules(unproven, settings)
+    if any(interaction.answer is None or interaction.answer.status != 200 for interaction in recording.found):
+        return rules | _failing_rules(recording, settings)
+    return rules - {"model-unknown"}
 
 
 def _whole_conversion(recording: Recording, settings: Settings, paths: Sequence[str], force: bool) -> Conversion:

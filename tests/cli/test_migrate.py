@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from recordings import ORPHAN, api_key, cassette, entry, har, message, sse, vcrpy, write
-from support import body, cli, echo, results_for, tool, tool_use
+from support import body, cli, echo, results_for, tool, tool_use, user
 
 import replay
 from replay.rules.examples import PNG
@@ -194,7 +194,7 @@ def test_a_test_that_keeps_vcrpy_keeps_all_its_files():
 
 def test_a_rule_is_named_although_the_api_answered():
     source = {"type": "base64", "media_type": "image/jpeg", "data": PNG}
-    request = body([{"type": "image", "source": source}], model="a-gateways-own-name")
+    request = body(user({"type": "image", "source": source}, "What is this?"), model="claude-3-opus-20240229")
     file = write(FOLDER / "eye.yaml", vcrpy(entry(request)))
     assert cli("check", file).exit_code == 0
     assert set(advised_settings(migrate("tests")).levels) == {"turns-unplayed", "image-type-mismatch"}
