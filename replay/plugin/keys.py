@@ -13,6 +13,8 @@ MARKER = "messages_cassette"
 LIVE_MARKER = "messages_live"
 FAKE: pytest.StashKey[Fake] = pytest.StashKey()
 ENVIRONMENT: pytest.StashKey[dict[str, str | None]] = pytest.StashKey()
+# The children of each collector, whichever of them were selected.
+COLLECTED: pytest.StashKey[dict[pytest.Collector, list[pytest.Item | pytest.Collector]]] = pytest.StashKey()
 NEVER, MISSING, ALL, DRIFTED = RECORD_MODES = ("never", "missing", "all", "drifted")
 RECORDING_SESSION = "messages-replay recording"
 
