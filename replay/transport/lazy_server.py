@@ -16,7 +16,8 @@ from typing import Any
 from weakref import WeakSet
 
 from ..fake.core import Fake
-from ..protocol.http import BrokenStream, Chunks, ConnectionReset, Handler, HttpReply, HttpRequest, Wait
+from ..protocol.answers import MILLISECONDS_FOR_SDK
+from ..protocol.http import BrokenStream, Chunks, ConnectionReset, Handler, HttpReply, HttpRequest, Sender, Wait
 from .server import Server
 
 # The base URL of in-process clients. `.invalid` never resolves, so nothing can go there by mistake.
@@ -27,7 +28,8 @@ _open: WeakSet[LazyServer] = WeakSet()
 
 
 def _request_of(request: Any, body: bytes) -> HttpRequest:
-    return HttpRequest(request.method, request.url.raw_path.decode(), dict(request.headers.items()), body)
+    target, headers = request.url.raw_path.decode(), dict(request.headers.items())
+    return HttpRequest(request.method, target, headers, body, sender=Sender.running())
 
 
 def _naps(httpx: ModuleType, request: Any, wait: Wait) -> Iterator[float]:
@@ -92,6 +94,18 @@ def _stream_class(httpx: ModuleType) -> Any:
     return Stream
 
 
+@cache
+def _class_of_headers_for_sdk(httpx: ModuleType) -> Any:
+    class Headers(httpx.Headers):  # type: ignore[misc,name-defined]
+        """Headers in which only the SDK finds a short wait. A loop that retries must see the wait it is held to."""
+
+        def get(self, key: str, default: Any = None) -> Any:
+            is_for_sdk = key == "retry-after-ms" and sys._getframe(1).f_globals["__name__"].startswith("anthropic.")
+            return MILLISECONDS_FOR_SDK if is_for_sdk else super().get(key, default)
+
+    return Headers
+
+
 class InProcessTransport:
     """A transport for sync and async clients alike."""
 
@@ -111,7 +125,8 @@ class InProcessTransport:
             return self._to_the_server(self._httpx.HTTPTransport, request).handle_request(request)
         reply = self._handler(_request_of(request, request.read()))
         if reply.delay:
-            time.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
+            with reply.delaying():
+                time.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
         return self._response_of(request, reply)
 
     async def handle_async_request(self, request: Any) -> Any:
@@ -120,7 +135,8 @@ class InProcessTransport:
         plain = _request_of(request, await request.aread())
         reply = await asyncio.to_thread(self._handler, plain) if self._blocks else self._handle_in_the_loop(plain)
         if reply.delay:
-            await asyncio.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
+            with reply.delaying():
+                await asyncio.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
         return self._response_of(request, reply)
 
     def _handle_in_the_loop(self, request: HttpRequest) -> HttpReply:
@@ -145,7 +161,11 @@ class InProcessTransport:
             # Its body has no chunks, and may say how the connection ends.
             list(stream)
             raise httpx.RemoteProtocolError("Server disconnected without sending a response.", request=request)
-        return httpx.Response(reply.status, headers=reply.headers, stream=stream, request=request)
+        response = httpx.Response(reply.status, headers=reply.headers, stream=stream, request=request)
+        if reply.headers.get("retry-after-ms") == MILLISECONDS_FOR_SDK and not self._server.forwards:
+            del response.headers["retry-after-ms"]
+            response.headers = _class_of_headers_for_sdk(httpx)(response.headers)
+        return response
 
     def close(self) -> None:
         """There is nothing to release."""

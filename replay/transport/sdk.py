@@ -9,11 +9,9 @@ import inspect
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ..protocol.answers import MILLISECONDS_FOR_SDK
 from .destination import API_HOST, Outgoing, destination_of, innermost, spares_credentials
 from .environment import DUMMY_KEY, DUMMY_PROJECT
 from .lazy_server import IN_PROCESS_HOST, InProcessTransport, LazyServer
@@ -110,26 +108,12 @@ def _with_credentials(client: Any) -> Any:
     return copy
 
 
-@contextmanager
-def _showing_the_true_wait() -> Iterator[None]:
-    """An error that the SDK raises is one that it will not retry. A loop that does must see the wait it is held to."""
-    try:
-        yield
-    except Exception as error:
-        headers = getattr(getattr(error, "response", None), "headers", {})
-        if headers.get("retry-after-ms") == MILLISECONDS_FOR_SDK and "retry-after" in headers:
-            del headers["retry-after-ms"]
-        raise
-
-
 def _request(original: Any, client: Any, *arguments: Any, **options: Any) -> Any:
-    with _showing_the_true_wait():
-        return original(_with_credentials(client), *arguments, **options)
+    return original(_with_credentials(client), *arguments, **options)
 
 
 async def _request_async(original: Any, client: Any, *arguments: Any, **options: Any) -> Any:
-    with _showing_the_true_wait():
-        return await original(_with_credentials(client), *arguments, **options)
+    return await original(_with_credentials(client), *arguments, **options)
 
 
 def patches(anthropic: ModuleType) -> Iterator[Patch]:

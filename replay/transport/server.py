@@ -12,7 +12,7 @@ from http import HTTPStatus
 import httptools
 
 from ..errors import ReplayError
-from ..protocol.http import BrokenStream, ConnectionReset, Handler, HttpReply, HttpRequest, Wait
+from ..protocol.http import BrokenStream, ConnectionReset, Handler, HttpReply, HttpRequest, Sender, Wait
 from ..protocol.values import MAX_BODY_BYTES
 from .sockets import accept, connect_to, listen
 
@@ -35,7 +35,7 @@ class _Reader:
     """Collects requests from httptools' callbacks."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
+        self.connection, self.sender = connection, Sender(key=object())
         self.parser = httptools.HttpRequestParser(self)
         self.complete: list[tuple[HttpRequest, bool]] = []
         self.on_message_begin()
@@ -76,9 +76,8 @@ class _Reader:
         self.on_message_begin()
 
     def _request(self, body: bytes, oversize: int | None = None) -> HttpRequest:
-        return HttpRequest(
-            self.parser.get_method().decode(), self.target.decode("latin-1"), self.headers, body, oversize
-        )
+        method, target = self.parser.get_method().decode(), self.target.decode("latin-1")
+        return HttpRequest(method, target, self.headers, body, oversize, self.sender)
 
     def _refuse(self, size: int) -> None:
         """Answer at once, but read on: a client that is still sending would see a reset and not the 413."""
@@ -191,7 +190,9 @@ class Server:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             for request, keep_alive in _Reader(connection).requests():
                 reply = self._handler(request)
-                _sit_out(connection, Wait(reply.delay))
+                if reply.delay:
+                    with reply.delaying():
+                        _sit_out(connection, Wait(reply.delay))
                 if not (reply.status or reply.body):
                     break
                 _send(connection, reply, head_only=request.method == "HEAD")

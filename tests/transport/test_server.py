@@ -83,8 +83,9 @@ def test_clients_that_stall_or_hang_up_disturb_nobody():
         stalled.sendall(b"POST /v1/messages HTTP/1.1\r\nContent-Length: 99\r\n\r\n{")
         with connect(api) as rude:
             rude.sendall(b"POST /v1/messages HTTP/1.1\r\nContent-Le")
-        first = post(api.url, body()).json()
-        assert post(api.url, body("Hello", echo(first), results_for(first))).status_code == 200
+        tools = [{"name": "f", "input_schema": {"type": "object"}}]
+        first = post(api.url, body(tools=tools)).json()
+        assert post(api.url, body("Hello", echo(first), results_for(first), tools=tools)).status_code == 200
     assert len(api.requests) == 2
     assert threading.active_count() <= before
 
