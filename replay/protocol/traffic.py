@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import orjson
-
 from .blocks import WAITING_STOP_REASONS, blocks_of
 from .clouds import Platform, platform_of_headers
 from .delivery import Delivery
-from .values import MAX_BODY_BYTES, Json, as_dict, as_text, from_json
+from .values import MAX_BODY_BYTES, Json, TooDeep, as_dict, as_text, from_json
 
 MESSAGES = "messages"
 COUNT_TOKENS = "count_tokens"
@@ -97,7 +95,9 @@ def parse_body(body: bytes | str, size: int | None = None) -> Any:
         return Unreadable("size")
     try:
         return from_json(body)
-    except orjson.JSONDecodeError as error:
+    except TooDeep:
+        return Unreadable("depth")
+    except ValueError as error:
         return Unreadable("syntax", str(error))
 
 
@@ -185,3 +185,5 @@ class Interaction:
     is_scripted: bool = False
     # Equal for requests that go to one place under one account, and so share their rate limits.
     recipient: int = 0
+    # The API gave the answer to an earlier form of the request, and so vouches only for its model.
+    is_stale: bool = False
