@@ -12,9 +12,11 @@ from ..protocol.traffic import BROWSER_ACCESS
 from ..protocol.values import MAX_BODY_BYTES, MAX_DEPTH, Json, to_json
 from .examples import answered, body, pick, sent, tool_result, tool_use
 from .finding import Level
+from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
 
 _MAX_MESSAGES = 100_000
+_EARLIER_MEGABYTES = 32
 _CLOUD_MEGABYTES = {Platform.BEDROCK: 20, Platform.VERTEX: 30}
 CORS_REFUSAL = f"CORS requests must set '{BROWSER_ACCESS}' header"
 
@@ -87,12 +89,17 @@ def api_version_invalid(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: sent(to_json(body()).ljust(pick(bad, MAX_BODY_BYTES + 1, 0))),
 )
 def request_too_large(exchange: Exchange) -> Iterator[Violation]:
-    """The body is larger than 128 MB, or than 20 MB on Bedrock and 30 MB on Vertex."""
+    """The body is larger than 128 MB, or than 20 MB on Bedrock and 30 MB on Vertex. From 32 MB on it gets advice, since
+    the API refused such a body in October 2026, and its documentation has the higher limit only after that.
+    """
     envelope = exchange.envelope
     if exchange.unreadable and exchange.unreadable.cause == "size":
         yield Violation(f"Request exceeds the maximum allowed size of {MAX_BODY_BYTES >> 20} MB")
     elif envelope.megabytes and envelope.megabytes >= (most := _CLOUD_MEGABYTES.get(envelope.platform, inf)):
         yield Violation(f"Request exceeds the maximum allowed size of {most} MB")
+    elif envelope.megabytes >= _EARLIER_MEGABYTES and not was_accepted(exchange):
+        message = f"the body has {envelope.megabytes} MB, and the limit was {_EARLIER_MEGABYTES} MB until recently"
+        yield Violation(message, notes=["other platforms and gateways may still refuse it"], level=Level.ADVICE)
 
 
 @rule(

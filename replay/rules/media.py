@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from io import BytesIO
 
 from ..protocol.blocks import type_of
+from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION, Contents, Placed, attachments
 from ..protocol.values import Json, as_dict, as_text
@@ -23,8 +24,8 @@ _VISION = f"{DOCS}/build-with-claude/vision"
 _PDF_SUPPORT = f"{DOCS}/build-with-claude/pdf-support#check-pdf-requirements"
 
 _MEGABYTE = 1024 * 1024
-_MOST_IMAGE_MEGABYTES, _MOST_IMAGE_MEGABYTES_ON_CLOUDS = 10, 5
-_MOST_PIXELS, _MANY_IMAGES, _MOST_PIXELS_AMONG_MANY = 8000, 20, 2000
+_MOST_IMAGE_MEGABYTES, _MOST_IMAGE_MEGABYTES_ON_BEDROCK = 10, 5
+_MOST_PIXELS, _MANY_IMAGES, _MOST_PIXELS_AMONG_MANY = 8000, 20, 3000
 _MOST_PAGES, _MOST_PAGES_IN_SMALL_WINDOW, _LARGE_WINDOW = 600, 100, 1_000_000
 # Bytes that are no image and are shorter than this are taken for a test's placeholder.
 _PLACEHOLDER_BYTES = 32
@@ -253,8 +254,10 @@ def image_unreadable(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: body(user(_png(1, 1, padding=pick(bad, 8 * _MEGABYTE, 0)))),
 )
 def image_too_large(exchange: Exchange) -> Iterator[Violation]:
-    """An image is longer than 10 MB in base64, or than 5 MB on Bedrock and Vertex."""
-    limit = _MOST_IMAGE_MEGABYTES_ON_CLOUDS if exchange.envelope.is_cloud else _MOST_IMAGE_MEGABYTES
+    """An image is longer than 10 MB in base64, or than 5 MB on Bedrock."""
+    envelope = exchange.envelope
+    is_on_bedrock = envelope.platform in (Platform.BEDROCK, Platform.MANTLE) or "bedrock" in envelope.cloud_version
+    limit = _MOST_IMAGE_MEGABYTES_ON_BEDROCK if is_on_bedrock else _MOST_IMAGE_MEGABYTES
     for placed in _fresh(exchange, "image"):
         if (size := len(placed.attachment.encoded or "")) > limit * _MEGABYTE:
             yield _in_source(placed, "", f"image exceeds {limit} MB maximum: {size} bytes > {limit * _MEGABYTE} bytes")
@@ -265,13 +268,13 @@ def image_too_large(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     needs="media",
     unless_accepted=True,
-    help="scale images to 2,000 pixels a side, which is within both limits",
+    help="scale images to 3,000 pixels a side, which is within both limits",
     evidence="B: the vision page; wording C",
     link=f"{_VISION}#request-limits",
     example=lambda bad: body(user(_png(pick(bad, 8001, 8000), 32))),
 )
 def image_dimensions(exchange: Exchange) -> Iterator[Violation]:
-    """A side of an image is longer than 8,000 pixels, or than 2,000 in a request with more than 20 images. The
+    """A side of an image is longer than 8,000 pixels, or than 3,000 in a request with more than 20 images. The
     images of earlier turns and of tool results count too.
     """
     are_many = exchange.prefix.images > _MANY_IMAGES and not is_shortened_by_api(exchange)

@@ -8,6 +8,9 @@ from support import SHARED, post
 
 import replay
 
+# The API has raised this limit to 3,000 pixels since the case was labelled.
+RELABELLED = {"many-images-one-over-2000-px": {"expect": "accept", "status": 200}}
+
 
 def cases(name):
     file = SHARED / name
@@ -28,6 +31,7 @@ def test_a_bare_body(case):
 
 @pytest.mark.parametrize("case", cases("cases-http.jsonl"))
 def test_a_request_with_its_headers(case):
+    case |= RELABELLED.get(case["name"], {})
     headers = {"anthropic_version": case["api_version"], "anthropic_beta": ",".join(case["betas"]) or None}
     with suppress(replay.FindingsError), replay.MessagesAPI() as api:
         api.reply("ok")

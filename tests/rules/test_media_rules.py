@@ -117,21 +117,23 @@ def test_an_image_may_fill_ten_megabytes_exactly():
     assert found(body(user(block(start.ljust(10 * 1024 * 1024 * 3 // 4, b"\0"))))) == []
 
 
-def test_the_clouds_take_five_megabytes_and_no_url():
+def test_bedrock_takes_five_megabytes_and_the_clouds_take_no_url():
     large = block(header("image/png", 1, 1).ljust(4 * 1024 * 1024, b"\0"))
     linked = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
     for attachment, rule in ((large, "image-too-large"), (linked, "source-url-unsupported")):
         assert found(body(user(attachment))) == []
-        assert found(body(user(attachment), anthropic_version="vertex-2023-10-16")) == [(rule, "rejected")]
+        assert found(body(user(attachment), anthropic_version="bedrock-2023-05-31")) == [(rule, "rejected")]
+    assert found(body(user(large), anthropic_version="vertex-2023-10-16")) == []
+    assert found(body(user(linked), anthropic_version="vertex-2023-10-16")) == [("source-url-unsupported", "rejected")]
 
 
 def test_the_twenty_first_image_makes_an_earlier_one_too_wide():
-    history = [user(image(2001), *[image()] * 19)]
+    history = [user(image(3000), image(3001), *[image()] * 18)]
     with replay.MessagesAPI(expect="image-dimensions", ignore="turns-unplayed").reply("a").reply("b") as api:
         api.client.messages.create(**body(*history))
-        with pytest.raises(anthropic.BadRequestError, match="many-image requests: 2000 pixels"):
+        with pytest.raises(anthropic.BadRequestError, match="many-image requests: 3000 pixels"):
             api.client.messages.create(**body(*history, assistant("a"), user(image())))
-    assert api.findings[0].path.startswith("messages.0.content.0")
+    assert api.findings[0].path.startswith("messages.0.content.1")
 
 
 @pytest.mark.parametrize(
