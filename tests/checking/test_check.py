@@ -17,7 +17,7 @@ from support import RECORDINGS, ROOT, assistant, body, cli, cli_process, needs_r
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 GOOD, BAD = vcrpy(entry()), vcrpy(entry(), entry(ORPHAN))
-ADVISED = vcrpy(entry(body(cache_control={"type": "ephemeral"})))
+ADVISED = vcrpy(entry(body(model="claude-opus-4-5")))
 
 
 def report(*arguments):
