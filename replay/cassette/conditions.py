@@ -52,7 +52,7 @@ def _opening_prompt(exchange: Exchange) -> str:
 def _candidates(key: str, exchange: Exchange) -> list[str]:
     params = exchange.params
     if key == "tool":
-        return [as_text(tool.get("name")) for tool in params.tools]
+        return [as_text(tool.get("name")) for _, tool in params.tools_at(exchange.prefix).available]
     if key == "model":
         return [params.model_id, alias_of(params.model_id)]
     return [text_of(params.system) if key == "system" else _opening_prompt(exchange)]

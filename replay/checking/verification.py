@@ -15,7 +15,8 @@ from ..errors import ReplayError
 from ..protocol.answers import read_answer
 from ..protocol.dialects import target_of
 from ..protocol.http import HttpRequest
-from ..protocol.params import Params, is_custom
+from ..protocol.params import Params
+from ..protocol.tools import Tools, is_custom
 from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, parse_body
 from ..protocol.values import Json, as_count, as_dict, as_text
 from ..responders.upstream_client import Upstream
@@ -107,7 +108,7 @@ def _most_usd(steps: list[Step], prices: Prices) -> float:
             "input_tokens": history + _SPARE_TOKENS + built_in * _TOKENS_PER_BUILT_IN_TOOL,
             "output_tokens": written,
             "speed": params.data.get("speed"),
-            "server_tool_use": {"web_search_requests": int(params.declares("web_search_"))},
+            "server_tool_use": {"web_search_requests": int(Tools(params.tools).declares("web_search_"))},
         }
         total += _price(usage, params.model_id, prices)
         history += written

@@ -13,7 +13,6 @@ from ..protocol.cache_use import CacheUse
 from ..protocol.conversation import paired
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
-from ..protocol.params import Params
 from ..protocol.schema_facts import reference_cycle
 from ..protocol.tools import is_callable_from_code, is_custom
 from ..protocol.values import Json, as_dict, as_list, as_text
@@ -30,8 +29,9 @@ _SCRIPT_TOKENS = 300
 _PRINTED_SHARE = 0.05
 
 
-def _allows_calls_from_code(params: Params, name: str) -> bool:
-    tool = params.tool_named(name)
+def _allows_calls_from_code(exchange: Exchange, name: str) -> bool:
+    params = exchange.params
+    tool = params.tools_at(exchange.prefix).named(name)
     if tool is None or not is_custom(tool) or is_callable_from_code(tool) or tool.get("strict"):
         return False
     if params.forces_tool or params.tool_choice.get("disable_parallel_tool_use"):
@@ -134,11 +134,7 @@ def programmatic_calling(bill: Bill) -> Saving | None:
     last_requests = {exchange.opener: exchange for exchange in bill.exchanges}
     scripts = 0
     for last in last_requests.values():
-        fit = {
-            name: calls
-            for name, calls in _independent_calls(last).items()
-            if _allows_calls_from_code(last.params, name)
-        }
+        fit = {name: calls for name, calls in _independent_calls(last).items() if _allows_calls_from_code(last, name)}
         scripts += bool(fit)
         for name, calls in fit.items():
             by_tool[name] += calls

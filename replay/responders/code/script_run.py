@@ -10,7 +10,7 @@ from ...cassette.model import Turn
 from ...cassette.scripted import CODE_EXECUTION, file_content, file_outputs, scripted_id
 from ...protocol.blocks import of_type, text_of, type_of
 from ...protocol.exchange import Exchange
-from ...protocol.params import is_custom
+from ...protocol.tools import is_custom
 from ...protocol.values import Json, as_dict, as_text
 from ...rules.finding import Level
 from ...rules.programmatic import SCRIPT_TIMEOUT_SECONDS
