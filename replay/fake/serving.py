@@ -14,6 +14,7 @@ from ..protocol.times import seconds_of, timestamp
 from ..protocol.traffic import Answer
 from ..protocol.usage import diagnose, is_made_up, served_usage, simulated_usage
 from ..protocol.values import Json, as_dict, as_list, as_text, compact
+from ..rules.fallbacks import credit_status
 from ..rules.thinking import input_transformations
 
 _CONTAINER_SECONDS = 3600
@@ -43,8 +44,9 @@ def _resumes(exchange: Exchange) -> bool:
     return as_dict(exchange.params.data.get("resumption")).get("type") == "enabled"
 
 
-def _can_fall_back(exchange: Exchange) -> bool:
-    return exchange.params.model.fallback_targets != () and not exchange.envelope.is_batch
+def _earns_credit(exchange: Exchange) -> bool:
+    is_asked_for = _has_beta(exchange, "fallback-credit") or _has_beta(exchange, "server-side-fallback-2026-07-01")
+    return is_asked_for and exchange.params.model.fallback_targets != () and not exchange.envelope.is_batch
 
 
 def _stop_details(message: Json, exchange: Exchange) -> Json | None:
@@ -57,7 +59,7 @@ def _stop_details(message: Json, exchange: Exchange) -> Json | None:
         if reason in _RESUMABLE:
             kind = "available_on_other_model" if reason == "refusal" else "available"
             details["resumption"] = {"type": kind, "token": token}
-    elif reason == "refusal" and _has_beta(exchange, "fallback-credit") and _can_fall_back(exchange):
+    elif reason == "refusal" and _earns_credit(exchange):
         can_go_on = bool(of_type(message["content"], "text")) and not (params.forces_tool or output_format(params))
         details = {"fallback_credit_token": token, "fallback_has_prefill_claim": can_go_on}
     return details | as_dict(message.get("stop_details")) or None
@@ -115,8 +117,8 @@ def as_served(answer: Answer, exchange: Exchange, *, simulate: bool) -> Answer:
     message["usage"] = served_usage(exchange, answer) | (simulated_usage(exchange, answer) if simulate else {})
     if exchange.envelope.is_batch:
         message["usage"]["service_tier"] = "batch"
-    elif exchange.params.data.get("fallback_credit_token") and is_made_up(answer):
-        message["usage"].setdefault("fallback_credit", {"status": {"type": "redeemed"}})
+    elif is_made_up(answer) and (status := credit_status(exchange)):
+        message["usage"].setdefault("fallback_credit", {"status": status})
     if exchange.params.data.get("diagnostics") and (simulate or "diagnostics" not in message):
         message["diagnostics"] = diagnose(exchange)
     if container := as_dict(message.get("container")):

@@ -135,8 +135,9 @@ class IssuedResponses(Generic[Exchange]):
             candidates = [signed] if signed and (signed.prefix.digest == before or not certain) else []
         if not candidates:
             return None
-        # A response that the client threw away shares the result of an open server call with the one that it kept.
-        if by_id and len(candidates) > 1:
+        # A response that the client threw away may share its text, or the result of an open server call, with the one
+        # that it kept.
+        if len(candidates) > 1 and (by_id or signatures_of(blocks)):
             said = _words(blocks), signatures_of(blocks)
             candidates = [s for s in candidates if (_words(s.content), signatures_of(s.content)) == said] or candidates
         # Of equal answers the client saw the latest that was not already sent back.

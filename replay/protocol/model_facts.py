@@ -31,7 +31,11 @@ class Source(NamedTuple):
 
     def says(self, models: str | tuple[str, ...], **values: Any) -> Fact:
         names = (models,) if isinstance(models, str) else models
-        return Fact(self.place, self.date, tuple(f"claude-{name}" for name in names), values)
+        return Fact(self.place, self.date, _ids(*names), values)
+
+
+def _ids(*names: str) -> tuple[str, ...]:
+    return tuple(f"claude-{name}" for name in names)
 
 
 def page(path: str, date: str = "2026-08-22") -> Source:
@@ -109,7 +113,7 @@ _ADVISOR_RANKS = (
 
 def _weaker_than(model: str) -> tuple[str, ...]:
     lower = takewhile(lambda rank: model not in rank, _ADVISOR_RANKS)
-    return tuple(f"claude-{name}" for rank in lower for name in rank)
+    return _ids(*(name for rank in lower for name in rank))
 
 
 # From the release notes and each model's own page.
@@ -202,6 +206,10 @@ FACTS = (
     _ERRORS.says((*_FROM_4_6, "mythos-preview"), prefill=False),
     page("build-with-claude/mid-conversation-system-messages", "2026-12-30").says(_UP_TO_4_5, system_role=False),
     LIVE_CALLS.says(("opus-4-7", *_V4_6, "sonnet-4-5", "haiku-4-5"), system_role=False),
+    # The page leaves both out of its list, yet a live call to Sonnet 5 was answered.
+    page("build-with-claude/mid-conversation-system-messages").says(
+        ("sonnet-5", "mythos-preview"), system_role=False, disputed=("system_role",)
+    ),
     # Thinking.
     _THINKING.says((*_V5, "mythos-preview"), thinks_by_default=True),
     _THINKING.says(("opus-4-8", "opus-4-7", *_V4_6, *_UP_TO_4_5), thinks_by_default=False),
@@ -214,6 +222,11 @@ FACTS = (
     page("build-with-claude/extended-thinking").says(("haiku-4-5", "opus-4-6"), interleaved_budget=False),
     _PREFIX_CHECKS.says((*_V5_2, *_V5_5, *_V5_1), preserves_thinking=True),
     _PREFIX_CHECKS.says((*_V5_2, "mythos-5-1"), binds_thinking_to_prefix=True),
+    _FABLE_5_2.says(_V5_2, reads_thinking_of=_ids(*_V5_2, *_V5_5, *_V5_1)),
+    page("build-with-claude/preserved-thinking", "2026-12-30").says(_V5_1, reads_thinking_of=_ids(*_V5_1)),
+    page("models/haiku-5-5/migration-guide", "2026-12-30").says(
+        ("opus-5-5", "sonnet-5-5"), reads_thinking_of=_ids("haiku-5-5")
+    ),
     # Effort.
     _EFFORT.says((*_V5_0, "opus-4-8", "opus-4-7"), effort_levels=("high", "low", "max", "medium", "xhigh")),
     _EFFORT.says((*_V4_6, "mythos-preview"), effort_levels=("high", "low", "max", "medium")),

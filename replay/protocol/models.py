@@ -54,6 +54,8 @@ class Model(NamedTuple):
     preserves_thinking: bool = False
     # That check is made unless the request turns it off.
     binds_thinking_to_prefix: bool = False
+    # The other models with that check whose thinking this one is known to read, and so to check.
+    reads_thinking_of: tuple[str, ...] = ()
     effort_levels: tuple[str, ...] | None = None
     default_effort: str | None = None
     # A `system` message may change the effort.
@@ -78,7 +80,7 @@ class Model(NamedTuple):
     # The `refused_tools` that Bedrock takes all the same.
     tools_on_bedrock: tuple[str, ...] = ()
     refused_advisors: tuple[str, ...] = ()
-    # The fields, `fast_mode` or `task_budgets`, on which sources disagree, so that a request gets only advice.
+    # The fields, `fast_mode`, `task_budgets` or `system_role`, on which sources disagree, so that they give advice.
     disputed: tuple[str, ...] = ()
 
     @property

@@ -11,6 +11,7 @@ from ..protocol.values import Json, as_dict
 from .examples import Step, assistant, body, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
+from .request_facts import all_blocks
 
 _ON_DEMAND_PAGE = f"{DOCS}/build-with-claude/compaction-on-demand"
 _ON_DEMAND_BETA = "compact-2026-09-04"
@@ -148,8 +149,10 @@ def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
     # A thread holds the messages that the summary replaced.
     if exchange.continues_thread:
         return
+    # Neither a message with only settings nor a listing of MCP tools is something that a summary replaces.
+    first = next((block for block in all_blocks(exchange) if block.type != "mcp_tool_listing"), None)
     for block in _summaries(exchange) if _signed_blocks(exchange) else ():
-        if block.message_index or block.index:
+        if first and block.path != first.path:
             problem = "the `compaction` block must be first in `messages`, and the only one"
             yield Violation(f"{block.wire_path}: {problem}", block.path)
 

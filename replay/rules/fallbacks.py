@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from ..protocol.blocks import is_server_result, text_of
+from ..protocol.changes import Change
 from ..protocol.differ import history_changes, value_changes
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
@@ -19,6 +21,7 @@ from .request_facts import with_fallbacks
 _FALLBACK_PAGE = f"{DOCS}/build-with-claude/refusals-and-fallback"
 _CREDIT_PAGE = f"{DOCS}/build-with-claude/fallback-credit"
 _CREDIT_SECONDS = 300
+_TARGETS_LISTED_ON = "2026-11-09"
 _FIELDS_OF_PROMPT = (
     *("system", "tools", "tool_choice", "thinking", "cache_control"),
     *("output_config", "mcp_servers", "context_management", "container"),
@@ -50,9 +53,10 @@ def fallback_repeated(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _why_not_permitted(requested: Params, fallback: Params) -> str:
-    """The reason for which one model may not answer for another, or "". A model that we don't know may."""
+    """The reason for which one model may not answer for another, or "". A model newer than our lists may."""
     targets = requested.model.fallback_targets
-    if targets is None or fallback.model.name in targets or (targets and not fallback.model.name):
+    is_too_new = not fallback.model.name or (fallback.model.released_on or "") > _TARGETS_LISTED_ON
+    if targets is None or fallback.model.name in targets or (targets and is_too_new):
         return ""
     permitted = f"only to {', '.join(targets)}" if targets else "to no other model"
     return f"'{fallback.model_id}' is not a permitted fallback: '{requested.model_id}' falls back {permitted}"
@@ -123,12 +127,16 @@ def _credit_of(refused: Exchange) -> Json:
     return as_dict(refused.response.get("stop_details"))
 
 
-def _refusal_with(token: str, exchange: Exchange) -> Exchange | None:
-    """The earlier exchange whose refusal carried this token. A token from elsewhere has none."""
+def _refusal_redeemed_by(exchange: Exchange) -> Exchange | None:
+    """The earlier exchange whose refusal carried this request's token. A token from elsewhere has none."""
+    sent_token = exchange.params.data.get("fallback_credit_token")
+    # An entry of a batch may have a token, which the API ignores.
+    if not (token := as_text(as_dict(sent_token).get("token", sent_token))) or exchange.envelope.is_batch:
+        return None
     earlier = exchange.previous
     while earlier is not None and _credit_of(earlier).get("fallback_credit_token") != token:
         earlier = earlier.previous
-    return earlier
+    return None if earlier is None or earlier.is_partial or exchange.is_partial else earlier
 
 
 def _redeemed_fields(exchange: Exchange) -> Json:
@@ -137,18 +145,43 @@ def _redeemed_fields(exchange: Exchange) -> Json:
     return {key: exchange.params.data.get(key) for key in _FIELDS_OF_PROMPT} | {"anthropic-beta": betas}
 
 
-def _why_not_redeemed(exchange: Exchange, refused: Exchange, *, continues: bool) -> str:
-    """The reason for which a retry with the right body is refused all the same, or ""."""
-    may_continue = _credit_of(refused).get("fallback_has_prefill_claim")
+class _Obstacle(NamedTuple):
+    """Why a token is not redeemed."""
+
+    # As `usage.fallback_credit` has it.
+    reason: str
+    problem: str
+    change: Change | None = None
+
+
+def _obstacle(exchange: Exchange, refused: Exchange) -> _Obstacle | None:
+    history, may_continue = exchange.prefix, _credit_of(refused).get("fallback_has_prefill_claim")
+    continues = history.length == refused.prefix.length + 1 and history.message.role == "assistant"
+    changes = chain(
+        value_changes(_redeemed_fields(refused), _redeemed_fields(exchange)),
+        history_changes(refused.prefix.tail(), history.truncated(history.length - continues).tail()),
+    )
+    if change := next(changes, None):
+        return _Obstacle("body_mismatch", "the request body does not match the refused request", change)
     # A recording says when a request began, and the refusal may have come much later.
     if exchange.issued.complete and (exchange.time or 0) - (refused.time or 0) > _CREDIT_SECONDS:
-        return "the token expired 5 minutes after the refusal"
+        return _Obstacle("expired", "the token expired 5 minutes after the refusal")
     if continues and may_continue is False:
-        return "this token does not allow an appended assistant message"
+        return _Obstacle("continuation_excluded", "this token does not allow an appended assistant message")
     if not continues and may_continue and any(map(is_server_result, refused.content)):
-        return "the token must be redeemed by continuing the partial response"
+        return _Obstacle("continuation_only", "the token must be redeemed by continuing the partial response")
     # A model without fallbacks gives no token, so a script that gave one is at fault, and not the client.
-    return _why_not_permitted(refused.params, exchange.params) if refused.params.model.fallback_targets else ""
+    if refused.params.model.fallback_targets and (problem := _why_not_permitted(refused.params, exchange.params)):
+        return _Obstacle("invalid_target_model", problem)
+    return None
+
+
+def credit_status(exchange: Exchange) -> Json | None:
+    """What became of the request's token, for `usage.fallback_credit`. `None` if it has none that this run issued."""
+    if (refused := _refusal_redeemed_by(exchange)) is None:
+        return None
+    obstacle = _obstacle(exchange, refused)
+    return {"type": "not_applied", "reason": obstacle.reason} if obstacle else {"type": "redeemed"}
 
 
 @rule(
@@ -164,22 +197,10 @@ def _why_not_redeemed(exchange: Exchange, refused: Exchange, *, continues: bool)
 def fallback_credit_mismatch(exchange: Exchange) -> Iterator[Violation]:
     """The retry that redeems a `fallback_credit_token` differs from the refused request in its prompt or its betas,
     goes to a model that is not permitted, comes after more than 5 minutes, or appends the refused response when it may
-    not, or fails to when it must. In `best_effort` mode the API answers all the same, at full price.
+    not, or fails to when it must. In `best_effort` mode the API answers all the same, at full price. The finding
+    becomes advice if the client then retries in a simpler form, as the documentation says to.
     """
-    sent_token = exchange.params.data.get("fallback_credit_token")
-    token = as_text(as_dict(sent_token).get("token", sent_token))
-    is_strict = token and as_dict(sent_token).get("mode") != "best_effort" and not exchange.envelope.is_batch
-    refused = _refusal_with(token, exchange) if is_strict else None
-    if refused is None or refused.is_partial or exchange.is_partial:
-        return
-    history = exchange.prefix
-    continues = history.length == refused.prefix.length + 1 and history.message.role == "assistant"
-    changes = chain(
-        value_changes(_redeemed_fields(refused), _redeemed_fields(exchange)),
-        history_changes(refused.prefix.tail(), history.truncated(history.length - continues).tail()),
-    )
-    if change := next(changes, None):
-        message = "fallback_credit_token: the request body does not match the refused request"
-        yield Violation(message, change.path, change=change)
-    elif problem := _why_not_redeemed(exchange, refused, continues=continues):
-        yield Violation(f"fallback_credit_token: {problem}", "fallback_credit_token")
+    is_strict = as_dict(exchange.params.data.get("fallback_credit_token")).get("mode") != "best_effort"
+    if is_strict and (refused := _refusal_redeemed_by(exchange)) and (obstacle := _obstacle(exchange, refused)):
+        path = obstacle.change.path if obstacle.change else "fallback_credit_token"
+        yield Violation(f"fallback_credit_token: {obstacle.problem}", path, change=obstacle.change)

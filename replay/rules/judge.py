@@ -13,14 +13,17 @@ from ..protocol.traffic import Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..secrets.headers import credentials_in
 from ..secrets.scanner import Scanner
+from .fallbacks import fallback_credit_mismatch
 from .finding import Finding, Level, masked, with_details, with_losses_first
 from .masking import TrafficMask
 from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
 from .rulebook import Rulebook
 from .shape_walk import fresh_walk
-from .threads import RECOVERABLE
+from .threads import thread_already_continued, thread_not_found, thread_unsupported
 
+# The documentation tells a client how to go on after these errors.
+_RECOVERABLE = (thread_not_found, thread_already_continued, thread_unsupported, fallback_credit_mismatch)
 _SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
 _MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
 
@@ -181,7 +184,7 @@ class Judge:
                 lesser.append((rule, violation))
                 continue
             # Whatever else tripped may only be a consequence.
-            if self.report(rule, violation, exchange) and rule in RECOVERABLE:
+            if self.report(rule, violation, exchange) and rule in _RECOVERABLE:
                 self._awaiting_recovery.append((exchange, len(self._findings) - 1))
             return Answer.error(rule.status, self.mask(violation.message), rule.error_code)
         for rule, violation in lesser:
@@ -189,13 +192,15 @@ class Judge:
         return None
 
     def _note_recovery(self, exchange: Exchange) -> None:
-        """Losing a thread is no fault of a loop that then sends the whole history."""
+        """Losing a thread or a credit is no fault of a loop that then sends the whole history, or a simpler retry."""
         for entry in [] if exchange.continues_thread else self._awaiting_recovery:
             refused, position = entry
             same_place = refused.echoed is not None and refused.echoed is exchange.echoed
-            if same_place or refused.prefix.message.digests in ((), exchange.prefix.message.digests):
+            is_retry = not refused.thread and exchange.prefix in (refused.prefix, refused.prefix.parent)
+            if is_retry or same_place or refused.prefix.message.digests in ((), exchange.prefix.message.digests):
                 finding = self.findings[position]
-                notes = (*finding.notes, f"request {exchange.number} recovered by sending the whole history")
+                way = "sending the whole history" if refused.thread else "trying again"
+                notes = (*finding.notes, f"request {exchange.number} recovered by {way}")
                 self.findings[position] = replace(finding, level=Level.ADVICE, notes=notes)
                 self._awaiting_recovery.remove(entry)
                 return

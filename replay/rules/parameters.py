@@ -321,13 +321,13 @@ def param_unsupported(exchange: Exchange) -> Iterator[Violation]:
             recorded = recorded_for_model(exchange, params.model_id)
             level = Level.ADVICE if recorded and recorded_usage(recorded.answer).get("speed") == "fast" else None
             violation = Violation(f"{lacks} the `speed` parameter.", f"{place}speed", level=level)
-            yield from _unless_disputed(violation, "fast_mode" in model.disputed, exchange)
+            yield from unless_disputed(violation, "fast_mode", model, exchange)
         if params.data.get("inference_geo") is not None and not model.inference_geo:
             yield Violation(f"{lacks} inference_geo.", "inference_geo")
         if params.output_config.get("task_budget") is not None and not model.task_budgets:
             message = "This model does not support user-configurable task budgets."
             violation = Violation(message, f"{place}output_config.task_budget")
-            yield from _unless_disputed(violation, "task_budgets" in model.disputed, exchange)
+            yield from unless_disputed(violation, "task_budgets", model, exchange)
         if params.output_config.get("format") is not None and not model.structured_outputs:
             yield Violation(f"{lacks} output format.", f"{place}output_config.format")
     if not exchange.params.model.structured_outputs:
@@ -335,9 +335,10 @@ def param_unsupported(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"'{exchange.params.model_id}' does not support strict tools.", f"{path}.strict")
 
 
-def _unless_disputed(violation: Violation, is_disputed: bool, exchange: Exchange) -> Iterator[Violation]:
+def unless_disputed(violation: Violation, field: str, model: Model, exchange: Exchange) -> Iterator[Violation]:
     """The violation as it is or, where sources disagree, as advice, which a recorded answer makes needless."""
-    if not is_disputed:
+    if field not in model.disputed:
         yield violation
     elif not was_accepted(exchange):
-        yield violation._replace(level=Level.ADVICE, notes=["sources disagree on this, or it varies by platform"])
+        notes = [*violation.notes, "sources disagree on this, or it varies by platform"]
+        yield violation._replace(level=Level.ADVICE, notes=notes)

@@ -12,6 +12,7 @@ from ..protocol.values import Json, as_dict, to_json, without_nulls
 from .evidence import LOGS, SYSTEM_MESSAGES_PAGE
 from .examples import MARK, SEARCH, Step, assistant, body, pick, sent, text, tool
 from .finding import Level
+from .parameters import unless_disputed
 from .registry import Phase, Violation, rule
 from .request_facts import tools_in_force, with_fallbacks
 from .tool_references import reference_not_found
@@ -88,15 +89,28 @@ def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
     example=lambda bad: body("Hi", _BE_BRIEF, model=pick(bad, "claude-opus-4-7", "claude-opus-4-8")),
 )
 def system_message_unsupported(exchange: Exchange) -> Iterator[Violation]:
-    """A message has the role `system` on a model that does not take it."""
-    for prefix in () if exchange.params.model.system_role else exchange.conversation.fresh_messages:
-        if prefix.message.role == "system" and prefix.length > 1:
-            yield Violation("role 'system' is not supported on this model", f"messages.{prefix.length - 1}")
+    """A message has the role `system`, and the model or one of its `fallbacks` does not take that. It is advice on
+    Sonnet 5 and Mythos Preview, where sources disagree.
+    """
+    for place, params in with_fallbacks(exchange):
+        # With new `fallbacks`, messages that passed before may not pass now.
+        messages = exchange.prefix.tail() if place and exchange.fresh_params else exchange.conversation.fresh_messages
+        for prefix in () if params.model.system_role else messages:
+            if prefix.message.role == "system" and prefix.length > 1:
+                notes = [f"`{place}model` is `{params.model_id}`"] if place else []
+                violation = Violation("role 'system' is not supported on this model", f"messages.{prefix.length - 1}")
+                yield from unless_disputed(violation._replace(notes=notes), "system_role", params.model, exchange)
+                break
 
 
 def _gives_instructions(turn: MergedMessage | None) -> bool:
     """Whether this is a system turn with content. One that only carries settings may stand anywhere."""
     return turn is not None and turn.role == "system" and bool(turn.blocks)
+
+
+def _ends_in_summary(turn: MergedMessage) -> bool:
+    """Whether the turn ends in a `compaction` block, which stands for messages that may end in any role."""
+    return bool(turn.blocks) and turn.blocks[-1].type == "compaction"
 
 
 @rule(
@@ -109,8 +123,8 @@ def _gives_instructions(turn: MergedMessage | None) -> bool:
     example=lambda bad: body("Hi", _BE_BRIEF, *pick(bad, [], [assistant("Hello")]), "Go on", model="claude-opus-5"),
 )
 def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
-    """A `system` message must follow a user turn, or an assistant turn that ends in a server result. It must
-    be last or come before an assistant turn.
+    """A `system` message must follow a user turn, or an assistant turn that ends in a server result or a summary.
+    It must be last or come before an assistant turn.
     """
     for before, turn in exchange.conversation.fresh_rounds:
         if before is not None and _gives_instructions(before) and turn.role != "assistant":
@@ -120,7 +134,9 @@ def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
             continue
         if before is None and not exchange.is_partial:
             yield Violation("messages.0: use the top-level 'system' parameter for the initial system prompt", turn.path)
-        elif before and before.role != "user" and not (before.blocks and is_server_result(before.blocks[-1].data)):
+        elif before is None or before.role == "user" or _ends_in_summary(before):
+            continue
+        elif not (before.blocks and is_server_result(before.blocks[-1].data)):
             problem = "role 'system' must follow a 'user' message or an 'assistant' message ending in a server result"
             yield Violation(f"{turn.wire_path}: {problem}", turn.path)
 
@@ -137,7 +153,7 @@ def _defining(definition: Json) -> Step:
 def _why_refused(change: Json, before: MergedMessage | None) -> str:
     """The reason for which the API refuses a block that changes tools after this turn, or ""."""
     defined = defined_by(change)
-    if before is not None and before.role == "assistant":
+    if before is not None and before.role == "assistant" and not _ends_in_summary(before):
         return "tools cannot be changed directly after a paused assistant turn; resume the turn first"
     if type_of(defined).startswith(_ONLY_IN_TOOLS):
         return f"a `{type_of(defined)}` tool cannot be defined in a message; declare it in `tools`"

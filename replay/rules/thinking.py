@@ -21,6 +21,7 @@ from .registry import DOCS, Violation, rule
 from .request_facts import all_blocks, was_written_by_fallback
 
 _SEND_BACK = "append `response.content` as it is, thinking blocks included"
+_CONTROLS = "thinking-binding-controls-2026-08-01"
 _THOUGHT = {"type": "thinking"}
 _CALL = {"name": "lookup"}
 
@@ -138,6 +139,11 @@ def _joined_thinking(turn: MergedMessage, source: Exchange) -> Block | None:
     return None
 
 
+def _signer(echo: Prefix, exchange: Exchange) -> Exchange | None:
+    """The exchange that produced the first thinking block in the last message of `echo`."""
+    return next(map(exchange.issued.by_signature.get, signatures_of(echo.message.blocks)), None)
+
+
 def _modified(block: Block, note: str) -> Violation:
     return Violation(
         f"{block.wire_path}: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be "
@@ -167,10 +173,12 @@ def thinking_modified(exchange: Exchange) -> Iterator[Violation]:
     blocks = [b for b in assistant.of_type(*THINKING_TYPES) if signature_of(b.data) in exchange.issued.by_signature]
     sent = [signature_of(block.data) for block in blocks]
     # A client may keep consecutive responses as consecutive messages, which the API merges.
-    sources = dict.fromkeys(exchange.issued.source_of(prefix, certain=True) for prefix in assistant.prefixes)
-    one_by_one = [signature for source in sources if source for signature in signatures_of(source.content)]
-    if not sent or not any(sources):
+    certain = [exchange.issued.source_of(prefix, certain=True) for prefix in assistant.prefixes]
+    if not sent or not any(certain):
         return
+    # A response that is kept behind a summary no longer follows the history that it answered.
+    sources = (source or _signer(prefix, exchange) for source, prefix in zip(certain, assistant.prefixes, strict=True))
+    one_by_one = [each for source in dict.fromkeys(sources) if source for each in signatures_of(source.content)]
     if len(sent) > 1 and (moved := _joined_thinking(assistant, exchange.echoed)):
         yield _modified(moved, "a call or a `fallback` block stood between this block and the thinking before it")
         return
@@ -202,6 +210,14 @@ def _tools_in_prompt(params: Params, referenced: set[str]) -> list[Json]:
     return [tool | {"tools": None, "defer_loading": tool.get("defer_loading") or None} for tool in shown]
 
 
+def _checked_source(exchange: Exchange, signature: str) -> Exchange | None:
+    """The exchange that produced a thinking block, if this request's model reads the block. The API drops any other."""
+    source, model = exchange.issued.by_signature.get(signature), exchange.params.model
+    if source is None or was_written_by_fallback(source):
+        return None
+    return source if source.params.model.name in (model.name, *model.reads_thinking_of) else None
+
+
 def _changes_before(source: Exchange, block: Block) -> Iterator[Change | None]:
     """How the messages before `block` differ from those it was produced after. `None` is a gap in the thinking."""
     before = block.prefix.truncated(block.prefix.merged_start)
@@ -210,7 +226,11 @@ def _changes_before(source: Exchange, block: Block) -> Iterator[Change | None]:
         return
     if block.prefix.truncated(source.prefix.length).digest != source.prefix.digest:
         yield from history_changes(source.prefix.tail(), before.tail(), THINKING_TYPES)
-        kept, issued_with = _signatures_in(before), _signatures_in(source.prefix)
+        # To leave out a block that the model never read makes no gap.
+        kept, issued_with = (
+            [signature for signature in _signatures_in(history) if _checked_source(source, signature)]
+            for history in (before, source.prefix)
+        )
         # What the API dropped itself was not before the block.
         if kept and kept != issued_with[-len(kept) :] and _mismatch_behavior(source.params) != "drop_block":
             yield None
@@ -221,14 +241,18 @@ def _changes_before(source: Exchange, block: Block) -> Iterator[Change | None]:
         yield from (each._replace(path=f"messages.{block.message_index}.content") for each in system_changes(then, now))
 
 
+def _open_with_one_summary(first: Exchange, second: Exchange) -> bool:
+    openings = [each.prefix.truncated(1).message for each in (first, second) if each.prefix.prompt_start == (0, 0)]
+    return len(openings) == 2 and openings[0].digests[:1] == openings[1].digests[:1]
+
+
 def _prefix_changes(exchange: Exchange, block: Block) -> Iterator[Change | None]:
     """Why a thinking block fails the prefix check. A block that the check does not cover has no changes."""
-    source = exchange.issued.by_signature.get(signature_of(block.data))
+    source = _checked_source(exchange, signature_of(block.data))
     if source is None or source.is_partial or exchange.is_partial:
         return
-    # The API drops a block that the model cannot read, and ignores what comes before a summary.
-    is_other_model = source.params.model.name != exchange.params.model.name or was_written_by_fallback(source)
-    if is_other_model or (block.message_index, block.index) < exchange.prefix.prompt_start:
+    # The API ignores what comes before a summary.
+    if (block.message_index, block.index) < exchange.prefix.prompt_start:
         return
     then, now = source.params, exchange.params
     if then is not now and then.tools != now.tools:
@@ -238,8 +262,9 @@ def _prefix_changes(exchange: Exchange, block: Block) -> Iterator[Change | None]
         yield from (each for each in changes if (each.path, each.kind) != ("tools", Kind.REORDERED))
     if then is not now:
         yield from system_changes(then.system, now.system)
-    # The API accepts its own summary in place of earlier messages.
-    for change in () if "compaction" in exchange.prefix.features else _changes_before(source, block):
+    # The API accepts its own summary in place of the messages that a block was produced after.
+    is_swapped = "compaction" in exchange.prefix.features and not _open_with_one_summary(source, exchange)
+    for change in () if is_swapped else _changes_before(source, block):
         # It compares the bytes that it fetched, so a freshly signed URL is no change.
         if change is None or not change.path.endswith(".source.url"):
             yield change
@@ -266,6 +291,20 @@ def input_transformations(exchange: Exchange) -> list[Json]:
         elif model.name and not model.preserves_thinking and source and source.params.model.preserves_thinking:
             found.append({"type": "thinking_dropped", "path": block.path, "reason": "model_binding_mismatch"})
     return found
+
+
+def _telling_blocks(exchange: Exchange) -> Iterator[Block]:
+    """The thinking blocks that show whether any fails the prefix check. The latest that the model reads is bound to
+    all before it, unless the request that produced it had failing blocks dropped.
+    """
+    for turn in exchange.conversation.backwards():
+        for block in reversed(turn.of_type(*THINKING_TYPES)):
+            if (source := _checked_source(exchange, signature_of(block.data))) is not None:
+                yield block
+                if _mismatch_behavior(source.params) != "drop_block":
+                    return
+            elif signature_of(block.data) not in exchange.issued.by_signature:
+                return
 
 
 def _mismatch_level(exchange: Exchange) -> Level | None:
@@ -296,16 +335,14 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     """
     if (level := _mismatch_level(exchange)) is None:
         return
-    # The latest block is bound to everything before it.
-    blocks = (b for turn in exchange.conversation.backwards() for b in reversed(turn.of_type(*THINKING_TYPES)))
-    if (block := next(blocks, None)) is None:
-        return
-    for change in _prefix_changes(exchange, block):
+    for block, change in ((b, change) for b in _telling_blocks(exchange) for change in _prefix_changes(exchange, b)):
         first = next(each for each in _all_thinking(exchange) if _fails_prefix_check(exchange, each))
         message = (
             f"{first.wire_path}: Invalid `signature` in `thinking` block. The block is bound to a different "
             'conversation. Remove the block, or set `thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
         )
+        if exchange.envelope.betas is not None and _CONTROLS not in exchange.envelope.betas:
+            message += f" That setting requires the `{_CONTROLS}` value in the `anthropic-beta` header."
         notes = [] if change else ["an earlier thinking block was left out while an older one was kept"]
         if level is Level.ADVICE:
             notes.append("this request may also be answered, with its thinking dropped or out of date")
@@ -337,6 +374,13 @@ def thinking_text_edited(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("the text of a thinking block differs from what was issued", block.path)
 
 
+def _has_lost_its_prefix(source: Exchange, echo: Prefix, exchange: Exchange) -> bool:
+    """Whether the response's thinking would now fail the prefix check, so that the documentation says to remove it."""
+    then, now = source.params, exchange.params
+    is_same = echo.extends(source.prefix) and (then.tools_end, then.system_end) == (now.tools_end, now.system_end)
+    return now.model.preserves_thinking and not is_same
+
+
 @rule(
     "thinking-dropped",
     Level.HARMFUL,
@@ -347,7 +391,8 @@ def thinking_text_edited(exchange: Exchange) -> Iterator[Violation]:
 )
 def thinking_dropped(exchange: Exchange) -> Iterator[Violation]:
     """A response of the tool turn in progress came back without its thinking. The API answers, but the
-    reasoning is lost, and manual thinking silently turns off.
+    reasoning is lost, and manual thinking silently turns off. Thinking that would fail the check of preserved
+    thinking may be left out.
     """
     if not exchange.issued.by_signature or exchange.echoed is None or not exchange.echoed.is_waiting:
         return
@@ -359,7 +404,9 @@ def thinking_dropped(exchange: Exchange) -> Iterator[Violation]:
             # Thinking is of no use to another model.
             if source is None or source.params.model_id != exchange.params.model_id:
                 continue
-            if signatures_of(_after_last_fallback(source.content)):
+            if signatures_of(_after_last_fallback(source.content)) and not _has_lost_its_prefix(
+                source, prefix, exchange
+            ):
                 message = f"the response to request {source.number} came back without its thinking"
                 yield Violation(message, f"messages.{prefix.length - 1}")
                 return

@@ -231,6 +231,3 @@ def thread_continued_wrongly(exchange: Exchange) -> Iterator[Violation]:
     ):
         remedy = 'resume the turn with `"messages": []`, and send the user message once it has ended'
         yield Violation("messages.0: a `user` message cannot follow a paused turn", path, help=remedy)
-
-
-RECOVERABLE = (thread_not_found, thread_already_continued, thread_unsupported)
