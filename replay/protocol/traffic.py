@@ -123,10 +123,10 @@ class Answer:
     replaces: int | None = field(default=None, compare=False)
 
     @classmethod
-    def error(cls, status: int, message: str, code: str | None = None) -> Answer:
+    def error(cls, status: int, message: str, code: str | None = None, details: Json | None = None) -> Answer:
         error: Json = {"type": ERROR_TYPES.get(status, "api_error"), "message": message}
-        if code:
-            error["details"] = {"error_code": code}
+        if details := ({"error_code": code} if code else {}) | (details or {}):
+            error["details"] = details
         return cls({"type": "error", "error": error}, status)
 
     @property
@@ -185,5 +185,3 @@ class Interaction:
     is_scripted: bool = False
     # Equal for requests that go to one place under one account, and so share their rate limits.
     recipient: int = 0
-    # The API gave the answer to an earlier form of the request, and so vouches only for its model.
-    is_stale: bool = False

@@ -169,10 +169,11 @@ def thinking_budget(exchange: Exchange) -> Iterator[Violation]:
         return
     budget, path = params.thinking["budget_tokens"] or 0, "thinking.budget_tokens"
     message = "`max_tokens` must be greater than `thinking.budget_tokens`."
+    is_interleaved = any(beta.startswith("interleaved-thinking") for beta in betas or ())
     if budget < _LEAST_THINKING_BUDGET:
         problem = f"Input should be greater than or equal to {_LEAST_THINKING_BUDGET}"
         yield Violation(f"thinking.enabled.budget_tokens: {problem}", path)
-    elif not 0 < params.data["max_tokens"] <= budget or any(b.startswith("interleaved-thinking") for b in betas or ()):
+    elif not 0 < params.data.get("max_tokens", 0) <= budget or is_interleaved:
         return
     elif betas is not None or not params.model.interleaved_budget:
         yield Violation(message, path)

@@ -259,7 +259,7 @@ def _prefix_changes(exchange: Exchange, block: Block) -> Iterator[Change | None]
         referenced = _referenced_tools(source.prefix) | _referenced_tools(block.prefix)
         changes = tool_changes(_tools_in_prompt(then, referenced), _tools_in_prompt(now, referenced))
         # One page has the check compare the set of tools, and none says that their order counts.
-        yield from (each for each in changes if (each.path, each.kind) != ("tools", Kind.REORDERED))
+        yield from (each for each in changes if each.kind is not Kind.REORDERED or each.path.count(".") > 1)
     if then is not now:
         yield from system_changes(then.system, now.system)
     # The API accepts its own summary in place of the messages that a block was produced after.

@@ -265,7 +265,7 @@ LEGAL = {
     "empty assistant": body("a", {"role": "assistant", "content": ""}, "b", assistant()),
     "empty system": body(system=[]),
     "two system messages": body("a", system(), system(), model="claude-opus-5"),
-    "system after a server result": body("a", assistant(SEARCHING, FOUND), system()),
+    "system after a server result": body("a", assistant(SEARCHING, FOUND), system(), model="claude-opus-5"),
     "system with settings only": body(
         {"role": "system", "output_config": {"effort": "low"}}, "a", model="claude-opus-5"
     ),
