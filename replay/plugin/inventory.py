@@ -20,10 +20,9 @@ from ..errors import ReplayError
 from ..recording.saving import begins_as_cassette
 from ..settings import find_settings
 from ..words import printable
-from .keys import uses_a_fake
+from .keys import COLLECTED, uses_a_fake
 from .locating import BESIDE_VCRPY, cassette_path, holds_claude_traffic, own_cassette_path, shown_path
 from .options import marker_option
-from .unused import COLLECTED
 from .vcr_files import FOLDER_FIXTURE, FOLDER_KEY, NAME_FIXTURES, vcr_files
 
 Node = pytest.Item | pytest.Collector

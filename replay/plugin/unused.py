@@ -12,10 +12,7 @@ from typing import Any
 import pytest
 
 from ..errors import ReplayError
-from .keys import MARKER
-
-# The children of each collector, whichever of them were selected.
-COLLECTED: pytest.StashKey[dict[pytest.Collector, list[pytest.Item | pytest.Collector]]] = pytest.StashKey()
+from .keys import COLLECTED, MARKER
 
 _MOST_SHOWN = 20
 _OUTPUT = "messages_unused"
