@@ -103,11 +103,6 @@ def _paired(old: Sequence[Any], new: Sequence[Any], *identities: Callable[[Any],
     return dict(sorted(pairs.items()))
 
 
-def _insertion(pairs: dict[int, int], index: int) -> float:
-    """The fractional index among the old items at which the new item `index` belongs."""
-    return max((old for new, old in pairs.items() if new < index), default=-1) + 1 - 1 / (index + 2)
-
-
 def _is_reordered(indexes: Sequence[int]) -> bool:
     return list(indexes) != sorted(indexes)
 
@@ -129,7 +124,8 @@ def _same_text(old: str, new: str) -> bool:
 def _value_loss(old: Any, new: Any, keys: tuple[str, ...]) -> str:
     key = keys[-1] if keys else ""
     if new is ABSENT:
-        return "was lost" if old or key in _STEERING else ""
+        # Only Converse can do without `max_tokens`, and it then allows the most.
+        return "was lost" if (old or key in _STEERING) and keys != ("max_tokens",) else ""
     if _STEERING.intersection(keys) or (key == "type" and old is not ABSENT):
         return "was flipped" if isinstance(new, bool) else "changed"
     if key in _LIMITS and isinstance(old, int) and isinstance(new, int):
@@ -155,11 +151,13 @@ def _items(old: list[Any], new: list[Any], place: _Place) -> Changes:
     pairs = _paired(old, new, to_json, lambda item: _name(item) or (type_of(item) + "{}" if as_dict(item) else ""))
     for index in sorted(set(range(len(old))) - set(pairs.values())):
         yield at(index, None, old[index]).change(old[index], ABSENT, "" if is_rows else "was lost")
+    previous = -1
     for index, item in enumerate(new):
         if index in pairs:
+            previous = pairs[index]
             yield from _values(old[pairs[index]], item, at(pairs[index], index, item))
         else:
-            yield at(_insertion(pairs, index), index, item).change(ABSENT, item)
+            yield at(previous + 1 - 1 / (index + 2), index, item).change(ABSENT, item)
     if _is_reordered(list(pairs.values())):
         was, now = ([_name(item) or item for item in side] for side in (old, new))
         first = next(

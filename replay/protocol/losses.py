@@ -21,7 +21,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _NOTHING = ("", "null", "None", "undefined", '""')
 # What stands in a text when a program has not put the value there.
-_STAND_IN = re.compile(r"\{ ?[a-z_][\w.]* ?\}|<[\w. <>]*object [^>]*0x\w+>|\[object \w+\]")
+_STAND_IN = re.compile(r"\{ ?[a-z_][\w.]* ?\}|<[\w. <>]{0,99}object [^>]{0,99}0x\w+>|\[object \w+\]")
 # A key that is an id, a date or a path names a row of data, and no field.
 _ROW_KEY = re.compile(r"^\d|\d\d|[/@]")
 _FEWEST_WORDS_CUT = 5
@@ -29,6 +29,8 @@ _WORDS_IN_PARAGRAPH = 20
 _MOST_WORDS_IN_STUB = 2
 # Words that a rewording can fold into one.
 _MOST_CONDENSED = 6
+# Aligning takes up to the square of this. A longer text is judged as a whole.
+_MOST_SENTENCES_ALIGNED = 1500
 _MOST_REFERENCES = 3
 
 _Sentence = tuple[str, ...]
@@ -45,15 +47,16 @@ def _words(sentences: list[_Sentence]) -> Counter[str]:
 def _lost_sentences(old: str, new: str, fewest_words: int) -> int:
     """How many sentences are gone, with next to nothing in their place. One that moved is not gone."""
     was, now = _sentences(old), _sentences(new)
-    opcodes = SequenceMatcher(None, was, now).get_opcodes()
+    is_alignable = min(len(was), len(now)) <= _MOST_SENTENCES_ALIGNED
+    opcodes = SequenceMatcher(None, was, now).get_opcodes() if is_alignable else [("replace", 0, len(was), 0, len(now))]
     hunks = [(was[i:end_i], now[j:end_j]) for tag, i, end_i, j, end_j in opcodes if tag != "equal"]
     all_old, all_new = (_words([sentence for hunk in hunks for sentence in hunk[side]]) for side in (0, 1))
-    gone, count = all_old - all_new, 0
+    gone, came, count = all_old - all_new, all_new - all_old, 0
     for before, after in hunks:
         lost = [each for each in before if 2 * sum(word in gone for word in each) > len(each)]
         lost_words = (_words(lost) & gone).total()
         reworded = (_words(before) & gone).total() - lost_words
-        in_their_place = (_words(after) - all_old).total() - reworded
+        in_their_place = (_words(after) & came).total() - reworded
         if lost_words >= max(fewest_words, _MOST_CONDENSED * in_their_place):
             count += len(lost)
     return count

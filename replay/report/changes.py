@@ -16,7 +16,7 @@ from ..rules.finding import Finding
 from ..rules.replaying import accepting, request_drift
 from ..words import counted, printable, printable_lines
 
-_TOKEN = re.compile(r"\s*(?:[\u3040-\u9fff]|[\w.-]*\w|\S)\s*")
+_TOKEN = re.compile(r"\s*(?:[\u3040-\u9fff]|\w+(?:[.-]\w+)*|\S)\s*")
 # One cause loses another number of turns in each request.
 _TURNS = re.compile(r"[\d,]+ turns?$")
 # Aligning takes up to the square of this. A longer stretch is marked as a whole.

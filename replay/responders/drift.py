@@ -84,6 +84,8 @@ class Drift:
     def _drift(self, changes: list[Change], exchange: Exchange) -> list[Change]:
         left_out = ("messages",) if self._compared[exchange].holds_fault else ()
         kept = (c for c in changes if not (self._requests.is_ignored(c.path) or c.path.startswith(left_out)))
+        # Only Converse can say what stands under this key, such as a guardrail.
+        kept = (c for c in kept if "converse" not in c.path.split(".") or exchange.dialect.name == "converse")
         return sorted(kept, key=lambda change: not change.is_loss)
 
     def _all_changes(self, exchange: Exchange, in_step: bool) -> Iterator[Change]:

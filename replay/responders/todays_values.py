@@ -28,6 +28,8 @@ _ID = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_VALUE_START = re.compile(rf"{_PATH_START}(?P<path>/|[A-Za-z]:(?=[/\\]))|(?:(?<![^\W_])|(?<=\\[nt]))\w")
+_PATH_GOES_ON, _ID_GOES_ON = re.compile(r"\.?[\w@+~-]"), re.compile(r"[^\W_]")
 _NO_ID = re.compile(r"^claude-|^\d{4}-?\d\d-?\d\dT")
 _ID_KEY = re.compile(r"(?:^|_)(?:id|ID)$|[a-z]Id$")
 _KIND_OF_ID = re.compile(r"[A-Za-z]*[g-zG-Z][A-Za-z]*[-_]|")
@@ -62,9 +64,11 @@ def _stands_for(today: _Token, recorded: _Token) -> bool:
     if today.is_path or recorded.is_path:
         # One step alone may be a command such as `/help`.
         return today.is_path and recorded.is_path and len(re.findall(r"[/\\]", today.text + recorded.text)) > 2
-    was, now = _KIND_OF_ID.findall(recorded.text)[0], _KIND_OF_ID.findall(today.text)[0]
+    if not (today.is_id or recorded.is_id):
+        return False
+    was, now = _KIND_OF_ID.findall(recorded.text[:_LONGEST_ID])[0], _KIND_OF_ID.findall(today.text[:_LONGEST_ID])[0]
     # A random id is sometimes all digits or all letters.
-    is_alike = len(today.text) == len(recorded.text) and (today.is_id or recorded.is_id)
+    is_alike = len(today.text) == len(recorded.text)
     return (was == now or not (was and now)) and (is_alike or (today.is_id and recorded.is_id))
 
 
@@ -113,15 +117,14 @@ def _with_folders(recorded: str, today: str) -> Iterator[tuple[str, str]]:
 
 def _replaced(text: str, values: dict[str, str]) -> str:
     """Replaces whole values only: `/tmp/a` is a part of `/tmp/a/b`, and not of `/tmp/ab` or `/var/tmp/a`."""
-    if not (present := sorted((value for value in values if value in text), key=len, reverse=True)):
-        return text
-    patterns = (
-        rf"{_PATH_START}{re.escape(value)}(?!\.?[\w@+~-])"
-        if _LAST_STEP.search(value)
-        else rf"(?:(?<![^\W_])|(?<=\\[nt])){re.escape(value)}(?![^\W_])"
-        for value in present
-    )
-    return re.sub("|".join(patterns), lambda match: values[match[0]], text)
+    lengths, pieces, done = sorted(set(map(len, values)), reverse=True), [], 0
+    for start in _VALUE_START.finditer(text):
+        first, goes_on = start.start(), _PATH_GOES_ON if start["path"] else _ID_GOES_ON
+        for value in (text[first : first + length] for length in lengths if first >= done):
+            if value in values and not goes_on.match(text, first + len(value)):
+                pieces += [text[done:first], values[value]]
+                done = first + len(value)
+    return "".join(pieces) + text[done:]
 
 
 class TodaysValues(NamedTuple):

@@ -36,7 +36,8 @@ request_drift = raised_rule(
 request_cap = raised_rule(
     "request-cap",
     Level.REJECTED,
-    "The client went past the cap on requests, which by default is 100 more than the cassette has turns.",
+    "The client went past the cap on requests, which by default is 100 more than the cassette has turns. "
+    "Each further question that gets an answer has 100 of its own, up to 10,000 in all.",
     help="give the loop a limit on its rounds; if it really needs more, raise `max-requests`",
     once=True,
 )
@@ -44,7 +45,7 @@ ptc_script_failed = raised_rule(
     "ptc-script-failed",
     Level.HARMFUL,
     "A script that really ran raised an exception, or was stopped: it reached outside the sandbox, used too much "
-    "memory, or never ended. An exception in a test's own `run_code` is only advice.",
+    "memory, or never ended. A test that wants its own `run_code` to fail can `expect` this rule.",
     help="give the script the results, tools and container that it was written for, or record the cassette again",
 )
 ptc_script_not_run = raised_rule(
@@ -79,7 +80,8 @@ tool_error_unreported = raised_rule(
 tool_results_swapped = raised_rule(
     "tool-results-swapped",
     Level.HARMFUL,
-    "A call's result is what a tool double returned for another call of the same response.",
+    "A call's result is the output of another call, by what the doubles or wrapped handlers returned, or by the "
+    "cassette. A loop may wrap, serialise, shorten or summarise a result, or decline a call.",
     help="keep each call's id with its result; concurrent calls do not end in the order in which they began",
 )
 tools_not_concurrent = raised_rule(

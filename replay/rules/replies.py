@@ -96,13 +96,12 @@ def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
     with input that the schema refuses, or from code where that is not allowed; it defies `tool_choice` or the output
     format; or it is far longer than `max_tokens`. This is harmful if the turn's own request allowed the reply. In a
     script that gives no request, a `tool_use` of an undeclared tool or with unfit input is harmful, and the rest is
-    advice. A test that plays a script with tool doubles need not declare any tool."""
+    advice."""
     answer, own = exchange.answer, exchange.turn_params
     if answer is None or answer.fault or not exchange.issued.complete or exchange.is_partial:
         return
     is_recorded = exchange.recorded is not None
-    tests_only_the_loop = exchange.issued.calls_go_to_doubles and not exchange.params.tools
-    if own is exchange.params if is_recorded else tests_only_the_loop:
+    if is_recorded and own is exchange.params:
         return
     found = _obstacles(answer, exchange.params, exchange.prefix)
     in_own = {key for key, _, _ in _obstacles(answer, own, exchange.prefix)} if own and found else set()

@@ -307,11 +307,10 @@ def agent_prompt(cassette):
     return load_cassette(cassette).turns[0].messages[0]
 
 
-def test_a_loop_that_runs_tool_doubles_need_declare_no_tool():
-    with replay.MessagesAPI() as api:
+def test_tool_doubles_do_not_excuse_a_request_with_no_tools():
+    with pytest.raises(replay.FindingsError, match="does not declare"), replay.MessagesAPI() as api:
         assert api.reply(call("lookup")).tools.handlers
         api.client.messages.create(**body())
-    assert api.findings == []
 
 
 @pytest.mark.parametrize(("match", "failing"), [("loose", []), ("structure", ["turns-unplayed"])])
