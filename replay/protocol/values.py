@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
+import jiter
 import orjson
 
 Json = dict[str, Any]
@@ -13,9 +13,6 @@ Json = dict[str, Any]
 MAX_BODY_BYTES = 128 * 1024 * 1024
 MAX_DEPTH = 128
 _CONTAINERS = (dict, list)
-# orjson holds integers in 64 bits. Any other has at least this many digits.
-_LONG_NUMBER = b"0" * 19
-_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class TooDeep(ValueError):
@@ -77,27 +74,13 @@ def to_json(value: object, **options: Any) -> bytes:
         raise orjson.JSONEncodeError(str(error)) from None
 
 
-def _has_long_number(text: bytes) -> bool:
-    """A look at every fourth byte clears most texts in a fraction of the time that parsing takes."""
-    return b"0000" in text[::4].translate(_AS_ZEROS) and _LONG_NUMBER in text.translate(_AS_ZEROS)
-
-
 def from_json(text: bytes | str) -> Any:
-    """Raises orjson's `JSONDecodeError`. Integers of any size stay exact."""
-    encoded = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    if not _has_long_number(encoded):
-        return orjson.loads(text)
-    import jiter
-
-    # orjson stays the judge of what is JSON, except that it takes an integer of over 308 digits for infinity.
+    """Raises `ValueError`, which may be `TooDeep`. Integers of up to 4,300 digits stay exact."""
+    encoded = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(text)
     try:
-        orjson.loads(text)
-    except orjson.JSONDecodeError:
-        orjson.loads(re.sub(rb"(?<![0-9])([0-9]{300})[0-9]+", rb"\1", encoded))
-    try:
-        return jiter.from_json(bytes(encoded))
-    except ValueError:
-        return orjson.loads(text)
+        return jiter.from_json(encoded, allow_inf_nan=False, cache_mode="keys")
+    except ValueError as error:
+        raise TooDeep(str(error)) if "recursion limit" in str(error) else error from None
 
 
 def compact(value: object) -> str:

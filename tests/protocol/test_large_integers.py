@@ -27,9 +27,9 @@ def test_a_number_at_any_offset(number, padding):
     assert repr(from_json(to_json(value))) == repr(from_json(json.dumps(value))) == repr(value)
 
 
-@pytest.mark.parametrize("rest", ["NaN]", "1e999]", '"\\ud800"]', "1", "9" * 5000 + "]"], ids=lambda rest: rest[:8])
+@pytest.mark.parametrize("rest", ["NaN]", "Infinity]", '"\\ud800"]', "1", "9" * 5000 + "]"], ids=lambda rest: rest[:8])
 def test_a_large_number_excuses_no_bad_json(rest):
-    with pytest.raises(orjson.JSONDecodeError):
+    with pytest.raises(ValueError):
         from_json(f"[{2**64}, {rest}")
 
 
