@@ -108,6 +108,9 @@ class Responder:
     def start(self, fake: Host) -> None:
         self.judge = fake.judge
         self._faults_played: Counter[Turn] = Counter()
+        # Conversations, by their opening request, whose history holds a fault's response or a failure that the test
+        # gave a tool. Such a history cannot be the recorded one.
+        self.holding_fault: set[int] = set()
 
     def request_cap(self) -> float:
         """After how many requests the client is taken to be in a loop that never ends. The number may grow."""
