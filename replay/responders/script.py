@@ -9,8 +9,20 @@ from typing import Any
 
 from ..cassette.model import Turn
 from ..cassette.scripted import scripted_id
+from ..errors import ReplayError, did_you_mean, hides_our_frames
 from ..protocol.values import Json, compact, from_json
 
+__tracebackhide__ = hides_our_frames
+_SERVER_TOOLS = (
+    "web_search",
+    "web_fetch",
+    "code_execution",
+    "bash_code_execution",
+    "text_editor_code_execution",
+    "tool_search_tool_regex",
+    "tool_search_tool_bm25",
+    "advisor",
+)
 _ID = re.compile(r'(?<=")((?:srv|mcp)?toolu|msg|container)_\w+(?=")')
 
 
@@ -50,6 +62,9 @@ def server_call(name: str = "web_search", /, **arguments: Any) -> Json:
 
     At the end of a reply, or beside a `call`, it stays open, and its result opens the next reply.
     """
+    if name not in _SERVER_TOOLS:
+        hint = did_you_mean(str(name), _SERVER_TOOLS) or "; a tool of your own is called with `call`"
+        raise ReplayError(f"there is no server tool `{name}`{hint} (a newer one can be scripted as a raw block)")
     return {"type": "server_tool_use", "name": name, "input": arguments}
 
 

@@ -284,17 +284,22 @@ def text_after_tool_use(exchange: Exchange) -> Iterator[Violation]:
 
 @rule(
     "tool-use-input-lost",
-    Level.ADVICE,
+    Level.HARMFUL,
     help="when assembling a stream, parse the joined `partial_json` and put it in the block's `input`",
     evidence="D: the API takes any object there, and the model then reads a call that it never made",
     link=f"{DOCS}/build-with-claude/streaming#input-json-delta",
     example=lambda bad: round_trip({"name": "lookup", "input": {"day": 1}}, change=edit(0, input={}) if bad else list),
 )
 def tool_use_input_lost(exchange: Exchange) -> Iterator[Violation]:
-    """A call that was issued with input came back with `{}`."""
+    """A call that was issued with input came back with `{}`. It is only advice for a call of an earlier round, which
+    a loop may have cleared to save tokens, and for a response that was cut off.
+    """
+    source = exchange.echoed
     for call in exchange.conversation.fresh_calls:
         if call.data.get("input") == {} and (exchange.issued.issued_block(call.id, exchange) or {}).get("input"):
-            yield Violation(f"`{call.id}` ({call.name}) came back without its input", f"{call.path}.input")
+            is_new = source and source.is_waiting and not source.followed
+            level = None if source and is_new and any(b.get("id") == call.id for b in source.content) else Level.ADVICE
+            yield Violation(f"`{call.id}` ({call.name}) came back without its input", f"{call.path}.input", level=level)
 
 
 def _results_that_ran(exchange: Exchange) -> list[Block]:
