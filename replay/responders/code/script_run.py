@@ -23,6 +23,7 @@ from .sandbox import SandboxContainer
 MAX_ROUNDS = 500
 # A container is a process. Beyond this many idle ones, the oldest is reclaimed, as the API's are.
 MAX_IDLE = 32
+_OWN_SCRIPT_HELP = "make the tool give what the script reads; if the script is meant to fail, `expect` this rule"
 _TRACEBACK_LINES = 8
 _FIRST_KEYS_OF_PAGE = ("type", "url", "retrieved_at", "media_type")
 
@@ -194,10 +195,12 @@ class ScriptRun:
         elif ending.stopped:
             yield ptc_script_failed, Violation(f"{script} {ending.stopped}, and was stopped")
         elif ending.return_code and not (self._timed_out or self._failed_in_cassette):
-            # A test may well write a script that fails, to see what its client does then.
-            level = Level.ADVICE if self._turn.code_is_trusted else None
+            # A test's own script that fails before any tool has answered was written to fail.
+            level = Level.ADVICE if self._turn.code_is_trusted and not self._workspace.has_other_results else None
+            help = _OWN_SCRIPT_HELP if self._turn.code_is_trusted else None
             notes = ending.stderr.splitlines()[-_TRACEBACK_LINES:-1]
-            yield ptc_script_failed, Violation(f"{script} failed: {ending.error[:500]}", notes=notes, level=level)
+            message = f"{script} failed: {ending.error[:500]}"
+            yield ptc_script_failed, Violation(message, notes=notes, level=level, help=help)
 
     @property
     def files(self) -> Json:
