@@ -1,5 +1,6 @@
 """Requests on either side of what the documentation of December 2026 allows, sent with their headers."""
 
+import json
 from contextlib import suppress
 
 import pytest
@@ -237,3 +238,10 @@ def test_cost_says_when_a_prompt_is_too_short_to_cache(words, is_noted):
     judge = observed(answered(body(system=[text("word " * words, cache_control={"type": "ephemeral"})]), words + 9))
     assert judge.findings == []
     assert ("too short to cache" in cost_text(CostSummary.of("run", judge, {}))) is is_noted
+
+
+@pytest.mark.parametrize(("megabytes", "found"), [(31, []), (32, [("request-too-large", "advice")])])
+def test_a_body_above_the_earlier_limit_is_answered_with_advice(megabytes, found):
+    with replay.MessagesAPI().reply("ok") as api:
+        assert post(api.url, json.dumps(body()).encode().ljust(megabytes << 20)).status_code == 200
+    assert [(finding.rule, finding.level) for finding in api.findings] == found
