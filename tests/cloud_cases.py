@@ -1,5 +1,6 @@
 """Cases for the rules about the clouds. They carry no examples, since `verify` would send those to the Claude API."""
 
+from converse_client import CACHE_POINT, answered, document, result, turn
 from support import body, post
 
 SONNET_4_6 = "anthropic.claude-sonnet-4-6"
@@ -27,7 +28,25 @@ def on_vertex(*messages, id="claude-sonnet-4-6", **fields):
     return _posting(path, "vertex-2023-10-16", messages, fields)
 
 
+def on_converse(request):
+    def play(api):
+        post(api.reply("ok").url, request, f"/model/us.{SONNET_4_6}/converse", anthropic_version=None)
+
+    return play
+
+
+def _saying(*blocks):
+    return on_converse({"messages": [turn("user", *blocks)]})
+
+
+_VIDEO = {"video": {"format": "mp4", "source": {"bytes": "AAAA"}}}
 CLOUD_CASES = {
+    "converse-tool-config-missing": lambda bad: on_converse(answered(result()) | ({"toolConfig": None} if bad else {})),
+    "converse-value-invalid": lambda bad: on_converse(answered(result("a", {"json": [1] if bad else {"n": 1}}))),
+    "converse-cache-point-first": lambda bad: _saying(*[CACHE_POINT][:bad], "Hi"),
+    "converse-content-empty": lambda bad: on_converse(answered(result("a", {"text": "" if bad else "Nothing"}))),
+    "converse-document-invalid": lambda bad: _saying("Read", document("notes.txt" if bad else "notes")),
+    "converse-media-unsupported": lambda bad: _saying("Look", *[_VIDEO][:bad]),
     "cloud-body-invalid": lambda bad: on_bedrock(stream=bad or None),
     "bedrock-automatic-caching": lambda bad: (on_bedrock if bad else on_vertex)(
         "word " * 3000, cache_control={"type": "ephemeral"}

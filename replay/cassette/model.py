@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..protocol.blocks import container_id, of_type, open_server_calls
+from ..protocol.blocks import KEPT, container_id, of_type, open_server_calls
 from ..protocol.delivery import Hold
+from ..protocol.dialects.bedrock import is_on_bedrock
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Target
 from ..protocol.values import Json, as_dict, without_nulls
@@ -146,6 +147,15 @@ class Cassette:
     def lacks_headers(self) -> bool:
         """Whether it is a recording from which the `anthropic-*` headers were dropped."""
         return self.origin == RECORDED and self.envelope == Envelope()
+
+    @property
+    def has_converse(self) -> bool:
+        """Whether it was recorded through Converse. An error from Bedrock does not say, and so counts."""
+        return any(
+            KEPT in turn.answer.stream or (turn.answer.status != 200 and is_on_bedrock(str(turn.fields.get("model"))))
+            for turn in self.turns
+            if turn.answer and turn.fields
+        )
 
     @property
     def others(self) -> list[OtherExchange]:

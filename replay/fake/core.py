@@ -132,8 +132,8 @@ class Fake:
             answer, exchange = self.answer(incoming), incoming.exchange
             if isinstance(answer, Relay):
                 return answer
-            stream, platform = exchange.params.stream, exchange.envelope.platform
-            return dialect.encode(answer, ReplyContext(exchange.number, exchange.time or 0.0, stream, platform))
+            asked = exchange.params.stream, exchange.envelope.platform, exchange.written
+            return dialect.encode(answer, ReplyContext(exchange.number, exchange.time or 0.0, *asked))
 
     def _decode(self, request: HttpRequest, target: Target) -> Interaction:
         sent = request.decompressed

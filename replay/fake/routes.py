@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..cassette.batches import BATCHES
-from ..protocol.dialects import dialect_at, target_of, unserved_at
+from ..protocol.dialects import dialect_at, target_of
 from ..protocol.dialects.api import Dialect
 from ..protocol.http import HttpRequest
 from ..protocol.traffic import Answer, Target
@@ -81,9 +81,6 @@ def find_route(method: str, target: str) -> Routed:
 
 def not_served(request: HttpRequest, judge: Judge) -> Answer:
     """The answer to a request that neither a route nor the cassette takes."""
-    if unserved := unserved_at(request.target):
-        judge.report(no_matching_turn, Violation(unserved.message, help=unserved.help))
-        return own_error("; ".join(unserved))
     path = request.target.partition("?")[0].rstrip("/")
     message, help = f"nothing is served at {request.method} {request.target[:200]}", _UNKNOWN_PATH_HELP
     if is_openai := path.endswith(("/chat/completions", "/v1/responses")):

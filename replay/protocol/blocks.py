@@ -9,6 +9,8 @@ CALL_TYPES = ("tool_use", *SERVER_CALL_TYPES)
 THINKING_TYPES = ("thinking", "redacted_thinking")
 # After these the client has to send the turn back for the work to go on.
 WAITING_STOP_REASONS = ("tool_use", "pause_turn", "compaction")
+# The key, or the `type`, under which stands what Bedrock's Converse can say and the API cannot, such as guardrails.
+KEPT = "converse"
 
 
 def blocks_of(content: object) -> list[Json]:

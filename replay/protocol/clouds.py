@@ -29,6 +29,7 @@ _HOSTS = {
     Platform.FOUNDRY: r"\.services\.ai\.azure\.com$",
 }
 _OWNER_ID = re.compile(
+    r'(?<="bucketOwner":")\d{12}|'
     r"(?<=\bprojects/)[^/]{1,100}(?=/locations/)|(?<=project_number:)\d+|(?:(?<=:)|(?<=%3[Aa]))\d{12}(?=:|%3[Aa])"
 )
 # As long as an AWS account's id, so that an ARN stays one.

@@ -54,6 +54,8 @@ class Exchange:
         self.issued = issued
         self.time: float | None = None
         self.unreadable: Unreadable | None = None
+        # The request in its own shape, where its dialect `translates`.
+        self.written: Json = {}
         # The top-level keys as sent; `params` and `prefix` have a thread's stored parts put back.
         self.sent_keys: tuple[str, ...] = ()
         self.thread: Json = {}
@@ -98,6 +100,7 @@ class Exchange:
             "thread": self.thread,
             "unreadable": self.unreadable,
             "code": self.issued.containers,
+            self.dialect.name: self.written,
             "assistant_last": self.prefix.message.role == "assistant",
         }
         return self.prefix.features.union(name for name, present in beside_history.items() if present)

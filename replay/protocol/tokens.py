@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import string
 
-from .blocks import CALL_TYPES, blocks_of, is_server_result, type_of
+from .blocks import CALL_TYPES, KEPT, blocks_of, is_server_result, type_of
 from .models import alias_of, has_dense_tokenizer
 from .values import Json, as_dict, as_list, as_text, to_json
 
@@ -210,7 +210,7 @@ def block_weight(block: Json) -> float:
         return text_weight(block.get("title")) + len(as_text(block.get("encrypted_content"))) * _PER_ENCRYPTED_CHARACTER
     if kind == "tool_reference":
         return _PER_LOADED_TOOL
-    if kind == "redacted_thinking":
+    if kind in ("redacted_thinking", KEPT):
         return 0.0
     return _value_weight(block)
 

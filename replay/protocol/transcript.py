@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from typing import Any
 
 import orjson
 
 from .blocks import calling_code_id, container_id
 from .body_parser import BodyParser
 from .cache import PromptCache
-from .dialects import DIALECTS
+from .dialects import dialect_of
 from .exchange import Exchange, Recorded
 from .history import Histories
 from .issued import DELETED, IssuedFile, IssuedResponses
@@ -25,7 +26,7 @@ _STORED_ON_THREAD = ("system", "tools")
 
 def _history_context(exchange: Exchange) -> tuple[object, ...]:
     """What, beside the messages themselves, decides whether the rules pass them."""
-    return exchange.params.model_id, exchange.envelope.version, exchange.envelope.betas
+    return exchange.dialect, exchange.params.model_id, exchange.envelope.version, exchange.envelope.betas
 
 
 def _params_key(exchange: Exchange) -> tuple[object, ...]:
@@ -45,6 +46,8 @@ class Transcript:
         self.issued = IssuedResponses[Exchange](complete=complete)
         self.cache = PromptCache()
         self._params: dict[bytes, Params] = {}
+        # Each message of a dialect that translates: as it was written, and in the API's form.
+        self._translations: dict[tuple[str, bytes], tuple[Any, Any]] = {}
         self._no_params = self.params_for({})
         self._latest_params: tuple[Json, Params] = {}, self._no_params
         self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
@@ -65,7 +68,7 @@ class Transcript:
         return params
 
     def add_request(self, interaction: Interaction) -> Exchange:
-        target, dialect = interaction.target, DIALECTS[interaction.target.dialect]
+        target, dialect = interaction.target, dialect_of(interaction.target, interaction.body)
         body = dialect.unwrapped(target, interaction.body)
         envelope = dialect.envelope(as_dict(body), interaction.envelope)
         exchange = Exchange(
@@ -85,7 +88,7 @@ class Transcript:
             exchange.unreadable = Unreadable("syntax", "the body must be an object")
         else:
             try:
-                self._read(exchange, dialect.fields(target, body))
+                self._read(exchange, dialect.fields(target, self._translated(exchange, body)))
             except (TooDeep, orjson.JSONEncodeError):
                 exchange.unreadable = Unreadable("depth")
         context = _history_context(exchange)
@@ -97,6 +100,20 @@ class Transcript:
         if interaction.answer is not None and not interaction.is_scripted:
             exchange.recorded = Recorded(interaction.answer, exchange.params.model_id, exchange.weight)
         return exchange
+
+    def _translated(self, exchange: Exchange, body: Json) -> Json:
+        """The body with its messages in the API's form. A loop repeats them, so each is translated and kept once."""
+        dialect, pairs = exchange.dialect, []
+        if not dialect.translates:
+            return body
+        for message in as_list(body.get("messages")):
+            # A copy, as orjson's result keeps its whole buffer.
+            key = dialect.name, bytes(memoryview(to_json(message)))
+            if key not in self._translations:
+                self._translations[key] = message, dialect.message(message)
+            pairs.append(self._translations[key])
+        exchange.written = body | {"messages": [written for written, _ in pairs]}
+        return body | {"messages": [translated for _, translated in pairs]} if pairs else body
 
     def _read(self, exchange: Exchange, fields: Json) -> None:
         exchange.sent_keys = tuple(fields)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from . import tokens
-from .blocks import blocks_of, calling_code_id, is_programmatic_round, is_server_result, is_summary, of_type
+from .blocks import KEPT, blocks_of, calling_code_id, is_programmatic_round, is_server_result, is_summary, of_type
 from .cache import PromptCache, cache_settings, cached_input, total_input
 from .cache_use import CacheUse, Pass
 from .exchange import Exchange
@@ -29,8 +29,8 @@ def has_counts(answer: Answer | None) -> bool:
 
 
 def is_made_up(answer: Answer) -> bool:
-    """Whether someone wrote the message. Whatever the API sent names its model and counts its tokens."""
-    return "model" not in answer.message or not has_counts(answer)
+    """Whether someone wrote the message. Whatever the API sent counts its tokens, and only Converse names no model."""
+    return ("model" not in answer.message and KEPT not in answer.stream) or not has_counts(answer)
 
 
 def prompt_usage(answer: Answer | None) -> Json:

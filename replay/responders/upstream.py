@@ -21,7 +21,7 @@ from ..fake.batches import with_own_results_url
 from ..fake.core import Clock
 from ..fake.responder import Host, Incoming, Relay, Responder, own_error
 from ..protocol.answers import read_answer
-from ..protocol.dialects import DIALECTS, target_of, unserved_at
+from ..protocol.dialects import DIALECTS, target_of
 from ..protocol.exchange import Exchange
 from ..protocol.http import Chunks, HttpReply, HttpRequest
 from ..protocol.traffic import Answer, Envelope
@@ -98,8 +98,6 @@ class Recorder(Responder):
         if self.upstream.is_wrong_for(request):
             problem = f"a request was not meant for {self.upstream.url.host}; name its own endpoint as the upstream"
             return self._fail(exchange, problem, 400)
-        if unserved := unserved_at(request.target):
-            return self._fail(exchange, "; ".join(unserved), 400)
         try:
             return self._forward(request, exchange)
         except _UNREACHABLE as error:

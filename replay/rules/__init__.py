@@ -23,6 +23,7 @@ _ORDER = (
     "parameters",
     "fallbacks",
     "context_management",
+    "converse",
     "content",
     "system_messages",
     "prefills",

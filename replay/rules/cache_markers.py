@@ -191,5 +191,5 @@ def cache_prewarm_conflict(exchange: Exchange) -> Iterator[Violation]:
         "tool_choice": params.forces_tool,
     }
     for path, conflicting in conflicts.items():
-        if conflicting and params.data["max_tokens"] == 0:
+        if conflicting and params.data.get("max_tokens") == 0:
             yield Violation(f"{path}: cannot be used when max_tokens is 0", path)

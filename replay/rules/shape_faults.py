@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from ..errors import did_you_mean
-from ..protocol.blocks import THINKING_TYPES, type_of
+from ..protocol.blocks import KEPT, THINKING_TYPES, type_of
+from ..protocol.dialects.bedrock import is_on_bedrock
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import COUNT_TOKENS, MESSAGES
 from ..shapes.known import saved_schema, widest_schema
@@ -152,11 +153,21 @@ def _homes_of_settings() -> dict[str, str]:
     }
 
 
+def _may_be_from_converse(exchange: Exchange) -> bool:
+    """A cassette holds a request of Converse in the API's form, and only its model's id shows where it went."""
+    is_stored = exchange.envelope.has_key is None and not exchange.envelope.is_cloud
+    return bool(exchange.written) or (is_stored and is_on_bedrock(exchange.params.model_id))
+
+
 def _is_legal(departure: Departure, exchange: Exchange) -> bool:
     """Whether the API takes more here than the SDK's types do, or a rule of another family speaks."""
     cause, part, (key, *_), value, _ = departure
+    if KEPT in (key, value) and cause in (Cause.EXTRA_KEY, Cause.UNKNOWN_TAG):
+        return _may_be_from_converse(exchange)
+    if part.kind == "request" and cause is Cause.MISSING_KEY:
+        return {"model": is_bare_cloud_body(exchange), "max_tokens": _may_be_from_converse(exchange)}.get(key, False)
     if part.kind == "request":
-        return key == "model" and cause is Cause.MISSING_KEY and is_bare_cloud_body(exchange)
+        return False
     if part.kind == "content:tool_result":
         return key == "is_error" or (departure.steps == ("content",) and value is None)
     # Recorded responses have this key, though the SDK's types do not.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 from weakref import WeakKeyDictionary
 
+from ..cassette.model import Cassette
 from ..fake.core import Fake
 from ..fake.routes import find_route
 from .environment import DUMMY_KEY, Variables, child_variables
@@ -22,7 +23,11 @@ from .sockets import is_loopback
 
 API_HOST = "api.anthropic.com"
 
-_CLOUD_PATH = re.compile(r"/publishers/anthropic/models/|/model/.*anthropic\..*/(?:invoke|converse|count-tokens)")
+# On Converse, not even the body tells which model is behind an inference profile.
+_CLOUD_PATH = re.compile(
+    r"/publishers/anthropic/models/|/model/.*anthropic\..*/(?:invoke|converse|count-tokens)"
+    r"|/model/(?:claude-|arn:.*:application-inference-profile/).*/converse"
+)
 _CONVERSE_INPUT = re.compile(rb'\W*input\W*converse"')
 # The SDK's clients for the clouds, whose model may be an id that names no maker.
 _SDK_AGENT = re.compile(r"(?:Async)?Anthropic\w*/Python")
@@ -64,9 +69,12 @@ class Outgoing(NamedTuple):
     @property
     def is_served(self) -> bool:
         """Whether a fake has a route for the request."""
-        # Bedrock counts tokens at one path for Messages and for Converse, which is another API.
-        is_for_converse = self.path.endswith("/count-tokens") and _CONVERSE_INPUT.match(self.content)
-        return not is_for_converse and find_route(self.method, self.path).to is not None
+        return find_route(self.method, self.path).to is not None
+
+    @property
+    def is_for_converse(self) -> bool:
+        is_counted = self.path.endswith("/count-tokens") and _CONVERSE_INPUT.match(self.content) is not None
+        return is_counted or find_route(self.method, self.path).dialect.translates
 
     @property
     def is_for_claude(self) -> bool:
@@ -89,6 +97,8 @@ class Destination:
     open_ports: Callable[[], Collection[int]] = tuple
     # Takes what a fake serves even from a mock or from vcrpy.
     before_mocks: bool = False
+    # Says whether the fake records Converse traffic, or plays a recording of it.
+    has_converse: Callable[[], bool] = bool
     # Leaves vcrpy to record, with the user's credentials.
     lets_vcrpy_record: bool = False
     # Keeps clients from looking for cloud credentials.
@@ -106,7 +116,11 @@ class Destination:
 
     def comes_first(self, request: Outgoing) -> bool:
         """Whether a request that the destination takes is kept from mocks too."""
-        return (self.before_mocks and request.is_served) or self.server.listens_at(request.origin)
+        if self.server.listens_at(request.origin):
+            return True
+        # A test may keep its Converse traffic on vcrpy, and use the fake for Messages.
+        stays = request.is_for_converse and vcrpy.holds(request.method, request.path) and not self.has_converse()
+        return self.before_mocks and request.is_served and not stays
 
     def lets_through(self) -> bool:
         """Whether a request that no mock has answered may take its last step, to the network."""
@@ -119,6 +133,7 @@ def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destinatio
         server,
         lambda: child_variables(server.url, fake),
         before_mocks=before_mocks,
+        has_converse=lambda: fake.forwards or (fake.responder.cassette or Cassette()).has_converse,
         spares_credentials=not server.forwards,
         supplies_key=not server.forwards,
     )

@@ -218,18 +218,6 @@ def test_a_count_of_tokens_is_recorded(file):
         assert client.messages.count_tokens(**request).input_tokens == 4711
 
 
-def test_converse_is_not_passed_on(file):
-    with (
-        upstream() as cloud,
-        recording(file, cloud.url) as recorder,
-        closing(boto3_client(recorder.url)) as client,
-        pytest.raises(client.exceptions.ValidationException, match="Converse is another API"),
-    ):
-        client.converse(modelId=BEDROCK_MODEL)
-    assert cloud.seen == []
-    assert "Converse is another API" in str(recorder.outcome)
-
-
 def checking_signatures(request):
     """As AWS does, with botocore's signer."""
     credential, names, signature = (part.partition("=")[2] for part in request.headers["authorization"].split(", "))

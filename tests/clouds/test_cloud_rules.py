@@ -45,16 +45,6 @@ def test_on_bedrock_only_the_path_asks_for_a_stream():
         assert client.invoke_model(**invocation(stream=True))["contentType"] == "application/json"
 
 
-def test_counting_the_tokens_of_a_converse_request_is_refused():
-    with (
-        replay.MessagesAPI(expect="cloud-body-invalid") as api,
-        closing(boto3_client(api.url)) as client,
-        pytest.raises(client.exceptions.ValidationException, match="not the API"),
-    ):
-        client.count_tokens(modelId=BEDROCK_MODEL, input={"converse": {}})
-    assert "Converse is another API" in api.findings[0].help
-
-
 @pytest.mark.parametrize("model", [BEDROCK_MODEL, PROFILE])
 def test_automatic_caching_passes_where_the_model_is_newer_or_hidden(model):
     assert found(on_bedrock(id=model, cache_control=MARK), "bedrock-automatic-caching") == []

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import anthropic
 import pytest
-from botocore.exceptions import ClientError, EventStreamError
+from botocore.exceptions import EventStreamError
 from cloud_clients import (
     BEDROCK_MODEL,
     PLATFORMS,
@@ -17,7 +17,7 @@ from cloud_clients import (
     request_for,
     sdk_client,
 )
-from support import body, failing_rules, post, tool
+from support import body, post, tool
 
 import replay
 from replay import call
@@ -157,19 +157,6 @@ def test_foundry_has_its_own_request_id_and_no_rate_limits(api):
         headers = client.messages.with_raw_response.create(**body()).headers
     assert headers["apim-request-id"] != headers["request-id"]
     assert not [name for name in headers if name.startswith("anthropic-")]
-
-
-@pytest.mark.parametrize("operation", ["converse", "converse_stream"])
-def test_converse_is_refused_in_one_line_and_fails_the_test(operation, api, bedrock):
-    api.expect("no-matching-turn")
-    with pytest.raises(ClientError) as refused:
-        getattr(bedrock, operation)(modelId=BEDROCK_MODEL)
-    assert refused.value.response["Error"] == {
-        "Code": "ValidationException",
-        "Message": "messages-replay (not the API): Bedrock's Converse is another API than Messages, and is not served; "
-        "use `invoke_model` or `AnthropicBedrock`",
-    }
-    assert failing_rules(api.findings) == ["no-matching-turn"]
 
 
 def test_another_makers_model_is_not_served(api, bedrock):

@@ -14,7 +14,7 @@ from replay.fake.routes import find_route
 from replay.protocol import dialects
 from replay.protocol.exchange import Exchange
 from replay.protocol.issued import IssuedResponses
-from replay.protocol.traffic import MESSAGES, Target
+from replay.protocol.traffic import MESSAGES, Answer, Target
 from replay.protocol.transcript import Transcript
 from replay.rules.registry import Phase
 from replay.rules.rulebook import Rulebook
@@ -110,7 +110,7 @@ class Terse(dialects.Dialect):
     def envelope(self, body, headers):
         return headers._replace(has_key=None, version=None)
 
-    def finding_path(self, path, history):
+    def finding_path(self, path, written):
         return re.sub(r"messages\.0\.content\.(\d+).*", r"say.\1", path)
 
     def whole(self, answer):
@@ -120,7 +120,7 @@ class Terse(dialects.Dialect):
         return 422, {}, b'{"no": "refused"}'
 
     def read_value(self, status, headers, value):
-        return message(value["said"]) if "said" in value else None
+        return Answer(message(value["said"])) if "said" in value else None
 
 
 @pytest.fixture

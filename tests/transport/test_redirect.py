@@ -21,7 +21,6 @@ import httpx2
 import pytest
 import requests
 import urllib3
-from botocore.exceptions import ClientError
 from google.auth.external_account_authorized_user import Credentials
 from google.auth.transport.requests import Request
 from stand_in import real_host
@@ -122,12 +121,11 @@ async def test_the_sdks_cloud_clients_reach_the_fake_and_look_for_no_credentials
 
 
 def test_boto3_reaches_the_fake_for_claude_and_signs_for_other_models(messages_api, host, monkeypatch):
-    messages_api.reply("faked")
+    messages_api.reply("faked").reply("faked too")
     client = boto3.Session(region_name="us-east-1").client("bedrock-runtime", endpoint_url=host.url)
     assert json.load(client.invoke_model(modelId=MODEL, body=INVOKE)["body"])["content"][0]["text"] == "faked"
-    messages_api.ignore("no-matching-turn")
-    with pytest.raises(ClientError):
-        client.converse(modelId=MODEL)
+    response = client.converse(modelId=MODEL, messages=[{"role": "user", "content": [{"text": "Hi"}]}])
+    assert response["output"]["message"]["content"] == [{"text": "faked too"}]
     assert host.seen == []
 
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "the-users-own")

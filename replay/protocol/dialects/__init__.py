@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..assemble import assemble
 from ..clouds import path_of
 from ..http import HttpReply, HttpRequest
-from ..traffic import Answer, Target
+from ..traffic import MESSAGES, Answer, Target
 from ..values import from_json
-from .api import Dialect, ReplyContext, Unserved
+from .api import Dialect, ReplyContext
 from .bedrock import Bedrock
+from .converse import Converse
 from .vertex import Vertex
 
 API = Dialect()
 # The first that knows a path or a body takes it, so the API, which takes any path, comes last.
-DIALECTS = {dialect.name: dialect for dialect in (Bedrock(), Vertex(), API)}
+DIALECTS = {dialect.name: dialect for dialect in (Converse(), Bedrock(), Vertex(), API)}
 
 
 def dialect_at(url: str) -> Dialect:
@@ -29,8 +29,11 @@ def target_of(url: str) -> Target | None:
     return dialect_at(url).target(path_of(url))
 
 
-def unserved_at(url: str) -> Unserved | None:
-    return dialect_at(url).unserved(path_of(url))
+def dialect_of(target: Target, body: Any) -> Dialect:
+    """The dialect of a request. Bedrock counts tokens at one path for two dialects."""
+    if target.endpoint == MESSAGES:
+        return DIALECTS[target.dialect]
+    return next((each for each in DIALECTS.values() if each.takes_over(target, body)), DIALECTS[target.dialect])
 
 
 def unwrapped(target: Target, body: Any) -> Any:
@@ -45,8 +48,8 @@ def reply_to(request: HttpRequest, answer: Answer) -> HttpReply:
 def parse_answer(status: int, headers: Mapping[str, str], body: bytes) -> Answer:
     """A response in any dialect, in the API's form. Raises `ValueError` for a body that is no stream and no JSON."""
     for dialect in DIALECTS.values() if status == 200 else ():
-        if (events := dialect.read_events(body)) is not None:
-            return assemble(events)
+        if answer := dialect.read_stream(body):
+            return answer
     value = from_json(body)
     translations = (dialect.read_value(status, headers, value) for dialect in DIALECTS.values())
-    return Answer(next(filter(None, translations), value), status)
+    return next(filter(None, translations), Answer(value, status))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..assemble import parse_events
+from ..assemble import assemble, parse_events
 from ..clouds import Platform, without_ids
 from ..delivery import Delivery, Frame
 from ..events import encode, events_of
-from ..history import Prefix
 from ..http import Chunks, HttpReply
 from ..times import timestamp
 from ..traffic import COUNT_TOKENS, MESSAGES, Answer, Envelope, Target
@@ -44,6 +43,8 @@ class ReplyContext(NamedTuple):
     time: float = 0.0
     stream: bool = False
     platform: Platform = Platform.API
+    # The body of a request that was translated.
+    written: Json | None = None
 
     @property
     def request_id(self) -> str:
@@ -52,13 +53,6 @@ class ReplyContext(NamedTuple):
     @property
     def cloud_request_id(self) -> str:
         return f"00000000-0000-4000-8000-{self.number:012d}"
-
-
-class Unserved(NamedTuple):
-    """Why a request is neither answered nor recorded."""
-
-    message: str
-    help: str
 
 
 @lru_cache(maxsize=1)
@@ -121,6 +115,8 @@ class Dialect:
     stream_type = "text/event-stream"
     # The paths that are this dialect's, whether or not they are served. Gateways add prefixes of their own.
     paths = re.compile("")
+    # Its requests have another shape than the API's. An exchange then keeps the request as it was written too.
+    translates = False
 
     # Requests
 
@@ -130,9 +126,9 @@ class Dialect:
             return Target(COUNT_TOKENS)
         return Target(MESSAGES) if path.endswith("/messages") else None
 
-    def unserved(self, path: str) -> Unserved | None:
-        """Why a path of the dialect is left out on purpose, if it is."""
-        return None
+    def takes_over(self, target: Target, body: Any) -> bool:
+        """Whether a body at a path of another dialect is in this one."""
+        return False
 
     def is_text_completion(self, target: Target, body: Any) -> bool:
         """Whether a body at a path of Messages is for the legacy completions, which the clouds serve there too."""
@@ -142,8 +138,12 @@ class Dialect:
         """The request itself, where the body only carries it."""
         return body
 
+    def message(self, written: Any) -> Any:
+        """The API's form of one of the `messages`. A dialect that `translates` is asked once for each."""
+        return written
+
     def fields(self, target: Target, body: Json) -> Json:
-        """A new body in the API's form. An ARN loses its account."""
+        """A new body in the API's form, from one whose messages have that form. An ARN loses its account."""
         fields = {"model": target.model, **body} if target.model else dict(body)
         if as_text(fields.get("model")).startswith("arn:"):
             fields["model"] = without_ids(fields["model"])
@@ -167,7 +167,11 @@ class Dialect:
             cloud_keys=tuple(key for key in _CLOUD_KEYS if key in body),
         )
 
-    def finding_path(self, path: str, history: Prefix) -> str:
+    def revised(self, written: Json, fields: Json) -> Json:
+        """A request in the API's form as a body of this dialect, which is to replace `written`."""
+        return fields
+
+    def finding_path(self, path: str, written: Any) -> str:
         """A path into the API's form of a request, as the client wrote it."""
         return path
 
@@ -218,12 +222,12 @@ class Dialect:
 
     # Reading answers. Recorders drop headers and gateways mix formats, so each dialect knows its own by their content.
 
-    def read_events(self, body: bytes) -> Iterator[Json] | None:
-        """The API's events, if the body is a stream of this dialect."""
-        return parse_events(body) if _SSE_START.match(body) else None
+    def read_stream(self, body: bytes) -> Answer | None:
+        """The answer, if the body is a stream of this dialect."""
+        return assemble(parse_events(body)) if _SSE_START.match(body) else None
 
-    def read_value(self, status: int, headers: Mapping[str, str], value: Any) -> Json | None:
-        """The API's form of a JSON body, if that is an error or a result in this dialect's own form."""
+    def read_value(self, status: int, headers: Mapping[str, str], value: Any) -> Answer | None:
+        """The answer in a JSON body, if that is an error or a result in this dialect's own form."""
         return None
 
     def find_ending(self, received: bytearray, start: int) -> tuple[bool, int]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from ..assemble import assemble
 from ..blocks import type_of
 from ..clouds import Platform
 from ..delivery import Frame
@@ -14,13 +15,12 @@ from ..events import events_of
 from ..traffic import COUNT_TOKENS, ERROR_TYPES, MESSAGES, Answer, Target, Unreadable, parse_body
 from ..values import Json, as_dict, to_json
 from . import event_stream
-from .api import LAST_EVENTS, Dialect, Headers, ReplyContext, Unserved, api_error, type_and_message
+from .api import LAST_EVENTS, Dialect, Headers, ReplyContext, api_error, type_and_message
 
+# An ARN has slashes of its own.
+MODEL_PATH = "/model/(arn:[^/]+/[^/]+|[^/]+)"
 # The ARN of an application's profile or of provisioned throughput hides which model is behind it.
 _CLAUDE = re.compile("anthropic|claude|:application-inference-profile/|:provisioned-model/", re.IGNORECASE)
-_CONVERSE = Unserved(
-    "Bedrock's Converse is another API than Messages, and is not served", "use `invoke_model` or `AnthropicBedrock`"
-)
 # Bedrock counts the tokens of a whole request. The API takes only what makes up the prompt.
 _NOT_COUNTED = ("max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "metadata")
 # Each count of `usage`, with Bedrock's names for it in a header and at the end of a stream.
@@ -46,6 +46,10 @@ _NEAREST_STATUSES = {401: 403, 402: 403, 413: 400, 504: 408, 529: 503}
 _STATUSES_BY_TYPE = {kind: status for status, kind in ERROR_TYPES.items()}
 
 
+def is_on_bedrock(model_id: str) -> bool:
+    return "anthropic." in model_id or model_id.startswith("arn:")
+
+
 def _counts(answer: Answer) -> dict[tuple[str, str], int]:
     usage = as_dict(answer.message.get("usage"))
     return {names: usage[key] for key, names in _COUNTS.items() if isinstance(usage.get(key), int)}
@@ -57,24 +61,20 @@ class Bedrock(Dialect):
     name = "bedrock"
     platform = Platform.BEDROCK
     stream_type = event_stream.CONTENT_TYPE
-    # An ARN has slashes of its own.
-    paths = re.compile(
-        r"/model/(arn:[^/]+/[^/]+|[^/]+)/(invoke(?:-with-response-stream)?|count-tokens|converse(?:-stream)?)$"
-    )
+    paths = re.compile(f"{MODEL_PATH}/(invoke(?:-with-response-stream)?|count-tokens)$")
 
     def target(self, path: str) -> Target | None:
         [(model, action)] = self.paths.findall(path)
-        if self.unserved(path) or not _CLAUDE.search(model):
+        if not _CLAUDE.search(model):
             return None
         endpoint = COUNT_TOKENS if action == "count-tokens" else MESSAGES
         return Target(endpoint, model, self.name, stream=action.endswith("stream"))
 
-    def unserved(self, path: str) -> Unserved | None:
-        return _CONVERSE if path.endswith(("/converse", "/converse-stream")) else None
-
     def unwrapped(self, target: Target, body: Any) -> Any:
         """Bedrock takes the request whose tokens it counts in base64, inside another."""
         if target.endpoint != COUNT_TOKENS or not isinstance(body, dict) or "messages" in body:
+            return body
+        if "converse" in as_dict(body.get("input")):
             return body
         encoded = as_dict(as_dict(body.get("input")).get("invokeModel")).get("body")
         try:
@@ -118,18 +118,18 @@ class Bedrock(Dialect):
             name = _EXCEPTIONS.get(status) or _EXCEPTIONS[500 if status > 500 else 400]
         return status, {"x-amzn-errortype": name}, to_json({"message": message})
 
-    def read_events(self, body: bytes) -> Iterator[Json] | None:
-        return event_stream.parse_events(body) if event_stream.is_event_stream(body) else None
+    def read_stream(self, body: bytes) -> Answer | None:
+        return assemble(event_stream.parse_events(body)) if event_stream.is_event_stream(body) else None
 
-    def read_value(self, status: int, headers: Mapping[str, str], value: Any) -> Json | None:
+    def read_value(self, status: int, headers: Mapping[str, str], value: Any) -> Answer | None:
         fields = as_dict(value)
         if status == 200:
-            return {"input_tokens": fields["inputTokens"]} if "inputTokens" in fields else None
+            return Answer({"input_tokens": fields["inputTokens"]}) if "inputTokens" in fields else None
         if "x-amzn-errortype" not in headers or as_dict(fields.get("error")):
             return None
         name = headers["x-amzn-errortype"].partition(":")[0]
         kind = ERROR_TYPES.get(status, "api_error") if name == _EXCEPTIONS.get(status) else name
-        return api_error(kind, fields.get("message") or fields.get("Message"))
+        return Answer(api_error(kind, fields.get("message") or fields.get("Message")), status)
 
     def find_ending(self, received: bytearray, start: int) -> tuple[bool, int]:
         end = event_stream.whole_frames(received, start)

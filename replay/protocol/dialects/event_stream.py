@@ -1,15 +1,16 @@
-"""Bedrock's streams: the API's events, each wrapped in a binary frame of an AWS event stream."""
+"""Bedrock's streams: named JSON payloads in the binary frames of an AWS event stream."""
 
 from __future__ import annotations
 
 import base64
+import json
 import re
 import struct
 from collections.abc import Iterator
 from zlib import crc32
 
 from ..blocks import type_of
-from ..values import Json, as_dict, from_json, to_json
+from ..values import Json, TooDeep, as_dict, as_text, from_json, to_json
 from .api import api_error, type_and_message
 
 CONTENT_TYPE = "application/vnd.amazon.eventstream"
@@ -32,19 +33,14 @@ _STRING_HEADER = 7
 _FIRST_HEADER = re.compile(rb":(?:event|exception|message)-type\x07")
 # Recorders often store frames as text, which ruins their lengths and checksums and spares the rest. So a stream is
 # searched for its payloads, and not read frame by frame.
-_PAYLOAD = re.compile(
-    rb'"bytes" ?: ?(?P<event>"[A-Za-z0-9+/=\\]+")'
-    rb"|:exception-type\x07\x00.(?P<exception>\w+)"
-    rb'(?:[^{]{0,200}\{[^{}]{0,200}?"[Mm]essage" ?: ?(?P<message>"(?:[^"\\]|\\.)*"))?',
-    re.DOTALL,
-)
+_NAME = re.compile(r":(?:event|exception)-type\x07\x00.(\w+)", re.DOTALL | re.ASCII)
 
 
 def _with_checksum(data: bytes) -> bytes:
     return data + _LENGTH.pack(crc32(data))
 
 
-def _frame(kind: str, name: str, payload: Json) -> bytes:
+def frame(name: str, payload: Json, kind: str = "event") -> bytes:
     fields = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
     headers = b"".join(
         bytes([len(key)]) + key.encode() + struct.pack(">BH", _STRING_HEADER, len(value)) + value.encode()
@@ -55,24 +51,47 @@ def _frame(kind: str, name: str, payload: Json) -> bytes:
 
 
 def encode(event: Json) -> bytes:
+    """One of the API's events as `InvokeModel` sends it. Converse sends an error in the same way."""
     if type_of(event) == "error":
         kind, message = type_and_message(event)
         name = kind[0].lower() + kind[1:] if EXCEPTION_NAME.fullmatch(kind) else _EXCEPTIONS.get(kind)
-        return _frame("exception", name or "modelStreamErrorException", {"message": message})
-    return _frame("event", "chunk", {"bytes": base64.b64encode(to_json(event)).decode()})
+        return frame(name or "modelStreamErrorException", {"message": message}, "exception")
+    return frame("chunk", {"bytes": base64.b64encode(to_json(event)).decode()})
 
 
 def is_event_stream(body: bytes) -> bool:
     return _FIRST_HEADER.search(body, 0, 200) is not None
 
 
+def frame_names(body: bytes) -> list[str]:
+    return _NAME.findall(body.decode(errors="replace"))
+
+
+def payloads(body: bytes) -> Iterator[tuple[str, Json]]:
+    """The name and the payload of each frame, but for one that was cut off. Raises `ValueError` for a damaged one."""
+    _, *parts = _NAME.split(body.decode(errors="replace"))
+    for name, rest in zip(parts[::2], parts[1::2], strict=True):
+        text = rest[rest.find("{") :] if "{" in rest else ""
+        try:
+            yield name, json.JSONDecoder().raw_decode(text)[0]
+        except json.JSONDecodeError as error:
+            if error.pos < len(text) and not error.msg.startswith("Unterminated"):
+                raise
+        except RecursionError:
+            raise TooDeep from None
+
+
+def error_event(name: str, payload: Json) -> Json:
+    return api_error(_ERROR_TYPES.get(name, name), payload.get("message") or payload.get("Message"))
+
+
 def parse_events(body: bytes) -> Iterator[Json]:
-    for match in _PAYLOAD.finditer(body):
-        if match["event"]:
-            yield as_dict(from_json(base64.b64decode(from_json(match["event"]))))
-        else:
-            name = match["exception"].decode()
-            yield api_error(_ERROR_TYPES.get(name, name), from_json(match["message"] or b'""'))
+    """The API's events in a stream of `InvokeModel`."""
+    for name, payload in payloads(body):
+        if name != "chunk":
+            yield error_event(name, payload)
+        elif encoded := as_text(payload.get("bytes")):
+            yield as_dict(from_json(base64.b64decode(encoded)))
 
 
 def whole_frames(body: bytearray, start: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..clouds import Platform
 from ..traffic import COUNT_TOKENS, ERROR_TYPES, MESSAGES, Answer, Target
-from ..values import Json, as_dict, as_list, as_text, to_json
+from ..values import as_dict, as_list, as_text, to_json
 from .api import Dialect, Headers, ReplyContext, api_error, type_and_message
 
 # Google answers these before the model sees the request. Any other error is the API's own, passed on.
@@ -34,11 +34,11 @@ class Vertex(Dialect):
             return answer.status, {}, to_json({"error": {"code": answer.status, "message": message, "status": name}})
         return super().error(answer, context)
 
-    def read_value(self, status: int, headers: Mapping[str, str], value: Any) -> Json | None:
+    def read_value(self, status: int, headers: Mapping[str, str], value: Any) -> Answer | None:
         # Google puts the error of a stream in a list.
         error = as_dict(as_dict(next(iter(as_list(value)), value)).get("error"))
         if status == 200 or not error.keys() >= {"code", "message", "status"}:
             return None
         name = as_text(error["status"])
         is_usual = name == _STATUS_NAMES.get(status)
-        return api_error(ERROR_TYPES.get(status, "api_error") if is_usual else name, error["message"])
+        return Answer(api_error(ERROR_TYPES.get(status, "api_error") if is_usual else name, error["message"]), status)

@@ -35,11 +35,22 @@ def is_recording() -> bool:
     return _was_kept.get() and _is_on_the_stack()
 
 
-def count_as_played(method: str, path: str) -> None:
-    """Count our answer to a request in vcrpy's open file, since tests assert on `all_played` and `play_count`."""
+def _open_requests(method: str, path: str) -> Iterator[tuple[Any, int, Any]]:
+    """Each request to this path in vcrpy's open file, after the file and its index there."""
     cassette: Any = getattr(http.client.HTTPConnection, "cassette", None)
     for index, stored in enumerate(cassette.requests if cassette else ()):
-        if not cassette.play_counts[index] and (stored.method, unquote(stored.path)) == (method, unquote(path)):
+        if (stored.method, unquote(stored.path)) == (method, unquote(path)):
+            yield cassette, index, stored
+
+
+def holds(method: str, path: str) -> bool:
+    return any(_open_requests(method, path))
+
+
+def count_as_played(method: str, path: str) -> None:
+    """Count our answer to a request in vcrpy's open file, since tests assert on `all_played` and `play_count`."""
+    for cassette, index, stored in _open_requests(method, path):
+        if not cassette.play_counts[index]:
             with suppress(KeyError):
                 cassette.play_response(stored)
             return
