@@ -146,7 +146,7 @@ class Cassette:
     @property
     def lacks_headers(self) -> bool:
         """Whether it is a recording from which the `anthropic-*` headers were dropped."""
-        return self.origin == RECORDED and self.envelope == Envelope()
+        return self.origin == RECORDED and self.envelope.version is None and self.envelope.betas is None
 
     @property
     def has_converse(self) -> bool:
