@@ -71,7 +71,10 @@ class Discoveries:
     @property
     def runs(self) -> list[Run]:
         """The runs that show the causes. Several pieces of advice may share one."""
-        return list({cause.run.name: cause.run for cause in (*self.advice[::-1], *self.failures[::-1])}.values())[::-1]
+        by_name: dict[str, Run] = {}
+        for cause in (*self.failures, *self.advice):
+            by_name.setdefault(cause.run.name, cause.run)
+        return list(by_name.values())
 
     @property
     def findings(self) -> list[Finding]:

@@ -328,6 +328,7 @@ def replies_stale(bad, folder):
 
 @case
 def cassette_unused(bad, folder):
+    (folder := folder / str(bad)).mkdir()
     (folder / "test_it.py").write_text("import pytest\n@pytest.mark.messages_cassette\ndef test_a(): pass")
     (folder / "cassettes/test_it").mkdir(parents=True, exist_ok=True)
     for name in "ab" if bad else "a":
