@@ -129,13 +129,12 @@ class Exploration:
         self._on_run = on_run
         # What follows a forced call was not seen.
         is_forced = any(exchange.params.forces_tool for exchange in self.look.conversation)
+        cap = self.series.settings.max_requests
         generated = sequences(
             self.seed,
             () if is_forced else self.obstacles,
             questions=min(len(self.look.conversation) or 1, _MOST_QUESTIONS),
-            longest=max(
-                1, min(LONGEST, (self.series.settings.max_requests or LONGEST * REQUESTS_PER_STEP) // REQUESTS_PER_STEP)
-            ),
+            longest=max(1, min(LONGEST, cap // REQUESTS_PER_STEP)) if cap else LONGEST,
         )
         for trial in self._in_order(islice(generated, count)):
             self.played += 1

@@ -50,8 +50,9 @@ error_not_retried = raised_rule(
 tool_output_lost = raised_rule(
     "tool-output-lost",
     Level.HARMFUL,
-    "In a drill, a result held something such as `<coroutine object>` or `[object Object]` in place of the tool's "
-    "output. Results that are empty, that all fail, or that are the same for every tool and input get advice.",
+    "A result held something such as `<coroutine object>` or `[object Object]` in place of the tool's output; or a "
+    "double or wrapped handler returned a value, and its result is empty or is the call's input. In a drill, results "
+    "that are empty, that all fail, or that are the same for every tool and input get advice.",
     help="await the tool, and send what it returned as text or JSON",
     family=__name__,
 )
