@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..protocol.blocks import CALL_TYPES, calling_code_id, container_id, is_server_result, of_type
 from ..protocol.params import Params
+from ..protocol.tools import Tools
 from ..protocol.validation import input_problem as input_problem
 from ..protocol.values import Json, as_text
 from .documents import Place
@@ -43,7 +44,7 @@ def _blocks(turn: Turn, fields: Json, seen: set[str]) -> Iterator[Problem]:
             continue
         if calling_code_id(block) and not container_id(message.get("container")):
             yield f"a script calls `{block.get('name')}`, but the response has no `container`", place
-        schema = (params.tool_named(block.get("name")) or {}).get("input_schema")
+        schema = (Tools(params.tools).named(block.get("name")) or {}).get("input_schema")
         if turn.scripted and turn.is_waiting and schema and (problem := input_problem(block.get("input"), schema)):
             yield f"the input of `{block['name']}` breaks its `input_schema`: {problem}", place
 

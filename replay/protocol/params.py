@@ -8,10 +8,7 @@ from . import tokens
 from .blocks import blocks_of, container_id, type_of
 from .history import Prefix, block_digest
 from .models import MODELS, Catalogue, model_for
-from .tools import Tools
-from .tools import is_callable_from_code as is_callable_from_code
-from .tools import is_custom as is_custom
-from .tools import is_web_tool as is_web_tool
+from .tools import Tools, is_web_tool
 from .values import Json, as_dict, as_list, as_text, require_shallow
 
 
@@ -41,12 +38,6 @@ class Params:
         if history.last_tool_change not in self._tools_at:
             self._tools_at[history.last_tool_change] = Tools(self.tools, history.tool_changes())
         return self._tools_at[history.last_tool_change]
-
-    def tool_named(self, name: object) -> Json | None:
-        return next((tool for tool in self.tools if tool.get("name") == name), None)
-
-    def declares(self, type_prefix: str) -> bool:
-        return any(type_of(tool).startswith(type_prefix) for tool in self.tools)
 
     @cached_property
     def context_edits(self) -> list[str]:

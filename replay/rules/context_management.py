@@ -90,7 +90,8 @@ def compaction_conflict(exchange: Exchange) -> Iterator[Violation]:
     if params.data.get("compaction") is not None:
         subject = "`compaction`"
         if not exchange.is_partial and all(turn.role == "system" for turn in exchange.conversation.merged):
-            yield Violation("`compaction` needs a `user` or `assistant` message to summarize", "messages")
+            message = "`compaction` needs a `user` or `assistant` message to summarize"
+            yield Violation(message, "messages", details={"error_code": "compaction_nothing_to_summarize"})
         conflicts = {
             "context_management": params.data.get("context_management"),
             "stop_sequences": params.data.get("stop_sequences"),

@@ -186,7 +186,7 @@ class Judge:
             # Whatever else tripped may only be a consequence.
             if self.report(rule, violation, exchange) and rule in _RECOVERABLE:
                 self._awaiting_recovery.append((exchange, len(self._findings) - 1))
-            return Answer.error(rule.status, self.mask(violation.message), rule.error_code)
+            return Answer.error(rule.status, self.mask(violation.message), rule.error_code, violation.details)
         for rule, violation in lesser:
             self.report(rule, violation, exchange)
         return None

@@ -44,6 +44,8 @@ class Violation(NamedTuple):
     level: Level | None = None
     # A remedy that is more exact than the rule's own.
     help: str | None = None
+    # More entries for the `details` of the API's error.
+    details: dict[str, object] | None = None
 
 
 Check = Callable[[Exchange], Iterable[Violation]]

@@ -20,11 +20,15 @@ def is_bare_cloud_body(exchange: Exchange) -> bool:
 def with_fallbacks(exchange: Exchange) -> Iterator[tuple[str, Params]]:
     """The request, and each of its `fallbacks` with the start of its path.
 
-    An entry's own fields are validated as a request to its model. What it would inherit, the API adapts.
+    An entry's own fields are validated as a request to its model. What it would inherit, the API adapts, except
+    with the first beta for fallbacks.
     """
     yield "", exchange.params
+    betas = [beta for beta in exchange.envelope.betas or () if beta.startswith("server-side-fallback-")]
+    keys = ("thinking", "output_config") if betas == ["server-side-fallback-2026-06-01"] else ()
+    inherited = {key: exchange.params.data.get(key) for key in keys}
     for index, entry in enumerate(as_list(exchange.params.data.get("fallbacks"))):
-        yield f"fallbacks.{index}.", Params(entry, exchange.params.models)
+        yield f"fallbacks.{index}.", Params(inherited | entry, exchange.params.models)
 
 
 def tools_in_force(exchange: Exchange) -> Tools:

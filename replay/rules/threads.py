@@ -171,6 +171,11 @@ def thread_unsupported(exchange: Exchange) -> Iterator[Violation]:
     than by keeping all thinking, or has more than 4 cache markers. Markers on messages that the thread holds don't
     count. The finding becomes advice if the client then goes on without a thread, as the SDK's runner does.
     """
+    for feature, found in (("context_management", _context_changes), ("cache_control", surplus_markers)):
+        yield from (violation._replace(details={"unsupported": [feature]}) for violation in found(exchange))
+
+
+def _context_changes(exchange: Exchange) -> Iterator[Violation]:
     fields, problem = exchange.params.data, "is not supported when `thread` is set"
     if fields.get("compaction") is not None:
         yield Violation(f"thread: `compaction` {problem}", "compaction")
@@ -183,7 +188,6 @@ def thread_unsupported(exchange: Exchange) -> Iterator[Violation]:
             # The page lists compaction as unsupported, and then describes only the kind that is asked for.
             level = None if kind.startswith("clear_") else Level.ADVICE
             yield Violation(f"thread: `{kind}` {problem}", f"context_management.edits.{index}", level=level)
-    yield from surplus_markers(exchange)
 
 
 def _sending_again(*, response_too: bool) -> list[Step]:

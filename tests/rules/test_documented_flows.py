@@ -180,3 +180,10 @@ def test_a_thread_goes_on_after_a_refusal_an_expiry_and_a_fork():
             api.reply(thinking(), "Yes.")
             each.send(user("Next"))
     assert [request.status for request in api.requests] == [200, 200, 200, 404, 200, 200]
+
+
+def test_nothing_to_summarise_has_the_apis_code(chat):
+    chat.api.expect("compaction-conflict")
+    with pytest.raises(anthropic.BadRequestError) as refusal:
+        chat.send([], compaction={"type": "summarize"})
+    assert refusal.value.body["error"]["details"] == {"error_code": "compaction_nothing_to_summarize"}

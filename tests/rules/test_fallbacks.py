@@ -126,3 +126,11 @@ def test_a_fallback_must_take_system_messages(model, fallback, level):
 
 def test_a_model_that_is_newer_than_the_lists_may_be_a_fallback():
     assert verdicts(body(model="claude-fable-5-2", fallbacks=[{"model": "claude-opus-5-6"}])) == []
+
+
+def test_only_the_first_beta_hands_the_requests_thinking_on_unchanged():
+    fallback, first_beta = {"model": "claude-sonnet-5"}, "server-side-fallback-2026-06-01"
+    request = body(model="claude-sonnet-5-5", thinking={"type": "between_tools"}, fallbacks=[fallback])
+    assert verdicts(request) == []
+    assert verdicts(request, first_beta) == [("thinking-type-unsupported", "rejected")]
+    assert verdicts(request | {"fallbacks": [fallback | {"thinking": {"type": "disabled"}}]}, first_beta) == []

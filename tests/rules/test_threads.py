@@ -138,3 +138,17 @@ def test_a_runner_that_edits_its_context_goes_on_without_a_thread_and_is_not_red
         ).until_done()
     assert [request.status for request in api.requests] == [400, 200]
     assert [(finding.rule, finding.level) for finding in api.findings] == [("thread-unsupported", "advice")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "feature"),
+    [
+        ({"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}, "context_management"),
+        ({"system": [text("a", cache_control={"type": "ephemeral"})] * 5}, "cache_control"),
+    ],
+)
+def test_the_error_names_what_a_thread_does_not_support(fields, feature):
+    betas = f"{BETA['anthropic_beta']},context-management-2025-06-27"
+    with replay.MessagesAPI(expect="thread-unsupported") as api:
+        refused = post(api.url, body(thread={"type": "create"}, **fields), anthropic_beta=betas).json()
+    assert refused["error"]["details"] == {"error_code": "thread_unsupported_request", "unsupported": [feature]}
