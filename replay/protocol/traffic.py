@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .blocks import WAITING_STOP_REASONS, blocks_of
 from .clouds import Platform, platform_of_headers
 from .delivery import Delivery
+from .http import Sender
 from .values import MAX_BODY_BYTES, Json, TooDeep, as_dict, as_text, from_json
 
 MESSAGES = "messages"
@@ -158,8 +159,18 @@ class Answer:
 
     @property
     def was_cancelled(self) -> bool:
-        """The client hung up before the end, as far as the fake could see."""
-        return self.delivery is not None and self.delivery.was_cancelled
+        """Whether the client has not had the end, as far as the fake can see. It may not have hung up yet."""
+        return self.delivery is not None and self.delivery.is_unfinished
+
+    @property
+    def is_late(self) -> bool:
+        """Whether a fault has slowed the answer."""
+        return bool(self.delay or (self.delivery and self.delivery.seconds_between_events))
+
+    @property
+    def was_missed(self) -> bool:
+        """Whether the answer is late, and the client has not had the end of it."""
+        return self.is_late and self.was_cancelled
 
     @property
     def was_interrupted(self) -> bool:
@@ -185,3 +196,4 @@ class Interaction:
     is_scripted: bool = False
     # Equal for requests that go to one place under one account, and so share their rate limits.
     recipient: int = 0
+    sender: Sender = Sender()  # noqa: RUF009 - a tuple
