@@ -25,7 +25,7 @@ from ..cassette.yaml_writer import to_json_text
 from ..errors import ReplayError
 from ..fake.serving import as_served
 from ..protocol.answers import KEPT_HEADERS
-from ..protocol.dialects import API
+from ..protocol.dialects import API, dialect_at
 from ..protocol.dialects.api import ReplyContext
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import MESSAGES, Answer, Interaction
@@ -149,8 +149,11 @@ def _revised_request(record: HttpRecord, old: Json, new: Json) -> Json:
         return request
     document = Document(Path("body.json"), body) if isinstance(body, bytes) else None
     written = document.parse() if document else body
-    # A thread's request holds only its new messages, and a cassette has them all.
-    changed = new if "thread" in written else _with_changes(written, old, new)
+    if (dialect := dialect_at(record.url)).translates:
+        changed = dialect.revised(written, new) | {"model": new.get("model")}
+    else:
+        # A thread's request holds only its new messages, and a cassette has them all.
+        changed = new if "thread" in written else _with_changes(written, old, new)
     if "model" not in written and "model" in changed:
         # On a cloud the model is in the path.
         before, after = str(old.get("model")), str(changed.pop("model"))

@@ -185,14 +185,16 @@ class Converse(Bedrock):
         return super().fields(target, fields | messages | {"model": target.model})
 
     def revised(self, written: Json, fields: Json) -> Json:
+        """What has not changed keeps its spelling, such as a result's `json`, which the API's form does not show."""
         passed_on = {key: value for key, value in fields.items() if key not in ("model", "stream", KEPT)}
         for field in shapes.REQUEST_FIELDS:
             passed_on = shapes.without(passed_on, field.api)
-        built_in = [
-            tool for tool in as_list(fields.get("tools")) if as_dict(tool).keys().isdisjoint(("input_schema", KEPT))
-        ]
+        built_in = [tool for tool in as_list(fields.get("tools")) if not write(tool, shapes.TOOLS)]
         passed_on |= without_nulls({"tools": built_in or None, "anthropic_beta": value_at(written, _BETAS)})
-        return write(fields, shapes.REQUEST) | ({_MODEL_FIELDS: passed_on} if passed_on else {})  # type: ignore[no-any-return]
+        body: Json = write(fields, shapes.REQUEST) | ({_MODEL_FIELDS: passed_on} if passed_on else {})
+        spellings = {to_json(write(self.message(each), shapes.MESSAGE)): each for each in written["messages"]}
+        body["messages"] = [spellings.get(to_json(each), each) for each in body["messages"]]
+        return {key: value for key, value in written.items() if key in body or not value} | body
 
     def envelope(self, body: Json, headers: Envelope) -> Envelope:
         betas = value_at(body, _BETAS)
