@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,8 @@ LFS_POINTER = (b"version https://git-lfs.", b"version https://hawser.")
 _CONTENT = re.compile(rb"(?:^|[\r\n])[ \t]*(?!---\s)[^\s#\0]")
 _CONFLICT = re.compile(rb"^<{7}(?: .*)?\r?$", re.MULTILINE)
 _FIRST_LINE = re.compile(rb"\s*(\{[^\r\n]*\})[ \t]*[\r\n]\s*\S")
+# OpenTelemetry's console exporter prints one indented object after the other.
+_PRINTED_SPAN = re.compile(rb'^(?=\{\s+"name": .*\s+"context": )', re.MULTILINE)
 _COLLECTIONS = (dict, list)
 _NO_KEY: Any = object()
 _MERGE_KEY: Any = object()
@@ -252,6 +255,13 @@ class Document:
             return False
 
     @cached_property
+    def _printed_spans(self) -> list[tuple[int, bytes]]:
+        """The first line and the text of each span, in a file that is nothing but several of them."""
+        texts = _PRINTED_SPAN.split(self.source)[1:] if _PRINTED_SPAN.match(self.source) else []
+        lines = accumulate((text.count(b"\n") for text in texts), initial=1)
+        return list(zip(lines, texts, strict=False)) if texts[1:] else []
+
+    @cached_property
     def conflict_line(self) -> int | None:
         start = _CONFLICT.search(self.source) if b"\n>>>>>>>" in self.source else None
         return start and self.source.count(b"\n", 0, start.start()) + 1
@@ -273,8 +283,8 @@ class Document:
             problem = "it has the markers of a merge conflict; keep one side, as with `git checkout --ours`"
             raise FileError(self.file, problem, self.conflict_line)
         try:
-            if self.is_json_lines:
-                return [self._json(line, number) for number, line in filled_lines(self.source)]
+            if parts := filled_lines(self.source) if self.is_json_lines else self._printed_spans:
+                return [self._json(text, line) for line, text in parts]
             return self._json(self.source) if self.is_json else _compose(events_of(self.source), self.file)
         except RecursionError:
             raise FileError(self.file, f"it nests more than {MAX_FILE_DEPTH} levels deep") from None
@@ -301,6 +311,8 @@ class Document:
         return self._index.find(place)[0]
 
     def line_of(self, place: Place) -> int:
+        if place and self._printed_spans:
+            return self._printed_spans[int(place[0])][0]
         return self._index.find(place)[1].first
 
     def line_of_text(self, place: Place, *texts: str) -> int:

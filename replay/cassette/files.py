@@ -9,9 +9,8 @@ import re
 import shutil
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -20,25 +19,14 @@ from typing import Any
 import orjson
 
 from ..errors import FileError, did_you_mean
-from ..protocol.traffic import ABSENT, Interaction
-from ..protocol.values import as_dict, as_list, to_json
-from .batches import with_batch_entries
-from .build import cassette_from_interactions
+from ..protocol.values import as_dict, to_json
 from .bundled import bundled_cassettes
 from .compression import GZIP_START
 from .documents import JSON_LINES_SUFFIXES, LFS_POINTER, Document, as_utf8, why_no_content
-from .foreign import (
-    ORIGIN_HEADER,
-    HttpRecord,
-    bare_requests,
-    bare_responses,
-    http_records,
-    interaction_of,
-    other_exchange_of,
-)
-from .format import STALE_KEY, cassette_data, cassette_text, read_cassette
-from .model import RECORDED, SCRIPTED, Cassette
-from .other import OtherExchange, in_order
+from .format import STALE_KEY, cassette_data, cassette_text
+from .model import SCRIPTED, Cassette
+from .readers import KINDS, recognise
+from .readers import Recording as Recording
 from .unadopted import unadopted_hint
 from .yaml_writer import to_json_text
 
@@ -47,9 +35,12 @@ _DATA_SUFFIXES = {".yaml", ".yml", ".json", ".har"}
 _SIGNATURE = re.compile(
     rb'^(?:interactions|http_interactions|requests):\s|^origin: (?:recorded|scripted)|"message_start"'
     rb'|"(?:http_)?interactions"\s*:\s*\[|"log"\s*:\s*\{\s*"(?:_|version|creator|entries)'
-    rb'|"origin"\s*:\s*"(?:recorded|scripted)"',
+    rb'|"origin"\s*:\s*"(?:recorded|scripted)"|"(?:parentUuid|leafUuid|resourceSpans|resourceLogs)"\s*:'
+    rb'|"context": \{\s+"trace_id"',
     re.MULTILINE,
 )
+# A transcript may begin with long rows that are no part of its conversation.
+_ROW_OF_TRANSCRIPT = re.compile(rb'"type": ?"(?:queue-operation|file-history-snapshot)"|"session(?:Id|_id)": ?"')
 _BEGINNING = re.compile(rb"interactions:|" + STALE_KEY.encode() + rb":|---\r?\nhttp_interaction")
 # A request has all of these, in JSON or YAML.
 _REQUEST_SIGNATURE = [
@@ -66,98 +57,6 @@ _SCHEMA = "schemas/cassette.schema.json"
 _HEAD_BYTES = 4096
 _MOST_NEIGHBOURS = 100
 _MOST_CACHED_BYTES = 4 * 1024**2
-
-
-@dataclass
-class Recording:
-    """Whatever a file holds of the API's traffic: one of our cassettes, another tool's, or bare requests."""
-
-    document: Document
-    data: Any = None
-    cassette: Cassette | None = None
-    # All the entries of another tool's recording, whatever service they went to.
-    records: list[HttpRecord] = field(default_factory=list)
-    # The Messages requests among them, and the exchanges with the API's other endpoints.
-    found: list[Interaction] = field(default_factory=list)
-    others: list[OtherExchange] = field(default_factory=list)
-
-    def traffic(self, *, fill_in: bool = False) -> Iterable[Interaction | OtherExchange]:
-        """In order. The entries of a batch follow the exchange that made it."""
-        cassette = self.cassette
-        if fill_in and any(interaction.body is ABSENT for interaction in self.found):
-            cassette = self.as_cassette()
-        if cassette is not None:
-            return with_batch_entries(cassette.traffic(fill_in=fill_in), cassette.others)
-        return with_batch_entries(in_order(enumerate(self.found, 1), self.others), self.others)
-
-    def interactions(self, *, fill_in: bool = False) -> Iterable[Interaction]:
-        return (item for item in self.traffic(fill_in=fill_in) if isinstance(item, Interaction))
-
-    @property
-    def other_traffic(self) -> int:
-        return max(0, len(self.records) - len(self.found))
-
-    @property
-    def for_other_services(self) -> int:
-        """How many of its entries no cassette holds."""
-        return self.other_traffic - len(self.others)
-
-    @property
-    def is_vcrpy(self) -> bool:
-        """Whether it is a plain file of vcrpy. go-vcr has `interactions` too, with a `url` where vcrpy has a `uri`."""
-        has_uris = all("uri" in record.request.raw for record in self.records)
-        return "interactions" in as_dict(self.data) and has_uris and self.document.file.suffix.lower() != ".gz"
-
-    def places_of_turns(self) -> list[tuple[str | int, ...]]:
-        """Where the request of each turn of `as_cassette` stands in the file."""
-        if self.cassette is not None:
-            return [("turns", index, "request") for index in range(len(self.cassette.turns))]
-        places = {id(interaction.answer): interaction.place for interaction in self.found}
-        others = (other.place for other in self.others)
-        turns = cassette_from_interactions(self.found, "", self.others).turns
-        return [next(others) if turn.other else places[id(turn.answer)] for turn in turns]
-
-    def stale_places(self) -> list[tuple[str | int, ...]]:
-        """Where the requests stand that were accepted after their responses were recorded."""
-        key = "interactions" if self.cassette is None else "turns"
-        numbers = as_list(as_dict(self.data).get(STALE_KEY))
-        return [(key, number - 1, "request") for number in numbers if type(number) is int]
-
-    def as_cassette(self) -> Cassette:
-        if self.cassette is not None:
-            return self.cassette
-        cassette = cassette_from_interactions(self.found, self.document.file.stem, self.others)
-        if not cassette.turns:
-            raise FileError(self.document.file, "it holds no response of the Messages API")
-        if stale := self.stale_places():
-            for turn, place in zip(cassette.turns, self.places_of_turns(), strict=True):
-                turn.is_stale = place in stale
-        if any(record.response.headers.get(ORIGIN_HEADER) == SCRIPTED for record in self.records):
-            return read_cassette(cassette_data(replace(cassette, origin=SCRIPTED)), self.document)
-        return cassette
-
-
-def _is_cassette(data: Any, *, named: bool) -> bool:
-    fields = as_dict(data)
-    has_replies = any(as_dict(turn).keys() & {"response", "error", "faults"} for turn in as_list(fields.get("turns")))
-    if fields.get("origin") in (RECORDED, SCRIPTED) or (has_replies and "version" in fields):
-        return True
-    return named and bool(fields.keys() & {"turns", "origin"})
-
-
-def _recognise(document: Document, data: Any, *, named: bool) -> Recording | None:
-    if (records := http_records(data, document)) is not None:
-        recording = Recording(document, data, records=records)
-        for record in records:
-            if interaction := interaction_of(record, document):
-                recording.found.append(interaction)
-            elif other := other_exchange_of(record, len(recording.found)):
-                recording.others.append(other)
-        return recording
-    if _is_cassette(data, named=named):
-        return Recording(document, data, read_cassette(data, document))
-    bare = bare_responses(data, document) or bare_requests(data, document, named=named)
-    return Recording(document, data, found=bare) if bare else None
 
 
 def _folders_beside(path: Path) -> list[str]:
@@ -184,10 +83,21 @@ def read_recording(name: str | os.PathLike[str]) -> Recording:
 
 
 def recording_in(document: Document) -> Recording:
-    recording = _recognise(document, document.parse(), named=True)
-    if recording is None:
-        raise document.error("it is not a cassette (`version`, `origin`, `turns`), a recording or a request body")
+    problem = "it is not a cassette (`version`, `origin`, `turns`), a recording or a trace"
+    unknown_kind = document.error(f"{problem}. {KINDS}")
+    try:
+        data = document.parse()
+    except FileError as error:
+        # To call a file invalid YAML helps only if it was meant to be that.
+        is_meant = document.is_json or _is_data(document.file) or _SIGNATURE.search(document.source[:_HEAD_BYTES])
+        raise (error if is_meant or not error.problem.startswith("not valid") else unknown_kind) from None
+    if (recording := recognise(document, data, named=True)) is None:
+        raise unknown_kind
     return recording
+
+
+def _is_data(file: Path) -> bool:
+    return not _DATA_SUFFIXES.isdisjoint(suffix.lower() for suffix in file.suffixes)
 
 
 def _head(file: Path) -> bytes:
@@ -215,7 +125,7 @@ def _has_request(source: bytes) -> bool:
 def read_if_recording(file: Path) -> Recording | None:
     """For a file that was found in a folder. `None` when it is unrelated."""
     suffixes = {suffix.lower() for suffix in file.suffixes}
-    is_data = bool(suffixes & _DATA_SUFFIXES)
+    is_data = _is_data(file)
     try:
         head = _head(file)
     except (OSError, EOFError, zlib.error) as error:
@@ -228,10 +138,10 @@ def read_if_recording(file: Path) -> Recording | None:
         if (is_data or is_lines or is_bare_pointer) and _is_for_recordings(file.parent):
             raise FileError(file, problem)
         return None
-    has_signature = _SIGNATURE.search(head) is not None
+    has_signature = bool(_SIGNATURE.search(head) or (is_lines and _ROW_OF_TRANSCRIPT.search(head)))
     # vcrpy names a cassette as its user says, so an ending proves nothing.
     begins_as_one = _BEGINNING.match(head) is not None
-    is_data = is_data or (is_lines and any(key.search(head) for key in _REQUEST_SIGNATURE))
+    is_data = is_data or (is_lines and (b"parentUuid" in head or any(key.search(head) for key in _REQUEST_SIGNATURE)))
     if not (is_data or begins_as_one or (has_signature and (is_lines or file.suffix in ("", ".txt", ".gz")))):
         return None
     document = None
@@ -243,7 +153,7 @@ def read_if_recording(file: Path) -> Recording | None:
         if begins_as_one or is_ours or (is_data and (has_signature or b"\nturns:" in head)):
             raise
         return None
-    return _recognise(document, data, named=False)
+    return recognise(document, data, named=False)
 
 
 @lru_cache(maxsize=16)
@@ -316,9 +226,9 @@ def require_replaceable(file: Path, is_held: Callable[[Recording], bool] = lambd
         if _OUR_RESULTS.match(_head(file)):
             return
         old = read_if_recording(file)
-        if old is not None and (old.cassette or old.records or old.found[0].answer):
+        if old is not None and (old.cassette or old.records or any(each.answer for each in old.found)):
             problem = "it holds traffic that the output would not"
-            if not old.for_other_services and is_held(old):
+            if not (old.for_other_services or old.run) and is_held(old):
                 return
     remedy = f"choose another name, or add {force}" if force else "choose another name, or delete it"
     raise FileError(file, f"{problem}, so it is not replaced; {remedy}")

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import orjson
 
 from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
-from ..protocol.dialects import target_of, unwrapped
+from ..protocol.dialects import dialect_of, target_of, unwrapped
 from ..protocol.times import seconds_of
 from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
@@ -97,7 +98,7 @@ def _status(response: Json) -> int | None:
     return next((int(str(code)) for code in candidates if str(code).isdecimal() and len(str(code)) == 3), None)
 
 
-def _time(*stamps: object) -> float | None:
+def time_of(*stamps: object) -> float | None:
     for stamp in filter(None, map(as_text, stamps)):
         try:
             return seconds_of(stamp if stamp[0].isdigit() else parsedate_to_datetime(stamp).isoformat())
@@ -108,7 +109,7 @@ def _time(*stamps: object) -> float | None:
 
 def _as_started(entries: list[tuple[int, Json]]) -> list[tuple[int, Json]]:
     """Numbered entries in the order of their starts, if all say when that was. HAR allows any order in the file."""
-    starts = {number: _time(entry.get("startedDateTime")) for number, entry in entries}
+    starts = {number: time_of(entry.get("startedDateTime")) for number, entry in entries}
     return entries if None in starts.values() else sorted(entries, key=lambda pair: starts[pair[0]] or 0)
 
 
@@ -147,7 +148,7 @@ def http_records(data: object, document: Document) -> list[HttpRecord] | None:
     for entry, request_place, response_place in entries:
         request, response = as_dict(entry.get("request")), as_dict(entry.get("response"))
         sent, received = side(request, request_place), side(response, response_place)
-        time = _time(received.headers.get("date"), entry.get("startedDateTime"), entry.get("recorded_at"))
+        time = time_of(received.headers.get("date"), entry.get("startedDateTime"), entry.get("recorded_at"))
         url = as_text(request.get("uri") or request.get("url"))
         records.append(HttpRecord(as_text(request.get("method")).upper(), url, _status(response), time, sent, received))
     return records
@@ -176,7 +177,7 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
     sent = _encoded(record.request.body, record.request.place, document)
     # Some recorders are told to leave out request bodies.
     body = unwrapped(target, parse_body(sent)) if sent not in (b"", b"null") else ABSENT
-    if not _is_messages_traffic(record, body):
+    if not (dialect_of(target, body).translates or _is_messages_traffic(record, body)):
         return None
     answer = None
     if record.status is not None:
@@ -258,6 +259,14 @@ def _lacks_model(item: Json, place: Steps) -> bool:
     return "model" not in item and (is_entry or item.keys() >= {"messages", "max_tokens"})
 
 
+def _bare_request(body: Any, place: Steps) -> Interaction:
+    """What boto3's `converse` is given names the model too, which on the wire goes in the path."""
+    model = as_text(as_dict(body).get("modelId"))
+    if model and (target := target_of(f"/model/{quote(model, safe='')}/converse")):
+        return Interaction({key: value for key, value in body.items() if key != "modelId"}, target, place=place)
+    return Interaction(body, envelope=Envelope(is_batch=place[-1:] == ("params",)), place=place)
+
+
 def bare_requests(data: object, document: Document, *, named: bool) -> list[Interaction] | None:
     """Request bodies or batch entries, alone or in a list, with no responses."""
     single = _body_of(as_dict(data), ())
@@ -274,11 +283,4 @@ def bare_requests(data: object, document: Document, *, named: bool) -> list[Inte
     if strays:
         raise document.error("this is neither a request body nor a batch entry (`custom_id`, `params`)", strays[0])
     problem = "it holds a value that a request cannot"
-    return [
-        Interaction(
-            parse_body(_encoded(body, place, document, problem)),
-            envelope=Envelope(is_batch=place[-1:] == ("params",)),
-            place=place,
-        )
-        for body, place in bodies
-    ]
+    return [_bare_request(parse_body(_encoded(body, place, document, problem)), place) for body, place in bodies]

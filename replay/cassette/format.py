@@ -23,7 +23,8 @@ _SHARED_FROM_DEPTH = 4
 
 
 def _envelope(data: Json, default: Envelope) -> Envelope:
-    return Envelope(data.get("api_version", default.version), tuple(data.get("betas", default.betas or ())) or None)
+    betas, unknown = tuple(data.get("betas", default.betas or ())), tuple(data.get("unknown", default.unknown))
+    return Envelope(data.get("api_version", default.version), betas or None, unknown=unknown)
 
 
 def _answer(data: Json) -> Answer | None:
@@ -190,6 +191,7 @@ def cassette_data(cassette: Cassette) -> Json:
         "recorded_at": moment and moment.isoformat().replace("+00:00", "Z"),
         "api_version": cassette.envelope.version,
         "betas": list(cassette.envelope.betas or ()) or None,
+        "unknown": list(cassette.envelope.unknown) or None,
         STALE_KEY: [turn.number for turn in cassette.turns if turn.is_stale] or None,
     }
     turns, before = [], None

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..protocol.assemble import parse_events
 from ..protocol.clouds import ids_in
-from ..protocol.traffic import Answer, Interaction, Unreadable
+from ..protocol.traffic import ABSENT, Answer, Interaction, Unreadable
 from ..protocol.values import Json, from_json
 from ..secrets.headers import credentials_in
 from ..secrets.names import meaning_of, named_secrets
@@ -149,8 +149,10 @@ def leaks_in(recording: Recording, patterns: Sequence[str] = ()) -> Iterator[Lea
         number = numbers.get(tuple(record.request.place))
         yield from _numbered(_in_record(record, recording.found[number - 1] if number else None, scanner), number)
     for number, bare in enumerate(() if recording.records else recording.found, 1):
-        hits = scanner.hits(bare.body, bare.place) if bare.answer is None else _in_answer(bare.answer, scanner, ())
-        yield from _numbered(_from_hits(hits, "the response" if bare.answer else "the request"), number)
+        if bare.body is not ABSENT:
+            yield from _numbered(_from_hits(scanner.hits(bare.body, bare.place), "the request"), number)
+        if bare.answer is not None:
+            yield from _numbered(_from_hits(_in_answer(bare.answer, scanner, bare.place), "the response"), number)
 
 
 def known_secrets(recording: Recording, leaks: Iterable[Leak]) -> Iterator[str]:

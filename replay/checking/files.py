@@ -203,6 +203,13 @@ def files_under(paths: Iterable[str]) -> dict[str, bool]:
     return dict(sorted(files.items()))
 
 
+def recordings_at(path: str) -> Iterator[tuple[str, Recording]]:
+    """The recording that `path` names, or those in the folder that it names, each after its name."""
+    for name, named in files_under([path]).items():
+        if recording := read_recording(name) if named else read_if_recording(Path(name)):
+            yield name, recording
+
+
 def _start_worker() -> None:
     # Ctrl-C is for the parent to report.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

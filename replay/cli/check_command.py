@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from ..cassette.readers import KINDS
 from ..checking.baseline import drop_known, require_no_other_file, write_baseline
 from ..checking.files import check_each, combined, files_under
 from ..errors import ReplayError
@@ -37,8 +38,8 @@ def command(
 ) -> None:
     """Check recordings for schema errors, broken rules and secrets.
 
-    A PATH is a cassette, a bundled name, a vcrpy, VCR, go-vcr or HAR recording, a request body, JSON Lines of
-    request bodies or batch entries, or a folder.
+    A PATH is a cassette, a bundled name, a vcrpy, VCR, go-vcr or HAR recording, an agent's transcript,
+    OpenTelemetry spans, a request body, JSON Lines of request bodies or batch entries, or a folder.
     """
     if update_baseline and baseline is None:
         raise click.UsageError("--update-baseline needs --baseline FILE")
@@ -64,5 +65,5 @@ def command(
     for error in result.errors:
         print_error(error)
     if checked_nothing:
-        raise ReplayError(f"nothing was checked: there is no Messages API traffic in {', '.join(paths)}")
+        raise ReplayError(f"nothing was checked: there is no Messages API traffic in {', '.join(paths)}. {KINDS}")
     sys.exit(2 if result.errors else 1 if result.failures else 0)

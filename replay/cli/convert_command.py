@@ -1,14 +1,44 @@
 from __future__ import annotations
 
+import json
+import re
 from pathlib import Path
 
 import click
 
 from ..cassette.files import read_recording, require_replaceable, write_atomically
+from ..cassette.incidents import last_failed_tool
+from ..cassette.model import Cassette
+from ..protocol.blocks import of_type
+from ..protocol.values import as_text
 from ..recording.conversion import Conversion
 from ..settings import find_settings
 from ..words import counted, printable
 from .options import OUTPUT_FILE, force_option, is_forced
+
+_TEST = """
+import pytest
+
+
+@pytest.mark.messages_cassette({path})
+def test_{name}(messages_api):
+    run_agent()  # Call your own code here, with the input that it had. Its requests go to the fake."""
+_ASSERTION = """
+    failed = [result.name for request in messages_api.requests for result in request.tool_results if result.is_error]
+    assert {tool} not in failed"""
+
+
+def _print_test(cassette: Cassette, file: Path) -> None:
+    """Prints the test on stdout, unless the cassette went there, and on stderr what to know before running it."""
+    calls = [call for turn in cassette.turns for call in of_type(turn.content, "tool_use")]
+    tools = ", ".join(dict.fromkeys(as_text(call.get("name")) for call in calls))
+    lines = [cassette.description, *([f"Your code will really run the calls in it: {tools}."] if tools else [])]
+    lines.append("This test plays it. If it passes before the fix, add an assertion on what went wrong.")
+    click.echo("\n".join(map(printable, lines)), err=True)
+    test = _TEST.format(path=json.dumps(file.as_posix()), name=re.sub(r"\W+", "_", file.stem, flags=re.ASCII))
+    if tool := last_failed_tool(cassette):
+        test += _ASSERTION.format(tool=json.dumps(tool))
+    click.echo(test, err=not file.is_file())
 
 
 @click.command("convert")
@@ -20,14 +50,18 @@ from .options import OUTPUT_FILE, force_option, is_forced
 def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
     """Turn any recording into a cassette, or into a file that vcrpy replays. Secrets are scrubbed.
 
-    SOURCE is whatever `check` reads. DEST is YAML, or JSON if it ends in `.json`.
+    SOURCE is whatever `check` reads. DEST is YAML, or JSON if it ends in `.json`. From a trace, the cassette plays up
+    to the failure, and a test for it is printed.
     """
     if stream is not None and to != "vcrpy":
         raise click.UsageError("--stream and --no-stream need --to vcrpy; a cassette serves both ways")
-    conversion = Conversion(read_recording(source), dest, find_settings().scrub, to_vcrpy=to == "vcrpy", stream=stream)
+    recording = read_recording(source)
+    conversion = Conversion(recording, dest, find_settings().scrub, to_vcrpy=to == "vcrpy", stream=stream)
     if not is_forced():
         require_replaceable(dest, conversion.holds, force="--force")
     write_atomically(dest, conversion.text)
-    headline = f"wrote {counted(conversion.turns, f'{conversion.origin} turn')} to {dest}"
+    headline = f"wrote {counted(conversion.turns, 'turn' if recording.run else f'{conversion.origin} turn')} to {dest}"
     lines = ["; left out ".join([headline, *conversion.left_out]), *(f"  {line}" for line in conversion.removed)]
     click.echo("\n".join(map(printable, lines)), err=True)
+    if recording.run and to == "cassette":
+        _print_test(conversion.cassette, dest)

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from os.path import isdir
 
 import click
 
-from ..cassette.files import read_recording
-from ..checking.files import judge_recording
-from ..cost.summary import CostSummary, comparison_json, comparison_text, cost_text
+from ..checking.files import judge_recording, recordings_at
+from ..cost.summary import CostSummary, comparison_json, comparison_text, cost_text, folder_json, folder_text
 from ..errors import FileError
 from ..rules import RULES
 from ..rules.finding import Level
@@ -28,11 +28,17 @@ def _price(flag: str) -> tuple[str, dict[str, float]]:
     return model, dict(zip(PRICE_KEYS, amounts, strict=False))
 
 
-def _summary(path: str, settings: Settings) -> CostSummary:
-    judge = judge_recording(read_recording(path), path, settings)
-    if not any(exchange.cache_use for exchange in judge.transcript.exchanges):
+def _summaries(path: str, settings: Settings) -> list[CostSummary]:
+    summaries = []
+    for name, recording in recordings_at(path):
+        # The history of a logged request holds the replies to those before it.
+        is_answered = any(interaction.answer for interaction in recording.found)
+        judge = judge_recording(recording if is_answered else replace(recording, found=recording.run), name, settings)
+        if any(exchange.cache_use for exchange in judge.transcript.exchanges):
+            summaries.append(CostSummary.of(name, judge, settings.prices))
+    if not summaries:
         raise FileError(path, "it holds no answered request of the Messages API, so there is nothing to price")
-    return CostSummary.of(path, judge, settings.prices)
+    return summaries
 
 
 @click.command("cost")
@@ -43,14 +49,21 @@ def _summary(path: str, settings: Settings) -> CostSummary:
 def command(path: str, other: str | None, output: str, price: tuple[str, ...]) -> None:
     """Show tokens, cache use and dollars for each request, and what would cost less.
 
-    PATH is a cassette, a bundled name or another tool's recording. With OTHER, compare the two.
+    PATH is a cassette, a bundled name, another tool's recording, a trace or a folder. With OTHER, compare two files.
     """
     settings = find_settings()
     # Refusals have no bearing on the price, and after each one the whole history would be judged again.
     refusals = tuple(name for name, rule in RULES.items() if rule.level is Level.REJECTED)
     settings = replace(settings, prices={**settings.prices, **dict(map(_price, price))}, ignore=refusals)
-    first = _summary(path, settings)
-    second = None if other is None else _summary(other, settings)
+    folders = list(filter(isdir, [path, other or ""]))
+    if folders and other is not None:
+        raise click.UsageError("two files can be compared, but no folders")
+    summaries = _summaries(path, settings)
+    if folders:
+        text = printable_json(folder_json(path, summaries)) if output == "json" else folder_text(summaries)
+        click.echo(text)
+        return
+    first, second = summaries[0], None if other is None else _summaries(other, settings)[0]
     if output == "json":
         click.echo(printable_json(comparison_json(first, second) if second else first.as_json()))
     else:

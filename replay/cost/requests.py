@@ -27,7 +27,7 @@ class RequestCost:
     # The price of `recorded`; `None` for a model with no known price.
     usd: float | None
     simulated_usd: float | None
-    # Estimated tokens under the keys of `PARTS`. They add up to the input of `simulated`.
+    # Estimated tokens under the keys of `PARTS`. They add up to the input of `simulated`, unless a trace lacks some.
     parts: dict[str, int]
 
 
@@ -39,6 +39,8 @@ def _parts(exchange: Exchange, total: int) -> dict[str, int]:
     # Each pass reads the prompt again. What the later ones read beyond it, server tools brought in.
     passes = exchange.cache_use.passes if exchange.cache_use else ()
     per_weight = len(passes) * passes[0].tokens / passes[0].weight if passes else 0.0
+    if exchange.envelope.unknown and exchange.estimated_tokens < total:
+        total, per_weight = exchange.estimated_tokens, params.token_scale
     # Rounding the running sum keeps the parts adding up.
     ends = [*(min(total, round(end * per_weight)) for end in accumulate(weights)), total]
     return {name: end - start for name, (start, end) in zip(PARTS, pairwise([0, *ends]), strict=True)}

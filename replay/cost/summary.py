@@ -8,9 +8,10 @@ from dataclasses import asdict, dataclass
 
 from ..protocol.cache import total_input
 from ..protocol.usage import has_counts
-from ..protocol.values import Json, as_count
+from ..protocol.values import Json, as_count, as_text
 from ..rules.judge import Judge
 from ..words import counted, printable
+from .built_in_tools import idle_built_in_tools
 from .caching import better_markers, idle_markers, stable_prefix
 from .price_list import PER_WEB_SEARCH
 from .prices import Prices, steps_billed_apart, total_usd, usd, web_searches
@@ -46,6 +47,11 @@ class CostSummary:
     # What the same input would cost with no cache marker.
     uncached_input_usd: float | None
     idle_markers: str | None
+    idle_tools: str | None
+    # The requests come from a trace, which leaves parts of them out.
+    is_partial: bool
+    # The ids of a trace's replies, one for each request. A run that was resumed repeats them in another file.
+    reply_ids: list[str]
 
     @classmethod
     def of(cls, name: str, judge: Judge, prices: Prices) -> CostSummary:
@@ -53,9 +59,23 @@ class CostSummary:
         requests = request_costs(judge.transcript.exchanges, prices)
         bill = Bill(judge.transcript.exchanges, requests, prices)
         estimated = frozenset(exchange.number for exchange in bill.exchanges if not has_counts(exchange.answer))
-        savings = (better_markers(bill), stable_prefix(bill, judge.findings), programmatic_calling(bill))
+        is_partial = any(exchange.envelope.unknown for exchange in bill.exchanges)
+        # What a change would save cannot be told without the request that it changes.
+        savings = (
+            ()
+            if is_partial
+            else (better_markers(bill), stable_prefix(bill, judge.findings), programmatic_calling(bill))
+        )
         return cls(
-            name, requests, estimated, list(filter(None, savings)), *_input_usd(requests, prices), idle_markers(bill)
+            name,
+            requests,
+            estimated,
+            list(filter(None, savings)),
+            *_input_usd(requests, prices),
+            idle_markers(bill),
+            idle_built_in_tools(bill.exchanges, requests, sum(total_input(cost.simulated) for cost in requests)),
+            is_partial,
+            [as_text(each.response.get("id")) if is_partial else "" for each in bill.exchanges],
         )
 
     @property
@@ -98,6 +118,7 @@ class CostSummary:
             "uncached_input_usd": self.uncached_input_usd,
             "input_tokens": self.input_tokens,
             "parts": self.parts,
+            "idle_tools": self.idle_tools,
             "savings": [saving._asdict() for saving in self.savings],
         }
 
@@ -139,20 +160,30 @@ def _notes(summary: CostSummary) -> list[str]:
     if apart := sum(total_input(step) for cost in summary.requests for step in steps_billed_apart(cost.recorded)):
         mark = _ESTIMATE if summary.estimated else ""
         notes.append(f"The cost includes {mark}{apart:,} further input tokens, read for compaction or by an advisor.")
-    if total := sum(summary.parts.values()):
-        shares = (f"{part.replace('_', ' ')} {count / total:.0%}" for part, count in summary.parts.items())
+    missing = summary.input_tokens - sum(summary.parts.values()) if summary.is_partial else 0
+    parts = summary.parts | ({"what the trace does not hold": missing} if missing > 0 else {})
+    if total := sum(parts.values()):
+        shares = (f"{part.replace('_', ' ')} {count / total:.0%}" for part, count in parts.items())
         notes.append(f"The input is made of, by estimate: {', '.join(shares)}.")
+    if summary.idle_tools:
+        notes += textwrap.wrap(printable(summary.idle_tools), _WIDTH, break_long_words=False, break_on_hyphens=False)
     if summary.input_usd != summary.uncached_input_usd:
         mark = _ESTIMATE if summary.estimated else ""
         amounts = _dollars(summary.input_usd, mark), _dollars(summary.uncached_input_usd, mark)
         notes.append("The input alone costs {}; with no cache marker it would cost {}.".format(*amounts))
     if summary.idle_markers:
         notes.append(summary.idle_markers)
-    if summary.usd and summary.simulated_usd and abs(summary.simulated_usd / summary.usd - 1) > 0.05:
-        notes.append(f"From an empty cache, the model puts the cost at {_dollars(summary.simulated_usd, _ESTIMATE)}.")
-    for model in dict.fromkeys(cost.model for cost in summary.requests if cost.usd is None):
-        notes.append(printable(f"No price is known for `{model}` as it is used here: give one with --price."))
-    return notes
+    simulated = None if summary.is_partial else summary.simulated_usd
+    if summary.usd and simulated and abs(simulated / summary.usd - 1) > 0.05:
+        notes.append(f"From an empty cache, the model puts the cost at {_dollars(simulated, _ESTIMATE)}.")
+    return notes + _unpriced(summary.requests)
+
+
+def _unpriced(costs: Sequence[RequestCost]) -> list[str]:
+    models = dict.fromkeys(cost.model for cost in costs if cost.usd is None)
+    return [
+        printable(f"No price is known for `{model}` as it is used here: give one with --price.") for model in models
+    ]
 
 
 def cost_text(summary: CostSummary) -> str:
@@ -164,11 +195,45 @@ def cost_text(summary: CostSummary) -> str:
     totals = [summary.total(key) for key in _SPLIT]
     rows.append(_row("total", totals, summary.usd, summary.parts, estimated=bool(summary.estimated)))
     lines = [printable(f"{summary.name}: {counted(len(summary.requests), 'request')} to {models}"), ""]
-    lines += [*_table(rows), "", *_notes(summary), ""]
-    lines.append("What would help, each taken alone:" if summary.savings else "No change was found that saves 5%.")
+    lines += [*_table(rows), "", *_notes(summary)]
+    if summary.savings or not (summary.is_partial or summary.idle_tools):
+        lines += ["", "What would help, each taken alone:" if summary.savings else "No change was found that saves 5%."]
     for number, saving in enumerate(summary.savings, 1):
         lines += _saving_lines(number, saving)
     return "\n".join(lines)
+
+
+def _counted_once(summaries: Sequence[CostSummary]) -> list[RequestCost]:
+    pairs = (pair for summary in summaries for pair in zip(summary.reply_ids, summary.requests, strict=True))
+    return list({reply_id or id(cost): cost for reply_id, cost in pairs}.values())
+
+
+def folder_json(name: str, summaries: Sequence[CostSummary]) -> Json:
+    costs = _counted_once(summaries)
+    return {
+        "folder": name,
+        "files": [summary.as_json() for summary in summaries],
+        "usd": total_usd(cost.usd for cost in costs),
+        "input_tokens": sum(total_input(cost.recorded) for cost in costs),
+    }
+
+
+def folder_text(summaries: Sequence[CostSummary]) -> str:
+    """A row for each file, with the dearest first."""
+
+    def row(title: str, costs: Sequence[RequestCost], *, estimated: bool) -> list[str]:
+        split = [sum(as_count(cost.recorded.get(key)) for cost in costs) for key in _SPLIT]
+        name, *cells = _row(title, split, total_usd(cost.usd for cost in costs), {}, estimated=estimated)
+        return [name, f"{len(costs):,}", *cells]
+
+    costs, ranked = _counted_once(summaries), sorted(summaries, key=lambda summary: -(summary.usd or 0))
+    rows = [["file", "requests", "input", *_SPLIT_TITLES, "cost"]]
+    rows += [row(summary.name, summary.requests, estimated=bool(summary.estimated)) for summary in ranked]
+    rows.append(row("total", costs, estimated=any(summary.estimated for summary in summaries)))
+    notes = [f"{_ESTIMATE} marks an estimate. For what would cost less, name one file."]
+    if repeats := sum(len(summary.requests) for summary in summaries) - len(costs):
+        notes.append(f"The total leaves out {counted(repeats, 'request')} that another file holds too.")
+    return "\n".join([*_table(rows), "", *notes, *_unpriced(costs)])
 
 
 def _change(before: float | None, after: float | None) -> str:

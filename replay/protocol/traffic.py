@@ -60,6 +60,8 @@ class Envelope(NamedTuple):
     megabytes: int = 0
     # The request is an entry of a batch, and has the headers of that.
     is_batch: bool = False
+    # The parts of the request that the trace, from which it was read, does not hold. `rules/unknown.py` names them.
+    unknown: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, headers: Mapping[str, str], *, complete: bool) -> Envelope:

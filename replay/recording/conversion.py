@@ -38,7 +38,7 @@ def _comments_by_turn(recording: Recording) -> dict[int, list[str]]:
     """The comments in or just above each turn, by its number. Those of the whole file come under 0."""
     document = recording.document
     comments: dict[int, list[str]] = defaultdict(list)
-    if is_journal(document.source) or not (found := comments_in(document)):
+    if recording.run or is_journal(document.source) or not (found := comments_in(document)):
         return {}
     lines = document.source.splitlines()
     starts = [document.line_of(place[:-1]) for place in recording.places_of_turns()]
@@ -67,7 +67,7 @@ class Conversion:
         cassette, self.removed = scrub(source.as_cassette(), patterns, self._secrets)
         outside_turns = (leak for leak in leaks if leak.where.startswith(("the `", "`", "the URL")))
         self.removed += dict.fromkeys(f"scrubbed {leak.kind} from {leak.where}" for leak in outside_turns)
-        self.origin, self.turns = cassette.origin, len(cassette.turns)
+        self.cassette, self.origin, self.turns = cassette, cassette.origin, len(cassette.turns)
         is_json = Document(dest, b"").is_json
         if to_vcrpy:
             data = vcrpy_data(cassette, stream=stream)
@@ -79,9 +79,10 @@ class Conversion:
             raise FileError(source.document.file, "it holds no response to convert")
         if not is_json:
             self._add_comments(_comments_by_turn(source), "interactions" if to_vcrpy else "turns")
+        why = "that did not lead to the failure" if source.run else "with no answer to replay"
         left_out = {
             "request{} to other APIs": source.for_other_services,
-            "request{} with no answer to replay": _unconverted(source) + len(cassette.turns) - self.turns,
+            f"request{{}} {why}": _unconverted(source) + len(cassette.turns) - self.turns,
             "fault{}, which vcrpy cannot play": sum(len(turn.faults) for turn in cassette.turns) * to_vcrpy,
         }
         self.left_out = [f"{count:,} {what.format('s' * (count > 1))}" for what, count in left_out.items() if count]

@@ -75,8 +75,8 @@ class Section:
         judge = judge_recording(recording, title, settings)
         section = cls(title, judge.transcript.exchanges, judge.findings, scanner=judge.scanner)
         if (cassette := recording.cassette) is None:
-            is_answered = any(exchange.answer for exchange in section.exchanges)
-            return replace(section, origin="another tool's recording" if is_answered else "request body", measured=True)
+            origin = "another tool's recording" if recording.records else recording.kind.removeprefix("a ")
+            return replace(section, origin=origin, measured=True)
         faults = {
             turn.number: "on replay, first: " + ", ".join(fault.type for fault in turn.faults)
             for turn in cassette.turns

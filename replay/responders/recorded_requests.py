@@ -15,11 +15,14 @@ from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_list, as_text
+from ..rules.unknown import may_be_unchanged
 
 
-def _is_known(turn: Turn, path: str) -> bool:
+def _is_known(turn: Turn, change: Change) -> bool:
     """Whether the cassette says anything of that part of the turn's request. A script gives only some fields."""
-    field = path.partition(".")[0]
+    field = change.path.partition(".")[0]
+    if may_be_unchanged(change, turn.envelope.unknown):
+        return False
     # A count of tokens inherits fields such as `max_tokens` from the turn before, and takes none of them.
     if turn.endpoint != MESSAGES and field not in ("model", "tool_choice", *READ_FIELDS):
         return False
@@ -27,12 +30,17 @@ def _is_known(turn: Turn, path: str) -> bool:
 
 
 def prompt_words(prefix: Prefix) -> tuple[str, ...]:
-    """The words of the last turn, which is what tells one request of a cassette from its neighbours."""
-    blocks = [block for part in prefix.tail(prefix.merged_start) for block in part.message.blocks]
+    """The words of the last turn, which is what tells one request of a cassette from its neighbours.
+
+    The Claude Agent SDK follows the user's words with a `system` message, and puts reminders of its own among them.
+    """
+    last = next((part for part in prefix.backwards() if part.message.role != "system"), prefix)
+    blocks = [block for part in last.tail(last.merged_start) for block in part.message.blocks]
     results = [
         inner for block in blocks if type_of(block) == "tool_result" for inner in blocks_of(block.get("content"))
     ]
-    return tuple(word for block in results + blocks for word in text_of([block]).split())
+    texts = (text_of([block]) for block in results + blocks)
+    return tuple(word for text in texts if not text.startswith("<system-reminder>") for word in text.split())
 
 
 def _judged(fields: Json) -> Json:
@@ -100,8 +108,8 @@ class RecordedRequests:
         if turn.scripted or turn.answer is None:
             return None
         history = self.history(turn)
-        # The API never saw a request that was accepted since.
-        if history is None or turn.fields is None or turn.is_stale:
+        # The API never saw a request that was accepted since, nor one as a trace has it.
+        if history is None or turn.fields is None or turn.is_stale or turn.envelope.unknown:
             return Recorded(
                 turn.answer, as_text(turn.answer.message.get("model")) or exchange.params.model_id, None, False
             )
@@ -118,7 +126,7 @@ class RecordedRequests:
             side if (data := comparable(side.data)) is side.data else self._transcript.params_for(data)
             for side in (recorded, sent)
         )
-        return [change for change in self._changes_between(*sides) if _is_known(turn, change.path)]
+        return [change for change in self._changes_between(*sides) if _is_known(turn, change)]
 
     def _changes_between(self, recorded: Params, sent: Params) -> list[Change]:
         if (recorded, sent) not in self._field_changes:
@@ -134,5 +142,7 @@ class RecordedRequests:
             return ()
         earlier = self.history(turn.parent) if turn.parent and in_step else None
         if earlier and echoed and recorded.extends(earlier) and sent.extends(echoed.prefix):
-            return history_changes(recorded.tail(earlier.length), sent.tail(echoed.prefix.length), (), comparable)
-        return history_changes(recorded.tail(), sent.tail(), (), comparable)
+            changes = history_changes(recorded.tail(earlier.length), sent.tail(echoed.prefix.length), (), comparable)
+        else:
+            changes = history_changes(recorded.tail(), sent.tail(), (), comparable)
+        return (change for change in changes if not may_be_unchanged(change, turn.envelope.unknown))

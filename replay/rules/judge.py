@@ -21,6 +21,7 @@ from .replaying import expected_finding_missing
 from .rulebook import Rulebook
 from .shape_walk import fresh_walk
 from .threads import thread_already_continued, thread_not_found, thread_unsupported
+from .unknown import rests_on_unknown
 
 # The documentation tells a client how to go on after these errors.
 _RECOVERABLE = (thread_not_found, thread_already_continued, thread_unsupported, fallback_credit_mismatch)
@@ -123,8 +124,13 @@ class Judge:
     def failures(self) -> list[Finding]:
         return [f for f in self.findings if f.failing and f.rule not in self.rulebook.expected]
 
+    def _level(self, rule: Rule, violation: Violation, exchange: Exchange | None) -> Level | None:
+        """`None` where the rule is turned off, or cannot tell."""
+        is_unknown = exchange is not None and rests_on_unknown(rule, violation, exchange)
+        return None if is_unknown else self.rulebook.level_of(rule, violation.level)
+
     def report(self, rule: Rule, violation: Violation, exchange: Exchange | None = None) -> Finding | None:
-        level = self.rulebook.level_of(rule, violation.level)
+        level = self._level(rule, violation, exchange)
         if level is None:
             return None
         if exchange is not None:
@@ -180,7 +186,7 @@ class Judge:
     def _refusal(self, exchange: Exchange) -> Answer | None:
         lesser = []
         for rule, violation in self._all_violations(exchange):
-            if self.rulebook.level_of(rule, violation.level) is not Level.REJECTED:
+            if self._level(rule, violation, exchange) is not Level.REJECTED:
                 lesser.append((rule, violation))
                 continue
             # Whatever else tripped may only be a consequence.
