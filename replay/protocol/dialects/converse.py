@@ -205,6 +205,8 @@ class Converse(Bedrock):
         steps = path.split(".")
         if steps[0] in ("", "model", "response"):
             return "modelId" if path == "model" else path
+        if steps[0] == KEPT:
+            return ".".join(steps[1:])
         if steps[0] == "thinking" and value_at(written, f"{_MODEL_FIELDS}.reasoning_config"):
             steps[0] = "reasoning_config"
         place = shapes.place_of(steps, written, shapes.REQUEST)

@@ -78,7 +78,10 @@ class Shape(NamedTuple):
 
     def writes(self, value: Json) -> bool:
         if self.needs:
-            return value_at(value, self.needs) not in (None, [])
+            return self.constants.get("type") in (None, value.get("type")) and value_at(value, self.needs) not in (
+                None,
+                [],
+            )
         return all(value_at(value, path) == constant for path, constant in self.constants.items())
 
     @property
