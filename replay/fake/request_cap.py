@@ -7,7 +7,7 @@ from .responder import SPARE_REQUESTS
 
 # A loop that never ends may also word each question anew, and must still be stopped.
 _MOST_GRANTED = 10_000
-_LONGEST_CHAT = 1_000
+_LONGEST_CHAT = _MOST_SAMPLES = 1_000
 
 
 class FurtherQuestions:
@@ -19,14 +19,20 @@ class FurtherQuestions:
         # How many more requests the latest question of each conversation may take, by the conversation's opener.
         self._left: dict[int, int] = {}
 
-    def add(self, exchange: Exchange) -> None:
-        """Takes a request that got a response of its own."""
+    def add(self, exchange: Exchange, *, is_repeating: bool) -> None:
+        """Takes a request that got a response of its own. `is_repeating` if that is from a reply with `repeat`."""
         if exchange.echoed is None or not exchange.echoed.is_waiting:
-            self._left[exchange.opener] = SPARE_REQUESTS if self._is_new(exchange) else 0
+            is_further = self._is_new(exchange) or (is_repeating and self._is_sample(exchange))
+            self._left[exchange.opener] = SPARE_REQUESTS if is_further else 0
             self._latest = exchange
         if self._left.get(exchange.opener) and self.granted < _MOST_GRANTED:
             self._left[exchange.opener] -= 1
             self.granted += 1
+
+    def _is_sample(self, question: Exchange) -> bool:
+        """Whether the question is asked again from the start, after an answer that left nothing to do."""
+        attempts = question.attempts
+        return 1 < len(attempts) <= _MOST_SAMPLES and not attempts[-2].is_waiting
 
     def _is_new(self, question: Exchange) -> bool:
         """Whether the question is a further one, and not the latest again, with or without a longer history."""

@@ -107,7 +107,6 @@ class Delivery:
     # The response is on its way, and the client has not been given the last of it.
     is_unfinished: bool = False
     hung_up: Event = field(default_factory=Event, compare=False)
-    was_cancelled: bool = False
 
     def chunks(self, frames: list[Frame]) -> Chunks:
         chunks = self._watched(self._chunks(frames, [(hold._position(frames), hold) for hold in self.holds]))
@@ -121,7 +120,6 @@ class Delivery:
             yield b""
             yield from chunks
         except GeneratorExit:
-            self.was_cancelled = True
             self.hung_up.set()
             for hold in self.holds:
                 hold.hung_up._event.set()
