@@ -19,6 +19,7 @@ from .values import Json, as_text, compact
 # An id or a date is one word. Chinese and Japanese put no spaces between words, and have one for each character.
 _WORD = re.compile(r"[\u3040-\u9fff]|(?:-(?=\d))?[^\W_\u3040-\u9fff]+(?:[-.]\d+)*|[\u2600-\u27bf\U0001f300-\U0001faff]")
 _ESCAPES = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt]")
+_NUMBER = re.compile(r"-?[\d.]+")
 # A loop may say any of these by itself, whatever the tool returned. `example` is the drill's first made-up value.
 _COMMON = {"ok", "done", "success", "status", "result", "true", "false", "yes", "no", "none", "null", "example"}
 # How much of what sets an output apart a result must have, or be made of.
@@ -31,7 +32,7 @@ def _unescaped(escapes: re.Match[str]) -> str:
 
 def words_of(text: str) -> list[str]:
     """The words of a text, which stay the same when it is written as JSON."""
-    return _WORD.findall(_ESCAPES.sub(_unescaped, text).lower())
+    return [word.removesuffix(".0") for word in _WORD.findall(_ESCAPES.sub(_unescaped, text).lower())]
 
 
 def content_text(content: object) -> str:
@@ -89,12 +90,20 @@ class _Words:
         is_most = len(taken) >= _MOST * min(len(other.due - self.due), len(self.foreign))
         return is_most or self.quotes_input_of(other)
 
+    def has_more_than_a_figure_of(self, other: _Words) -> bool:
+        """Whether the result has words of the other output that no count or rounding of its own would give."""
+        taken = (self.sent - self.due) & other.due
+        if self.sent == other.due or not self.due or not all(map(_NUMBER.fullmatch, taken)):
+            return bool(taken - _COMMON)
+        # The outputs differ only in their numbers, and the result has all those of the other.
+        return bool(taken) and taken == other.due - self.due and all(map(_NUMBER.fullmatch, self.due - other.due))
+
     def copies(self, other: _Words) -> bool:
         """Whether the other call's output was sent for both, in the same wrapping but for ids and numbers."""
         taken = (self.sent - self.due) & other.due
         wrapping = self.sent ^ other.sent
         is_same = taken <= other.sent and not any(map(str.isalpha, wrapping - self.call - other.call))
-        if not (is_same and taken - _COMMON):
+        if not (is_same and self.has_more_than_a_figure_of(other)):
             return False
         if not self.answered.is_certain:
             # Today's tool may well give two calls one answer.
@@ -105,7 +114,8 @@ class _Words:
     def took_from(self, other: _Words) -> bool:
         """Whether the other call's output is in this result, and missing from its own."""
         taken = (self.sent - self.due) & other.due
-        return self.answered.is_certain and self.answered.due != "" and bool(taken) and not taken & other.sent
+        is_known = self.answered.is_certain and self.answered.due != ""
+        return is_known and not taken & other.sent and self.has_more_than_a_figure_of(other)
 
 
 def misplaced(results: Mapping[str, Answered]) -> Iterator[tuple[str, str]]:

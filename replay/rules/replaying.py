@@ -45,7 +45,7 @@ ptc_script_failed = raised_rule(
     "ptc-script-failed",
     Level.HARMFUL,
     "A script that really ran raised an exception, or was stopped: it reached outside the sandbox, used too much "
-    "memory, or never ended. A test that wants its own `run_code` to fail can `expect` this rule.",
+    "memory, or never ended. A test's own `run_code` that raises before any tool has answered is only advice.",
     help="give the script the results, tools and container that it was written for, or record the cassette again",
 )
 ptc_script_not_run = raised_rule(

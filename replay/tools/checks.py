@@ -117,17 +117,3 @@ def unreported_failure(run: ToolRun, log: ToolLog) -> Iterator[Found]:
                 yield Violation(f"`{run.name}` raised, and its result says only {result.text!r}", path), reply
         elif result.is_error and (result.text == own.text if other is None else other.error is None):
             yield Violation(f"the result of `{result.name}` was lost when `{run.name}` raised", path), reply
-
-
-def swapped_results(log: ToolLog) -> Iterator[Found]:
-    for reply in log.exchanges if log.runs else ():
-        source = reply.echoed
-        runs = [run for call in calls_of(source) if (run := log.run_for(source, call))] if source else []
-        by_id = {run.tool_use_id: run for run in runs if isinstance(run._output, str)}
-        by_output = {run._output: run for run in by_id.values()}
-        for result in Request(reply).tool_results if len(by_output) > 1 else ():
-            own, other = by_id.get(result.tool_use_id), by_output.get(result.text)
-            # Runs with equal input cannot be told apart, so either may be the call's own.
-            if own and other and own._output != other._output and (own.name, own.input) != (other.name, other.input):
-                message = f"`{result.tool_use_id}` ({own.name}) got the result of `{other.tool_use_id}` ({other.name})"
-                yield Violation(message, f"messages.{reply.prefix.length - 1}"), reply

@@ -16,9 +16,10 @@ from ..protocol.blocks import blocks_of, of_type, reports_failure, text_of
 from ..protocol.conversation import paired
 from ..protocol.values import Json, as_dict, as_text
 from ..rules.registry import Violation
-from ..rules.replaying import tool_error_unreported, tool_results_swapped, tools_not_concurrent, tools_not_in_sequence
-from .checks import Concurrency, Sequence, swapped_results, unreported_failure
-from .log import ToolLog, ToolRun
+from ..rules.replaying import tool_error_unreported, tools_not_concurrent, tools_not_in_sequence
+from .arrival import outputs_astray
+from .checks import Concurrency, Sequence, unreported_failure
+from .log import ToolLog, ToolRun, text_of_value
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -53,9 +54,10 @@ class ToolDoubles:
         self._log = ToolLog(fake.exchanges)
         self._failures: dict[str, BaseException] = {}
         self._planned_errors: list[ToolRun] = []
+        self._outputs: list[tuple[ToolRun, Any]] = []
         self._orderings: list[Concurrency | Sequence] = []
         self._results: tuple[int, list[tuple[Json, Json]]] = (0, [])
-        fake.add_doubles(self._judge)
+        fake.end_checks.insert(0, self._judge)
 
     @property
     def calls(self) -> list[ToolRun]:
@@ -154,7 +156,17 @@ class ToolDoubles:
     def _fail_if_planned(self, run: ToolRun) -> None:
         if run.name in self._failures:
             self._planned_errors.append(run)
+            if run._source is not None:
+                self._fake.responder.holding_fault.add(run._source.opener)
             raise self._failures[run.name]
+
+    def _returned(self, run: ToolRun, output: Any) -> Any:
+        run._output = text_of_value(output)
+        self._outputs.append((run, output))
+        return output
+
+    async def _awaited(self, run: ToolRun, output: Awaitable[Any]) -> Any:
+        return self._returned(run, await output)
 
     def _sync(self, name: str, real: Callable[..., Any] | None) -> Callable[..., Any]:
         def handler(*args: Any, **kwargs: Any) -> Any:
@@ -162,10 +174,11 @@ class ToolDoubles:
                 for wait in waits:
                     wait(run)
                 self._fail_if_planned(run)
-                run._output = real(*args, **kwargs) if real else self._result(run)
-                return run._output
+                output = real(*args, **kwargs) if real else self._result(run)
+                # A plain function may hand on the coroutine of an async one.
+                return self._awaited(run, output) if inspect.iscoroutine(output) else self._returned(run, output)
 
-        handler.__name__ = name
+        handler.__name__ = handler.__qualname__ = name
         return handler
 
     def _async(self, name: str, real: Callable[..., Any] | None) -> Callable[..., Any]:
@@ -174,10 +187,9 @@ class ToolDoubles:
                 for wait in waits:
                     await asyncio.to_thread(wait, run)
                 self._fail_if_planned(run)
-                run._output = await real(*args, **kwargs) if real else self._result(run)
-                return run._output
+                return self._returned(run, await real(*args, **kwargs) if real else self._result(run))
 
-        handler.__name__ = name
+        handler.__name__ = handler.__qualname__ = name
         return handler
 
     def _judge(self) -> None:
@@ -185,8 +197,12 @@ class ToolDoubles:
         # After another failure, what the tools did or never got to do is only a consequence.
         if any(finding.failing for finding in judge.findings):
             return
-        for violation, exchange in swapped_results(self._log):
-            judge.report(tool_results_swapped, violation, exchange)
+        for run, output in self._outputs:
+            # A tool may return an object that it changes later, and the loop may have read it either way.
+            if (final := text_of_value(output)) != run._output:
+                run._output += f"\n{final}"
+        for rule, violation, reply in outputs_astray(self._log):
+            judge.report(rule, violation, reply)
         for run in self._planned_errors:
             for violation, exchange in unreported_failure(run, self._log):
                 judge.report(tool_error_unreported, violation, exchange)

@@ -4,7 +4,7 @@ import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import body, failing_rules, tool_result, user
+from support import body, failing_rules, tool, tool_result, user
 
 import replay
 from replay import call
@@ -35,10 +35,10 @@ def in_tasks(handlers, blocks):
     return [tool_result(block.id, output) for block, output in zip(blocks, asyncio.run(gather()), strict=True)]
 
 
-def loop(api, handlers, run_tools=in_turn):
-    messages, container = body()["messages"], None
-    while (response := api.client.messages.create(**body(*messages, container=container))).stop_reason != "end_turn":
-        container = response.container.id if response.container else container
+def loop(api, handlers, run_tools=in_turn, declares=()):
+    messages, fields = body()["messages"], {"tools": list(map(tool, declares))} if declares else {}
+    while (response := api.client.messages.create(**body(*messages, **fields))).stop_reason != "end_turn":
+        fields |= {"container": response.container.id} if response.container else {}
         results = run_tools(handlers, [block for block in response.content if block.type == "tool_use"])
         messages += [{"role": "assistant", "content": response.content}, user(*results)]
 
@@ -76,14 +76,14 @@ turns:
   response: Seven.
 """)
     with replay.MessagesAPI(tmp_path / "c.yaml") as api:
-        loop(api, api.tools.handlers)
+        loop(api, api.tools.handlers, declares=["dice"])
     assert [result.text for result in api.requests[-1].tool_results] == ["one", "six"]
 
 
 def test_scripted_results_and_failures():
     with replay.MessagesAPI() as api:
         api.reply(call("a").returns({"n": 1}), call("b").fails("b is down"), call("c")).reply("ok")
-        loop(api, api.tools.handlers)
+        loop(api, api.tools.handlers, declares="abc")
     assert [(r.text, r.is_error) for r in api.requests[-1].tool_results] == [
         ('{"n": 1}', False),
         ("ToolFailure('b is down')", True),
