@@ -39,10 +39,14 @@ class Drift:
 
     @cached_property
     def match(self) -> str:
-        """The setting, or its default. A bundled cassette lends its replies to any loop: its requests are examples."""
+        """The setting, or its default.
+
+        A bundled cassette lends its replies to any loop: its requests are examples. Those of a trace were sent by the
+        very code that is to be changed.
+        """
         cassette = self._matcher.cassette
         is_bundled = cassette.origin == SCRIPTED and cassette.name in bundled_cassettes()
-        return self._settings.match or ("loose" if is_bundled else "structure")
+        return self._settings.match or ("loose" if is_bundled or cassette.envelope.unknown else "structure")
 
     def review(self, turn: Turn, exchange: Exchange, *, holds_fault: bool) -> list[Violation]:
         """Compares a request with its turn's, and learns today's values. Gives what is new to report, losses first."""
