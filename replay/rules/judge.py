@@ -13,6 +13,7 @@ from ..protocol.traffic import Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..secrets.headers import credentials_in
 from ..secrets.scanner import Scanner
+from .converse import as_converse_has_it
 from .fallbacks import fallback_credit_mismatch
 from .finding import Finding, Level, masked, with_details, with_losses_first
 from .masking import TrafficMask
@@ -26,6 +27,8 @@ from .unknown import rests_on_unknown
 # The documentation tells a client how to go on after these errors.
 _RECOVERABLE = (thread_not_found, thread_already_continued, thread_unsupported, fallback_credit_mismatch)
 _SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
+# The dialects that word or weigh a violation in their own way.
+_IN_OWN_WORDS = {"converse": as_converse_has_it}
 _MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
 
 
@@ -144,7 +147,7 @@ class Judge:
         self._said.add(key)
         number = exchange.number if exchange else None
         help = violation.help or rule.help
-        path = exchange.dialect.finding_path(violation.path, exchange.prefix) if exchange else violation.path
+        path = exchange.dialect.finding_path(violation.path, exchange.written) if exchange else violation.path
         finding = Finding(rule.name, level, violation.message, help, path, number, file=self.file)
         finding = replace(finding, change=violation.change)
         self._findings.append(masked(with_details(finding, violation.notes, diff), self.mask))
@@ -154,10 +157,11 @@ class Judge:
         self, phase: Phase, exchange: Exchange, also: str | None = None
     ) -> Iterator[tuple[Rule, Violation]]:
         """What the rules of a phase find. `also` is one more feature of the request, which is known only by now."""
+        in_own_words = _IN_OWN_WORDS.get(exchange.dialect.name)
         for rule in self.rulebook.rules_for(phase, exchange.features | {also} if also else exchange.features):
             try:
                 for violation in rule.check(exchange):
-                    yield rule, violation
+                    yield rule, in_own_words(rule, violation, exchange) if in_own_words else violation
             except (AttributeError, LookupError, TypeError, ValueError):
                 # A rule may take shapes for granted. On a request that has them, this is a bug in the rule.
                 if not self._is_misshapen(exchange):
