@@ -6,7 +6,7 @@ are paired by what identifies them, so an added tool leaves the others as they a
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from .changes import ABSENT, Change, Edit, Kind
 from .history import Prefix, block_digest
 from .losses import message_loss, prose_loss, result_loss, schema_losses
 from .markers import Marker
+from .misplaced import Answered, call_text, content_text, misplaced
 from .models import alias_of
 from .params import Params
 from .values import Json, as_dict, as_list, as_text, to_json
@@ -242,8 +243,8 @@ class _Contents(NamedTuple):
     place: _Place
     # The edits that put all of `new` in the place of `old`.
     whole: Sequence[Edit]
-    # The names of the tools that were called, by the ids of the calls.
-    tools: dict[str, str]
+    # The calls that were made, by their ids.
+    calls: dict[str, Json]
     loss_of: Callable[[str, str], str] = prose_loss
 
     def changes(self) -> Changes:
@@ -278,18 +279,23 @@ class _Contents(NamedTuple):
         yield place.change(was or ABSENT, now or ABSENT, loss, edits or self.whole)
 
     def _named(self, block: _Block) -> _Place:
-        kind, name = type_of(block.data), self.tools.get(_call_id(block.data))
+        kind, name = type_of(block.data), self.calls.get(_call_id(block.data), {}).get("name")
         if name:
             return block.place.called(f"`{name}`'s result" if kind.endswith("result") else f"the call of `{name}`")
         return block.place.called(_BLOCK_NAMES.get(kind, f"a `{kind}` block"))
 
     def _swap(self, pairs: list[tuple[_Block, _Block]]) -> Change | None:
-        results = [pair for pair in pairs if type_of(pair[0].data) == "tool_result"]
-        texts = [[_text(_placed(side.data.get("content"), side.place)) for side in pair] for pair in results]
-        changed = [(new.place, was, now) for (_, new), (was, now) in zip(results, texts, strict=True) if was != now]
-        if not changed or Counter(was for _, was, _ in changed) != Counter(now for _, _, now in changed):
+        results = {_call_id(old.data): (old, new) for old, new in pairs if type_of(old.data) == "tool_result"}
+        texts = {key: [content_text(side.data.get("content")) for side in pair] for key, pair in results.items()}
+        # Equal calls may be answered in any order, unless one of them failed.
+        calls = {
+            key: f"{call_text(self.calls.get(key, {'name': key}))} {reports_failure(old.data)}"
+            for key, (old, _) in results.items()
+        }
+        found = next(misplaced({key: Answered(calls[key], now, was) for key, (was, now) in texts.items()}), None)
+        if found is None:
             return None
-        place, was, now = changed[0]
+        place, (was, now) = results[found[0]][1].place, texts[found[0]]
         words = "were swapped: this is what the cassette has for another call"
         return place.key("content").called("results").change(was, now, words, self.whole)._replace(is_data=True)
 
@@ -298,7 +304,7 @@ class _Contents(NamedTuple):
         if type_of(old) == "tool_result":
             apart |= {"is_error", "status", "content"}
             was, now, at = old.get("content"), new.get("content", ABSENT), place.key("content").called(place.owner)
-            inner = _Contents(_placed(was, at), _placed(now, at), at, [Edit(at.steps, now)], self.tools, result_loss)
+            inner = _Contents(_placed(was, at), _placed(now, at), at, [Edit(at.steps, now)], self.calls, result_loss)
             if is_flipped := reports_failure(old) != reports_failure(new):
                 edits = [Edit((*place.steps, key), new.get(key, ABSENT)) for key in ("is_error", "status", "content")]
                 yield place.key("is_error").change(reports_failure(old), reports_failure(new), "was flipped", edits)
@@ -376,8 +382,7 @@ def history_changes(
         edits = _Turn("", before, was[0].start).replaced_by(after)
         yield _MESSAGES.change(before, after, "is in another order", edits, Kind.REORDERED)
         return
-    calls = (block for prefix in old for block in prefix.message.blocks if "id" in block)
-    tools = {_call_id(call): as_text(call.get("name")) for call in calls}
+    calls = {_call_id(block): block for prefix in old for block in prefix.message.blocks if "id" in block}
     # The index of the old message that an added turn follows.
     previous = old[0].length - 2 if old else new[0].length - 2 if new else 0
     for is_paired, run in groupby(range(len(now)), key=pairs.__contains__):
@@ -393,7 +398,7 @@ def history_changes(
                 place = _MESSAGES.item(left.start, right.start).key("content").called(f"the {left.role}'s text")
                 whole = left.replaced_by(right.messages)
                 yield from _Contents(
-                    left.blocks(skipped), right.blocks(skipped), place, whole, tools, message_loss
+                    left.blocks(skipped), right.blocks(skipped), place, whole, calls, message_loss
                 ).changes()
 
 
