@@ -83,6 +83,11 @@ def _obstacles(answer: Answer, params: Params, history: Prefix) -> list[_Obstacl
     return [*_calls(answer, params, params.tools_at(history)), *_choice(answer, params), *_output(answer, params)]
 
 
+def _is_same(own: Params | None, sent: Params) -> bool:
+    """Whether a turn was written for these very fields, streamed or not."""
+    return own is not None and own.data | {"stream": None} == sent.data | {"stream": None}
+
+
 @rule(
     "reply-impossible",
     Level.HARMFUL,
@@ -110,6 +115,6 @@ def reply_impossible(exchange: Exchange) -> Iterator[Violation]:
         if is_recorded and key in in_own:
             continue
         # A cassette that lends its replies, or was written for this very request, has had its say.
-        is_bad_call = isinstance(key, tuple) and key[1] in ("tool_use", "input") and own is not exchange.params
+        is_bad_call = isinstance(key, tuple) and key[1] in ("tool_use", "input") and not _is_same(own, exchange.params)
         is_excused = (own is None or key in in_own) and not is_bad_call
         yield Violation(message, path, level=Level.ADVICE if is_excused else None)

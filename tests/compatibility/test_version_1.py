@@ -75,6 +75,7 @@ def test_the_cassette_plays_whole(tmp_path, saved_again):
 
 def test_the_python_surface(tmp_path):
     options = {"ignore": ["cache-not-used"], "levels": {}, "expect": [], "ignore_drift": ["system"]}
+    tools = [*TOOLS, TOOLS[0] | {"name": "other"}, {"type": "web_search_20250305", "name": "web_search"}]
     with replay.MessagesAPI(None, **options, max_requests=20, simulate_usage=True) as api:
         first: replay.Call = replay.call("lookup", {"a": 1}, from_code=False, b=2).returns("fine")
         api.reply(
@@ -95,7 +96,7 @@ def test_the_python_surface(tmp_path):
         api.ignore("text-after-tool-use").expect().budget(requests=9, input_tokens=10**6, usd=1, cache_reads=False)
         api.clock.advance(timedelta(seconds=1), minutes=0, hours=0, days=0)
         api.tools.expect_sequential("lookup", hold=0)
-        assert loop(api.client, api.tools.wrap({}) | api.tools.handlers, "Go") == "Done."
+        assert loop(api.client, api.tools.wrap({}) | api.tools.handlers, "Go", tools=tools) == "Done."
         api.tools.assert_ran_once("lookup", a=1)
         api.assert_cache_prefix_stable()
     run = api.tools.calls[0]
@@ -103,7 +104,7 @@ def test_the_python_surface(tmp_path):
     assert api.tools.async_handlers and api.tools.handler("x") and api.tools.async_handler("x") and api.async_client
     assert api.tools.fail("x", ValueError()).expect_concurrent("x", at_least=2, timeout=1) and api.clock.now()
     sent: replay.Request = api.requests[1]
-    assert (sent.number, sent.endpoint, sent.text, sent.tools, sent.container) == (2, "messages", "Go", [], None)
+    assert (sent.number, sent.endpoint, sent.text, sent.tools, sent.container) == (2, "messages", "Go", tools, None)
     assert sent.body["messages"] == sent.messages and sent.response["usage"] == sent.simulated_usage
     result: replay.ToolResult = api.result("other")
     assert (result.name, result.content, bool(result.tool_use_id), api.findings) == ("other", "it is down", True, [])

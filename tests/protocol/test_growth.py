@@ -42,5 +42,6 @@ def calls_in(run):
 )
 def test_five_times_the_size_makes_about_five_times_the_calls(case, tmp_path):
     small, large = (CASES[case](tmp_path, size) for size in (SMALL, SMALL * 5))
-    small()
+    # The first run of each also reads its cassette.
+    small(), large()
     assert calls_in(large) < 6.5 * calls_in(small)
