@@ -28,6 +28,7 @@ from .batches import report_unsent_batch
 from .endpoint import Endpoint, EndpointRequest, States
 from .files import keep_made_files
 from .recorded import RecordedExchanges, recorded_answer
+from .request_cap import FurtherQuestions
 from .responder import Incoming, Match, Relay, Responder, own_error
 from .routes import find_route, not_served
 from .serving import as_counted, as_served
@@ -86,10 +87,13 @@ class Fake:
         self.finished = False
         # They run at the end of a run that was not cut short.
         self.end_checks: list[Callable[[], None]] = []
+        # They run at the end, and raise a `ReplayError` for a mistake in the test's script.
+        self.script_checks: list[Callable[[], None]] = []
         self.states = States()
         self._recorded = RecordedExchanges(responder.cassette)
         self._error: BaseException | None = None
         self._counted, self._cap, self._capped = 0, 0.0, False
+        self._questions = FurtherQuestions()
         # For the ids of replies that belong to no exchange. No exchange has so high a number.
         self._reply_numbers = count(10**14 + 1)
         responder.start(self)
@@ -145,7 +149,7 @@ class Fake:
         # AWS names the region before the first comma, and what follows is new in each request.
         names = (request.headers.get(name, "").partition(",")[0] for name in ("host", "x-api-key", "authorization"))
         recipient = hash((envelope.platform, request.target.partition("?")[0], *names))
-        return Interaction(body, target, envelope, self.clock.now(), recipient=recipient)
+        return Interaction(body, target, envelope, self.clock.now(), recipient=recipient, sender=request.sender)
 
     def review(self, request: HttpRequest, interaction: Interaction, turn: Turn | None = None) -> Incoming:
         """Adds a Messages request to the transcript, has it matched, and has it judged. `turn` is for `match`."""
@@ -167,6 +171,9 @@ class Fake:
         if isinstance(answer, Relay):
             return answer
         if answer.message:
+            is_repeating = incoming.turn is not None and incoming.turn.repeats
+            if not exchange.envelope.is_batch and (is_repeating or not answer.replaces):
+                self._questions.add(exchange, is_repeating=is_repeating)
             keep_made_files(answer, exchange, self)
             weight = exchange.recorded.weight if exchange.recorded and not answer.fault else None
             self._transcript.add_cache_use(exchange, answer, weight)
@@ -196,11 +203,6 @@ class Fake:
     def add_file(self, described: Json, gone_at: float | None = None) -> None:
         self._transcript.add_file(described, gone_at)
 
-    def add_doubles(self, check: Callable[[], None]) -> None:
-        """The test answers calls with tool doubles. Their `check` is the first at the end of the run."""
-        self._transcript.add_doubles()
-        self.end_checks.insert(0, check)
-
     def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | Relay | None:
         if relay := self.responder.relay(request):
             return relay
@@ -217,7 +219,8 @@ class Fake:
         """The refusal of a request that is over the cap."""
         self._counted += 1
         if self._counted > self._cap:
-            self._cap = self.responder.request_cap()
+            granted = self._questions.granted if self.settings.max_requests is None else 0
+            self._cap = self.responder.request_cap() + granted
         if self._counted <= self._cap or self.judge.rulebook.level_of(request_cap) is None:
             return None
         message = f"the client sent more than {self._cap} requests, and seems to be in a loop that never ends"
@@ -232,8 +235,18 @@ class Fake:
         with self.lock:
             if not self.finished:
                 self.finished = True
+                # An exception before any request may have kept the test from finishing its script.
+                if self.exchanges or not cut_short:
+                    self._check_script()
                 self._judge_the_end(cut_short=cut_short or self._error is not None)
             return self.verdict
+
+    def _check_script(self) -> None:
+        try:
+            for check in self.script_checks:
+                check()
+        except ReplayError as error:
+            self._error = self._error or error
 
     def _judge_the_end(self, *, cut_short: bool) -> None:
         self.responder.close(cut_short=cut_short)

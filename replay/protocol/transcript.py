@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from .attempts import Attempts, identity_of
 from .blocks import calling_code_id, container_id
 from .body_parser import BodyParser
 from .cache import PromptCache
@@ -50,7 +51,7 @@ class Transcript:
         self._translations: dict[tuple[str, bytes], tuple[Any, Any]] = {}
         self._no_params = self.params_for({})
         self._latest_params: tuple[Json, Params] = {}, self._no_params
-        self._attempts: dict[tuple[object, ...], list[Exchange]] = defaultdict(list)
+        self._attempts: dict[tuple[object, ...], Attempts] = defaultdict(Attempts)
         # What passed the rules passes again, which is why a request costs little more than its new messages.
         self._cleared: set[tuple[object, ...]] = set()
 
@@ -80,7 +81,7 @@ class Transcript:
             self.histories.empty,
             self.issued,
         )
-        exchange.time = interaction.time
+        exchange.time, exchange.sender = interaction.time, interaction.sender
         self.exchanges.append(exchange)
         if isinstance(body, Unreadable):
             exchange.unreadable = body
@@ -94,9 +95,9 @@ class Transcript:
         context = _history_context(exchange)
         exchange.fresh_start = next((p.length for p in exchange.prefix.backwards() if (p, context) in self._cleared), 0)
         exchange.fresh_params = _params_key(exchange) not in self._cleared
-        sent = exchange.endpoint, exchange.prefix, exchange.params, exchange.envelope.betas
-        exchange.attempts = self._attempts[interaction.recipient, sent]
-        exchange.attempts.append(exchange)
+        exchange.sent_as = interaction.recipient, exchange.prefix, exchange.params, exchange.envelope.betas
+        attempts = self._attempts[identity_of(exchange)]
+        exchange.attempts, exchange.timed_out_attempt = attempts.all, attempts.add(exchange)
         if interaction.answer is not None and not interaction.is_scripted:
             exchange.recorded = Recorded(interaction.answer, exchange.params.model_id, exchange.weight)
         return exchange
@@ -166,10 +167,6 @@ class Transcript:
             self.issued.files[as_text(described.get("id"))] = IssuedFile(as_text(described.get("mime_type")), gone_at)
         elif described.get("type") == "file_deleted":
             self.issued.files[as_text(described.get("id"))] = DELETED
-
-    def add_doubles(self) -> None:
-        """The test answers calls with tool doubles."""
-        self.issued.calls_go_to_doubles = True
 
     def add_cache_use(self, exchange: Exchange, answer: Answer, recorded_weight: float | None = None) -> None:
         exchange.cache_use = meter(self.cache, exchange, answer, recorded_weight)

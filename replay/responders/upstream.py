@@ -58,8 +58,7 @@ class Recorder(Responder):
         # Called under the lock when a request comes, and with its answer before the client has the end of that.
         self.on_traffic: Callable[[Exchange | OtherExchange | None], None] = lambda _: None
         self._in_flight: dict[Exchange, StreamRelay | None] = {}
-        # The requests that were retried, and those of them whose answer the client did not wait for.
-        self._retried: set[Exchange] = set()
+        # The requests whose answer the client did not wait for. On replay the first answer is in time.
         self._unseen: set[Exchange] = set()
         self._finished = False
 
@@ -81,7 +80,7 @@ class Recorder(Responder):
 
     def respond(self, incoming: Incoming) -> Relay:
         self._in_flight[incoming.exchange] = None
-        if timed_out := self._timed_out(incoming.exchange):
+        if timed_out := incoming.exchange.timed_out_attempt:
             self._unseen.add(timed_out)
             self._in_flight.pop(timed_out, None)
         self.on_traffic(incoming.exchange)
@@ -110,18 +109,6 @@ class Recorder(Responder):
 
     def _no_stream_is_ending(self) -> bool:
         return not any(relay and relay.is_ending for relay in self._in_flight.values())
-
-    def _timed_out(self, exchange: Exchange) -> Exchange | None:
-        """The request that this one retries although it did not fail. On replay the first answer is in time."""
-        attempts = (
-            [each for each in exchange.attempts[:-1] if each not in self._retried] if exchange.envelope.is_retry else []
-        )
-        if not attempts:
-            return None
-        failed = [attempt for attempt in attempts if attempt.answer and attempt.answer.status != 200]
-        retried = (failed or [attempt for attempt in attempts if attempt in self._in_flight] or attempts[-1:])[0]
-        self._retried.add(retried)
-        return None if failed or retried.followed else retried
 
     def _forward(self, request: HttpRequest, exchange: Exchange | None) -> HttpReply | Answer:
         response = self.upstream.send(request)
