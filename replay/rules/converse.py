@@ -46,6 +46,7 @@ _TERMS = {
     "`input_schema`": "`inputSchema.json`",
     "`cache_control`": "`cachePoint`",
     "`stop_reason`": "`stopReason`",
+    "on `refusal`": "on `content_filtered`",
     "higher `max_tokens`": "higher `maxTokens`",
     "`response.content`": "`output.message`",
     "`partial_json`": "`toolUse.input`",

@@ -14,12 +14,13 @@ PASSED, NOT_APPLICABLE = "passed", "not applicable"
 # Converse has no server tools.
 _NEVER = dict.fromkeys(["pause", "pause-twice", "pause-after-result", "mixed-turn", "programmatic"], NOT_APPLICABLE)
 _WHOLE = _NEVER | dict.fromkeys(["cut-stream", "stream-error", "split-stream"], NOT_APPLICABLE)
+_RUNS_ANY_CALL = {"truncated-call": "truncated-tool-use", "refusal": "discarded-turn-executed"}
 # For each agent with its flags: the scenarios that do not pass.
 CARDS = {
     "strands_agent.py": _NEVER,
     "strands_agent.py --whole": _WHOLE,
-    "langchain_agent.py": _WHOLE,
-    "langchain_agent.py --stream": _NEVER,
+    "langchain_agent.py": _WHOLE | _RUNS_ANY_CALL,
+    "langchain_agent.py --stream": _NEVER | _RUNS_ANY_CALL,
 }
 
 
