@@ -14,7 +14,7 @@ from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
 from ..protocol.values import Json, as_text
-from ..protocol.views import Request
+from ..protocol.views import Request, last_text
 
 Wanted = str | re.Pattern[str] | None
 
@@ -45,14 +45,15 @@ class Mismatch(NamedTuple):
 
 
 def _opening_prompt(exchange: Exchange) -> str:
-    first = (prefix for prefix in exchange.prefix.tail() if prefix.merged_index == 0)
-    return "\n".join(text_of(prefix.message.blocks) for prefix in first)
+    first = next((prefix for prefix in exchange.prefix.backwards() if prefix.merged_index == 0), exchange.prefix)
+    return last_text(first, exchange.params)
 
 
 def _candidates(key: str, exchange: Exchange) -> list[str]:
     params = exchange.params
     if key == "tool":
-        return [as_text(tool.get("name")) for _, tool in params.tools_at(exchange.prefix).available]
+        declared = [as_text(tool.get("name")) for _, tool in params.tools_at(exchange.prefix).available]
+        return declared + params.deferred_names(exchange.prefix)
     if key == "model":
         return [params.model_id, alias_of(params.model_id)]
     return [text_of(params.system) if key == "system" else _opening_prompt(exchange)]

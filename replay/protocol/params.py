@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from . import tokens
+from . import agent_sdk, tokens
 from .blocks import blocks_of, container_id, type_of
 from .history import Prefix, block_digest
 from .models import MODELS, Catalogue, model_for
@@ -21,6 +21,7 @@ class Params:
         self.model = model_for(self.model_id, models)
         self.tools = [as_dict(tool) for tool in as_list(data.get("tools"))]
         self.system = blocks_of(data.get("system"))
+        self.is_from_agent_sdk = agent_sdk.has_sent(self.system)
         self.tool_choice = as_dict(data.get("tool_choice"))
         self.forces_tool = self.tool_choice.get("type") in ("any", "tool")
         self.thinking = as_dict(data.get("thinking"))
@@ -38,6 +39,10 @@ class Params:
         if history.last_tool_change not in self._tools_at:
             self._tools_at[history.last_tool_change] = Tools(self.tools, history.tool_changes())
         return self._tools_at[history.last_tool_change]
+
+    def deferred_names(self, history: Prefix) -> list[str]:
+        """The tools that the client runs although it has only named them in `history`, to declare them at need."""
+        return agent_sdk.deferred_tools(history) if self.is_from_agent_sdk else []
 
     @cached_property
     def context_edits(self) -> list[str]:
@@ -68,7 +73,9 @@ class Params:
         digest, weight = 0, self.tools_end[1]
         ends = []
         for block in self.system:
-            digest = hash((digest, block_digest(block)))
+            # The API takes this block out of the prompt, so it parts no cache entries.
+            if not as_text(block.get("text")).startswith(agent_sdk.BILLING_HEADER):
+                digest = hash((digest, block_digest(block)))
             weight += tokens.block_weight(block)
             ends.append((digest, weight))
         return ends

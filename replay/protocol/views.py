@@ -5,11 +5,27 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from .blocks import reports_failure, text_of
+from . import agent_sdk
+from .blocks import blocks_of, reports_failure, text_of
 from .conversation import paired
 from .exchange import Exchange
+from .history import Prefix
+from .params import Params
 from .usage import simulated_usage
 from .values import Json, as_dict, as_text
+
+
+def last_turn(history: Prefix, *, unwrapped: bool) -> list[list[Json]]:
+    """The blocks of each message of the last turn before any `system` message; `unwrapped` of the Agent SDK's words."""
+    end = next((part for part in history.backwards() if part.message.role != "system"), history)
+    messages = (message for message in end.messages(end.merged_start) if as_dict(message).get("role") != "system")
+    return [
+        blocks_of(as_dict(agent_sdk.users_message(each) if unwrapped else each).get("content")) for each in messages
+    ]
+
+
+def last_text(history: Prefix, params: Params) -> str:
+    return "\n".join(map(text_of, last_turn(history, unwrapped=params.is_from_agent_sdk)))
 
 
 @dataclass(frozen=True)
@@ -67,9 +83,8 @@ class Request:
 
     @property
     def text(self) -> str:
-        """The text of the last turn."""
-        prefix = self._exchange.prefix
-        return "\n".join(text_of(part.message.blocks) for part in prefix.tail(prefix.merged_start))
+        """The text of the last turn, without a `system` message after it, or the Claude Agent SDK's reminders."""
+        return last_text(self._exchange.prefix, self._exchange.params)
 
     @property
     def tool_results(self) -> list[ToolResult]:

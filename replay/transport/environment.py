@@ -12,8 +12,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from ..fake.access import TOKEN_PATH
+from ..protocol import agent_sdk
 from ..protocol.clouds import Platform, platform_of_host
 
 if TYPE_CHECKING:
@@ -40,14 +43,16 @@ _AGAINST_A_URL = {
     "ANTHROPIC_FOUNDRY_RESOURCE": Platform.FOUNDRY,
 }
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_FOUNDRY_API_KEY")
-_OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE")
+_OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE", *agent_sdk.LOGIN_VARIABLES)
 
 # `None` removes a variable.
 Variables = dict[str, str | None]
 
+_agent_folders: WeakKeyDictionary[Fake, Path] = WeakKeyDictionary()
+
 
 def _api_variables(url: str, *, keep_credentials: bool) -> Variables:
-    variables: Variables = dict.fromkeys(_URL_VARIABLES, url)
+    variables: Variables = {**dict.fromkeys(_URL_VARIABLES, url), **agent_sdk.ENVIRONMENT}
     if not keep_credentials:
         variables |= dict.fromkeys(_OTHER_CREDENTIALS) | dict.fromkeys(_KEYS, DUMMY_KEY)
     # A proxy on another machine cannot reach this one's loopback.
@@ -74,6 +79,16 @@ def _google_credentials(url: str) -> str:
             json.dumps({"type": "external_account_authorized_user", "token_url": url + TOKEN_PATH} | secrets)
         )
     return str(file)
+
+
+def _agent_variables(fake: Fake, *, for_child: bool) -> Variables:
+    """Gives the Claude Agent SDK a new folder in place of the developer's own. It is made when a child may need it."""
+    if (folder := _agent_folders.get(fake)) is None:
+        folder = _agent_folders.setdefault(fake, Path(_folder().name, f"claude-{uuid4().hex}"))
+    if for_child and not (settings := folder / "settings.json").exists():
+        folder.mkdir(exist_ok=True)
+        settings.write_text(json.dumps(agent_sdk.isolated_settings(Path.home().as_posix())))
+    return {agent_sdk.CONFIG_VARIABLE: str(folder)}
 
 
 def _cloud_url_variables(url: str, only: Platform | None = None) -> Variables:
@@ -112,18 +127,19 @@ def variables_for(url: str, *, keep_credentials: bool, upstream: str | None = No
 
 def program_variables(url: str, fake: Fake) -> Variables:
     """The variables for a command that is run against a fake."""
-    return variables_for(url, keep_credentials=fake.forwards, upstream=fake.settings.upstream)
+    variables = variables_for(url, keep_credentials=fake.forwards, upstream=fake.settings.upstream)
+    return variables | _agent_variables(fake, for_child=True)
 
 
 def own_variables(url: str, fake: Fake) -> Variables:
     """The variables for a test's own process. Those for the clouds would catch its traffic to other services too."""
-    return _api_variables(url, keep_credentials=fake.forwards)
+    return _api_variables(url, keep_credentials=fake.forwards) | _agent_variables(fake, for_child=False)
 
 
 def child_variables(url: str, fake: Fake) -> Variables:
     """The variables that a test's child needs on top of the test's own, whose keys the test may have changed."""
     clouds = _cloud_variables(url, records=fake.forwards, upstream=fake.settings.upstream)
-    return _api_variables(url, keep_credentials=True) | clouds
+    return _api_variables(url, keep_credentials=True) | clouds | _agent_variables(fake, for_child=True)
 
 
 def url_variables(url: str) -> Variables:
