@@ -13,6 +13,9 @@ from ..protocol.values import as_dict, as_list, without_nulls
 from .model import RECORDED, SCRIPTED, Cassette, Turn
 from .other import OtherExchange, in_order
 
+# A run shorter than this has aged nothing, and its times would only make the saved file differ from run to run.
+_SECONDS_WORTH_KEEPING = 60
+
 
 def _shared_length(earlier: Prefix, later: Prefix) -> int:
     if later.truncated(earlier.length) is earlier:
@@ -101,8 +104,9 @@ def cassette_from(exchanges: Iterable[Exchange], name: str, others: Iterable[Oth
 def played_cassette(exchanges: Iterable[Exchange], name: str) -> Cassette:
     """The fake's own traffic. Its usage is left out, so that no estimate passes for the API's count."""
     cassette = replace(cassette_from(exchanges, name), origin=SCRIPTED, recorded_at=None)
+    has_aged = any((turn.at or 0) >= _SECONDS_WORTH_KEEPING for turn in cassette.turns)
     for turn in cassette.turns:
-        turn.at = None
+        turn.at = turn.at if has_aged else None
         if turn.answer and turn.answer.message:
             turn.answer = replace(turn.answer, body={k: v for k, v in turn.answer.message.items() if k != "usage"})
     return cassette
