@@ -195,4 +195,6 @@ def read_transcript(data: object, document: Document, *, named: bool) -> Trace |
     replies = sorted(made, key=lambda reply: made[reply].time or 0.0) if is_timed else list(made)
     abandoned = tree.abandoned()
     found = [made[reply] for reply in replies if not reply.is_summary]
-    return Trace(found, [made[reply] for reply in replies if reply not in abandoned])
+    # Some versions keep the writing of a summary as a sub-agent too, which would play it twice.
+    played = (reply for reply in replies if reply not in abandoned and not reply.rows[0].agent.startswith("acompact"))
+    return Trace(found, [made[reply] for reply in played])

@@ -63,8 +63,7 @@ def _outcome(failure: Exchange | None, is_waiting: bool) -> str:
         return "The run ended while the model was waiting for the client." if is_waiting else ""
     if failure.answer is None:
         return "The answer to the logged request is not known."
-    error = " ".join(filter(None, [str(failure.answer.status or ""), failure.answer.error_message]))
-    return f"Request {failure.number} failed: {error}"
+    return f"Request {failure.number} failed: {failure.answer.error_message or 'the trace gives no reason'}"
 
 
 def incident(run: Sequence[Interaction], name: str, source: str) -> Cassette:
@@ -91,7 +90,8 @@ def incident(run: Sequence[Interaction], name: str, source: str) -> Cassette:
     unknown = tuple(sorted({part for each in exchanges for part in each.envelope.unknown} - {"messages"}))
     cassette.envelope = cassette.envelope._replace(unknown=unknown)
     added = f"The replies from turn {len(played) + 1} on are scripted." if parents else ""
-    description = " ".join(filter(None, [f"Converted from {source}.", added, _outcome(failure, bool(waiting))]))
+    lost = "The first reply is scripted, in place of one that the client had dropped." * run[0].is_scripted
+    description = " ".join(filter(None, [f"Converted from {source}.", lost, added, _outcome(failure, bool(waiting))]))
     return replace(cassette, description=description, origin=RECORDED if played else SCRIPTED)
 
 

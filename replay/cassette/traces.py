@@ -5,17 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from ..protocol.blocks import blocks_of, calling_code_id, container_id, of_type, open_server_calls
 from ..protocol.dialects import DIALECTS
 from ..protocol.differ import unmarked
-from ..protocol.traffic import Answer, Envelope, Interaction
+from ..protocol.traffic import ERROR_TYPES, Answer, Envelope, Interaction
 from ..protocol.values import Json, as_dict, as_list, as_text, from_json, with_texts
 from .documents import Document
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _STATUS = re.compile(r"(?:^|Error code: |API Error: |API Error \(|status_code: )([45]\d\d)\b[ ,:-]*")
+_NO_CONNECTION = re.compile("connection|timed out|timeout", re.IGNORECASE)
 # Clients quote the API's error as JSON, or as Python prints a dict.
 _QUOTED_MESSAGE = re.compile(r"""["']message["']: ?(["'])((?:\\.|(?!\1).)*)\1""")
 
@@ -54,9 +56,11 @@ def reply_of(content: list[Json], **known: Any) -> Answer:
 
 
 def failure_of(text: str, status: object = None) -> Answer:
-    """The error that a client reported in these words. Without a status, the connection failed."""
+    """The error that a client reported in these words. One that names no other cause counts as a refusal."""
     said, quoted = _STATUS.search(text), _QUOTED_MESSAGE.search(text)
-    code = status if isinstance(status, int) and status in range(400, 600) else int(said[1]) if said else 0
+    codes = [status] if isinstance(status, int) and status in range(400, 600) else [int(said[1])] if said else []
+    codes += [code for code, kind in ERROR_TYPES.items() if kind in text]
+    code = codes[0] if codes else 0 if _NO_CONNECTION.search(text) else 400
     return Answer.error(code, quoted[2] if quoted else text[said.end() if said else 0 :].partition("\n")[0])
 
 
@@ -76,12 +80,27 @@ def _replies_in(messages: list[Any]) -> Iterator[tuple[int, list[Json]]]:
         yield start, content
 
 
+def _trimmed_reply(messages: list[Json]) -> tuple[int, list[Json]]:
+    """Calls for the results that come before any reply, after the index of those. They copy the first call there is.
+
+    A client that trimmed a reply away does so again only when its history has grown as long.
+    """
+    opening = list(takewhile(lambda message: message.get("role") != "assistant", messages))
+    results = [of_type(blocks_of(message.get("content")), "tool_result") for message in opening]
+    calls = (call for message in messages for call in of_type(blocks_of(message.get("content")), "tool_use"))
+    start = next((index for index, found in enumerate(results) if found), 0)
+    ids = [result.get("tool_use_id") for found in results for result in found]
+    return start, [unmarked(call) | {"id": call_id} for call in islice(calls, 1) for call_id in ids]
+
+
 def run_up_to(last: Interaction) -> list[Interaction]:
     """The requests that led to one whose history holds their replies, and then that one. With no reply, none."""
     dialect, run = DIALECTS[last.target.dialect], []
     body = dialect.fields(last.target, as_dict(last.body))
     messages = [dialect.message(message) for message in as_list(body.get("messages"))]
-    envelope = Envelope(unknown=("cache_control", "fields"))
+    place, lost = _trimmed_reply([as_dict(message) for message in messages])
+    messages[place:place] = [{"role": "assistant", "content": lost}] if lost else []
+    envelope = Envelope(unknown=("cache_control", "fields", *(["added_text"] if lost else [])))
     fields = {key: value for key, value in body.items() if key != "container"}
     known = container_id(body.get("container"))
     for start, content in _replies_in(messages):
@@ -89,5 +108,6 @@ def run_up_to(last: Interaction) -> list[Interaction]:
         blocks = [each | {"input": as_dict(parsed(each["input"]))} if "input" in each else each for each in content]
         container = any(map(calling_code_id, blocks)) and ({"id": known} if known else True)
         answer = reply_of(blocks, model=as_text(body.get("model")), container=container)
-        run.append(Interaction(fields | {"messages": messages[:start]}, envelope=envelope, answer=answer))
+        request = fields | {"messages": messages[:start]}
+        run.append(Interaction(request, envelope=envelope, answer=answer, is_scripted=bool(lost) and start == place))
     return [*run, Interaction(body | {"messages": messages}, envelope=envelope)] if run else []

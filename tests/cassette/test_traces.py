@@ -127,6 +127,10 @@ def test_a_compaction_starts_a_new_history_and_its_summary_is_played():
     write_lines("run.jsonl", run.rows)
     assert histories("run.jsonl")[2:] == [[user("So far: two orders.")]]
     assert words("run.jsonl") == ["lookup", "Both are paid.", "So far: two orders.", "Anything else?"]
+    writer = Rows("writer", isSidechain=True)
+    writer.assistant("msg_4", "So far: two orders.")
+    write_lines("run/subagents/agent-acompact-1.jsonl", writer.rows)
+    assert len(cost("run.jsonl")["requests"]) == 4 and len(words("run.jsonl")) == 4
 
 
 def test_an_error_that_the_run_got_past_is_no_reply_and_no_failure():
@@ -335,3 +339,20 @@ def test_the_agent_sdks_additions_neither_mislead_matching_nor_count_as_drift():
             request = body(user(reminder, prompt), context, system="Be brief.", tools=[tool()])
             assert api.client.messages.create(**request).content[0].text == answer
     assert "request-drift" not in [finding.rule for finding in api.findings]
+
+
+@pytest.mark.parametrize(
+    ("error", "faults"),
+    [
+        ("Error code: 429 - {'error': {'message': 'Slow down'}}", [("error", 429, 3)]),
+        ("{'type': 'error', 'error': {'type': 'overloaded_error'}}", [("error", 529, 3)]),
+        ("401 No such key", [("error", 401, 1)]),
+        ("Connection error.", [("dropped_connection", None, 3)]),
+        ("400 The timeout of `lookup` is invalid", []),
+        ("Prompt is too long", []),
+    ],
+)
+def test_only_an_error_that_does_not_blame_the_request_is_played(error, faults):
+    spans = span(1, [ASK], CALLS), span(2, [ASK, CALLS, RESULTS], error=error)
+    _, ending = load_cassette(write_lines("spans.json", [otlp(*spans)])).turns
+    assert [(fault.type, fault.status, fault.times) for fault in ending.faults] == faults

@@ -25,8 +25,9 @@ def run_agent():
     messages = [{"role": "user", "content": "Look both up"}]
     system = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}] if HIDDEN else []
     while True:
+        sent = messages[-3:] if BUG == "trims" else messages
         reply = client.messages.create(
-            model="claude-sonnet-5", max_tokens=1024, tools=tools, messages=messages, system=system
+            model="claude-sonnet-5", max_tokens=1024, tools=tools, messages=sent, system=system
         )
         calls = [block for block in reply.content if block.type == "tool_use"]
         if not calls:
@@ -70,6 +71,8 @@ def spans(bug):
 
 
 def request(bug):
+    if bug == "trims":
+        return write_lines("trace.json", [body(user(PAID_A), assistant(B), user(PAID_B), tools=[tool()])])
     results = user(PAID_A) if bug == "first only" else user("Here.", PAID_A, PAID_B)
     return write_lines("trace.json", [body(ASK, assistant(A, B), results, tools=[tool()])])
 
@@ -84,6 +87,7 @@ def request(bug):
         (spans, "gives up", "Overloaded"),
         (spans, "crashes", "too many values"),
         (request, "first only", "tool-result-missing"),
+        (request, "trims", "tool-result-orphan"),
         (request, "text first", "tool-result-not-first"),
     ],
 )
@@ -100,6 +104,6 @@ def test_the_printed_test_is_red_before_the_fix_and_green_after(pytester, trace,
     assert failure in red.stdout.str()
     green = run(None)
     green.assert_outcomes(passed=1)
-    # Only a tool that was mended answers otherwise than in the trace. The system prompt and the like are unknown.
+    # Only a mended tool, or a made-up call, answers otherwise than in the trace. The system prompt is unknown.
     assert ("is_error" in green.stdout.str()) == (bug == "raises")
-    assert bug == "raises" or not {"drift", "changed"}.intersection(green.stdout.str().replace("-", " ").split())
+    assert ("differ from their cassettes" in green.stdout.str()) == (bug in ("raises", "trims"))
