@@ -30,18 +30,19 @@ TRUE_CAUSES = {
 }
 # No request shows the first bug, and the second needs a sub-agent that is at work when Ctrl-C comes.
 NOT_FOUND = [bugs.SkipsTheHookAfterASilentEnd, bugs.LeavesItsSubAgentRunning]
-# None of the loops caches, and a sub-agent's late request looks like a next question.
-NO_BUG = {"cache-not-used", "history-lost"}
+# Advice that twins get beside `cache-not-used`. A sub-agent's late request looks like a next question, and the loop
+# that wraps up does pass on last words that `max_tokens` cut off.
+OTHER_ADVICE = {bugs.Delegates: "history-lost", bugs.WrapsUp: "fault-ignored"}
 
 
 def causes_of(loop, count):
     series = series_of(loop, tuple(bugs.HANDLERS))
     if (look := series.run()).fails_every_scenario:
-        return [(finding.rule, look.name) for finding in look.failures]
+        return [(finding.rule, look.name) for finding in look.failures], []
     exploration = Exploration(series, look, 0)
     exploration.explore(count)
     found = exploration.discoveries(Baseline(None))
-    return [(cause.symptom.rule, cause.name) for cause in (*found.failures, *found.advice)]
+    return [[(cause.symptom.rule, cause.name) for cause in causes] for causes in (found.failures, found.advice)]
 
 
 def test_every_report_is_counted():
@@ -52,10 +53,13 @@ def test_every_report_is_counted():
 @pytest.mark.slow
 @pytest.mark.parametrize("loop", TRUE_CAUSES, ids=lambda loop: loop.__name__)
 def test_200_sequences_name_the_true_cause(loop):
-    assert TRUE_CAUSES[loop] in causes_of(loop, 200)
+    failures, advice = causes_of(loop, 200)
+    assert TRUE_CAUSES[loop] in failures + advice
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("twin", dict.fromkeys(map(bugs.twin_of, bugs.REPORTS)), ids=lambda loop: loop.__name__)
 def test_200_sequences_find_no_bug_in_a_twin(twin):
-    assert {rule for rule, _ in causes_of(twin, 200)} <= (NO_BUG if twin is bugs.Delegates else {"cache-not-used"})
+    failures, advice = causes_of(twin, 200)
+    assert failures == []
+    assert {rule for rule, _ in advice} <= {"cache-not-used", OTHER_ADVICE.get(twin)}
