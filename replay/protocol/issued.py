@@ -66,8 +66,6 @@ class IssuedResponses(Generic[Exchange]):
         self.complete = complete
         # The exchanges whose answer a later request sent back, or asked for again.
         self.followed: set[Exchange] = set()
-        # The test answers the calls with tool doubles, and so need not declare any tool.
-        self.calls_go_to_doubles = False
         self.latest: Exchange | None = None
         self.by_message_id: dict[str, Exchange] = {}
         self.by_signature: dict[str, Exchange] = {}

@@ -13,6 +13,7 @@ from ..fake.core import Fake
 from ..fake.responder import SPARE_REQUESTS, Host, Incoming, Match, Responder, answer_for, cache_warming, own_error
 from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
+from ..protocol.http import Via
 from ..protocol.traffic import MESSAGES, Answer
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
@@ -21,7 +22,7 @@ from ..rules.rulebook import Rulebook
 from ..settings import Settings
 from .code.runner import CodeRunner
 from .drift import Drift
-from .example_results import swapped_results
+from .example_results import swapped_against, swapped_results
 from .matching import Matcher
 from .recorded_requests import RecordedRequests
 
@@ -35,6 +36,14 @@ def replaying(
     cassette: Cassette, settings: Settings, name: str | None = None, is_shared: Callable[[], bool] = lambda: False
 ) -> Fake:
     return Fake(CassetteResponder(cassette, name, is_shared), Rulebook(settings))
+
+
+def _may_have_stopped_waiting(exchange: Exchange) -> bool:
+    """Whether the client hung up on the answer, or may have left a thread to wait for it."""
+    answer = exchange.answer
+    if answer is None:
+        return False
+    return answer.was_cancelled or (answer.is_late and exchange.sender.via is Via.THREAD and not exchange.followed)
 
 
 def _why_no_script(conditions: Iterable[Condition], exchange: Exchange) -> str:
@@ -53,10 +62,8 @@ class CassetteResponder(Responder):
     ) -> None:
         """`is_shared` says whether other tests play the cassette too. It is slow, and is only asked at need."""
         self.cassette, self.name, self._is_shared = cassette, name or cassette.name, is_shared
-        # Turns whose last answer was a fault or an error, at which a client may give up, by what a retry would share.
-        self._failed: dict[object, Turn] = {}
-        # Conversations, by their opening request, whose history holds a fault's response.
-        self._holding_fault: set[int] = set()
+        # The last answers that were a fault or an error, at which a client may give up, by what a retry would share.
+        self._failed: dict[object, tuple[Turn, Exchange]] = {}
         # The requests that were answered without a turn of their own, by which the default cap rises.
         self._repeated = self._extra_rounds = 0
 
@@ -117,10 +124,14 @@ class CassetteResponder(Responder):
         return next((t for t in following if t.answer is None or t.answer.message or not self.matcher.plays[t]), None)
 
     def _own_answer(self, turn: Turn, exchange: Exchange) -> Answer:
-        if self.cassette.drill.get("rule") == tool_results_swapped.name:
-            for violation in swapped_results(exchange):
+        refusal = self._report_drift(turn, exchange)
+        is_from_drill = self.cassette.drill.get("rule") == tool_results_swapped.name
+        for violation in swapped_results(exchange) if is_from_drill else swapped_against(turn, exchange):
+            # Drift that fails has shown the swap already.
+            is_shown = any(finding.failing and finding.request == exchange.number for finding in self.judge.findings)
+            if not (is_shown or self.requests.is_ignored(f"{violation.path}.content")):
                 self.judge.report(tool_results_swapped, violation, exchange)
-        return self._report_drift(turn, exchange) or self._response(turn, exchange)
+        return refusal or self._response(turn, exchange)
 
     def _recorded_refusal(self, turn: Turn | None, exchange: Exchange, refusal: Answer) -> bool:
         """Whether the turn is this very refusal, in the API's own words. Any other leaves the cassette in place."""
@@ -151,7 +162,7 @@ class CassetteResponder(Responder):
         return self._refuse(no_matching_turn, violation, exchange)
 
     def _report_drift(self, turn: Turn, exchange: Exchange) -> Answer | None:
-        for violation in self.drift.review(turn, exchange, holds_fault=exchange.opener in self._holding_fault):
+        for violation in self.drift.review(turn, exchange, holds_fault=exchange.opener in self.holding_fault):
             if self.judge.rulebook.level_of(request_drift) is Level.REJECTED:
                 return self._refuse(request_drift, violation, exchange)
             self.judge.report(request_drift, violation, exchange)
@@ -190,13 +201,13 @@ class CassetteResponder(Responder):
         for_fault, for_error = turn.parent or turn, turn.parent or turn.when
         self._failed.pop(for_fault, None)
         if failed:
-            self._failed[for_fault if answer.fault else for_error] = turn
+            self._failed[for_fault if answer.fault else for_error] = turn, exchange
         else:
             self._failed.pop(for_error, None)
-        if failed or answer.delay:
+        if failed or answer.is_late:
             self.matcher.add_failure(turn, exchange)
         if answer.fault and answer.message:
-            self._holding_fault.add(exchange.opener)
+            self.holding_fault.add(exchange.opener)
 
     def close(self, *, cut_short: bool) -> None:
         self._code.close()
@@ -210,22 +221,36 @@ class CassetteResponder(Responder):
         paused &= self.cassette.origin != RECORDED or self.drift.match == "loose"
         if cut_short or failed or paused:
             return
-        cancelled = (turn for each, turn in self.matcher.served.items() if each.answer and each.answer.was_cancelled)
-        stopped = {turn.opening for turn in (*self._failed.values(), *cancelled)}
+        latest = {turn: each for each, turn in self.served.items()}
+        stops = [*self._failed.values(), *(stop for stop in latest.items() if _may_have_stopped_waiting(stop[1]))]
         left = [turn for turn in self.matcher.unplayed() if self._is_owed(turn)]
-        if stopped:
-            self._report_maybe_abandoned(left, stopped)
+        if stops:
+            self._report_abandoned(left, stops, latest)
         else:
             self._report_unplayed(left)
 
-    def _report_maybe_abandoned(self, left: list[Turn], stopped: set[Turn]) -> None:
-        """Advises of a conversation left waiting. A program that gives up in one may well end its others too."""
-        awaited = (turn for turn in left if turn.parent and turn.parent.is_waiting and self.matcher.plays[turn.parent])
-        if turn := next((turn for turn in awaited if turn.opening not in stopped), None):
-            notes = [
-                *self._why_unplayed(turn),
-                "that is fine if an error or a cancellation ended the program",
-            ]
+    def _report_abandoned(
+        self, left: list[Turn], stops: list[tuple[Turn, Exchange]], latest: dict[Turn, Exchange]
+    ) -> None:
+        """Reports a conversation that was left waiting, in a run where the client could give up on another.
+
+        That may well end the whole program, but it did not if the same thread or task went on to send the request.
+        """
+        stopped = {turn.opening for turn, _ in stops}
+        waiting = {
+            turn: latest[turn.parent]
+            for turn in left
+            if turn.parent and turn.parent.is_waiting and turn.parent in latest and turn.opening not in stopped
+        }
+        owed = [
+            turn
+            for turn, last in waiting.items()
+            if all(stop.number < last.number and stop.sender == last.sender for _, stop in stops)
+        ]
+        if owed:
+            self._report_unplayed(owed)
+        elif turn := next(iter(waiting), None):
+            notes = [*self._why_unplayed(turn), "that is fine if an error or a cancellation ended the program"]
             violation = Violation(f"turn {turn.number} was never played", notes=notes, level=Level.ADVICE)
             self.judge.report(turns_unplayed, violation)
 

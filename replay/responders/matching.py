@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from ..cassette.conditions import Condition, holding_for
 from ..cassette.model import Cassette, Turn
@@ -23,17 +23,6 @@ _ASKED_AGAIN = ("refusal", "max_tokens", "server_timeout")
 _MOST_ADDED_MESSAGES = 16
 
 Distance = tuple[float, int, float]
-
-
-def _identity(exchange: Exchange) -> tuple[object, ...]:
-    params = exchange.params
-    return (
-        exchange.endpoint,
-        exchange.prefix.digest,
-        params.model_id,
-        params.tools_end[0],
-        params.system_end[0],
-    )
 
 
 class Matcher:
@@ -62,7 +51,6 @@ class Matcher:
         self._met_fault: set[int] = set()
         self._second_tries: set[int] = set()
         self._last_played_after: dict[Turn | None, Turn] = {}
-        self._by_identity: dict[tuple[object, ...], Exchange] = {}
         # Served exchanges that wait for a reply, by the exchange that they continued.
         self._waiting: dict[Exchange | None, Exchange] = {}
 
@@ -108,7 +96,6 @@ class Matcher:
             self._add_questions(turn)
         self.plays[turn] += 1
         self.served[exchange] = turn
-        self._by_identity[_identity(exchange)] = exchange
         if turn.is_waiting:
             self._waiting[exchange.echoed] = exchange
 
@@ -154,7 +141,7 @@ class Matcher:
             return self._recorded_count(exchange)
         scripts = self._scripts_for(exchange)
         steps = (step(exchange, when) for step in (self._continuing, self._opening, self._nearest) for when in scripts)
-        return self._interrupted(exchange) or next(filter(None, steps), None)
+        return self._interrupted(exchange) or next(filter(None, steps), None) or self._just_missed(exchange)
 
     def _scripts_for(self, exchange: Exchange) -> list[Condition | None]:
         """A conversation stays in its script, unless it has come to match only other conditions."""
@@ -170,8 +157,14 @@ class Matcher:
         missed = self.faulted.get(exchange.echoed) if exchange.echoed else None
         if missed is not None and not self.plays[missed]:
             return missed
-        timed_out = self._repeated(exchange) if exchange.envelope.is_retry else None
-        return self.served[timed_out] if timed_out and timed_out.answer and timed_out.answer.delay else None
+        timed_out = exchange.timed_out_attempt
+        return self.served.get(timed_out) if timed_out and timed_out.answer and timed_out.answer.is_late else None
+
+    def _just_missed(self, exchange: Exchange) -> Turn | None:
+        """After a timeout a client may ask another model. With no turn left for that, it gets the one it missed."""
+        last = exchange.previous
+        is_missed = last and last.answer and last.answer.was_missed and exchange.prefix.extends(last.prefix)
+        return self.served.get(last) if last and is_missed else None
 
     def _continuing(self, exchange: Exchange, when: Condition | None) -> Turn | None:
         """Step 2: a turn that follows the one whose response the request sends back."""
@@ -237,13 +230,18 @@ class Matcher:
     def _recorded_count(self, exchange: Exchange) -> Turn | None:
         counts = self._openers[None, exchange.endpoint]
         turns = counts.with_prompt_of(exchange) + counts.for_any_prompt()
-        if earlier := self._by_identity.get(_identity(exchange)):
+        if earlier := self._served_attempt(exchange):
             turns.append(self.served[earlier])
         return next((turn for turn in turns if self.distance(turn, exchange) <= _ANY_REQUEST), None)
 
+    def _served_attempt(self, exchange: Exchange) -> Exchange | None:
+        """The equal request that timed out, or else the latest one that got a turn."""
+        attempts = chain(filter(None, [exchange.timed_out_attempt]), reversed(exchange.attempts))
+        return next((attempt for attempt in attempts if attempt in self.served), None)
+
     def _repeated(self, exchange: Exchange) -> Exchange | None:
         """The equal request that this one retries: its answer was never used, or its conversation met a fault."""
-        earlier = self._by_identity.get(_identity(exchange))
+        earlier = self._served_attempt(exchange)
         if earlier is None or not earlier.followed:
             return earlier
         return earlier if exchange.echoed is None and earlier.opener in self._met_fault else None
@@ -261,6 +259,8 @@ class Matcher:
         if then.system_end[0] != now.system_end[0] and then.tools_end[0] != now.tools_end[0]:
             return None
         turn = self.served[dropped]
+        if dropped.answer and dropped.answer.was_missed and exchange.prefix.digest == dropped.prefix.digest:
+            return turn
         # A script goes on for a user who stopped the stream and then said something else.
         if dropped.answer is not None and dropped.answer.was_cancelled and turn.fields is None:
             return next(iter(self._children.get(turn, ())), turn)
