@@ -14,6 +14,7 @@ from ..protocol.assemble import parse_partial
 from ..protocol.blocks import of_type, type_of
 from ..protocol.delivery import STALL_SECONDS, Delivery
 from ..protocol.exchange import Exchange
+from ..protocol.http import Via
 from ..protocol.tools import Tools
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_dict, as_list, as_text
@@ -26,6 +27,8 @@ _MESSAGES = {
     529: "Overloaded",
 }
 _DROPPED = Answer(None, 0)
+# In seconds. It is long enough to tell from no wait at all, and from a first step of backoff.
+_LONGEST_WAIT_OF_SDK = 1.0
 _FAULT_FIELDS = (
     ("times", int | float, "a number from 0 up"),
     ("seconds", int | float | None, "a number from 0 up"),
@@ -102,7 +105,7 @@ class Strike:
         return answer and replace(answer, fault=fault.type)
 
     def delivered(self, answer: Answer) -> Answer:
-        delivery = None if self.delivery == Delivery() else self.delivery
+        delivery = None if self.delivery == Delivery() and not self.seconds else self.delivery
         return replace(answer, delay=answer.delay + self.seconds, delivery=delivery)
 
     def delay(self) -> None:
@@ -170,10 +173,20 @@ class Strike:
         answer.body["error"]["type"] = fault.error_type or answer.body["error"]["type"]
         if fault.retry_after is not None:
             answer.retry_after, answer.headers["retry-after"] = fault.retry_after, str(ceil(fault.retry_after))
-            # An SDK is known to obey, so the test need not sit out its wait.
             if self.is_from_sdk:
-                answer.headers["retry-after-ms"] = MILLISECONDS_FOR_SDK
+                self._shorten_wait(answer, fault.retry_after)
         return answer
+
+    def _shorten_wait(self, answer: Answer, seconds: float) -> None:
+        """An SDK is known to obey, so the test need not sit out its wait.
+
+        In process only the SDK is shown the header. Over a socket a loop around it sees it too, and may go by it.
+        """
+        if self.exchange.sender.via is not Via.SOCKET:
+            answer.headers["retry-after-ms"] = MILLISECONDS_FOR_SDK
+        else:
+            answer.retry_after = min(seconds, _LONGEST_WAIT_OF_SDK)
+            answer.headers["retry-after-ms"] = str(max(1, ceil(answer.retry_after * 1000)))
 
     def invalid_call(self) -> Answer:
         call = self.call()

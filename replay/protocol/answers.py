@@ -10,7 +10,7 @@ from .values import as_dict, require_shallow
 
 # The headers that change what a client does. No other is ever stored.
 KEPT_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
-# The `retry-after-ms` that spares an SDK's own retry the wait that a test gave. Any other error has 1.
+# The `retry-after-ms` that spares an SDK's own retry the wait that a test gave, in process. Other errors have 1.
 MILLISECONDS_FOR_SDK = "2"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..protocol.exchange import Exchange
+from ..protocol.http import Via
 from .finding import Level
 from .registry import Phase, Violation, rule
 
@@ -12,8 +13,24 @@ from .registry import Phase, Violation, rule
 _TOLERANCE_SECONDS = 0.02
 
 
-def _sent_again(exchange: Exchange) -> list[Exchange]:
-    return exchange.attempts[exchange.attempts.index(exchange) + 1 :]
+def _unchanged(exchange: Exchange) -> list[Exchange]:
+    """The attempts that went as this request did, itself among them."""
+    return [each for each in exchange.attempts if each.sent_as == exchange.sent_as]
+
+
+def _was_retried_before(earliest: float, exchange: Exchange) -> bool:
+    """Whether the client sent the request again too soon. Other workers may send an equal one at any time."""
+    later = [each for each in _unchanged(exchange) if each.number > exchange.number]
+    sooner = [each for each in later if (each.time or 0.0) < earliest and not each.envelope.is_retry]
+    own = next((each for each in later if each.sender == exchange.sender), None)
+    is_in_process = exchange.sender.via is not Via.SOCKET
+    # Workers share connections, so there two refusals in a row may be one for each of them.
+    if own is not None and (is_in_process or (own in sooner and own.response)):
+        return own in sooner
+    # Each worker ends with an answer of its own, unless it gives up.
+    if is_in_process and len({each.sender for each in sooner if each.response}) > 1:
+        return False
+    return len(sooner) >= max(1, sum(bool(each.response) for each in later))
 
 
 @rule(
@@ -27,17 +44,13 @@ def _sent_again(exchange: Exchange) -> list[Exchange]:
 )
 def retry_after_ignored(exchange: Exchange) -> Iterator[Violation]:
     """A fault gave a `retry_after`, and the client sent the request again before that time by the fake's clock. The
-    SDKs' own retries pass, since the fake tells those to wait for two milliseconds. So does a request that goes to
-    another model, platform or region, or with another key."""
+    SDKs' own retries pass, and so does a request that goes to another model, platform or region, or with another key.
+    Over a socket, `retry-after-ms` tells an SDK to wait a second at most, and a loop around it is held to that."""
     wait = exchange.answer.retry_after if exchange.answer else None
     # An entry's result has no headers.
     if not wait or exchange.envelope.is_batch:
         return
-    earliest = (exchange.time or 0.0) + wait - _TOLERANCE_SECONDS
-    sooner = [each for each in _sent_again(exchange) if (each.time or 0.0) < earliest and not each.envelope.is_retry]
-    # Other workers may send an equal request meanwhile, and each of them ends with an answer of its own.
-    workers = sum(each.answer is not None and each.answer.status == 200 for each in exchange.attempts)
-    if len(sooner) >= max(workers, 1):
+    if _was_retried_before((exchange.time or 0.0) + wait - _TOLERANCE_SECONDS, exchange):
         message = f"the client was told to wait {wait:g} seconds, and sent the request again sooner"
         yield Violation(message, "response")
 
@@ -54,5 +67,5 @@ def refused_request_repeated(exchange: Exchange) -> Iterator[Violation]:
     """A request was refused for what it is, and the client sent it again unchanged."""
     answer = exchange.answer
     is_refused = answer is not None and answer.status >= 400 and not answer.may_be_retried and not exchange.unreadable
-    if answer is not None and is_refused and exchange.attempts[0] is exchange and exchange.attempts[1:]:
+    if answer is not None and is_refused and len(attempts := _unchanged(exchange)) > 1 and attempts[0] is exchange:
         yield Violation(f"the request was refused with status {answer.status}, and came again unchanged", "response")
