@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -72,7 +73,17 @@ class Scripting:
         `system`, `text` (the opening prompt) and `model` take a substring or a compiled pattern, and `tool` the name
         of a declared tool. With `optional` no such conversation has to come, and with `repeat` any number may.
         """
-        return Script(self._fake, Condition(function, system, text, tool, model, bool(optional), bool(repeat)))
+        condition = Condition(function, system, text, tool, model, bool(optional), bool(repeat))
+        caller, cassette = sys._getframe(1), self._fake.responder.cassette
+        place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+
+        def require_reply() -> None:
+            if cassette is not None and condition not in cassette.last_turns:
+                raise ReplayError(f"{place}: `{condition}` has no reply; chain one to it, as in `when(...).reply(...)`")
+
+        # Replies may be added to a script until the run ends.
+        self._fake.script_checks.append(require_reply)
+        return Script(self._fake, condition)
 
     @property
     def _cassette(self) -> Cassette:
