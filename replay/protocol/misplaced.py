@@ -18,10 +18,11 @@ from .values import Json, as_text, compact
 
 # An id or a date is one word. Chinese and Japanese put no spaces between words, and have one for each character.
 _WORD = re.compile(r"[\u3040-\u9fff]|(?:-(?=\d))?[^\W_\u3040-\u9fff]+(?:[-.]\d+)*|[\u2600-\u27bf\U0001f300-\U0001faff]")
-_ESCAPES = re.compile(r"(?:\\+u[0-9a-fA-F]{4})+|\\+[nrt]")
+_ESCAPES = re.compile(r"(?:\\{1,4}u[0-9a-fA-F]{4})+|\\{1,4}[nrt]")
 _NUMBER = re.compile(r"-?[\d.]+")
 # A loop may say any of these by itself, whatever the tool returned. `example` is the drill's first made-up value.
 _COMMON = {"ok", "done", "success", "status", "result", "true", "false", "yes", "no", "none", "null", "example"}
+_OPPOSITES = ({"true", "false"}, {"yes", "no"})
 # How much of what sets an output apart a result must have, or be made of.
 _MOST = 2 / 3
 
@@ -93,6 +94,8 @@ class _Words:
     def has_more_than_a_figure_of(self, other: _Words) -> bool:
         """Whether the result has words of the other output that no count or rounding of its own would give."""
         taken = (self.sent - self.due) & other.due
+        if self.due | other.due in _OPPOSITES:
+            return bool(taken)
         if self.sent == other.due or not self.due or not all(map(_NUMBER.fullmatch, taken)):
             return bool(taken - _COMMON)
         # The outputs differ only in their numbers, and the result has all those of the other.
