@@ -5,13 +5,17 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import pytest
 
 from ..cassette.bundled import bundled_cassettes
-from ..cassette.files import read_recording
+from ..cassette.documents import Document
+from ..cassette.files import load_cassette, read_recording
+from ..cassette.model import Cassette
+from ..protocol.dialects import dialect_of
 from ..settings import Settings
 from .vcr_files import vcr_files
 
@@ -91,3 +95,14 @@ def shown_path(item: pytest.Item | pytest.Collector, path: Path) -> str:
     if path in bundled_cassettes().values():
         return path.stem
     return path.relative_to(root).as_posix() if path.is_relative_to(root := item.config.rootpath) else str(path)
+
+
+def cassette_to_play(item: pytest.Item, path: Path, *, is_named: bool) -> Cassette:
+    """What the fake plays of a test's file. While the test has vcrpy's marker, vcrpy plays its own file's Converse."""
+    if is_named or item.get_closest_marker("vcr") is None or b"converse" not in Document.open(path).source:
+        return load_cassette(path)
+    recording = read_recording(path)
+    if not recording.is_vcrpy:
+        return recording.as_cassette()
+    found = [each for each in recording.found if not dialect_of(each.target, each.body).translates]
+    return replace(recording, found=found).as_cassette() if found or recording.others else Cassette(path.stem)

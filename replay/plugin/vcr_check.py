@@ -23,12 +23,11 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """Before the fixtures, since those may open the conversation that the test goes on with."""
-    # With `messages_api` the fake answers, and judges by itself.
-    if item.get_closest_marker("vcr") and not uses_a_fake(item):
-        from .vcr_watch import watched
+    if item.get_closest_marker("vcr"):
+        from .vcr_watch import watched, watched_beside_fake
 
         item.stash[_WATCH] = stack = ExitStack()
-        stack.enter_context(watched(item, MARKER))
+        stack.enter_context(watched_beside_fake(item) if uses_a_fake(item) else watched(item, MARKER))
 
 
 def pytest_runtest_teardown(item: pytest.Item) -> None:
@@ -40,7 +39,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.when == "call" and _WATCH in item.stash and FAKE in item.stash:
+    if report.when == "call" and _WATCH in item.stash and FAKE in item.stash and not uses_a_fake(item):
         # An attribute of the report reaches the controller under xdist.
         vars(report)[_COUNT] = len(item.stash[FAKE].exchanges)
     return report

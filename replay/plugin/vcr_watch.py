@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from ..cassette.foreign import http_records, interaction_of
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..fake.responder import Bystander
-from ..protocol.dialects import target_of
+from ..protocol.dialects import dialect_at, target_of
 from ..protocol.traffic import Envelope, Interaction
 from ..rules.rulebook import Rulebook
+from ..transport.destination import takes_converse
 from ..transport.libraries import vcrpy
 from .activation import as_failure
 from .keys import FAKE
@@ -48,6 +49,18 @@ def see(fake: Fake, entry: dict[str, Any]) -> None:
             see(fake, entry | {"response": None})
     if interaction is not None:
         fake.observe(interaction)
+
+
+def watched_beside_fake(item: pytest.Item) -> AbstractContextManager[None]:
+    """Have a test's own fake judge the Converse traffic that stays on vcrpy. A recorded error is the test's subject."""
+
+    def judge(entry: dict[str, Any]) -> None:
+        if (fake := item.stash.get(FAKE, None)) is not None and not takes_converse(fake):
+            with suppress(FileError):
+                if (interaction := _interaction(entry)) and interaction.answer and interaction.answer.message:
+                    fake.observe(interaction)
+
+    return vcrpy.watched(lambda url: dialect_at(url).translates, judge)
 
 
 @contextmanager

@@ -97,8 +97,7 @@ class Destination:
     open_ports: Callable[[], Collection[int]] = tuple
     # Takes what a fake serves even from a mock or from vcrpy.
     before_mocks: bool = False
-    # Says whether the fake records Converse traffic, or plays a recording of it.
-    has_converse: Callable[[], bool] = bool
+    takes_converse: Callable[[], bool] = bool
     # Leaves vcrpy to record, with the user's credentials.
     lets_vcrpy_record: bool = False
     # Keeps clients from looking for cloud credentials.
@@ -119,12 +118,17 @@ class Destination:
         if self.server.listens_at(request.origin):
             return True
         # A test may keep its Converse traffic on vcrpy, and use the fake for Messages.
-        stays = request.is_for_converse and vcrpy.holds(request.method, request.path) and not self.has_converse()
+        stays = request.is_for_converse and vcrpy.holds(request.method, request.path) and not self.takes_converse()
         return self.before_mocks and request.is_served and not stays
 
     def lets_through(self) -> bool:
         """Whether a request that no mock has answered may take its last step, to the network."""
         return self.lets_vcrpy_record and vcrpy.is_recording()
+
+
+def takes_converse(fake: Fake) -> bool:
+    """Whether the fake records Converse traffic or plays a recording of it, and so takes it even from vcrpy."""
+    return fake.forwards or (fake.responder.cassette or Cassette()).has_converse
 
 
 def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destination:
@@ -133,7 +137,7 @@ def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destinatio
         server,
         lambda: child_variables(server.url, fake),
         before_mocks=before_mocks,
-        has_converse=lambda: fake.forwards or (fake.responder.cassette or Cassette()).has_converse,
+        takes_converse=partial(takes_converse, fake),
         spares_credentials=not server.forwards,
         supplies_key=not server.forwards,
     )
