@@ -57,6 +57,8 @@ class Turn:
     code_is_trusted: bool = False
     envelope: Envelope = field(default_factory=Envelope)
     at: float | None = None
+    # How many of the requests after this one came before its answer ended.
+    overlaps: int = 0
     number: int = 0
     # What the responses up to this one leave open, for completing the next.
     open_calls: list[Json] = field(default_factory=list)

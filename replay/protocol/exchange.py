@@ -78,6 +78,8 @@ class Exchange:
         # The fields of the request that the cassette gives for the turn that answers this one.
         self.turn_params: Params | None = None
         self.answer: Answer | None = None
+        # How many later requests came before the answer ended.
+        self.overlaps = 0
         self.cache_use: CacheUse | None = None
         self.thread_continued = False
         # The part that no earlier request has cleared, and that the rules have to read.

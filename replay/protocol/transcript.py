@@ -177,7 +177,7 @@ class Transcript:
             exchange.answer.stream = answer.stream
 
     def add_answer(self, exchange: Exchange, answer: Answer) -> None:
-        exchange.answer = answer
+        exchange.answer, exchange.overlaps = answer, len(self.exchanges) - exchange.number
         # A pause that was sent back is not abandoned, even if the client then gives up at an error.
         resumes = exchange.echoed is not None and exchange.echoed.stop_reason == "pause_turn"
         if answer.message or answer.is_own or resumes:
