@@ -13,7 +13,6 @@ from textwrap import shorten
 import pytest
 
 from ..api import FindingsError, MessagesAPI, raise_for
-from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
 from ..cassette.unadopted import unadopted_hint
 from ..errors import ReplayError
@@ -33,7 +32,7 @@ from .freezing import frozen_at, moment_for
 from .guard import start_guard
 from .inventory import is_shared, rename_hint
 from .keys import ENVIRONMENT, FAKE, MARKER, RECORDING_SESSION
-from .locating import cassette_path, shown_path
+from .locating import cassette_path, cassette_to_play, shown_path
 from .options import marker_option, marker_options, settings_for
 
 __all__ = ["activated", "as_failure", "conclude", "fake_for", "settings_for"]
@@ -89,7 +88,9 @@ def _fake_for(request: pytest.FixtureRequest) -> Fake:
         if fake is not None:
             return fake
     if path.exists():
-        return replaying(load_cassette(path), settings, shown, partial(is_shared, path, item))
+        return replaying(
+            cassette_to_play(item, path, is_named=bool(name)), settings, shown, partial(is_shared, path, item)
+        )
     if not is_optional:
         raise ReplayError(_missing(item, path))
     return Fake(_MissingCassette(shown, partial(_missing, item, path)), Rulebook(settings))
