@@ -192,7 +192,7 @@ def test_recording_is_judged_too(project):
             app.client = anthropic.Anthropic(api_key="dummy", base_url={!r})
             app.loop(answered=1)
     """
-    with replay.MessagesAPI(ignore="tool-result-missing") as upstream:
+    with replay.MessagesAPI(ignore=["tool-result-missing", "reply-impossible"]) as upstream:
         upstream.reply(replay.call("a"), replay.call("b")).reply("Done")
         result = run(project(tests.format(upstream.url)), "--record-mode=once")
     result.assert_outcomes(failed=1)

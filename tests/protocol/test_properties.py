@@ -196,7 +196,7 @@ def test_any_message_survives_the_cassette_format(tmp_path, message, prompt):
 @settings(max_examples=40)
 @given(st.lists(st.builds(text, texts) | st.builds(lambda input: tool_use(input=input), objects), max_size=3))
 def test_the_sdk_builds_the_same_content_from_a_stream(content):
-    with replay.MessagesAPI() as api, api.reply(*content).client.messages.stream(**body()) as stream:
+    with replay.MessagesAPI() as api, api.reply(*content).client.messages.stream(**body(tools=[tool()])) as stream:
         built = stream.get_final_message()
     assert isinstance(built, anthropic.types.Message)
     assert [getattr(b, "input", None) or getattr(b, "text", None) or None for b in built.content] == [

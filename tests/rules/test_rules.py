@@ -494,7 +494,7 @@ def test_rules_that_know_what_was_issued(name):
 
 def test_check_takes_the_sdks_own_objects():
     with replay.MessagesAPI() as api:
-        response = api.reply(call("lookup")).client.messages.create(**body())
+        response = api.reply(call("lookup")).client.messages.create(**body(tools=[tool()]))
     history = ["Hello", {"role": "assistant", "content": response.content}, user(tool_result(response.content[0].id))]
     assert replay.check(body(*history)) == []
     assert [finding.rule for finding in replay.check(body(*history[2:]))] == ["tool-result-orphan"]
