@@ -148,8 +148,9 @@ class _Tree:
             {"model": answer.message.get("model", model), **params, **shape, "messages": reply.history}
         )
         first = reply.rows[0]
-        time = time_of(first.data.get("timestamp"))
-        return Interaction(body, envelope=envelope, time=time, answer=answer, place=first.place)
+        answered = time_of(first.data.get("timestamp"))
+        sent = time_of(reply.after and reply.after.data.get("timestamp")) or answered
+        return Interaction(body, envelope=envelope, time=sent, answer=answer, place=first.place, answered_at=answered)
 
     def abandoned(self) -> set[_Reply]:
         """The replies of the main conversation that the user took back, by going on from an earlier row."""

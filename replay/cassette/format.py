@@ -93,6 +93,7 @@ def read_turn(data: Json, cassette: Cassette, document: Document) -> None:
         faults=[Fault(fault) if isinstance(fault, str) else Fault(**fault) for fault in data.get("faults", [])],
         envelope=_envelope(data, cassette.envelope),
         at=data.get("at"),
+        overlaps=int(data.get("overlaps", 0)),
         code=data.get("code"),
     )
     if "request" in data:
@@ -171,7 +172,7 @@ def turn_data(turn: Turn, before: Turn | None, cassette: Cassette) -> Json:
     if (before and before.other) or turn.parent is not _default_parent(before, when):
         data |= {"continues": turn.parent.number} if turn.parent else {"opens": True}
     data |= without_nulls({"at": turn.at, "endpoint": None if turn.endpoint == MESSAGES else turn.endpoint})
-    data |= _envelope_data(turn, cassette)
+    data |= without_nulls({"overlaps": turn.overlaps or None}) | _envelope_data(turn, cassette)
     faults = [_fault_data(fault) for fault in turn.faults] or None
     answer: Json = _answer_data(turn.answer) if turn.code is None else {"code": turn.code}
     if turn.parent and turn.parent.code is not None and "response" in answer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -73,8 +74,12 @@ def incident(run: Sequence[Interaction], name: str, source: str) -> Cassette:
     played = [each for each in exchanges[: failure.number - 1 if failure else None] if each.response]
     cassette = cassette_from(played, name)
     turns = dict(zip(played, cassette.turns, strict=True))
-    for turn in cassette.turns:
+    starts = [each.time or 0.0 for each in played]
+    for exchange, turn in turns.items():
         turn.answer = turn.answer and _signed(turn.answer, f"{name}/{turn.number}")
+        # Sub-agents that ran side by side are answered in the order in which they were.
+        answered = run[exchange.number - 1].answered_at or 0.0
+        turn.overlaps = bisect_left(starts, answered, turn.number) - turn.number
     continued = {turn.parent for turn in cassette.turns}
     waiting = [turn for turn in cassette.turns if turn.is_waiting and turn not in continued]
     parents: list[Turn | None] = [*waiting]

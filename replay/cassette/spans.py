@@ -217,7 +217,8 @@ def _usage(span: _Span) -> Json:
 
 def _answer(span: _Span) -> Answer:
     status, output = as_dict(span.raw.get("status")), _chat(span, "output", "completion", ("gen_ai.choice",))
-    if _first(status, "code", "status_code") in (2, "STATUS_CODE_ERROR", "ERROR") or "error.type" in span.attributes:
+    has_failed = str(_first(status, "code", "status_code")) in ("2", "STATUS_CODE_ERROR", "ERROR")
+    if has_failed or "error.type" in span.attributes:
         text = as_text(_first(status, "message", "description") or span.attributes.get("exception.message"))
         # The SDK's exceptions are named after the API's types of error, but for this one.
         name = str(span.attributes.get("error.type")).lower().replace("bad", "invalid")

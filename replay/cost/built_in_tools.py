@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..protocol.agent_sdk import is_users_tool
 from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
 from ..protocol.tokens import tool_weight
@@ -10,9 +11,9 @@ from .requests import RequestCost
 
 
 def _is_from_agent_sdk(exchange: Exchange) -> bool:
+    """A transcript keeps the program's betas, and not all of its system prompt."""
     has_beta = any(beta.startswith("claude-code-") for beta in exchange.envelope.betas or ())
-    first_lines = (as_text(block.get("text")) for block in exchange.params.system[:1])
-    return has_beta or any(text.startswith("x-anthropic-billing-header:") for text in first_lines)
+    return has_beta or exchange.params.is_from_agent_sdk
 
 
 def idle_built_in_tools(exchanges: list[Exchange], costs: list[RequestCost], input_tokens: int) -> str | None:
@@ -23,8 +24,8 @@ def idle_built_in_tools(exchanges: list[Exchange], costs: list[RequestCost], inp
     for exchange, cost in zip(exchanges, costs, strict=True):
         for tool in exchange.params.tools if _is_from_agent_sdk(exchange) else ():
             name = as_text(tool.get("name"))
-            # The user's own tools come through MCP, and a deferred tool is not in the prompt.
-            if not (name in called or name.startswith("mcp__") or tool.get("defer_loading")):
+            # A deferred tool is not in the prompt.
+            if not (name in called or is_users_tool(name) or tool.get("defer_loading")):
                 idle[name] = None
                 tokens += cost.parts["tools"] * tool_weight(tool) / exchange.params.tools_end[1]
     if tokens * 2 <= input_tokens:

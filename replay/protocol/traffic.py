@@ -196,6 +196,8 @@ class Interaction:
     place: tuple[str | int, ...] = ()
     # The answer was written by someone, and did not come from the API.
     is_scripted: bool = False
+    # When the answer had begun to arrive, where a trace says so.
+    answered_at: float | None = None
     # Equal for requests that go to one place under one account, and so share their rate limits.
     recipient: int = 0
     sender: Sender = Sender()  # noqa: RUF009 - a tuple

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..cassette.model import Turn
+from ..protocol import agent_sdk
 from ..protocol.blocks import blocks_of, text_of, type_of
 from ..protocol.changes import Change, path_matcher
 from ..protocol.differ import READ_FIELDS, Comparable, as_it_is, field_changes, history_changes
@@ -15,7 +16,9 @@ from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_list, as_text
+from ..protocol.views import last_turn
 from ..rules.unknown import may_be_unchanged
+from .boilerplate import users_field_changes, users_message_changes
 
 
 def _is_known(turn: Turn, change: Change) -> bool:
@@ -30,17 +33,12 @@ def _is_known(turn: Turn, change: Change) -> bool:
 
 
 def prompt_words(prefix: Prefix) -> tuple[str, ...]:
-    """The words of the last turn, which is what tells one request of a cassette from its neighbours.
-
-    The Claude Agent SDK follows the user's words with a `system` message, and puts reminders of its own among them.
-    """
-    last = next((part for part in prefix.backwards() if part.message.role != "system"), prefix)
-    blocks = [block for part in last.tail(last.merged_start) for block in part.message.blocks]
+    """The words of the last turn, which is what tells one request of a cassette from its neighbours."""
+    blocks = [block for message in last_turn(prefix, unwrapped=True) for block in message]
     results = [
         inner for block in blocks if type_of(block) == "tool_result" for inner in blocks_of(block.get("content"))
     ]
-    texts = (text_of([block]) for block in results + blocks)
-    return tuple(word for text in texts if not text.startswith("<system-reminder>") for word in text.split())
+    return tuple(word for block in results + blocks for word in text_of([block]).split())
 
 
 def _judged(fields: Json) -> Json:
@@ -130,7 +128,9 @@ class RecordedRequests:
 
     def _changes_between(self, recorded: Params, sent: Params) -> list[Change]:
         if (recorded, sent) not in self._field_changes:
-            self._field_changes[recorded, sent] = list(field_changes(recorded, sent))
+            changes = field_changes(recorded, sent)
+            changes = users_field_changes(changes, recorded, sent) if sent.is_from_agent_sdk else changes
+            self._field_changes[recorded, sent] = list(changes)
         return self._field_changes[recorded, sent]
 
     def message_changes(
@@ -142,7 +142,12 @@ class RecordedRequests:
             return ()
         earlier = self.history(turn.parent) if turn.parent and in_step else None
         if earlier and echoed and recorded.extends(earlier) and sent.extends(echoed.prefix):
-            changes = history_changes(recorded.tail(earlier.length), sent.tail(echoed.prefix.length), (), comparable)
+            old, new = recorded.tail(earlier.length), sent.tail(echoed.prefix.length)
         else:
-            changes = history_changes(recorded.tail(), sent.tail(), (), comparable)
+            old, new = recorded.tail(), sent.tail()
+        if exchange.params.is_from_agent_sdk:
+            changes = history_changes(old, new, (), lambda message: comparable(agent_sdk.users_message(message)))
+            changes = users_message_changes(changes, recorded, exchange)
+        else:
+            changes = history_changes(old, new, (), comparable)
         return (change for change in changes if not may_be_unchanged(change, turn.envelope.unknown))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from ..protocol import agent_sdk
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.params import Params
@@ -47,6 +48,17 @@ def _in_client_terms(violation: Violation, exchange: Exchange) -> Violation:
     if index < 0:
         return violation._replace(notes=[*violation.notes, "the path counts the messages that the thread holds"])
     return violation._replace(path=f"messages.{index}{violation.path[match.end() :]}")
+
+
+def _is_beyond_the_user(rule: Rule, violation: Violation, exchange: Exchange) -> bool:
+    """Whether the finding is about what the Claude Agent SDK does of itself, and not about the user's prompt."""
+    if not (exchange.params.is_from_agent_sdk and rule.name.startswith(agent_sdk.OWN_RULES)):
+        return False
+    if (violation.level or rule.level) is Level.REJECTED:
+        return False
+    change = violation.change if violation.path.startswith("system") else None
+    old, new = (agent_sdk.users_system(str(side)) for side in (change.old, change.new)) if change else ("", "")
+    return old == new or agent_sdk.is_preset(new)
 
 
 class Judge:
@@ -128,9 +140,10 @@ class Judge:
         return [f for f in self.findings if f.failing and f.rule not in self.rulebook.expected]
 
     def _level(self, rule: Rule, violation: Violation, exchange: Exchange | None) -> Level | None:
-        """`None` where the rule is turned off, or cannot tell."""
-        is_unknown = exchange is not None and rests_on_unknown(rule, violation, exchange)
-        return None if is_unknown else self.rulebook.level_of(rule, violation.level)
+        """`None` where the rule is turned off, cannot tell, or finds what the user cannot change."""
+        if exchange and (rests_on_unknown(rule, violation, exchange) or _is_beyond_the_user(rule, violation, exchange)):
+            return None
+        return self.rulebook.level_of(rule, violation.level)
 
     def report(self, rule: Rule, violation: Violation, exchange: Exchange | None = None) -> Finding | None:
         level = self._level(rule, violation, exchange)

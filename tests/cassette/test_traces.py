@@ -356,3 +356,20 @@ def test_only_an_error_that_does_not_blame_the_request_is_played(error, faults):
     spans = span(1, [ASK], CALLS), span(2, [ASK, CALLS, RESULTS], error=error)
     _, ending = load_cassette(write_lines("spans.json", [otlp(*spans)])).turns
     assert [(fault.type, fault.status, fault.times) for fault in ending.faults] == faults
+
+
+def test_a_slow_reply_waits_for_the_requests_that_overtook_it():
+    slow, quick = Rows("slow", agentId="a1"), Rows("quick", second=1, agentId="a2")
+    slow.user("Count the stock")
+    slow.second = 20
+    slow.assistant("msg_1", "Counted.")
+    quick.user("Count the till")
+    quick.assistant("msg_2", "It is right.")
+    turns = load_cassette(write_lines("run.jsonl", quick.rows + slow.rows)).turns
+    assert [(turn.content[0]["text"], turn.overlaps) for turn in turns] == [("Counted.", 1), ("It is right.", 0)]
+
+
+@pytest.mark.parametrize("code", [2, "2", "STATUS_CODE_ERROR"])
+def test_a_span_has_failed_however_its_status_is_spelt(code):
+    failed = span(1, [ASK], status={"code": code, "message": "529 Overloaded"})
+    assert read_recording(write_lines("spans.json", [otlp(failed)])).found[0].answer.status == 529
