@@ -12,6 +12,7 @@ from ..cassette.model import Cassette, Fault, Turn
 from ..errors import ReplayError
 from ..fake.core import Fake
 from ..fake.responder import SPARE_REQUESTS, Incoming, Responder, answer_for, cache_warming, own_error
+from ..protocol import agent_sdk
 from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
 from ..protocol.params import Params
@@ -24,7 +25,7 @@ from ..rules.replaying import tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..rules.server_tools import pause_turn_abandoned
 from ..settings import Settings
-from .allowed import AllowedTools
+from .allowed import AllowedTools, client_tools
 from .choices import Choices, NotApplicable
 from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Composer, Reply
 from .scenarios import PARALLEL_CALLS, Scenario
@@ -73,6 +74,8 @@ class Drill(Responder):
         # The loop's conversation, by the request that opened it and those that opened it again after a fault.
         self._openers: set[int] = set()
         self._calls_made: list[Json] = []
+        # The conversations in which the client was asked to declare its deferred tools.
+        self._loaded: set[int] = set()
         # Each answer tool is called once in a conversation, or a client that goes on would never end.
         self._answered: set[tuple[int, str]] = set()
 
@@ -188,9 +191,24 @@ class Drill(Responder):
                 return reply._replace(step=reply.step._replace(parts=(mark, *reply.step.parts)))
         return None
 
+    def _loading_call(self, exchange: Exchange) -> Json | None:
+        """A call that has the client declare the tools which it has only named, since inputs need their schemas."""
+        declared, names = client_tools(exchange.params), self.allowed.names
+        if exchange.opener in self._loaded or agent_sdk.LOADING_TOOL not in declared:
+            return None
+        deferred = [name for name in exchange.params.deferred_names(exchange.prefix) if name not in declared]
+        # The user's other tools are loaded too, so that a misspelt name gets its hint.
+        wanted = [name for name in deferred if name in names or agent_sdk.is_users_tool(name)]
+        if not wanted or declared.keys() >= set(names):
+            return None
+        self._loaded.add(exchange.opener)
+        return agent_sdk.loading_call(wanted)
+
     def _turn_for(self, exchange: Exchange) -> Turn | None:
         if exchange.endpoint != MESSAGES:
             return None
+        if loading := self._loading_call(exchange):
+            return Turn(answer_for({"content": [loading]}, exchange, f"{self.name}/{exchange.number}"))
         try:
             reply = self._reply_to(exchange)
         except ReplayError as error:
