@@ -9,6 +9,7 @@ from math import ceil
 from typing import Any, TypeVar
 
 from ..errors import ReplayError, did_you_mean
+from ..protocol import agent_sdk
 from ..protocol.answers import MILLISECONDS_FOR_SDK
 from ..protocol.assemble import parse_partial
 from ..protocol.blocks import of_type, type_of
@@ -119,7 +120,12 @@ class Strike:
 
     def call(self) -> Json:
         earlier = self.exchange.echoed.content if self.exchange.echoed else []
-        declared = [{"name": tool["name"]} for _, tool in self.tools.custom[:1] if "name" in tool]
+        params = self.exchange.params
+        names = [tool["name"] for _, tool in self.tools.custom if "name" in tool]
+        # A built-in tool would really run, in the user's folder.
+        if params.is_from_agent_sdk:
+            names = list(filter(agent_sdk.is_users_tool, names + params.deferred_names(self.exchange.prefix)))
+        declared = [{"name": name} for name in names[:1]]
         calls = [*declared, *of_type(earlier, "tool_use"), *of_type(self.content, "tool_use")]
         fitting = [call for call in calls if self.fault.tool in (None, call.get("name"))]
         call = fitting[-1] if fitting else {"name": self.fault.tool or "no_such_tool"}

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple, Protocol
 from ..cassette.faults import Strike
 from ..cassette.model import Cassette, Turn
 from ..cassette.scripted import complete
+from ..protocol import agent_sdk
 from ..protocol.blocks import container_id
 from ..protocol.exchange import Exchange, Recorded
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.params import Params
 from ..protocol.traffic import Answer
 from ..protocol.values import Json
+from ..protocol.views import Request
 from ..rules.judge import Judge
 from ..settings import Settings
 
@@ -92,6 +94,12 @@ def cache_warming(exchange: Exchange) -> Answer | None:
     return Answer(complete({"content": [], "stop_reason": "max_tokens"}, f"warm/{exchange.number}", [], ""))
 
 
+def _is_hidden_retry(exchange: Exchange, refused: Exchange) -> bool:
+    """Whether the client asks again below the user's code, as the Claude Agent SDK does with other fields or models."""
+    then, now = ((agent_sdk.session(each.params.data), each.echoed, Request(each).text) for each in (refused, exchange))
+    return exchange.params.is_from_agent_sdk and then == now
+
+
 class Responder:
     """Gives a value for each request. It may report findings, and changes nothing else but its own place.
 
@@ -108,6 +116,8 @@ class Responder:
     def start(self, fake: Host) -> None:
         self.judge = fake.judge
         self._faults_played: Counter[Turn] = Counter()
+        # The latest request that a fault refused for good, with that refusal.
+        self._refused: dict[Turn, tuple[Exchange, Answer]] = {}
         # Conversations, by their opening request, whose history holds a fault's response or a failure that the test
         # gave a tool. Such a history cannot be the recorded one.
         self.holding_fault: set[int] = set()
@@ -129,12 +139,16 @@ class Responder:
         if not (turn.faults or turn.holds):
             return respond()
         exchange, is_from_sdk = incoming.exchange, "x-stainless-retry-count" in incoming.http.headers
+        if turn in self._refused and _is_hidden_retry(exchange, self._refused[turn][0]):
+            return replace(self._refused[turn][1])
         made_up = partial(answer_for, exchange=exchange, seed=f"fault/{exchange.number}")
         strike = Strike(exchange, turn.content, made_up, is_from_sdk)
         in_order = [fault for fault in turn.faults for _ in range(int(fault.times))]
         for fault in in_order[self._faults_played[turn] :]:
             self._faults_played[turn] += 1
             if answer := strike.meet(fault):
+                if answer.status >= 400 and not answer.may_be_retried:
+                    self._refused[turn] = exchange, answer
                 return strike.delivered(answer)
         if (answer := respond()) and answer.message:
             strike.delivery.holds, turn.holds = turn.holds, []

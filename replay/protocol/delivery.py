@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from threading import Event
 from time import monotonic
@@ -102,6 +102,8 @@ class Delivery:
     seconds_between_events: float = 0.0
     splits: bool = False
     holds: list[Hold] = field(default_factory=list)
+    # Gives the waits that come before the first frame.
+    gate: Callable[[], Iterable[Wait]] = tuple
     # What follows the last frame: `stall`, `reset`, `lost` for a connection that closes, or a proper end.
     ending: str = ""
     # The response is on its way, and the client has not been given the last of it.
@@ -126,6 +128,7 @@ class Delivery:
             raise
 
     def _chunks(self, frames: list[Frame], stops: list[tuple[int, Hold]]) -> Iterator[bytes | Wait]:
+        yield from self.gate()
         for index, (_, data) in enumerate(frames):
             for position, hold in stops:
                 # Before its last frame goes, since a client may hang up as soon as it has that.

@@ -45,7 +45,7 @@ _VERBS = {
 }
 
 Changes = Iterator[Change]
-# Gives the form in which a message, or the other fields of a request, are compared.
+# Gives the form in which a message, or the other fields of a request, are compared. `None` leaves a message out.
 Comparable = Callable[[Any], Any]
 
 
@@ -355,10 +355,11 @@ def _inserted(messages: list[Any], after: float) -> list[Edit]:
 
 def _turns(history: list[Prefix], comparable: Comparable) -> list[_Turn]:
     merged = [list(parts) for _, parts in groupby(history, key=lambda prefix: prefix.merged_index)]
-    return [
+    turns = (
         _Turn(parts[0].message.role, [comparable(part.message.data) for part in parts], parts[0].length - 1)
         for parts in merged
-    ]
+    )
+    return [turn for turn in turns if any(turn.messages)]
 
 
 def history_changes(

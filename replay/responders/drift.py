@@ -18,6 +18,7 @@ from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import accepting
 from ..settings import Settings
+from .boilerplate import moved_folder
 from .matching import Matcher
 from .todays_values import NO_VALUES, TodaysValues
 
@@ -57,6 +58,8 @@ class Drift:
         # A loop repeats its system prompt and tools, which have nothing more to teach.
         repeats_fields = earlier and exchange.echoed and exchange.echoed.params is exchange.params
         fresh = [change for change in changes if change.path.startswith("messages") or not repeats_fields]
+        if exchange.params.is_from_agent_sdk and not earlier and (history := self._requests.history(turn)):
+            fresh.append(moved_folder(history, exchange.prefix))
         if fresh and (values := compared.values.learning_from(fresh)) is not compared.values:
             self._compared[exchange] = compared._replace(values=values)
             changes = list(self._all_changes(exchange, in_step))
@@ -103,7 +106,9 @@ class Drift:
         for change in self._requests.message_changes(turn, exchange, comparable, in_step):
             changes.append(change._replace(is_loss=False) if self._is_no_claim(change, turn, exchange) else change)
         yield from changes
-        if history is not None and (params, history) != (exchange.params, exchange.prefix):
+        # The Claude Agent SDK places its markers itself.
+        has_own_markers = not exchange.params.is_from_agent_sdk
+        if has_own_markers and history is not None and (params, history) != (exchange.params, exchange.prefix):
             # A marker that went with its block is no loss of its own.
             gone = tuple(f"{change.path}." for change in changes if change.kind is Kind.REMOVED)
             markers = marker_changes(markers_of(params, history), exchange.markers)

@@ -34,11 +34,12 @@ def _is_declared(call: Json, params: Params, tools: Tools) -> bool:
     return tools.named(name) is not None or is_in_toolset
 
 
-def _calls(answer: Answer, params: Params, tools: Tools) -> Iterator[_Obstacle]:
+def _calls(answer: Answer, params: Params, history: Prefix) -> Iterator[_Obstacle]:
+    tools = params.tools_at(history)
     for call in of_type(answer.content, "tool_use", "server_tool_use", "mcp_tool_use"):
         name, key = call.get("name"), call.get("id")
         place, tool = tools.latest[as_text(name)] if tools.named(name) else Definition("tools", {})
-        if not _is_declared(call, params, tools):
+        if not (_is_declared(call, params, tools) or name in params.deferred_names(history)):
             yield (key, type_of(call)), f"the reply calls `{name}`, which the request does not declare", place
         elif tool and name in tools.withdrawn:
             yield (key, "removed"), f"the reply calls `{name}`, which a `tool_removal` has withdrawn", place
@@ -80,7 +81,7 @@ def _output(answer: Answer, params: Params) -> Iterator[_Obstacle]:
 
 
 def _obstacles(answer: Answer, params: Params, history: Prefix) -> list[_Obstacle]:
-    return [*_calls(answer, params, params.tools_at(history)), *_choice(answer, params), *_output(answer, params)]
+    return [*_calls(answer, params, history), *_choice(answer, params), *_output(answer, params)]
 
 
 def _is_same(own: Params | None, sent: Params) -> bool:
