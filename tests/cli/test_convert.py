@@ -147,7 +147,7 @@ def test_a_script_stays_a_script_there_and_back(name, tmp_path):
     convert(name, "v.yaml", "--to", "vcrpy")
     for source in (name, "v.yaml"):
         convert(source, "one.yaml")
-        convert("one.yaml", "two.yaml")
+        convert("one.yaml", "two.yaml", "--force")
         assert load_cassette("one.yaml").origin == "scripted"
         assert (tmp_path / "one.yaml").read_bytes() == (tmp_path / "two.yaml").read_bytes()
     assert cli("check", "v.yaml", "one.yaml").exit_code == 0
@@ -216,8 +216,8 @@ def converted_and_replayed(names, tmp_path):
         original = read_recording(RECORDINGS / name)
         if not original.found:
             continue
-        convert(RECORDINGS / name, "one.yaml")
-        convert("one.yaml", "two.yaml")
+        convert(RECORDINGS / name, "one.yaml", "--force")
+        convert("one.yaml", "two.yaml", "--force")
         assert (tmp_path / "one.yaml").read_bytes() == (tmp_path / "two.yaml").read_bytes(), name
         expected = [found.answer.message for found in original.found if found.answer and found.answer.message]
         kept = [turn.answer.message for turn in load_cassette("one.yaml").turns if turn.answer and turn.answer.message]
