@@ -59,7 +59,7 @@ _USERS_CONTEXT = {
 }
 # An agent's id stays, since a later reply may name it.
 _FRAMES = re.compile(
-    r"\ATool loaded\.\Z|\A\[Subagent hand-back\][^\n]*\n"
+    r"\A(?:Tool loaded\.|\(no content\))\Z|\A\[Subagent hand-back\][^\n]*\n"
     r"|\AAsync agent launched[^\n]*(\nagentId: \w+).*|(\nagentId: \w+) \([^\n]*\n<usage>.*",
     re.S,
 )

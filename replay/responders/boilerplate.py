@@ -23,16 +23,23 @@ def _users_prompt(params: Params) -> str:
     return "\n".join(filter(None, (agent_sdk.users_system(as_text(block.get("text"))) for block in params.system)))
 
 
+def _appended(presets: list[str], *, is_same_version: bool) -> list[str]:
+    """The ends in which two presets differ. Those of one version begin alike, but for their paths."""
+    old, new = masked = [_PATH.sub("", preset).split("\n\n") for preset in presets]
+    starts = [len(commonprefix(masked))] * 2  # noqa: RUF071 - not paths
+    if not is_same_version and (shared := next((each for each in reversed(new) if each in old), None)) is not None:
+        starts = [len(side) - side[::-1].index(shared) for side in masked]
+    return ["\n\n".join(preset.split("\n\n")[start:]) for preset, start in zip(presets, starts, strict=True)]
+
+
 def _system_changes(recorded: Params, sent: Params, *, is_same_version: bool) -> Iterator[Change]:
-    """Two presets of one version begin alike but for their paths. Of two versions, only the ends can be compared."""
-    prompts = [_users_prompt(recorded), _users_prompt(sent)]
-    is_sure = True
+    prompts, is_users = [_users_prompt(recorded), _users_prompt(sent)], True
     if all(map(agent_sdk.is_preset, prompts)):
-        masked = [_PATH.sub("", prompt).split("\n\n") for prompt in prompts]
-        start = len(commonprefix(masked)) if is_same_version else -1  # noqa: RUF071 - not paths
-        prompts, is_sure = ["\n\n".join(prompt.split("\n\n")[start:]) for prompt in prompts], is_same_version
+        prompts = _appended(prompts, is_same_version=is_same_version)
+        # Another version may have reworded its own last paragraph.
+        is_users = is_same_version or not prompts[1]
     for change in system_changes(*prompts):
-        yield change._replace(is_loss=change.is_loss and is_sure, edits=(Edit(("system",), sent.data["system"]),))
+        yield change._replace(is_loss=change.is_loss and is_users, edits=(Edit(("system",), sent.data["system"]),))
 
 
 def _is_in_users_tool(change: Change, sent: Params) -> bool:
