@@ -78,6 +78,7 @@ class CassetteBuilder:
         if isinstance(exchange, OtherExchange):
             return cassette.add_other(replace(exchange, envelope=envelope), at)
         turn = Turn(exchange.answer, endpoint=exchange.endpoint, scripted=False, envelope=envelope, at=at)
+        turn.overlaps = exchange.overlaps
         if exchange.unreadable is ABSENT:
             last = cassette.last_of_messages
             turn.parent = last if last is not None and last.is_waiting else None

@@ -7,6 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import orjson
@@ -210,10 +211,21 @@ def revised(old: Cassette, new: Cassette, kept: Collection[str] = ()) -> Revisio
     is_unchanged = len(old.turns) == len(order) and all(
         turn in paired and _is_unchanged(paired[turn], saved[turn]) for turn in new.turns
     )
+    for turn, overlaps in _overlaps_in(order, new.turns).items():
+        saved[turn].overlaps = paired[turn].overlaps if is_unchanged else overlaps
     cassette = copied(old if staying or is_unchanged else new, order, saved)
     copies = dict(zip(order, cassette.turns, strict=True))
     numbers = {copies[turn]: origin.number for turn, origin in origins.items()}
     return Revision(cassette, numbers, {copies[turn] for turn in new.turns})
+
+
+def _overlaps_in(order: list[Turn], as_sent: list[Turn]) -> dict[Turn, int]:
+    """The `overlaps` of turns that were sent in one order, and are to stand in another."""
+    places = {turn: place for place, turn in enumerate(turn for turn in order if turn.other is None)}
+    sent = [turn for turn in as_sent if turn.other is None]
+    furthest = list(accumulate((places[turn] for turn in sent), max))
+    due = {turn: furthest[min(index + turn.overlaps, len(sent) - 1)] for index, turn in enumerate(sent)}
+    return {turn: due[turn] - places[turn] for turn in sent} if any(turn.overlaps for turn in sent) else {}
 
 
 def _is_unchanged(old: Turn, new: Turn) -> bool:
