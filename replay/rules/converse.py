@@ -14,6 +14,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import has_dense_tokenizer
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .finding import Level
+from .recordings import was_accepted
 from .registry import Phase, Rule, Violation, rule
 
 _REFERENCE = "https://docs.aws.amazon.com/bedrock/latest/APIReference"
@@ -47,7 +48,9 @@ _TERMS = {
     "`cache_control`": "`cachePoint`",
     "`stop_reason`": "`stopReason`",
     "on `refusal`": "on `content_filtered`",
-    "higher `max_tokens`": "higher `maxTokens`",
+    "`top_p`": "`topP`",
+    # `max_tokens` is a stop reason too.
+    **{f"{word} `max_tokens`": f"{word} `maxTokens`" for word in ("higher", "lower", "below")},
     "`response.content`": "`output.message`",
     "`partial_json`": "`toolUse.input`",
     "`signature_delta` event": "`reasoningContent` delta",
@@ -275,7 +278,12 @@ _OWN_WORDS: dict[str, Callable[[str, Exchange], str | None]] = {
     "tool-name-duplicate": _defined_twice,
     "cache-on-ineligible-block": _cache_after_reasoning,
 }
-_HELP = {"is-error-not-boolean": "send `success` or `error` as the `status`, or leave the key out"}
+_HELP = {
+    "is-error-not-boolean": "send `success` or `error` as the `status`, or leave the key out",
+    "cache-not-used": 'add `{"cachePoint": {"type": "default"}}` after the last tool, system block or content block',
+    "beta-header-missing": "name the feature's beta in `additionalModelRequestFields.anthropic_beta`",
+    "image-type-mismatch": "take `format` from the bytes, and not from a file name or a constant",
+}
 
 
 def as_converse_has_it(broken: Rule, violation: Violation, exchange: Exchange) -> Violation:
@@ -284,7 +292,8 @@ def as_converse_has_it(broken: Rule, violation: Violation, exchange: Exchange) -
         return violation
     help = _HELP.get(broken.name) or _TERM.sub(lambda term: _TERMS[term[0]], violation.help or broken.help)
     if broken.name in _OWN_WORDS and (words := _OWN_WORDS[broken.name](violation.path, exchange)):
-        return violation._replace(message=words, level=violation.level or Level.REJECTED, help=help)
+        level = violation.level or (broken.level if was_accepted(exchange) else Level.REJECTED)
+        return violation._replace(message=words, level=level, help=help)
     if (violation.level or broken.level) is not Level.REJECTED:
         return violation._replace(message=_TERM.sub(lambda term: _TERMS[term[0]], violation.message), help=help)
     is_the_models = broken.phase is not Phase.ENVELOPE and broken.name != "cloud-model-id"

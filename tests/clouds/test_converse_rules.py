@@ -7,7 +7,8 @@ import loops
 import pytest
 from botocore.exceptions import ClientError
 from converse_client import CACHE_POINT, answered, converse, document, result, spec, turn, use
-from support import failing_rules, post
+from recordings import entry, vcrpy, write
+from support import cli, failing_rules, post
 
 import replay
 
@@ -221,6 +222,14 @@ def test_a_history_that_passed_through_messages_is_judged_again_through_converse
         messages = [turn("user", {"type": "text", "text": "Hi"}), turn("assistant", *calls), *results]
         assert post(api.url, sent | {"messages": messages}, f"{path}/invoke").status_code == 200
         assert post(api.url, SPLIT, f"{path}/converse").status_code == 400
+
+
+@pytest.mark.parametrize(("status", "level"), [(400, "rejected"), (200, "harmful")])
+def test_split_results_are_not_called_refused_where_a_recording_has_their_answer(status, level, tmp_path):
+    answer = {"output": {"message": turn("assistant", "Hi")}, "stopReason": "end_turn"}
+    url = "https://bedrock-runtime.us-east-1.amazonaws.com/model/us.anthropic.claude-sonnet-5/converse"
+    recorded = entry(SPLIT, answer if status == 200 else {"message": EXPECTED}, url=url, status=status)
+    assert f"{level}[tool-results-split]" in cli("check", write(tmp_path / "a.yaml", vcrpy(recorded))).output
 
 
 def test_betas_are_read_from_the_fields_that_are_passed_on():

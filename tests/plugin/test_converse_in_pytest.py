@@ -44,7 +44,7 @@ def test_guarded(): converse()
     assert [request.target for request in host.seen] == [f"/model/{NOVA}/converse"]
 
 
-def test_one_vcrpy_file_serves_claude_through_the_marker_and_another_vendor_itself(run_beside_host, host, pytester):
+def test_one_vcrpy_file_serves_claude_and_another_vendor(run_beside_host, host, pytester):
     entries = recorded(host, "Nova", NOVA), recorded(host, "Claude")
     write(pytester.path / "cassettes/test_app/test_it.yaml", vcrpy(*entries))
     tests = f"""{APP}
@@ -56,6 +56,29 @@ def test_it(messages_api, vcr):
 """
     run_beside_host(tests, plugins=[RECORDING]).assert_outcomes(passed=1)
     assert host.seen == []
+
+
+def test_what_stays_on_vcrpy_is_played_as_it_is_and_judged(run_beside_host, host, pytester):
+    refused = entry(HELLO, {"message": "No."}, url=f"{host.url}/model/{BEDROCK_MODEL}/converse", status=400)
+    files = {
+        "spare": [recorded(host, "One"), recorded(host, "Two")],
+        "refused": [refused],
+        "broken": [recorded(host, "A")],
+    }
+    for name, entries in files.items():
+        write(pytester.path / f"cassettes/test_app/test_{name}.yaml", vcrpy(*entries))
+    tests = f"""{APP}
+pytestmark = [pytest.mark.vcr, pytest.mark.messages_cassette]
+
+def test_spare(): assert converse() == "One"
+def test_broken(): converse(request={answered(result("b"))!r})
+def test_refused():
+    with pytest.raises(Exception, match="No."):
+        converse(request={answered(result("b"))!r})
+"""
+    outcome = run_beside_host(tests, plugins=[RECORDING])
+    outcome.assert_outcomes(passed=2, failed=1)
+    outcome.stdout.fnmatch_lines(["*_ test_broken _*", "rejected[[]tool-result-orphan[]]: Expected toolResult*"])
 
 
 def test_converse_stays_on_vcrpy_beside_a_cassette_of_messages_unless_vcrpy_lacks_it(run_beside_host, host, pytester):

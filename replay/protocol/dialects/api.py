@@ -171,7 +171,7 @@ class Dialect:
         """A request in the API's form as a body of this dialect, which is to replace `written`."""
         return fields
 
-    def finding_path(self, path: str, written: Any) -> str:
+    def finding_path(self, path: str, written: Json) -> str:
         """A path into the API's form of a request, as the client wrote it."""
         return path
 

@@ -201,7 +201,7 @@ class Converse(Bedrock):
         implied = {"anthropic_version": "bedrock-2023-05-31", "anthropic_beta": [betas] if as_text(betas) else betas}
         return super().envelope(implied, headers)
 
-    def finding_path(self, path: str, written: Any) -> str:
+    def finding_path(self, path: str, written: Json) -> str:
         steps = path.split(".")
         if steps[0] in ("", "model", "response"):
             return "modelId" if path == "model" else path
