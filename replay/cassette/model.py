@@ -81,6 +81,14 @@ class Turn:
         return self.answer is not None and self.answer.is_waiting
 
     @property
+    def may_be_from_converse(self) -> bool:
+        """Whether it was recorded through Converse, or is an error from Bedrock, which does not say."""
+        if self.answer is None or self.fields is None or self.endpoint != MESSAGES:
+            return False
+        is_error = self.answer.status != 200 and is_on_bedrock(str(self.fields.get("model")))
+        return KEPT in self.answer.stream or is_error
+
+    @property
     def echo(self) -> Json:
         return {"role": "assistant", "content": [without_nulls(block) for block in self.content]}
 
@@ -152,12 +160,7 @@ class Cassette:
 
     @property
     def has_converse(self) -> bool:
-        """Whether it was recorded through Converse. An error from Bedrock does not say, and so counts."""
-        return any(
-            KEPT in turn.answer.stream or (turn.answer.status != 200 and is_on_bedrock(str(turn.fields.get("model"))))
-            for turn in self.turns
-            if turn.answer and turn.fields
-        )
+        return any(turn.may_be_from_converse for turn in self.turns)
 
     @property
     def others(self) -> list[OtherExchange]:

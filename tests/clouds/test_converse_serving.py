@@ -8,6 +8,7 @@ from contextlib import closing
 import converse_client
 import loops
 import pytest
+import vcr
 from botocore.exceptions import ClientError, EventStreamError
 from cloud_clients import ACCOUNT, BEDROCK_MODEL, PROFILE, boto3_client
 from converse_client import (
@@ -299,6 +300,24 @@ def test_a_vcrpy_stream_keeps_its_pieces_even_if_it_was_saved_as_text(tmp_path):
         events = list(client.converse_stream(modelId=BEDROCK_MODEL, **HELLO)["stream"])
     assert [event["contentBlockDelta"]["delta"]["text"] for event in events[1:3]] == ["A {", "b} é"]
     assert assembled(events) == response_with("A {b} é")
+
+
+@pytest.mark.parametrize("flag", ["--stream", "--no-stream"])
+def test_a_cassette_of_converse_becomes_a_file_that_vcrpy_plays_to_boto3(flag, tmp_path, monkeypatch):
+    betas = {"additionalModelRequestFields": {"anthropic_beta": ["effort-2025-11-24"]}}
+    blocked = response_with("Not that.", reason="guardrail_intervened")
+    throttled = entry(HELLO, {"message": "Slow down."}, url=URL, status=429)
+    source = write(tmp_path / "a.yaml", vcrpy(throttled, entry(HELLO | betas, blocked, url=URL)))
+    assert cli("convert", source, tmp_path / "b.yaml").exit_code == 0
+    assert cli("convert", tmp_path / "b.yaml", tmp_path / "c.yaml", "--to", "vcrpy", flag).exit_code == 0
+    matching = ["method", "path", "body"]
+    with (
+        real_host(monkeypatch, tmp_path) as host,
+        vcr.use_cassette(str(tmp_path / "c.yaml"), record_mode="none", match_on=matching),
+    ):
+        with pytest.raises(ClientError, match=r"ThrottlingException.*Slow down"):
+            converse(host.url, flag == "--stream")
+        assert converse(host.url, flag == "--stream", **betas) == blocked
 
 
 def test_check_and_cost_read_claudes_requests_and_no_other_vendors(tmp_path):

@@ -9,6 +9,8 @@ from converse_client import answered, result, turn
 from recordings import cassette, entry, vcrpy, write
 from support import cli
 
+import replay
+
 RECORDING = "pytest_recording.plugin"
 NOVA = "us.amazon.nova-pro-v1"
 HELLO = {"messages": [turn("user", "Hi")]}
@@ -98,6 +100,17 @@ def test_kept(): assert [converse(), ask()] == ["from vcrpy", "faked"]
 def test_taken(): assert converse() == "faked"
 """
     run_beside_host(tests, plugins=[RECORDING]).assert_outcomes(passed=2)
+    assert host.seen == []
+
+
+def test_a_vcrpy_file_that_is_recorded_again_still_serves_vcrpy(run_beside_host, host, pytester):
+    write(pytester.path / "cassettes/test_app/test_it.yaml", vcrpy(recorded(host, "old")))
+    tests = f"{APP}\n@pytest.mark.vcr\n@pytest.mark.messages_cassette\ndef test_it(): assert converse() == 'new'"
+    with replay.MessagesAPI() as cloud:
+        flags = "--messages-record=all", f"--messages-upstream={cloud.reply('new').url}"
+        run_beside_host(tests, *flags, plugins=[RECORDING]).assert_outcomes(passed=1)
+    only_vcrpy = tests.replace("@pytest.mark.messages_cassette", "")
+    run_beside_host(only_vcrpy, plugins=[RECORDING]).assert_outcomes(passed=1)
     assert host.seen == []
 
 

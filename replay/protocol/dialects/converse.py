@@ -193,7 +193,7 @@ class Converse(Bedrock):
         passed_on |= without_nulls({"tools": built_in or None, "anthropic_beta": value_at(written, _BETAS)})
         body: Json = write(fields, shapes.REQUEST) | ({_MODEL_FIELDS: passed_on} if passed_on else {})
         spellings = {to_json(write(self.message(each), shapes.MESSAGE)): each for each in written["messages"]}
-        body["messages"] = [spellings.get(to_json(each), each) for each in body["messages"]]
+        body["messages"] = [spellings.get(to_json(each), each) for each in body.get("messages", [])]
         return {key: value for key, value in written.items() if key in body or not value} | body
 
     def envelope(self, body: Json, headers: Envelope) -> Envelope:
