@@ -60,18 +60,35 @@ def test_console_examples_print_what_they_show(page, checkout):
 
 
 def test_cassettes_in_the_docs_are_valid(tmp_path):
-    cassettes = [block for page in PAGES for block in blocks(page, "yaml") if block.startswith("version: 1")]
+    shown = (block for page in PAGES for block in blocks(page, 'yaml(?: title="[^"]+")?'))
+    cassettes = [block for block in shown if block.startswith("version: 1")]
     assert cassettes
     for cassette in cassettes:
         (tmp_path / "shown.yaml").write_text(cassette, "utf-8")
         assert cli("check", tmp_path / "shown.yaml").exit_code == 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_resolve_and_the_readme_lists_each_page(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "bench" / "README.md"], ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_resolve(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_each_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text("utf-8")] == []
+
+
+def test_the_manual_can_be_read_in_an_evening():
+    written = [page for page in PAGES[1:] if page.name not in ("api.md", "rules.md")]
+    assert len(written) <= 16
+    assert sum(len(page.read_text("utf-8").split()) for page in written) <= 25_000
 
 
 def test_the_api_reference_is_up_to_date():

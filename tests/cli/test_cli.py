@@ -138,11 +138,11 @@ def test_a_cassette_nests_no_deeper_than_a_request_may(tmp_path, key):
     assert "c.json:1: a message or a field nests more than 128" in cli("cost", tmp_path / "c.json").stderr
 
 
-def test_the_page_of_commands_has_every_command_and_the_flags_of_run_and_serve_and_no_other():
-    page = (ROOT / "docs" / "commands.md").read_text("utf-8")
+def test_the_manual_has_every_command_and_flag_and_the_reference_no_other():
+    page = (ROOT / "docs" / "reference.md").read_text("utf-8")
     commands = {name: main.get_command(None, name) for name in main.list_commands(None)}
-    flags = {name: {flag for each in command.params for flag in each.opts} for name, command in commands.items()}
+    flags = {flag for command in commands.values() for each in command.params for flag in each.opts}
     assert set(re.findall(r"^\| [A-Z][^|]+\| `(\w+)[^|]*` \| \[", page, re.MULTILINE)) == set(commands)
-    named = set(re.findall(r"--[a-z][\w-]+", page)) - {"--help"}
-    assert {flag for flag in flags["run"] | flags["serve"] if flag.startswith("--")} <= named
-    assert named <= set().union(*flags.values())
+    assert set(re.findall(r"--(?!messages-|help)[a-z][\w-]+", page)) <= flags
+    manual = "".join(file.read_text("utf-8") for file in (ROOT / "docs").glob("*.md"))
+    assert {flag for flag in flags if flag.startswith("--") and flag not in manual} == set()
