@@ -27,7 +27,7 @@ from ..secrets.scanner import Scanner
 from ..settings import Settings
 from ..words import counted
 from .changes import pieces_of
-from .page_text import Redactor
+from .page_blocks import Redactor
 from .page_timeline import Timeline
 from .page_tokens import Totals, charts, dollars, tokens_by_request
 from .text import place_of

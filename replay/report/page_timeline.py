@@ -15,11 +15,8 @@ from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json, as_dict, as_text
 from ..rules.finding import Finding, Level
 from ..words import counted
-from .page_blocks import Card, Spot, Tag, block_card
-from .page_calls import Calls
-from .page_setup import Setups
-from .page_steps import STOP_TONES, Conversation, Entry, RequestStep, index_at, items_of, response_entry
-from .page_text import Redactor
+from .page_blocks import Card, Redactor, Spot, Tag, block_card
+from .page_steps import STOP_TONES, Calls, Conversation, Entry, RequestStep, Setups, index_at, items_of, response_entry
 
 _UNREADABLE = {
     "absent": "The recording does not hold this request.",
