@@ -4,7 +4,18 @@ from importlib import import_module
 
 import pytest
 
-_FEATURES = ("replaying", "changes", "server", "guard", "unused", "recording", "vcr_check", "drilling", "reporting")
+_FEATURES = (
+    "replaying",
+    "changes",
+    "server",
+    "guard",
+    "unused",
+    "recording",
+    "vcr_check",
+    "drilling",
+    "coverage",
+    "reporting",
+)
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:

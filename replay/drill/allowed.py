@@ -8,22 +8,19 @@ from functools import lru_cache
 
 from ..cassette.faults import broken_input
 from ..errors import ReplayError, did_you_mean
-from ..protocol.blocks import type_of
 from ..protocol.params import Params
-from ..protocol.tools import is_custom
+from ..protocol.tools import is_custom, is_run_by_client
 from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_dict, as_text, from_json, to_json
 from ..responders.example_awkward import Style, awkward_input
 from ..responders.example_input import example_input
 from .steps import Kind
 
-# Anthropic defines these tools, and the client runs them.
-_CLIENT_TOOL_TYPES = ("bash_", "text_editor_", "computer_", "memory_")
 _STYLES: dict[Kind, Style] = {Kind.EMPTY_INPUT: "empty", Kind.AWKWARD_INPUT: "awkward", Kind.LARGE_INPUT: "large"}
 
 
 def client_tools(params: Params) -> dict[str, Json]:
-    tools = (tool for tool in params.tools if is_custom(tool) or type_of(tool).startswith(_CLIENT_TOOL_TYPES))
+    tools = (tool for tool in params.tools if is_run_by_client(tool))
     return {as_text(tool.get("name")): tool for tool in tools}
 
 

@@ -6,6 +6,7 @@ import asyncio
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,13 @@ class ForwardingFake(Fake):
     """A client keeps the address that it was built with, while each sequence needs a fake of its own."""
 
     current: Fake | None = None
+    # What exploring found, for the report page of a test that passes.
+    account = ""
+
+    @cached_property
+    def watchers(self) -> list[Callable[[Fake], None]]:
+        """Functions that are called with the fake of each sequence, once it has been played."""
+        return []
 
     def handle(self, request: HttpRequest) -> HttpReply:
         return self.current.handle(request) if self.current else super().handle(request)
@@ -59,10 +67,12 @@ def run_loop(
         ending = Ending(0, "the loop returned", text or "", text)
     front.current = None
     api._close(cut_short=ending.status != 0)
+    for watch in front.watchers:
+        watch(fake)
     return ending
 
 
-def explore(exploration: Exploration, sequences: int, folder: Path | None, front: Fake) -> None:
+def explore(exploration: Exploration, sequences: int, folder: Path | None, front: ForwardingFake) -> None:
     """Explores, and fails the test for what it finds. The summary of a test that passes goes to its captured output."""
     __tracebackhide__ = True
     is_whole = False
@@ -76,7 +86,8 @@ def explore(exploration: Exploration, sequences: int, folder: Path | None, front
         pytest.exit(f"this is what exploring found so far\n\n{report_of(found)}")
     if not found.passed:
         pytest.fail(report_of(found), pytrace=False)
-    print(report_of(found))
+    front.account = report_of(found)
+    print(front.account)
     # The test's own fake takes the advice to pytest's summary, and to the report page.
     for cause in found.advice:
         finding, notes = cause.finding, [f"seen after `{cause.name}`"]

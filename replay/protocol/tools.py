@@ -18,6 +18,11 @@ def is_custom(tool: Json) -> bool:
     return tool.get("type") in (None, "custom")
 
 
+def is_run_by_client(tool: Json) -> bool:
+    """Whether the client runs the tool: one of its own, or one that Anthropic only defines."""
+    return is_custom(tool) or type_of(tool).startswith(("bash_", "text_editor_", "computer_", "memory_"))
+
+
 def is_web_tool(tool: Json) -> bool:
     return type_of(tool).startswith(_WEB_TOOLS)
 
