@@ -11,11 +11,39 @@ from support import body, echo, post, results_for, tool, user
 
 import replay
 from replay.report.page import Section, write_report
+from replay.report.text import Outcome
 
 _VOID = {"meta", "link", "img", "input"}
 HOSTILE = (
     '</div></details></style></script><script>window.ran = 1</script><img src=x onerror="window.ran = 1">{{ 7*7 }}'
 )
+# A loop that starts quickly, since it imports no SDK. Its argument names its bug.
+SMALL_LOOP = """
+import json, os, sys, urllib.error, urllib.request
+
+bug, messages = sys.argv[1], [{"role": "user", "content": "Look it up."}]
+headers = {"x-api-key": "dummy", "anthropic-version": "2023-06-01", "content-type": "application/json"}
+tools = [{"name": "lookup", "description": "Finds a site.", "input_schema": {"type": "object"}}]
+while True:
+    body = {"model": "claude-sonnet-5", "max_tokens": 1024, "tools": tools, "messages": messages}
+    url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+    request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+    try:
+        response = json.load(urllib.request.urlopen(request))
+    except OSError as error:
+        sys.exit(f"the request failed: {error}")
+    if response["stop_reason"] != "tool_use":
+        blocks = [response["content"][0]] if bug == "first-block-only" else response["content"]
+        print(response["stop_reason"], *(block.get("text", "") for block in blocks))
+        break
+    calls = [block for block in response["content"] if block["type"] == "tool_use"]
+    results = []
+    for call in calls[:1] if bug == "first-call-only" else calls:
+        is_known = call["name"] == "lookup"
+        content = f"Found {call['id']}." if is_known else "There is no such tool."
+        results.append({"type": "tool_result", "tool_use_id": call["id"], "content": content, "is_error": not is_known})
+    messages += [{"role": "assistant", "content": response["content"]}, {"role": "user", "content": results}]
+"""
 
 
 class _Parser(HTMLParser):
@@ -58,13 +86,17 @@ def read_page(file):
     return page
 
 
-def section_of(api, title="run", outcome=""):
+def section_of(api, title="run", facts=""):
     api._close(cut_short=False)
-    return Section.of_run(title, api._fake, outcome)
+    return Section.of_run(title, api._fake, Outcome.of(0 if api._fake.verdict.passed else 1, facts))
+
+
+def write_page(file, title, sections, **options):
+    write_report(file, title, Outcome.of(max(section.outcome.status for section in sections)), sections, **options)
 
 
 def page_of(api, folder, **options):
-    write_report(folder / "page.html", "run", [section_of(api)], **options)
+    write_page(folder / "page.html", "run", [section_of(api)], **options)
     return read_page(folder / "page.html")
 
 

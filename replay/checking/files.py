@@ -47,6 +47,8 @@ class CheckResult:
     skipped_requests: int = 0
     # Findings that a baseline file lists, and that are therefore left out.
     known: int = 0
+    # Files that hold answers, of which none is a success.
+    errors_only: int = 0
 
     @property
     def failures(self) -> list[Finding]:
@@ -159,6 +161,10 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
         return CheckResult(errors=[FileError(error.file, Scanner(settings.scrub).mask(error.problem), error.line)])
     if recording is None:
         return CheckResult(skipped_files=1)
+    return check_recording(recording, name, settings)
+
+
+def check_recording(recording: Recording, name: str, settings: Settings) -> CheckResult:
     leaks = list(leaks_in(recording, settings.scrub))
     judged = _FileJudge(recording, name, settings, leaks)
     judged.report_leaks(leaks)
@@ -167,6 +173,7 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
     judged.report_batch_ids()
     judged.judge_traffic(fill_in=False)
     has_traffic = bool(judged.request_places or recording.others or (recording.cassette and recording.cassette.others))
+    statuses = {exchange.answer.status for exchange in judged.judge.transcript.exchanges if exchange.answer}
     return CheckResult(
         files=[name] if has_traffic else [],
         requests=judged.requests,
@@ -174,6 +181,7 @@ def _check_file(file: tuple[str, bool], settings: Settings) -> CheckResult:
         findings=[with_details(each, remarks_of(each), None) if leaks else each for each in judged.findings()],
         skipped_files=0 if has_traffic else 1,
         skipped_requests=recording.other_traffic,
+        errors_only=int(bool(statuses) and 200 not in statuses),
     )
 
 
@@ -241,6 +249,7 @@ def combined(results: Iterable[CheckResult]) -> CheckResult:
         total.requests += result.requests
         total.findings += result.findings
         total.errors += result.errors
+        total.errors_only += result.errors_only
         total.skipped_files += result.skipped_files
         total.skipped_requests += result.skipped_requests
     return total

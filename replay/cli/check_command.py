@@ -11,7 +11,7 @@ from ..cassette.readers import KINDS
 from ..checking.baseline import drop_known, require_no_other_file, write_baseline
 from ..checking.files import check_each, combined, files_under
 from ..errors import ReplayError
-from ..report.formats import FORMATS, as_text
+from ..report.formats import FORMATS, as_text, outcome_of
 from .options import OUTPUT_FILE, force_option, is_forced, rule_options, settings_from
 from .output import print_error
 
@@ -66,4 +66,4 @@ def command(
         print_error(error)
     if checked_nothing:
         raise ReplayError(f"nothing was checked: there is no Messages API traffic in {', '.join(paths)}. {KINDS}")
-    sys.exit(2 if result.errors else 1 if result.failures else 0)
+    sys.exit(outcome_of(result).status)

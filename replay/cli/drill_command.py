@@ -27,6 +27,7 @@ from ..drill.scenarios import SCENARIOS, scenarios_named
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..protocol.values import from_json
+from ..report.text import Outcome
 from ..rules.finding import Finding
 from ..transport.server import Server
 from .options import (
@@ -39,11 +40,10 @@ from .options import (
     rule_options,
     settings_from,
 )
-from .output import print_error, refuse_to_overwrite, write_findings
+from .output import errors_on_page, print_error, refuse_to_overwrite, write_findings
 from .program import start
 
 _EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:22}{each.description}" for name, each in SCENARIOS.items())
-_INTERRUPTED = 130
 
 
 def _parse_inputs(flags: tuple[str, ...]) -> dict[str, list[Any]]:
@@ -108,13 +108,14 @@ def _workers(jobs: int, cancelled: Event) -> Iterator[ThreadPoolExecutor]:
         executor.shutdown(cancel_futures=True)
 
 
-def _print_card(runs: Iterable[Run], baseline: Baseline) -> list[Run]:
+def _print_card(runs: Iterable[Run], baseline: Baseline) -> tuple[list[Run], Outcome]:
     graded = []
     for run in map(baseline.graded, runs):
         graded.append(run)
         click.echo(card.row(run))
-    click.echo(f"\n{card.summary(graded, baseline.gone(graded, explored=False))}")
-    return graded
+    outcome = card.outcome_of_scenarios(graded, baseline.gone(graded, explored=False))
+    click.echo(f"\n{card.summary(graded, outcome)}")
+    return graded, outcome
 
 
 def _explore(exploration: Exploration, count: int) -> None:
@@ -227,13 +228,14 @@ def command(
     series = Series(
         partial(_run_command, program, timeout, cancelled), allowed, settings_from(**options), expect_answer
     )
-    exploration, is_whole = None, True
+    exploration, found, is_whole = None, None, True
+    write_page = partial(card.write_page, report, series.settings)
     try:
-        with _interruptible(), _workers(jobs, cancelled) as executor:
+        with errors_on_page(write_page), _interruptible(), _workers(jobs, cancelled) as executor:
             look = series.run()
             if look.fails_every_scenario:
                 # Nothing else is tried, so a baseline that accepted this would pass any loop.
-                runs = _print_card([look], baseline := Baseline(None))
+                runs, outcome = _print_card([look], baseline := Baseline(None))
             elif explore:
                 has_only_server_tools = bool(look.drill.conversation) and not declared_tools(look.drill.requests)
                 _require_tools(look.drill, needs_none=has_only_server_tools)
@@ -241,12 +243,14 @@ def command(
                 _explore(exploration, explore)
             else:
                 _require_tools(look.drill, needs_none=bool(chosen))
-                runs = _print_card(executor.map(partial(series.run, look=look.drill), scenarios), baseline)
+                runs, outcome = _print_card(executor.map(partial(series.run, look=look.drill), scenarios), baseline)
     except NoRequest as error:
         print_error(error)
         if quoted := card.quoted_output(error.ending.output):
             click.echo(quoted, err=True)
-        sys.exit(2 if error.ending.status == 0 else 1)
+        status = 2 if error.ending.status == 0 else 1
+        write_page(Outcome("error", status, reason=f"{error}\n{quoted}".strip()))
+        sys.exit(status)
     except KeyboardInterrupt:
         if exploration is None:
             raise
@@ -254,22 +258,23 @@ def command(
         click.echo("\ninterrupted; this is what was found so far\n", err=True)
     if exploration:
         found = exploration.discoveries(baseline, is_whole=is_whole)
-        try:
-            if folder:
-                save(found.failures, exploration.look, folder, force=is_forced())
-        finally:
-            # A folder that cannot be written must not cost the minutes that exploring took.
-            click.echo(card.report_of(found))
-        runs, result = found.runs, _result_of(found.runs, found.requests, found.findings)
-    else:
-        requests = sum(len(run.fake.exchanges) for run in runs)
-        result = _result_of(runs, requests, [finding for run in runs for finding in run.findings])
-    write_findings(result, findings)
-    if report is not None:
-        card.write_page(report, runs, result.findings, series.settings)
-    grades = {run.grade for run in runs}
-    if (is_whole and not exploration.reached) if exploration else grades == {Grade.NOT_APPLICABLE}:
-        raise ReplayError("nothing was drilled: no scenario applies to this command")
-    if is_whole:
-        baseline.save(runs, explored=bool(exploration))
-    sys.exit(1 if Grade.FAILED in grades else 0 if is_whole else _INTERRUPTED)
+        runs, outcome = found.runs, card.outcome_of_exploring(found)
+    with errors_on_page(write_page := partial(write_page, runs=runs, found=found)):
+        if exploration and found:
+            try:
+                if folder:
+                    save(found.failures, exploration.look, folder, force=is_forced())
+            finally:
+                # A folder that cannot be written must not cost the minutes that exploring took.
+                click.echo(card.report_of(found))
+            result = _result_of(runs, found.requests, found.findings)
+        else:
+            requests = sum(len(run.fake.exchanges) for run in runs)
+            result = _result_of(runs, requests, [finding for run in runs for finding in run.findings])
+        write_findings(result, findings)
+        if (is_whole and not found.reached) if found else {run.grade for run in runs} == {Grade.NOT_APPLICABLE}:
+            raise ReplayError("nothing was drilled: no scenario applies to this command")
+        if is_whole:
+            baseline.save(runs, explored=bool(exploration))
+    write_page(outcome)
+    sys.exit(outcome.status)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -15,7 +16,7 @@ from ..errors import ReplayError
 from ..fake.core import Fake, Verdict
 from ..report.changes import change_rows, sightings
 from ..report.formats import as_json
-from ..report.text import advice_summary, describe_all
+from ..report.text import Outcome, advice_summary, describe_all
 from ..rules.replaying import request_drift
 from ..secrets.scanner import Scanner
 from ..settings import find_settings
@@ -53,30 +54,44 @@ def write_findings(result: CheckResult, file: Path | None) -> None:
 
 def give_verdict(
     verdict: Verdict, findings_file: Path | None, command_status: int = 0, *, verbose: bool = False
-) -> bool:
-    """Print the verdict, on stderr since stdout is the command's. Says whether the run passed."""
+) -> Outcome:
+    """Prints the verdict, on stderr since stdout is the command's."""
     name, requests, findings, failures, error = verdict
     write_findings(CheckResult([name], requests, findings), findings_file)
     if error is not None:
         raise error
     facts = [counted(requests, "request"), counted(len(failures), "failing finding")]
     facts += [f"the command exited with {command_status}"] if command_status else []
-    passed = verdict.passed and not command_status
-    line = f"messages-replay: {'passed' if passed else 'FAILED'}: {', '.join(facts)}"
+    outcome = Outcome.of(0 if verdict.passed and not command_status else 1, ", ".join(facts))
+    line = f"messages-replay: {outcome.word.upper() if outcome.status else outcome.word}: {outcome.facts}"
     # Advice would only bury a failure.
     advice = [finding for finding in findings if finding.rule != request_drift.name]
     rows = "\n".join(change_rows(sightings(findings, in_full=verbose), "request"))
     details = "\n\n".join(filter(None, [describe_all(failures) or advice_summary(advice), rows]))
     click.echo(f"\n{details}\n\n{line}" if details else line, err=True)
-    return passed
+    return outcome
 
 
-def write_run_report(page: Path | None, fake: Fake, *, passed: bool, command_status: int = 0) -> None:
+@contextmanager
+def errors_on_page(write_page: Callable[[Outcome], None]) -> Iterator[None]:
+    """Writes the page of a command that ends in an error, or an earlier run's green page would stand for this one."""
+    try:
+        yield
+    except Exception as error:
+        is_ours = isinstance(error, ReplayError)
+        reason = str(error) if is_ours else "".join(traceback.format_exception(error))
+        # A page that cannot be written must not hide the first error.
+        with suppress(ReplayError):
+            write_page(Outcome("error", 2 if is_ours else 1, reason=reason))
+        raise
+
+
+def write_run_page(page: Path | None, fake: Fake, outcome: Outcome) -> None:
     if page is None:
         return
     # Imported late, so that `serve` starts without the template engine.
     from ..report.page import Section, write_report
 
-    detail = f"The command exited with {command_status}." if command_status else ""
-    section = Section.of_run(fake.name, fake, "passed" if passed else "failed", detail)
-    write_report(page, fake.name, [section], prices=fake.settings.prices, scrub=fake.settings.scrub)
+    section = Section.of_run(fake.name, fake, Outcome(outcome.word, outcome.status))
+    outcome = outcome._replace(reason=fake.judge.mask(outcome.reason))
+    write_report(page, fake.name, outcome, [section], prices=fake.settings.prices, scrub=fake.settings.scrub)

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from ..checking.files import recordings_at
+from ..checking.files import check_recording, combined, recordings_at
 from ..errors import FileError
+from ..report.formats import outcome_of
 from ..report.page import Section, write_report
 from .options import OUTPUT_FILE, force_option, rule_options, settings_from
 from .output import refuse_to_overwrite
@@ -25,7 +26,12 @@ def command(path: str, output: Path, **options: Any) -> None:
     """
     refuse_to_overwrite(path, output)
     settings = settings_from(**options)
-    found = (Section.of_recording(name, recording, settings) for name, recording in recordings_at(path))
-    if not (sections := [section for section in found if section.exchanges]):
+    results, sections = [], []
+    for name, recording in recordings_at(path):
+        results.append(check_recording(recording, name, settings))
+        section = Section.of_recording(name, recording, results[-1], settings)
+        sections += [section] if section.exchanges or section.findings else []
+    if not sections:
         raise FileError(path, "it holds no traffic of the Messages API")
-    write_report(output, path, sections, prices=settings.prices, scrub=settings.scrub)
+    sections.sort(key=lambda section: not section.outcome.status)
+    write_report(output, path, outcome_of(combined(results)), sections, prices=settings.prices, scrub=settings.scrub)

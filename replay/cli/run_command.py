@@ -1,14 +1,21 @@
 from __future__ import annotations
 
+import os
 import sys
+from collections import deque
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Thread
 from typing import Any
 
 import click
 
 from ..cassette.files import resolve
 from ..fake.core import Fake
+from ..report.text import Outcome
+from ..rules.finding import Level
 from .options import (
     command_argument,
     fake_from,
@@ -18,12 +25,15 @@ from .options import (
     verbose_option,
     verdict_options,
 )
-from .output import give_verdict, print_outcome, refuse_to_overwrite, write_run_report
+from .output import errors_on_page, give_verdict, print_outcome, refuse_to_overwrite, write_run_page
 from .program import run_program
 
+_LAST_CHUNKS = 1000
+_LAST_LINES = 30
 
-def _run_and_judge_output(program: tuple[str, ...], fake: Fake) -> int:
-    """For a failure that exploring saved. The output is shown once the command has ended."""
+
+def _run_and_judge_output(program: tuple[str, ...], fake: Fake) -> tuple[int, str]:
+    """Runs a failure that exploring saved, and gives the status and the output, which is shown only at the end."""
     from ..drill.process import ending_of
     from ..drill.saving import judge_replay
 
@@ -34,19 +44,57 @@ def _run_and_judge_output(program: tuple[str, ...], fake: Fake) -> int:
             click.echo(file.read(), nl=False, err=file is stderr)
         ending = ending_of(status, "", stdout, stderr)
     judge_replay(fake, ending)
-    return status
+    return status, ending.output
 
 
-def _accept(name: str, fake: Fake, *, passed: bool) -> bool:
-    """Writes the drift of a run that passed into its cassette. Says whether all went well."""
+def _run_and_keep_errors(program: tuple[str, ...], fake: Fake) -> tuple[int, str]:
+    """Gives the status and the end of the command's stderr, which is passed on as it comes."""
+    chunks: deque[bytes] = deque(maxlen=_LAST_CHUNKS)
+    reading, writing = os.pipe()
+
+    def pass_on() -> None:
+        while chunk := os.read(reading, 8192):
+            chunks.append(chunk)
+            with suppress(OSError):
+                click.echo(chunk, nl=False, err=True)
+        os.close(reading)
+
+    (reader := Thread(target=pass_on, daemon=True)).start()
+    try:
+        status = run_program(program, fake, stderr=writing)
+    finally:
+        os.close(writing)
+        # A process that the command left behind may hold the pipe open.
+        reader.join(timeout=2)
+    text = b"".join(chunks.copy()).decode(errors="replace")
+    # The rest of a line that was cut could be the rest of a secret, which nothing would recognise.
+    return status, text.partition("\n")[2] if len(chunks) == _LAST_CHUNKS else text
+
+
+def _run(program: tuple[str, ...], fake: Fake, *, has_page: bool) -> tuple[int, str]:
+    """Gives the exit status, and for the page what the command said if it failed."""
+    if fake.responder.cassette and fake.responder.cassette.drill:
+        status, output = _run_and_judge_output(program, fake)
+    else:
+        # Without a page, the command keeps its terminal.
+        status, output = _run_and_keep_errors(program, fake) if has_page else (run_program(program, fake), "")
+    # The traceback that follows a refusal only repeats the finding.
+    if not status or any(finding.level is Level.REJECTED for finding in fake.verdict.failures):
+        return status, ""
+    lines = click.unstyle(fake.judge.mask(output)).rstrip().splitlines()[-_LAST_LINES:]
+    return status, "\n".join(lines) or "The command wrote nothing to stderr."
+
+
+def _accept(name: str, fake: Fake, outcome: Outcome) -> Outcome:
+    """Writes the drift of a run that passed into its cassette. The run fails if that cannot be done."""
     from ..recording.accepting import accept, proposal_of
 
-    if not passed:
+    if outcome.status:
         print_outcome([f"{name} is unchanged: nothing is accepted from a run that failed"])
-        return False
-    outcome = accept(resolve(name), name, list(filter(None, [proposal_of(fake)])))
-    print_outcome(outcome.lines or [f"{name} is unchanged: there was nothing to accept"])
-    return outcome.adopted
+        return outcome
+    accepted = accept(resolve(name), name, list(filter(None, [proposal_of(fake)])))
+    print_outcome(accepted.lines or [f"{name} is unchanged: there was nothing to accept"])
+    return Outcome.of(0 if accepted.adopted else 1, outcome.facts, "\n".join(accepted.lines))
 
 
 @click.command("run")
@@ -78,10 +126,10 @@ def command(
     """
     fake = fake_from(accept=",".join(accept).replace(",", " ").split(), **options)
     refuse_to_overwrite(options["cassette"], findings, report)
-    drill = fake.responder.cassette.drill if fake.responder.cassette else {}
-    status = _run_and_judge_output(program, fake) if drill else run_program(program, fake)
-    passed = give_verdict(fake.finish(), findings, status, verbose=verbose)
-    write_run_report(report, fake, passed=passed, command_status=status)
-    if accept:
-        passed = _accept(options["cassette"], fake, passed=passed)
-    sys.exit(0 if passed else 1)
+    with errors_on_page(write_page := partial(write_run_page, report, fake)):
+        status, said = _run(program, fake, has_page=report is not None)
+        outcome = give_verdict(fake.finish(), findings, status, verbose=verbose)._replace(reason=said)
+        if accept:
+            outcome = _accept(options["cassette"], fake, outcome)
+    write_page(outcome)
+    sys.exit(outcome.status)

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from .options import (
     verbose_option,
     verdict_options,
 )
-from .output import give_verdict, refuse_to_overwrite, write_findings, write_run_report
+from .output import errors_on_page, give_verdict, refuse_to_overwrite, write_findings, write_run_page
 
 
 def _serve_until_stopped(handle: Handler, host: str, port: int) -> None:
@@ -44,10 +45,11 @@ def _serve_cassette(
         raise ReplayError("`--token` guards the control routes, which are served only when no CASSETTE is named")
     fake = fake_from(**options)
     refuse_to_overwrite(options["cassette"], findings, report)
-    _serve_until_stopped(fake.handle, host, port)
-    passed = give_verdict(fake.finish(), findings, verbose=verbose)
-    write_run_report(report, fake, passed=passed)
-    return passed
+    with errors_on_page(write_page := partial(write_run_page, report, fake)):
+        _serve_until_stopped(fake.handle, host, port)
+        outcome = give_verdict(fake.finish(), findings, verbose=verbose)
+    write_page(outcome)
+    return not outcome.status
 
 
 def _serve_suite(

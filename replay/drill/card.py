@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..protocol.values import Json, as_text
-from ..report.text import advice_summary, describe, describe_all
-from ..rules.finding import Finding
+from ..report.text import Outcome, advice_summary, describe, describe_all
 from ..secrets.patterns import mask
 from ..settings import Settings
 from ..words import counted, printable
 from .causes import Cause
+from .ending import INTERRUPTED
 from .exploring import Discoveries
 from .runs import Grade, Run
 from .scenarios import SCENARIOS
@@ -46,9 +46,14 @@ def _gone_lines(gone: Sequence[tuple[str, str]]) -> str:
     return "\n".join([*lines, "  help: `--update-baseline` takes it out"]) if lines else ""
 
 
-def summary(runs: Sequence[Run], gone: Sequence[tuple[str, str]]) -> str:
-    """What follows the rows: each failing rule once with its remedy, the advice likewise, and the count."""
+def outcome_of_scenarios(runs: Sequence[Run], gone: Sequence[tuple[str, str]]) -> Outcome:
     grades = Counter(run.grade for run in runs)
+    count = ", ".join(f"{grades[grade]} {grade}" for grade in Grade if grades[grade] or grade is not Grade.KNOWN)
+    return Outcome.of(1 if grades[Grade.FAILED] else 0, count, _gone_lines(gone))
+
+
+def summary(runs: Sequence[Run], outcome: Outcome) -> str:
+    """What follows the rows: each failing rule once with its remedy, the advice likewise, and the count."""
     findings = [finding for run in runs for finding in run.findings]
     runs = [run for run in runs if run.grade is not Grade.KNOWN]
     sections = [describe_all(finding for finding in findings if finding.failing)]
@@ -59,8 +64,7 @@ def summary(runs: Sequence[Run], gone: Sequence[tuple[str, str]]) -> str:
         for run in runs
         if any(run is first for first in outputs.values())
     ]
-    count = ", ".join(f"{grades[grade]} {grade}" for grade in Grade if grades[grade] or grade is not Grade.KNOWN)
-    return "\n\n".join(filter(None, [*sections, advice_summary(findings), _gone_lines(gone), count]))
+    return "\n\n".join(filter(None, [*sections, advice_summary(findings), outcome.reason, outcome.facts]))
 
 
 def tool_listing(tools: dict[str, Json]) -> str:
@@ -71,19 +75,30 @@ def tool_listing(tools: dict[str, Json]) -> str:
     return "\n".join(plain(line).rstrip() for line in lines)
 
 
-def _account_of(cause: Cause) -> str:
-    seen = f"in {counted(cause.count, 'sequence')}" if cause.count else "in an extra run"
-    if not cause.finding.failing:
-        title, sections = f"advice  {cause.name}  (seen {seen})", [*map(plain, cause.story), describe(cause.finding)]
-    elif cause.run.grade is Grade.KNOWN:
-        title, sections = f"known   {cause.name}  ({cause.symptom.rule}, seen {seen})", []
-    else:
-        title = f"FAILED  {cause.name}  (seen {seen}{'' if cause.is_shrunk else ', not fully shrunk'})"
-        sections = [*map(plain, cause.story), describe(cause.finding)]
+def _seen(cause: Cause) -> str:
+    return f"seen in {counted(cause.count, 'sequence')}" if cause.count else "seen in an extra run"
+
+
+def _details_of(cause: Cause, finding: str = "") -> str:
+    """The plain account of a cause, with `finding` in its place. A page shows the finding elsewhere."""
+    sections = [*map(plain, cause.story), finding]
+    if cause.finding.failing and cause.run.grade is Grade.KNOWN:
+        sections = []
+    elif cause.finding.failing:
         sections += [quoted_output(cause.run.output, "the output ends")]
         sections += [f"also after: {each.name}  ({each.run.detail})" for each in cause.variants[:_MOST_VARIANTS]]
     sections += [plain(f"saved: {cause.saved}")] if cause.saved else []
-    return "\n".join([title, *(textwrap.indent(section, "  ") for section in sections if section)])
+    return "\n".join(filter(None, sections))
+
+
+def _account_of(cause: Cause) -> str:
+    if not cause.finding.failing:
+        title = f"advice  {cause.name}  ({_seen(cause)})"
+    elif cause.run.grade is Grade.KNOWN:
+        title = f"known   {cause.name}  ({cause.symptom.rule}, {_seen(cause)})"
+    else:
+        title = f"FAILED  {cause.name}  ({_seen(cause)}{'' if cause.is_shrunk else ', not fully shrunk'})"
+    return f"{title}\n{textwrap.indent(_details_of(cause, describe(cause.finding)), '  ')}".rstrip()
 
 
 def _coverage_of(found: Discoveries) -> Iterator[str]:
@@ -98,24 +113,40 @@ def _coverage_of(found: Discoveries) -> Iterator[str]:
         yield f"Not reached{f', as {reason}' if reason else ''}: {', '.join(names)}."
 
 
-def report_of(found: Discoveries) -> str:
+def outcome_of_exploring(found: Discoveries) -> Outcome:
     wrapper = textwrap.TextWrapper(116, subsequent_indent="  ", break_on_hyphens=False)
     coverage = "\n".join(wrapper.fill(plain(line, longest=None)) for line in _coverage_of(found))
     known = sum(cause.run.grade is Grade.KNOWN for cause in found.failures)
     failures = counted(len(found.failures) - known, "failure") + f", {known} known" * bool(known)
     count = f"{counted(found.sequences, 'sequence')} with seed {found.seed}: {failures}"
-    accounts = map(_account_of, (*found.failures, *found.advice))
-    return "\n\n".join(filter(None, [*accounts, coverage, _gone_lines(found.gone), count]))
+    reason = "\n\n".join(filter(None, [coverage, _gone_lines(found.gone)]))
+    if found.passed and not found.is_whole:
+        return Outcome("interrupted", INTERRUPTED[0], count, reason, found.requests)
+    return Outcome.of(0 if found.passed else 1, count, reason)._replace(requests=found.requests)
 
 
-def write_page(file: Path, runs: Sequence[Run], findings: list[Finding], settings: Settings) -> None:
-    """Writes one section for each run, with its failures and with whatever of its advice is among `findings`."""
+def report_of(found: Discoveries) -> str:
+    accounts, outcome = map(_account_of, (*found.failures, *found.advice)), outcome_of_exploring(found)
+    return "\n\n".join(filter(None, [*accounts, outcome.reason, outcome.facts]))
+
+
+def write_page(
+    file: Path | None, settings: Settings, outcome: Outcome, runs: Sequence[Run] = (), found: Discoveries | None = None
+) -> None:
+    """Writes one section for each run. With `found`, a run has its causes' accounts, and only their advice."""
+    if file is None:
+        return
     from ..report.page import Section, write_report
 
     sections = []
     for run in runs:
-        verdict = ": ".join(filter(None, (run.grade, run.detail)))
-        section = Section.of_run(run.name, run.fake, verdict, quoted_output(run.output))
-        shown = [each for each in section.findings if each.failing or replace(each, file=run.name) in findings]
-        sections.append(replace(section, findings=shown, origin="scripted by the drill" if run.fake.exchanges else ""))
-    write_report(file, "Drill", sections, prices=settings.prices, scrub=settings.scrub)
+        own = Outcome(str(run.grade), int(run.grade is Grade.FAILED), run.detail, quoted_output(run.output))
+        findings = run.fake.verdict.findings
+        if found:
+            causes = [cause for cause in (*found.failures, *found.advice) if cause.run.name == run.name]
+            facts = "; ".join(f"{cause.finding.rule}, {_seen(cause)}" for cause in causes)
+            own = own._replace(facts=facts, reason="\n".join(dict.fromkeys(filter(None, map(_details_of, causes)))))
+            findings = [*run.failures, *(cause.finding for cause in causes if not cause.finding.failing)]
+        origin = "scripted by the drill" if run.fake.exchanges else ""
+        sections.append(replace(Section.of_run(run.name, run.fake, own), findings=findings, origin=origin))
+    write_report(file, "Drill", outcome, sections, prices=settings.prices, scrub=settings.scrub)

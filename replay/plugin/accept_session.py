@@ -11,7 +11,7 @@ from ..cassette.bundled import bundled_cassettes
 from ..protocol.values import Json, compact, from_json
 from ..recording.accepting import accept, proposal_of
 from ..words import counted
-from .keys import FAKE, MARKER, NEVER
+from .keys import FAKE, MARKER, NEVER, fail_session
 from .recording_session import print_summary
 
 _ATTRIBUTE = "messages_proposal"
@@ -52,7 +52,7 @@ class AcceptSession:
             outcome = accept(bundled_cassettes().get(name) or session.config.rootpath / name, name, proposals)
             self._summary += filter(None, [outcome.lines])
             if not outcome.adopted:
-                session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+                fail_session(session, "\n".join(outcome.lines))
         if failed := self._failed & self._proposals.keys():
             self._summary.append([f"nothing was accepted from {counted(len(failed), 'test')} that did not pass"])
         self._summary = self._summary or [["there was nothing to accept"]]

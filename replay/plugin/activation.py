@@ -125,18 +125,22 @@ def activated(item: pytest.Item, fake: Fake) -> Iterator[MessagesAPI]:
         del item.stash[FAKE], item.stash[ENVIRONMENT]
 
 
+def own_line(item: pytest.Item, error: BaseException, mask: Callable[[str], str]) -> list[str]:
+    """The place and the source of the innermost line of the project's own code that `error` came through, if any."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if (file := Path(frame.filename)).is_relative_to(item.config.rootpath) and "site-packages" not in file.parts:
+            return [f"  --> {shown_path(item, file)}:{frame.lineno}", f"  {mask(frame.line or '')}"]
+    return []
+
+
 def _ending(item: pytest.Item, error: BaseException, findings: str, mask: Callable[[str], str]) -> str:
     """Where the project's own code was, and the error's words unless they only repeat a finding."""
-    root, lines = item.config.rootpath, [f"The test then ended with {type(error).__name__}"]
+    lines = [f"The test then ended with {type(error).__name__}"]
     words = mask(str(error)).partition("\n")[0]
     # The SDK's errors, and most frameworks', carry the status of the refusal that the finding explains.
     if words and not (getattr(error, "status_code", None) and "rejected[" in findings):
         lines[0] += f": {shorten(words, _MOST_CHARACTERS, placeholder=' …')}"
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if (file := Path(frame.filename)).is_relative_to(root) and "site-packages" not in file.parts:
-            lines += [f"  --> {shown_path(item, file)}:{frame.lineno}", f"  {mask(frame.line or '')}"]
-            break
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, [*lines, *own_line(item, error, mask)]))
 
 
 def conclude(item: pytest.Item, fake: Fake, error: BaseException | None) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .keys import LIVE_MARKER, MARKER, uses_a_fake
+from .keys import LIVE_MARKER, MARKER, fail_session, uses_a_fake
 
 if TYPE_CHECKING:
     from ..protocol.http import HttpReply, HttpRequest
@@ -241,7 +241,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     """An interrupted run tears its fixtures down only now, outside any test."""
     if failure := _take_failure(session.config):
         session.config.get_terminal_writer().line(f"\n{failure}")
-        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        fail_session(session, str(failure))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

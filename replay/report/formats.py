@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from ..checking.files import CheckResult
 from ..rules.finding import Finding, Level
 from ..words import counted, printable, printable_json
-from .text import by_rule, describe, describe_all, place_of
+from .text import Outcome, by_rule, describe, describe_all, place_of
 
 
 def _by_file(findings: Iterable[Finding]) -> dict[str | None, list[Finding]]:
@@ -23,10 +23,20 @@ def summary(result: CheckResult) -> str:
     found = [f"{levels[level]:,} {level}" for level in Level if levels[level]] or ["no findings"]
     found += [f"{result.known:,} in the baseline"] if result.known else []
     found += [f"{counted(len(result.errors), 'file')} unreadable"] if result.errors else []
+    found += [f"{counted(result.errors_only, 'file')} in which every answer is an error"] if result.errors_only else []
     skipped = [counted(result.skipped_files, "unrelated file")] if result.skipped_files else []
     skipped += [counted(result.skipped_requests, "request") + " to other APIs"] if result.skipped_requests else []
     line = f"checked {counted(result.requests, 'request')} in {counted(len(result.files), 'file')}: {', '.join(found)}"
     return f"{line}; skipped {' and '.join(skipped)}" if skipped else line
+
+
+def outcome_of(result: CheckResult) -> Outcome:
+    if result.errors:
+        return Outcome("error", 2, summary(result))
+    if result.failures:
+        return Outcome("failing findings", 1, summary(result))
+    # A test of a 401 is fair, so it fails nothing. But no rule had a reply to judge, so it is not clean either.
+    return Outcome("only errors" if 0 < result.errors_only == len(result.files) else "clean", 0, summary(result))
 
 
 def as_text(result: CheckResult, *, all_advice: bool = False) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha256
@@ -17,7 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..cassette.files import Recording, write_atomically
 from ..cassette.model import RECORDED
-from ..checking.files import judge_recording
+from ..checking.files import CheckResult, judge_recording
 from ..cost.prices import Prices
 from ..fake.core import Fake
 from ..protocol.exchange import Exchange
@@ -27,12 +27,16 @@ from ..secrets.scanner import Scanner
 from ..settings import Settings
 from ..words import counted
 from .changes import pieces_of
+from .coverage import Coverage
+from .formats import outcome_of
 from .page_blocks import Redactor
 from .page_timeline import Timeline
 from .page_tokens import Totals, charts, dollars, tokens_by_request
-from .text import place_of
+from .text import Outcome, place_of
 
 _NO_PRICES: Prices = {}
+# A failing finding that fails nothing, because a baseline lists it or a test expects it.
+_KNOWN, _EXPECTED = "known", "expected"
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,9 @@ class Section:
     """One run, test, scenario or file."""
 
     title: str
-    exchanges: list[Exchange]
-    findings: list[Finding]
-    # Such as "passed", "failed" or "skipped", and after a colon a few words more.
-    outcome: str = ""
-    # Why it ended so, where the findings do not say.
-    detail: str = ""
+    outcome: Outcome
+    exchanges: Sequence[Exchange] = ()
+    findings: Sequence[Finding] = ()
     # Where the responses come from, such as "scripted cassette".
     origin: str = ""
     # Whether the usage in the answers is the API's own count of these requests.
@@ -57,7 +58,7 @@ class Section:
     scanner: Scanner = field(default_factory=Scanner)
 
     @classmethod
-    def of_run(cls, title: str, fake: Fake, outcome: str = "", detail: str = "") -> Section:
+    def of_run(cls, title: str, fake: Fake, outcome: Outcome) -> Section:
         origin, exchanges = "recorded in this run", list(fake.exchanges)
         if (cassette := fake.responder.cassette) is not None:
             is_mixed = cassette.origin == RECORDED and any(turn.scripted for turn in cassette.turns)
@@ -68,12 +69,13 @@ class Section:
             if (answer := exchange.answer) and (answer.fault or answer.delay)
         }
         findings, expected, scanner = fake.verdict.findings, fake.judge.rulebook.expected, fake.judge.scanner
-        return cls(title, exchanges, findings, outcome, detail, origin, fake.forwards, expected, faults, scanner)
+        return cls(title, outcome, exchanges, findings, origin, fake.forwards, expected, faults, scanner)
 
     @classmethod
-    def of_recording(cls, title: str, recording: Recording, settings: Settings) -> Section:
-        judge = judge_recording(recording, title, settings)
-        section = cls(title, judge.transcript.exchanges, judge.findings, scanner=judge.scanner)
+    def of_recording(cls, title: str, recording: Recording, checked: CheckResult, settings: Settings) -> Section:
+        """The outcome and the findings are those of `check`. Only the conversations are filled in for showing."""
+        judge, outcome = judge_recording(recording, title, settings), outcome_of(checked)._replace(facts="")
+        section = cls(title, outcome, judge.transcript.exchanges, checked.findings, scanner=judge.scanner)
         if (cassette := recording.cassette) is None:
             origin = "another tool's recording" if recording.records else recording.kind.removeprefix("a ")
             return replace(section, origin=origin, measured=True)
@@ -83,12 +85,18 @@ class Section:
             if turn.faults
         }
         origin, measured = f"{cassette.origin} cassette", cassette.origin == RECORDED
-        return replace(section, detail=cassette.description, origin=origin, measured=measured, faults=faults)
+        outcome = outcome._replace(reason=cassette.description)
+        return replace(section, outcome=outcome, origin=origin, measured=measured, faults=faults)
+
+    def level_of(self, finding: Finding) -> str:
+        if finding.rule in self.expected_rules or (finding.failing and not self.outcome.status):
+            return _KNOWN if self.outcome.word == _KNOWN else _EXPECTED
+        return finding.level.value
 
 
 class FindingLink(NamedTuple):
     rule: str
-    # A level, or "expected".
+    # A level, "known" or "expected".
     level: str
     message: str
     place: str
@@ -102,18 +110,11 @@ class Fragment(NamedTuple):
 
     anchor: str
     title: str
-    outcome: str
-    detail: str
+    outcome: Outcome
     origin: str
     totals: Totals
     findings: list[FindingLink]
     html: str
-
-    @property
-    def failed(self) -> bool:
-        outcome = self.outcome.lower()
-        has_failures = any(link.level in (Level.REJECTED, Level.HARMFUL) for link in self.findings)
-        return outcome.startswith(("fail", "error")) or (has_failures and outcome not in ("xfailed", "skipped"))
 
     def as_json(self) -> str:
         return json.dumps(self)
@@ -121,7 +122,8 @@ class Fragment(NamedTuple):
     @classmethod
     def from_json(cls, text: str) -> Fragment:
         plain = cls(*json.loads(text))
-        return plain._replace(totals=Totals(*plain.totals), findings=[FindingLink(*link) for link in plain.findings])
+        links = [FindingLink(*link) for link in plain.findings]
+        return plain._replace(outcome=Outcome(*plain.outcome), totals=Totals(*plain.totals), findings=links)
 
 
 @cache
@@ -139,6 +141,10 @@ def _templates() -> Environment:
     return environment
 
 
+def _redacted(outcome: Outcome, redactor: Redactor) -> Outcome:
+    return outcome._replace(facts=redactor.text(outcome.facts), reason=redactor.text(outcome.reason))
+
+
 def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequence[str]) -> Fragment:
     """`anchor` starts every id in the section, and so has to be unique on the page."""
     scanner = section.scanner.with_patterns(scrub)
@@ -148,7 +154,7 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
     links = [
         FindingLink(
             finding.rule,
-            "expected" if finding.rule in section.expected_rules else finding.level.value,
+            section.level_of(finding),
             finding.message,
             redactor.label(place_of(replace(finding, file=None, line=None))),
             f"{anchor}-f{position}",
@@ -167,6 +173,7 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
         .render(
             anchor=anchor,
             timeline=timeline,
+            is_explained=bool(section.outcome.reason),
             links=links,
             tokens=tokens,
             totals=totals,
@@ -175,21 +182,32 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
             | {finding.request for finding in findings if finding.failing},
         )
     )
-    title, outcome = redactor.text(section.title), redactor.label(section.outcome)
-    detail = redactor.text(section.detail)
-    return Fragment(anchor, title, outcome, detail, section.origin, totals, links, html)
+    outcome = _redacted(section.outcome, redactor)
+    return Fragment(anchor, redactor.text(section.title), outcome, section.origin, totals, links, html)
 
 
-def _by_rule(fragments: Sequence[Fragment]) -> list[list[tuple[Fragment, FindingLink]]]:
-    """The gravest first."""
-    groups: dict[tuple[int, str], list[tuple[Fragment, FindingLink]]] = defaultdict(list)
+_Places = list[tuple[Fragment, FindingLink]]
+
+
+def _by_rule_and_cause(fragments: Iterable[Fragment]) -> list[list[_Places]]:
+    """The findings of each rule, the gravest rule first. Those that say the same are one cause."""
+    rules: dict[tuple[int, str], dict[tuple[str, ...], _Places]] = defaultdict(lambda: defaultdict(list))
     for fragment in fragments:
         for link in fragment.findings:
-            groups[[*Level, "expected"].index(link.level), link.rule].append((fragment, link))
-    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+            causes = rules[[*Level, _KNOWN, _EXPECTED].index(link.level), link.rule]
+            causes[(link.message, link.help, *link.remarks)].append((fragment, link))
+    return [list(rules[key].values()) for key in sorted(rules, key=lambda key: key[0])]
 
 
-def write_fragments(file: Path, title: str, fragments: Sequence[Fragment]) -> None:
+def write_fragments(
+    file: Path,
+    title: str,
+    outcome: Outcome,
+    fragments: Sequence[Fragment],
+    scrub: Sequence[str],
+    coverage: Coverage | None = None,
+) -> None:
+    redactor = Redactor(Scanner(scrub))
     style, script = (
         (files(__package__) / "templates" / name).read_text(encoding="utf-8") for name in ("page.css", "page.js")
     )
@@ -198,10 +216,12 @@ def write_fragments(file: Path, title: str, fragments: Sequence[Fragment]) -> No
     write_atomically(
         file,
         page.render(
-            title=title,
+            title=redactor.text(title),
+            outcome=_redacted(outcome, redactor),
+            coverage=coverage,
             fragments=fragments,
             totals=Totals.sum(fragment.totals for fragment in fragments),
-            groups=_by_rule(fragments),
+            rules=_by_rule_and_cause(fragments),
             style=style,
             script=script,
             style_hash=style_hash,
@@ -211,8 +231,14 @@ def write_fragments(file: Path, title: str, fragments: Sequence[Fragment]) -> No
 
 
 def write_report(
-    file: Path, title: str, sections: Sequence[Section], *, prices: Prices = _NO_PRICES, scrub: Sequence[str] = ()
+    file: Path,
+    title: str,
+    outcome: Outcome,
+    sections: Sequence[Section],
+    *,
+    prices: Prices = _NO_PRICES,
+    scrub: Sequence[str] = (),
 ) -> None:
     """`scrub` has the patterns to mask, beside the known shapes of secrets."""
     fragments = [render_section(section, f"s{n}", prices, scrub) for n, section in enumerate(sections, 1)]
-    write_fragments(file, Redactor(Scanner(scrub)).text(title), fragments)
+    write_fragments(file, title, outcome, fragments, scrub)

@@ -54,7 +54,9 @@ class Redactor:
         head = "\n".join(text[:_HEAD_CHARACTERS].split("\n")[:_HEAD_LINES])
         if len(text) - len(head) < _SHORTEST_REST:
             return Passage(text, "", is_code)
-        return Passage(head, text[len(head) :].removeprefix("\n"), is_code)
+        # The two parts hold every character, so that the page's filter can join them again.
+        head += "\n" * text.startswith("\n", len(head))
+        return Passage(head, text[len(head) :], is_code)
 
     def json(self, value: object) -> Passage:
         return self.passage(self._json(value), is_code=True)

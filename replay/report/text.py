@@ -1,9 +1,10 @@
-"""Findings for a terminal."""
+"""Findings for a terminal, and the outcome that every output shares."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ..rules.finding import Finding, Level, remarks_of
 from ..words import counted, printable
@@ -11,6 +12,28 @@ from ..words import counted, printable
 _MOST_NOTES = 8
 _MOST_PLACES = 5
 _LONGEST_LINE = 600
+
+
+class Outcome(NamedTuple):
+    """How a command ended, or one test, scenario or file of it.
+
+    A command's last line, its exit code and the heading of its page all come from one such value.
+    """
+
+    # Such as "passed", "failed" or "skipped".
+    word: str
+    # The exit code. A part of a command has 1 if it makes the command fail.
+    status: int = 0
+    # What was counted, such as "2 requests, 1 failing finding".
+    facts: str = ""
+    # What the findings do not say, in any number of lines.
+    reason: str = ""
+    # How many requests were judged, where a page shows only some of them.
+    requests: int | None = None
+
+    @classmethod
+    def of(cls, status: int, facts: str = "", reason: str = "") -> Outcome:
+        return cls("failed" if status else "passed", status, facts, reason)
 
 
 def _clipped(text: str) -> str:

@@ -66,19 +66,26 @@ def test_one_page_for_the_whole_run(project, flags):
         ("fails_by_itself", "failed"),
         ("has_no_cassette", "error"),
         ("teardown", "error at teardown"),
+        ("unrelated", "failed"),
         ("known_bug", "xfailed"),
         ("passes", "passed"),
     ]
-    assert texts(page, "status") == ["4 of 6 failed"]
+    assert texts(page, "status") == ["failed"]
+    assert f" {texts(page, 'facts')[0]} in " in result.outlines[-1]
     assert texts(runs["breaks_a_rule"], "rule") == ["tool-result-orphan"]
-    assert texts(runs["fails_by_itself"], "detail") == ["ValueError: <scrubbed> is late"]
+    assert texts(runs["fails_by_itself"], "detail") == [
+        'ValueError: <scrubbed> is late --> test_suite.py:23 raise ValueError("<scrubbed> is late")'
+    ]
+    assert texts(runs["teardown"], "detail") == ["OSError --> test_suite.py:12 raise OSError"]
+    assert texts(runs["known_bug"], "level") == ["expected"]
     assert "there is no cassette" in texts(runs["has_no_cassette"], "detail")[0]
     assert "How is <scrubbed>?" in texts(runs["passes"], "passage")
 
 
 def test_a_run_that_never_uses_the_fake_says_so(project):
     run_here(project, "--messages-report=page.html", "-k", "unrelated").assert_outcomes(failed=1)
-    assert texts(read_page(project.path / "page.html"), "status") == ["nothing ran against the fake"]
+    page = read_page(project.path / "page.html")
+    assert (texts(page, "status"), texts(page, "detail")[0]) == (["failed"], "Nothing ran against the fake.")
 
 
 def test_collecting_leaves_an_earlier_page_alone(project):

@@ -38,6 +38,13 @@ class Page:
     def reload(self):
         self._send("Refresh")
 
+    def go_back(self):
+        self._send("Back")
+
+    def set_viewport_size(self, size):
+        """Firefox has a smallest width for its window, which is still that of a narrow screen."""
+        self._send("SetWindowRect", **size)
+
     def evaluate(self, expression):
         return self._send("ExecuteScript", script=f"return {expression}", args=[])
 

@@ -124,7 +124,7 @@ def test_run_writes_its_report_when_the_command_fails(tmp_path):
     assert cli("run", "parallel-site-check", "--report", "page.html", "--", *LOOP, "wrong-id").exit_code == 1
     page = read_page(tmp_path / "page.html")
     assert texts(page, "status") == ["failed scripted cassette"]
-    assert texts(page, "detail") == ["The command exited with 1."]
+    assert texts(page, "facts") == ["2 requests, 1 failing finding, the command exited with 1"]
     assert "tool-result-orphan" in texts(page, "rule")
 
 

@@ -7,7 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recordings import entry, message, vcrpy, write
-from report_pages import HOSTILE, hostile_run, long_run, page_of, played, read_page, section_of, select, texts, words
+from report_pages import (
+    HOSTILE,
+    hostile_run,
+    long_run,
+    page_of,
+    played,
+    read_page,
+    section_of,
+    select,
+    texts,
+    words,
+    write_page,
+)
 from support import (
     RECORDINGS,
     assistant,
@@ -27,8 +39,10 @@ from support import (
 import replay
 from replay.cassette import faults
 from replay.cassette.files import read_if_recording
-from replay.report.page import Section, write_report
+from replay.checking.files import check_recording
+from replay.report.page import Section
 from replay.report.page_tokens import dollars
+from replay.report.text import Outcome
 from replay.settings import Settings
 
 KEY = "sk-ant-api03-" + "k3Y9" * 12
@@ -55,7 +69,7 @@ def test_each_bug_is_listed_at_the_top_with_a_link_to_its_finding(bug, tmp_path)
     link = select(select(page, "index")[0], "rule")[0]
     assert words(link) == rule
     assert texts(page.find(f".//*[@id='{link.get('href')[1:]}']"), "rule") == [rule]
-    assert texts(page, "verdict")[0] == "failing findings"
+    assert texts(page, "verdict")[0] == "failed"
 
 
 @pytest.mark.parametrize(
@@ -103,7 +117,7 @@ def test_findings_about_the_whole_run_and_expected_ones(tmp_path):
     assert texts(page, "places") == ["the run as a whole"]
     assert "No request reached the fake." in words(page)
     page = page_of(played("parallel-site-check", "wrong-id", expect="tool-result-orphan"), tmp_path)
-    assert texts(page, "verdict")[0] == "clean"
+    assert texts(page, "verdict")[0] == "passed"
     assert texts(select(page, "finding", "expected")[0], "rule") == ["tool-result-orphan"]
 
 
@@ -250,8 +264,8 @@ def test_an_unknown_price_is_never_zero(tmp_path):
 
 
 def test_text_stays_text(tmp_path):
-    sections = [section_of(hostile_run(), HOSTILE, HOSTILE), Section("other", [], [], detail=HOSTILE)]
-    write_report(tmp_path / "page.html", HOSTILE, sections)
+    sections = [section_of(hostile_run(), HOSTILE, HOSTILE), Section("other", Outcome("failed", 1, HOSTILE, HOSTILE))]
+    write_page(tmp_path / "page.html", HOSTILE, sections)
     page = read_page(tmp_path / "page.html")
     assert [element.tag for element in page.iter() if element.tag in ("script", "img")] == ["script"]
     assert texts(page, "passage").count(HOSTILE) >= 5
@@ -266,8 +280,11 @@ def test_control_characters_are_spelled_out(tmp_path):
 @pytest.mark.parametrize("padding", [0, 110, 592])
 def test_secrets_are_masked_everywhere_even_where_text_is_cut(secret, padding, tmp_path):
     payload = f"{'a' * padding} {secret} {'b' * 200}"
-    sections = [section_of(hostile_run(payload), payload, payload), Section("other", [], [], detail=payload)]
-    write_report(tmp_path / "page.html", payload, sections, scrub=[r"ACCOUNT-\d{6}"])
+    sections = [
+        section_of(hostile_run(payload), payload, payload),
+        Section("other", Outcome("failed", 1, payload, payload)),
+    ]
+    write_page(tmp_path / "page.html", payload, sections, scrub=[r"ACCOUNT-\d{6}"])
     html = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "&lt;scrubbed&gt;" in html
     assert secret[:6] not in html
@@ -385,8 +402,10 @@ def test_no_request_breaks_the_page_or_loses_a_finding(tmp_path_factory, message
 @needs_recordings
 def test_real_recordings_show_every_request_and_finding(tmp_path):
     recordings = filter(None, map(read_if_recording, sorted(RECORDINGS.rglob("*.yaml*"))[::8]))
-    sections = [Section.of_recording("real", recording, Settings()) for recording in recordings]
-    write_report(tmp_path / "page.html", "real", sections)
+    sections = [
+        Section.of_recording("real", each, check_recording(each, "real", Settings()), Settings()) for each in recordings
+    ]
+    write_page(tmp_path / "page.html", "real", sections)
     page = read_page(tmp_path / "page.html")
     assert len(select(page, "step")) == sum(len(section.exchanges) for section in sections) > 50
     assert len(select(page, "finding")) == sum(len(section.findings) for section in sections)

@@ -28,48 +28,95 @@ byId("expand").onclick = ({ target }) => {
 // Filtering
 
 const MOST_RUNS_OPENED = 10;
-const namesIn = (step, selector) => all(selector, step).map((name) => name.textContent);
+const ANY_FINDING = "*";
+const plain = (text) => text.replace(/\s+/g, " ").toLowerCase();
+const namesIn = (part, selector) => all(selector, part).map((name) => name.textContent);
+const halvesOf = (fold) => [fold.previousElementSibling.textContent, fold.lastElementChild.textContent];
+
+// An element's text as if nothing were folded: each passage is whole, and has no label in the middle.
+function unfoldedText(element) {
+  const copy = element.cloneNode(true);
+  for (const fold of all(".rest", copy)) {
+    fold.previousElementSibling.textContent = halvesOf(fold).join("");
+    fold.remove();
+  }
+  return plain(copy.textContent);
+}
+
 const requests = all(".step").map((step) => ({
   step,
-  text: step.textContent.toLowerCase(),
+  text: unfoldedText(step),
   rules: namesIn(step, ".finding .rule"),
   tools: namesIn(step, ".card.call > .head .name, .card.result > .head .name"),
 }));
+// What a run says of itself, and of no one request: why it failed, and findings such as `loop-crashed`.
+const runs = all(".run").map((run) => ({
+  run,
+  text: all(".detail, .whole", run).map(unfoldedText).join(" "),
+  rules: namesIn(run, ".whole .rule"),
+  tools: [],
+  hasFailed: run.classList.contains("failed"),
+}));
 const hasShownRequest = (element) => element.querySelector(".step:not([hidden])") !== null;
+const wanted = () => [plain(byId("by-text").value).trim(), byId("by-finding").value, byId("by-tool").value];
+
+function matches({ text, rules, tools, hasFailed }, [words, rule, tool]) {
+  const hasRule = !rule || (rule === ANY_FINDING ? rules.length > 0 || hasFailed : rules.includes(rule));
+  return Boolean(hasRule) && (!tool || tools.includes(tool)) && text.includes(words);
+}
 
 function filter() {
-  const [words, rule, tool] = [byId("by-text").value.trim().toLowerCase(), byId("by-finding").value, byId("by-tool").value];
-  const isFiltered = Boolean(words || rule || tool);
-  for (const { step, text, rules, tools } of requests) {
-    const hasRule = !rule || (rule === "*" ? rules.length > 0 : rules.includes(rule));
-    step.hidden = !(hasRule && (!tool || tools.includes(tool)) && text.includes(words));
-  }
+  const query = wanted();
+  for (const request of requests) request.step.hidden = !matches(request, query);
   for (const list of all(".timeline")) list.hidden = list.previousElementSibling.hidden = !hasShownRequest(list);
-  if (byId("filter")) filterRuns(isFiltered);
+  if (runs.length > 0) filterRuns(query);
+  openMatches(query[0]);
+  showCount();
+}
+
+function filterRuns(query) {
+  const name = byId("filter").value.toLowerCase();
+  for (const each of runs) {
+    const isNamed = each.run.querySelector(".title").textContent.toLowerCase().includes(name);
+    const isWanted = !byId("only-failed").checked || each.hasFailed;
+    each.run.hidden = !(isNamed && isWanted && (matches(each, query) || hasShownRequest(each.run)));
+  }
+  const shown = all(".run:not([hidden])");
+  if (query.some(Boolean) && shown.length <= MOST_RUNS_OPENED) for (const run of shown) run.open = true;
+}
+
+function hidesMatch(fold, words) {
+  if (!fold.matches(".rest")) return unfoldedText(fold).includes(words);
+  const [head, rest] = halvesOf(fold);
+  return plain(head + rest).includes(words, plain(head).length - words.length + 1);
+}
+
+// The first letters typed match nearly everything, so what the filter opened, it closes again.
+let openedByFilter = [];
+
+function openMatches(words) {
+  for (const fold of openedByFilter) fold.open = false;
+  const closed = words ? all(".step:not([hidden]) details:not([open])") : [];
+  openedByFilter = closed.filter((fold) => hidesMatch(fold, words));
+  for (const fold of openedByFilter) fold.open = true;
+}
+
+function showCount() {
+  if (!filters) return;
+  const isFiltered = wanted().some(Boolean) || Boolean(byId("filter")?.value || byId("only-failed")?.checked);
   const shown = requests.filter(({ step }) => !step.closest("[hidden]"));
   byId("shown").textContent = isFiltered ? shown.length + " of " + requests.length + " shown" : "";
   byId("clear").hidden = !isFiltered;
-}
-
-function filterRuns(byRequests) {
-  const name = byId("filter").value.toLowerCase();
-  for (const run of all(".run")) {
-    const isNamed = run.querySelector(".title").textContent.toLowerCase().includes(name);
-    const isWanted = !byId("only-failed").checked || run.classList.contains("failed");
-    run.hidden = !(isNamed && isWanted && (!byRequests || hasShownRequest(run)));
-  }
-  const shown = all(".run:not([hidden])");
-  if (byRequests && shown.length <= MOST_RUNS_OPENED) for (const run of shown) run.open = true;
-  byId("no-match").hidden = shown.length > 0;
+  if (runs.length > 0) byId("no-match").hidden = runs.some(({ run }) => !run.hidden);
 }
 
 const filters = byId("request-filters");
 if (filters) {
-  filters.hidden = requests.length === 0;
+  filters.hidden = requests.length + runs.length === 0;
   // In a page of one run they belong beside the requests, below the charts.
   if (!byId("filter")) document.querySelector(".conversation")?.before(filters);
   for (const [id, key] of [["by-finding", "rules"], ["by-tool", "tools"]]) {
-    const names = [...new Set(requests.flatMap((request) => request[key]))].sort();
+    const names = [...new Set([...requests, ...runs].flatMap((each) => each[key]))].sort();
     for (const name of names) byId(id).add(new Option(name, name));
     byId(id).hidden = names.length === 0;
   }
@@ -79,6 +126,7 @@ if (filters) {
   };
   byId("clear").onclick = () => {
     filters.reset();
+    if (runs.length > 0) [byId("filter").value, byId("only-failed").checked] = ["", false];
     filter();
   };
   addEventListener("input", filter);
@@ -95,6 +143,7 @@ function reveal(element) {
     if (parent.matches(".timeline")) parent.previousElementSibling.hidden = false;
     parent.hidden = false;
   }
+  showCount();
 }
 
 function jumpTo(element) {
@@ -105,12 +154,37 @@ function jumpTo(element) {
   landedAt = scrollY;
 }
 
+// The browser would restore a position in pixels, which is wrong once a link has opened something above it.
+// So an entry of the history keeps the link by which it was left, and where in the window that link stood.
 addEventListener("click", ({ target }) => {
-  const linked = byId(target.closest("a")?.getAttribute("href").slice(1));
-  if (linked) reveal(linked);
+  const link = target.closest("a");
+  const linked = byId(link?.getAttribute("href").slice(1));
+  if (!linked) return;
+  if (location.hash !== link.getAttribute("href")) {
+    history.replaceState({ link: all("a").indexOf(link), top: link.getBoundingClientRect().top }, "");
+    history.scrollRestoration = "manual";
+  }
+  reveal(linked);
 });
-addEventListener("hashchange", () => jumpTo(byId(location.hash.slice(1))));
-if (location.hash) jumpTo(byId(location.hash.slice(1)));
+
+function arrive() {
+  const link = all("a")[history.state?.link];
+  if (link) {
+    reveal(link);
+    link.focus({ preventScroll: true });
+    scrollBy(0, link.getBoundingClientRect().top - history.state.top);
+  } else if (!history.state) {
+    jumpTo(byId(location.hash.slice(1)));
+  }
+  // With a state and no link, the entry is one that the reader has seen, and the browser restores it.
+  history.replaceState({}, "");
+  history.scrollRestoration = "auto";
+}
+
+addEventListener("hashchange", arrive);
+// A reload closes what a link had opened.
+history.replaceState(null, "");
+arrive();
 
 // The element that the reader has scrolled to: the last whose start has passed, unless the next one's is nearer.
 function scrolledTo(selector) {
@@ -134,10 +208,11 @@ function move(selector, forwards) {
 }
 
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search], select")) return;
-  if (Object.hasOwn(MOVES, event.key)) move(...MOVES[event.key]);
-  if (event.key === "/" && requests.length > 0) {
-    event.preventDefault();
-    byId("by-text").focus();
-  }
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search]")) return;
+  const isMove = Object.hasOwn(MOVES, event.key);
+  if (!isMove && !(event.key === "/" && requests.length > 0)) return;
+  // A dropdown keeps the focus after a choice, and would take the letter for the start of another.
+  event.preventDefault();
+  if (isMove) move(...MOVES[event.key]);
+  else byId("by-text").focus();
 });
