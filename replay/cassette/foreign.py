@@ -24,6 +24,7 @@ from .other import OtherExchange, api_path, side_of
 
 # On each response of a scripted cassette that was converted for vcrpy, which has no other place to say so.
 ORIGIN_HEADER = "x-messages-replay-origin"
+_SIGN_OF_CLAUDE = re.compile(r"anthropic(?:\.|_version)|max_tokens_to_sample")
 _REQUEST_KEYS = {"messages", "model", "max_tokens"}
 
 
@@ -197,8 +198,10 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
 
 def _is_for_api(record: HttpRecord) -> bool:
     headers, target = record.request.headers, target_of(record.url)
-    is_cloud = target is not None and target.model is not None
-    return is_cloud or "anthropic-version" in headers or "//api.anthropic.com/" in record.url
+    model = (target and target.model) or ""
+    # The ARN of a Bedrock profile hides its model, which may be another vendor's, so only the body tells.
+    is_cloud = bool(model) and (not model.startswith("arn") or _SIGN_OF_CLAUDE.search(f"{model} {record.request.body}"))
+    return bool(is_cloud) or "anthropic-version" in headers or "//api.anthropic.com/" in record.url
 
 
 def _kept_side(url: str, side: Side) -> Json:

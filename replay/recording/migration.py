@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -20,7 +21,8 @@ from ..settings import Settings
 from ..words import counted
 from .conversion import Conversion, extra_keys
 
-_MATCH_ON = re.compile(r"match_on\W+([^\])\n]*)")
+# A colon straight after the name begins an annotation, which says nothing of the value.
+_MATCH_ON = re.compile(r"match_on(?!:)\W+([^\])\n]*)")
 _MOST_PLACES = 3
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -105,10 +107,14 @@ class Suite:
         """pytest-recording names a folder after the module. With pytest-vcr, only the test's name can tell."""
         modules = list(self._modules_above(file))
         named = (module for module in modules if module.file.stem in file.parts[:-1])
-        return next(named, None) or next((module for module in modules if module.tests.keys() & names), None)
+        with_test = (module for module in modules if module.tests.keys() & names)
+        # A project's fixture may give one folder to `test_x_sync` and `test_x_async`.
+        families = tuple(f"{name}_" for name in names[1:] if name.startswith("test_"))
+        with_family = (module for module in modules if any(test.startswith(families) for test in module.tests))
+        return next(chain(named, with_test, with_family), None)
 
     def migration_for(self, file: Path) -> Migration:
-        names = [re.sub(r"\[.*|\.(?:ya?ml|json)$", "", file.name), file.parent.name]
+        names = [re.sub(r"\[.*|\.(?:ya?ml|json)$", "", file.name), *reversed(file.parts[:-1])]
         module, test, is_strict = self._module_of(file, names), None, None
         conftests = [each for each in self._modules_above(file) if each.file.name == "conftest.py"]
         if module is not None:

@@ -136,6 +136,7 @@ def test_secrets_stay_behind():
         ("tests/test_agent.py", '@pytest.mark.vcr(match_on=("method", "json_body"))\ndef test(): ...', "exact"),
         ("tests/conftest.py", 'config = {"match_on": ["uri"], "filter": ["body"]}  # match_on body', None),
         ("tests/conftest.py", "match_on = = body", None),
+        ("tests/conftest.py", 'class Config:\n    match_on: list[str]\nconfig = {"match_on": ["body"]}', "exact"),
     ],
 )
 def test_the_settings_follow_what_vcrpy_compares(name, source, match):
@@ -215,3 +216,25 @@ def test_a_module_is_named_whole_where_a_fixture_names_the_files():
     write(FOLDER / "openai/sync.yaml", vcrpy(OPENAI))
     assert "test_agent.py: all that have it" in migrate("tests", "--write")
     assert file.read_text() == LOOP
+
+
+@pytest.mark.parametrize(("test", "listed"), [("test_retry", "test_retry"), ("test_retry_sync", "all that have it")])
+def test_a_test_is_found_by_any_folder_above_its_file(test, listed):
+    write(Path("tests/conftest.py"), "def vcr_cassette_name(request): ...")
+    write(Path("tests/test_a.py"), "def test_retrying(): ...")
+    write(Path("tests/test_agent.py"), f"def {test}(): ...")
+    write(Path("tests/cassettes/test_retry/json/claude.yaml"), LOOP)
+    output = migrate("tests")
+    assert f"test_agent.py: {listed}\n" in output
+    assert "No test is named" not in output
+
+
+@pytest.mark.parametrize(
+    ("sent", "summary"),
+    [({"inputText": "Hi"}, "0 files can move"), ({"prompt": "Hi", "max_tokens_to_sample": 9}, "1 file can move")],
+)
+def test_only_its_body_tells_whether_a_bedrock_profile_is_claude(sent, summary):
+    profile = "arn%3Aaws%3Abedrock%3Aus-east-1%3A123456789012%3Aapplication-inference-profile%2Fabc"
+    url = f"https://bedrock-runtime.us-east-1.amazonaws.com/model/{profile}/invoke"
+    write(FOLDER / "profile.yaml", vcrpy(entry(sent, {"result": 1}, url=url)))
+    assert summary in migrate("tests")
