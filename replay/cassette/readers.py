@@ -54,8 +54,14 @@ class Recording:
         if fill_in and any(interaction.body is ABSENT for interaction in self.found):
             cassette = self.as_cassette()
         if cassette is not None:
-            return with_batch_entries(cassette.traffic(fill_in=fill_in), cassette.others)
-        return with_batch_entries(in_order(enumerate(self.found, 1), self.others), self.others)
+            items, others = cassette.traffic(fill_in=fill_in), cassette.others
+        else:
+            items, others = iter(in_order(enumerate(self.found, 1), self.others)), self.others
+        stale = set(self.stale_places())
+        marked = (
+            replace(it, is_stale=True) if isinstance(it, Interaction) and it.place in stale else it for it in items
+        )
+        return with_batch_entries(marked, others)
 
     def interactions(self, *, fill_in: bool = False) -> Iterable[Interaction]:
         return (item for item in self.traffic(fill_in=fill_in) if isinstance(item, Interaction))

@@ -201,3 +201,5 @@ class Interaction:
     # Equal for requests that go to one place under one account, and so share their rate limits.
     recipient: int = 0
     sender: Sender = Sender()  # noqa: RUF009 - a tuple
+    # The request was accepted into its file later, so the API gave the answer to an earlier one.
+    is_stale: bool = False

@@ -6,8 +6,9 @@ tests of a shared cassette have to agree before anything is written.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 
 from ..cassette.bundled import bundled_cassettes
@@ -19,7 +20,7 @@ from ..fake.core import Fake
 from ..protocol.blocks import blocks_of
 from ..protocol.differ import affects_reply
 from ..protocol.traffic import Interaction
-from ..protocol.values import Json, as_dict, as_list, without_nulls
+from ..protocol.values import Json, as_dict, as_list, compact, without_nulls
 from ..responders.cassette import CassetteResponder
 from ..rules.replaying import request_drift
 from ..words import counted
@@ -35,6 +36,16 @@ def _whole_requests(cassette: Cassette) -> dict[Turn | None, Json]:
         turn: (turn.fields or {}) | without_nulls({"messages": body.get("messages")})
         for turn, body in zip(cassette.turns, bodies, strict=True)
     }
+
+
+def _turn_keys(cassette: Cassette) -> dict[Turn | None, str]:
+    """A name for each turn that also holds where a test plays only a part of the file, as beside vcrpy."""
+    keys, seen = {}, Counter[str]()
+    for turn, request in _whole_requests(cassette).items():
+        reply = turn and not turn.scripted and turn.answer and turn.answer.body
+        seen[digest := sha256(compact([request, reply]).encode()).hexdigest()] += 1
+        keys[turn] = f"{digest}-{seen[digest]}"
+    return keys
 
 
 def _scrubbed_edits(number: int, old: Json, new: Json, scrubber: Scrubber) -> Json:
@@ -60,24 +71,25 @@ def proposal_of(fake: Fake) -> Json | None:
     takes_any = drift.match == "exact" or "all" not in accept
     scrubber = Scrubber(fake.settings.scrub)
     scrubber.scanner.learn(fake.judge.credentials)
-    edits = []
+    keys, edits = _turn_keys(responder.cassette), []
     for exchange, turn in responder.served.items():
         changes = [c for c in drift.changes(exchange) if drift.is_accepted(c.path) and (takes_any or affects_reply(c))]
         if changes and turn in recorded:
             # What marks a value as a secret may stand in a part that has not changed.
             scrubber.learn_from(Turn(fields=exchange.params.data, messages=exchange.prefix.messages()))
             new = drift.accepted(changes, recorded[turn], exchange)
-            edits.append([turn.number, _scrubbed_edits(turn.number, recorded[turn], new, scrubber)])
+            edits.append([keys[turn], _scrubbed_edits(turn.number, recorded[turn], new, scrubber)])
         elif turn in recorded:
-            edits.append([turn.number, {}])
+            edits.append([keys[turn], {}])
     return {"edits": edits, "removed": scrubber.removed()}
 
 
-def _agreed(proposals: Sequence[Json]) -> tuple[dict[int, Json], dict[str, int]]:
+def _agreed(cassette: Cassette, proposals: Sequence[Json]) -> tuple[dict[int, Json], dict[str, int]]:
     """The edits on which all who played a turn agree, and for each disputed key the first turn that it is in."""
     wanted: dict[int, list[Json]] = defaultdict(list)
-    for number, edits in (edit for proposal in proposals for edit in proposal["edits"]):
-        wanted[number].append(edits)
+    numbers = {key: turn.number for turn, key in _turn_keys(cassette).items() if turn}
+    for name, edits in (edit for proposal in proposals for edit in proposal["edits"] if edit[0] in numbers):
+        wanted[numbers[name]].append(edits)
     disputed: dict[str, int] = {}
     for number, (first, *others) in sorted(wanted.items()):
         for key in (key for other in others for key in first | other if first.get(key, ()) != other.get(key, ())):
@@ -130,21 +142,23 @@ def _with_edits(old: Cassette, edits: dict[int, Json]) -> Revision:
 
 def accept(file: Path, name: str, proposals: Sequence[Json]) -> Outcome:
     """Writes what the `proposals` agree on into `file`. The outcome has no lines if nothing was to be accepted."""
-    edits, disputed = _agreed(proposals)
-    keys = ", ".join(dict.fromkeys(key for each in edits.values() for key in each))
+    if not any(edits for proposal in proposals for _, edits in proposal["edits"]):
+        return Outcome(True, [])
+    try:
+        if file.resolve() in map(Path.resolve, bundled_cassettes().values()):
+            raise FileError(file, "it is a bundled cassette; `convert` makes a copy of your own")
+        old = read_recording(file)
+        edits, disputed = _agreed(cassette := old.as_cassette(), proposals)
+        if keys := ", ".join(dict.fromkeys(key for each in edits.values() for key in each)):
+            write_revision(old, _with_edits(cassette, edits))
+    except ReplayError as error:
+        return Outcome(False, [f"{name} is unchanged: {getattr(error, 'problem', error)}"])
     problems = [
         f"`{key}` was not accepted: turn {number} is played with different values; give each its own cassette"
         for key, number in disputed.items()
     ]
     if not keys:
-        return Outcome(not problems, [f"{name} is unchanged", *problems] if problems else [])
-    try:
-        if file.resolve() in map(Path.resolve, bundled_cassettes().values()):
-            raise FileError(file, "it is a bundled cassette; `convert` makes a copy of your own")
-        old = read_recording(file)
-        write_revision(old, _with_edits(old.as_cassette(), edits))
-    except ReplayError as error:
-        return Outcome(False, [f"{name} is unchanged: {getattr(error, 'problem', error)}"])
+        return Outcome(not problems, [f"{name} is unchanged", *problems])
     removed = dict.fromkeys(line for proposal in proposals for line in proposal["removed"])
     turns = counted(sum(map(bool, edits.values())), "turn")
     return Outcome(not problems, [f"accepted {keys} in {name}: {turns}", *problems, *removed])

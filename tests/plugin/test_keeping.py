@@ -369,3 +369,58 @@ def test_tests_that_a_fixture_gives_one_name_share_its_file(project):
     assert prompts_in(file) == ["Bergen", "Oslo", "Rome"]
     project.run(named + asking(oslo="Paris", rome="Rome"), record="drifted")
     assert prompts_in(file) == ["Paris", "Rome"]
+
+
+LAYOUTS = {
+    "flow": lambda data: yaml.safe_dump(data, default_flow_style=True),
+    "narrow": lambda data: yaml.safe_dump(data, width=20, indent=4, default_flow_style=None, explicit_start=True),
+    "quoted": lambda data: yaml.safe_dump(data, default_style='"'),
+    "Windows": lambda data: "\ufeff" + yaml.safe_dump(data).replace("\n", "  # kept\n", 1).replace("\n", "\r\n"),
+    "Windows JSON": lambda data: "\ufeff" + json.dumps(data, indent="\t").replace("\n", "\r\n"),
+    "one line of JSON": json.dumps,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kind", ["ours", "vcrpy"])
+def test_one_conversation_is_accepted_in_any_layout_and_the_other_stays(kind, layout, project):
+    file = project.recorded(sharing(oslo="Oslo", rome="Rome"), "shared", kind)
+    data = yaml.safe_load(file.read_text())
+    # One object in two places is written as an anchor and an alias.
+    first, _, third, _ = data["turns" if kind == "ours" else "interactions"]
+    key = "tools" if kind == "ours" else "headers"
+    third["request"][key] = first["request"][key]
+    file.unlink()
+    file = file.with_suffix(".json" if "JSON" in layout else ".yaml")
+    file.write_bytes(LAYOUTS[layout](data).encode())
+    today = f"""
+@marked({file.name!r})
+def test_oslo(monkeypatch):
+    monkeypatch.setitem(globals(), "RESULT", '{{"sky": "grey: #1"}}')
+    tools = [{{"name": "crane", "input_schema": {{"type": "object"}}}}, FIELDS["tools"][0] | {{"description": "Rain?"}}]
+    ask("Oslo, på 'kaia'", tools=tools, model="claude-opus-5", system="Plan.\\n")
+
+@marked({file.name!r})
+def test_rome(): ask("Rome")
+"""
+    assert project.run(today, "--messages-accept=all").ret == 0
+    accepted = file.read_bytes()
+    assert [turn.is_stale for turn in load_cassette(file).turns] == [True, True, False, False]
+    assert accepted.count(b"\r\n") == accepted.count(b"\n") * ("Windows" in layout)
+    assert accepted.startswith("\ufeff".encode()) == ("Windows" in layout)
+    project.run(today, "--messages-accept=all").stdout.fnmatch_lines(["there was nothing to accept"])
+    assert file.read_bytes() == accepted
+    project.run(today, "--messages-match=exact").assert_outcomes(passed=2)
+
+
+def test_accepting_beside_vcrpy_edits_the_turns_that_were_played(project):
+    file = project.recorded(asking(one="Oslo"), kind="vcrpy")
+    sent = {"messages": [{"role": "user", "content": [{"text": "Rome"}]}]}
+    reply = {"output": {"message": {"role": "assistant", "content": [{"text": "Hi"}]}}, "stopReason": "end_turn"}
+    url = "https://bedrock-runtime.us-east-1.amazonaws.com/model/us.anthropic.claude-sonnet-5/converse"
+    converse = vcrpy(entry(sent, reply, url=url)).removesuffix("version: 1\n")
+    file.write_text(file.read_text().replace("interactions:\n", converse))
+    today = f"{NEW_MODEL}@pytest.mark.vcr\n{asking(one='Oslo')}"
+    assert project.run(today, "--messages-accept=model", "-o", "markers=vcr").ret == 0
+    assert converse in file.read_text()
+    assert [turn.is_stale for turn in load_cassette(file).turns] == [False, True, True]
