@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from ..errors import ReplayError
-from .keys import COLLECTED, MARKER
+from .keys import COLLECTED, MARKER, fail_session
 
 _MOST_SHOWN = 20
 _OUTPUT = "messages_unused"
@@ -60,7 +60,7 @@ class _UnusedCassettes:
             if level and self._unused:
                 self._label = f"{level}[{cassette_unused.name}]"
                 if level is not Level.ADVICE:
-                    session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+                    fail_session(session, "\n  ".join([self._label, *sorted(self._unused)]))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
