@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from .protocol.views import Request, ToolResult
     from .responders.script import Call, call, server_call, thinking
     from .rules.finding import Finding, Level
-    from .rules.user_rules import rule
+    from .rules.rulebook import rule
     from .tools.doubles import ToolDoubles, ToolFailure
     from .tools.log import ToolRun
 
@@ -92,7 +92,7 @@ _HOMES = (
     "protocol.views",
     "protocol.delivery",
     "fake.core",
-    "rules.user_rules",
+    "rules.rulebook",
     "tools.doubles",
     "api",
     "plugin.drill_fixture",

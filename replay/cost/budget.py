@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..errors import ReplayError
-from ..protocol.cache_use import CacheUse
 from ..protocol.exchange import Exchange
+from ..protocol.markers import CacheUse
 from ..protocol.traffic import MESSAGES
 from ..protocol.usage import simulated_usage
 from ..rules.judge import Judge

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..protocol.cache import total_input
-from ..protocol.cache_use import CacheUse
 from ..protocol.exchange import Exchange
+from ..protocol.markers import CacheUse
 from ..protocol.usage import simulated_usage
 from ..protocol.values import Json
 from .prices import Prices, total_usd, usd

@@ -15,7 +15,9 @@ from ..protocol.traffic import MESSAGES
 from ..protocol.values import compact
 from ..protocol.views import Request, ToolResult
 from ..rules.arrival import stand_in_of
-from ..rules.drilling import (
+from ..rules.finding import Level
+from ..rules.registry import Rule, Violation
+from ..rules.replaying import (
     error_not_retried,
     history_lost,
     interrupt_ignored,
@@ -23,8 +25,6 @@ from ..rules.drilling import (
     summary_lost,
     tool_output_lost,
 )
-from ..rules.finding import Level
-from ..rules.registry import Rule, Violation
 from ..rules.results import error_not_flagged
 from .ending import INTERRUPTED, Ending, is_shown
 from .responder import Drill

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ..protocol.blocks import of_type, text_of
 from ..protocol.exchange import Exchange
-from ..rules.drilling import answer_missing, fault_ignored, stream_error_ignored
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
+from ..rules.replaying import answer_missing, fault_ignored, stream_error_ignored
 
 # As Python, JavaScript, Ruby, Java and Go name the errors that nobody raises on purpose.
 _MISTAKES = re.compile(

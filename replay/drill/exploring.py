@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from ..rules.drilling import interrupt_ignored, loop_timed_out, loop_unbounded
 from ..rules.finding import Finding
 from ..rules.models import prompt_too_long
 from ..rules.registry import Rule
-from ..rules.replaying import request_cap
+from ..rules.replaying import interrupt_ignored, loop_timed_out, loop_unbounded, request_cap
 from .causes import Cause, Symptom, distinct
 from .choices import Choices
 from .generating import LONGEST, sequences

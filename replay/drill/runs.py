@@ -10,9 +10,9 @@ from pathlib import Path
 from ..checking.baseline import read_entries, write_entries
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..rules.drilling import loop_crashed, loop_timed_out
 from ..rules.finding import Finding, Level
 from ..rules.registry import Rule, Violation
+from ..rules.replaying import loop_crashed, loop_timed_out
 from ..settings import Settings
 from ..words import TextEnum
 from .allowed import AllowedTools

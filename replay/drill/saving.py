@@ -15,8 +15,14 @@ from ..errors import FileError
 from ..fake.core import Fake
 from ..protocol.blocks import text_of
 from ..protocol.traffic import Answer
-from ..rules.drilling import answer_missing, fault_ignored, stream_error_ignored, summary_lost, tool_output_lost
-from ..rules.replaying import tool_results_swapped
+from ..rules.replaying import (
+    answer_missing,
+    fault_ignored,
+    stream_error_ignored,
+    summary_lost,
+    tool_output_lost,
+    tool_results_swapped,
+)
 from .causes import Cause
 from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Reply
 from .conduct import lost_content

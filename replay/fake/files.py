@@ -18,7 +18,7 @@ from ..protocol.times import timestamp
 from ..protocol.traffic import Answer
 from ..protocol.usage import is_made_up
 from ..protocol.values import Json, as_dict, as_text
-from ..rules.files import UNKNOWN_TYPE, file_upload_invalid, not_found
+from ..rules.batches import UNKNOWN_TYPE, file_upload_invalid, not_found
 from ..rules.registry import Violation
 from .endpoint import TOO_LARGE, EndpointHost, EndpointRequest, page_of
 

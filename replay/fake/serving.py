@@ -14,7 +14,7 @@ from ..protocol.times import seconds_of, timestamp
 from ..protocol.traffic import Answer
 from ..protocol.usage import diagnose, is_made_up, served_usage, simulated_usage
 from ..protocol.values import Json, as_dict, as_list, as_text, compact
-from ..rules.fallbacks import credit_status
+from ..rules.models import credit_status
 from ..rules.thinking import input_transformations
 
 _CONTAINER_SECONDS = 3600

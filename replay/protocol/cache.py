@@ -11,9 +11,8 @@ from typing import NamedTuple
 import orjson
 
 from .blocks import type_of
-from .cache_use import CacheUse, Pass
 from .exchange import Exchange
-from .markers import LIFETIMES, Marker
+from .markers import LIFETIMES, CacheUse, Marker, Pass
 from .models import alias_of
 from .params import Params
 from .tokens import PER_REQUEST

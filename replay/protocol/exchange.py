@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from . import tokens
 from .blocks import calling_code_id
-from .cache_use import CacheUse
 from .conversation import Block, Conversation
 from .dialects.api import Dialect
 from .history import Prefix
 from .http import Sender
 from .issued import IssuedResponses
-from .markers import Marker, markers_of
+from .markers import CacheUse, Marker, markers_of
 from .params import Params
 from .traffic import COUNT_TOKENS, Answer, Envelope, Unreadable
 from .values import Json, as_text

@@ -13,7 +13,7 @@ from typing import Any
 from ..secrets.patterns import SCRUBBED
 from ..words import counted
 from .changes import ABSENT
-from .schema_facts import referenced, types_of
+from .validation import referenced, types_of
 from .values import Json, as_dict, as_list, as_text, from_json, require_shallow
 
 # Chinese and Japanese put no spaces between words.

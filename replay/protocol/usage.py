@@ -7,10 +7,9 @@ from itertools import pairwise
 from . import tokens
 from .blocks import KEPT, blocks_of, calling_code_id, is_programmatic_round, is_server_result, is_summary, of_type
 from .cache import PromptCache, cache_settings, cached_input, total_input
-from .cache_use import CacheUse, Pass
 from .exchange import Exchange
 from .history import Message
-from .markers import Marker
+from .markers import CacheUse, Marker, Pass
 from .models import alias_of
 from .traffic import Answer
 from .values import Json, as_count, as_dict, as_text

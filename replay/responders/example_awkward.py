@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from ..protocol.schema_facts import types_of
+from ..protocol.validation import types_of
 from ..protocol.values import Json, as_dict, as_list
 from .example_input import NOTHING, Builder, example_input
 

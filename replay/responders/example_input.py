@@ -9,8 +9,7 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-from ..protocol.schema_facts import referenced
-from ..protocol.validation import Validator
+from ..protocol.validation import Validator, referenced
 from ..protocol.values import Json, as_count, as_dict, as_list, as_text
 from .example_text import text_for
 

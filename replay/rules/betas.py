@@ -8,15 +8,12 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
 from ..shapes.betas import FEATURES, UNLISTED_BETAS, Feature, name_of
 from ..shapes.known import saved_schema, widest_schema
-from ..shapes.schema import Schema
-from ..shapes.walk import Part
+from ..shapes.schema import Part, Schema
 from .examples import body, pick, sent
 from .finding import Level
-from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import is_bare_cloud_body
-from .shape_faults import EXTRA, nearest, unknown_tag
-from .shape_walk import fresh_walk
+from .request_facts import is_bare_cloud_body, was_accepted
+from .shape_faults import EXTRA, fresh_walk, nearest, unknown_tag
 
 _PAGE = f"{DOCS}/api/beta-headers"
 _FEATURES_OF = {

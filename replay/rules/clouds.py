@@ -15,9 +15,8 @@ from ..protocol.values import as_dict
 from ..shapes.betas import MISSING_BETAS, name_of
 from .finding import Level
 from .models import INVALID_ON_BEDROCK, may_be_served
-from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import tools_in_force
+from .request_facts import tools_in_force, was_accepted
 
 _BEDROCK_PAGE = f"{DOCS}/build-with-claude/claude-on-amazon-bedrock-legacy"
 

@@ -14,8 +14,8 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import has_dense_tokenizer
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .finding import Level
-from .recordings import was_accepted
 from .registry import Phase, Rule, Violation, rule
+from .request_facts import was_accepted
 
 _REFERENCE = "https://docs.aws.amazon.com/bedrock/latest/APIReference"
 _REPORTS = "C: bug reports"
@@ -288,7 +288,7 @@ _HELP = {
 
 def as_converse_has_it(broken: Rule, violation: Violation, exchange: Exchange) -> Violation:
     """A violation of a rule about the API, in Converse's words and with the level that it has there."""
-    if broken.family in (__name__, f"{__package__}.user_rules"):
+    if broken.family in (__name__, f"{__package__}.rulebook"):
         return violation
     help = _HELP.get(broken.name) or _TERM.sub(lambda term: _TERMS[term[0]], violation.help or broken.help)
     if broken.name in _OWN_WORDS and (words := _OWN_WORDS[broken.name](violation.path, exchange)):

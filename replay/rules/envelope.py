@@ -12,8 +12,8 @@ from ..protocol.traffic import BROWSER_ACCESS
 from ..protocol.values import MAX_BODY_BYTES, MAX_DEPTH, Json, to_json
 from .examples import answered, body, pick, sent, tool_result, tool_use
 from .finding import Level
-from .recordings import was_accepted
 from .registry import DOCS, Phase, Violation, rule
+from .request_facts import was_accepted
 
 _MAX_MESSAGES = 100_000
 _EARLIER_MEGABYTES = 32

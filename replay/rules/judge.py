@@ -15,13 +15,13 @@ from ..protocol.transcript import Transcript
 from ..secrets.headers import credentials_in
 from ..secrets.scanner import Scanner
 from .converse import as_converse_has_it
-from .fallbacks import fallback_credit_mismatch
 from .finding import Finding, Level, masked, with_details, with_losses_first
 from .masking import TrafficMask
+from .models import fallback_credit_mismatch
 from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
 from .rulebook import Rulebook
-from .shape_walk import fresh_walk
+from .shape_faults import fresh_walk
 from .threads import thread_already_continued, thread_not_found, thread_unsupported
 from .unknown import rests_on_unknown
 

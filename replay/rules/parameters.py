@@ -12,9 +12,8 @@ from ..protocol.values import Json, as_dict
 from .evidence import ERRORS_PAGE, THINKING_PAGE
 from .examples import assistant, body, pick, sent, tool
 from .finding import Level
-from .recordings import recorded_for_model, was_accepted
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import prefill, tools_in_force, with_fallbacks
+from .request_facts import prefill, recorded_for_model, tools_in_force, was_accepted, with_fallbacks
 
 _LEAST_THINKING_BUDGET = 1024
 _LEAST_TOP_P_WITH_THINKING = 0.95

@@ -8,8 +8,8 @@ from typing import Any
 from ..protocol.blocks import blocks_of, calling_code_id, container_id, type_of
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
-from ..protocol.schema_facts import reference_cycle
 from ..protocol.tools import is_custom
+from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_list
 from .evidence import TOOL_PAGES
 from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, results_for, round_trip, text, tool, user

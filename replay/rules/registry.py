@@ -12,7 +12,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.model_facts import DOCS as DOCS
 from .examples import Example
 from .finding import Level
-from .recordings import was_accepted
+from .request_facts import was_accepted
 
 
 class Phase(Enum):
@@ -119,16 +119,8 @@ def rule(
     return register
 
 
-def raised_rule(
-    name: str,
-    level: Level,
-    explanation: str,
-    *,
-    help: str,
-    once: bool = False,
-    family: str = f"{__package__}.replaying",
-) -> Rule:
-    """Register a rule of our own, whose findings the fake or a command raises. `family` is its module."""
-    evidence = "a rule of messages-replay, not of the API"
+def raised_rule(name: str, level: Level, explanation: str, *, help: str, once: bool = False) -> Rule:
+    """Register a rule of our own, whose findings the fake or a command raises."""
+    evidence, family = "a rule of messages-replay, not of the API", f"{__package__}.replaying"
     registered.append(Rule(name, level, explanation, help, evidence, Phase.RAISED, lambda _: (), family, once=once))
     return registered[-1]

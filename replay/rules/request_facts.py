@@ -1,4 +1,4 @@
-"""What rules of several families need to know of a request."""
+"""What rules of several families need to know of a request, and of any recording of it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from ..protocol.blocks import SERVER_CALL_TYPES, blocks_of, is_server_result, of_type, type_of
 from ..protocol.conversation import Block, MergedMessage
-from ..protocol.exchange import Exchange
+from ..protocol.exchange import Exchange, Recorded
+from ..protocol.models import alias_of
 from ..protocol.params import Params
 from ..protocol.tools import Tools
 from ..protocol.values import as_dict, as_list
@@ -83,3 +84,14 @@ def prefill(exchange: Exchange) -> MergedMessage | None:
 def is_shortened_by_api(exchange: Exchange) -> bool:
     """The API may drop old turns or results before it counts what they hold."""
     return bool(exchange.params.context_edits) or "compaction" in exchange.prefix.features
+
+
+def was_accepted(exchange: Exchange) -> bool:
+    """The real API answered this very request, and it knows more than the rules do."""
+    recorded = exchange.recorded
+    return recorded is not None and recorded.is_same and recorded.answer.status == 200
+
+
+def recorded_for_model(exchange: Exchange | None, model_id: str) -> Recorded | None:
+    recorded = exchange.recorded if exchange else None
+    return recorded if recorded and alias_of(recorded.model_id) == alias_of(model_id) else None

@@ -1,18 +1,26 @@
-"""Request shape"""
+"""Request shape, and the limits that the types do not show"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from math import inf
+from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
+from ..protocol.values import as_dict, as_list, as_text
+from ..shapes.schema import Cause, Part
 from .betas import lacking_their_beta
 from .evidence import CACHING_PAGE, HANDLING_CALLS_PAGE, LOGS, LOGS_AND_REPORTS, REFERENCE_PAGE
 from .examples import answered, body, pick, text, tool, tool_result, tool_use, user
 from .finding import Level
-from .registry import Phase, Violation, rule
-from .shape_faults import faults_of
+from .registry import DOCS, Phase, Violation, rule
+from .shape_faults import faults_of, fresh_walk, was_issued
 
 _TYPES = "A: the SDK's request types; wording C"
+_MOST_STOP_CHARACTERS = 2500
+_GEOS = ["global", "us"]
+_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,24}")
 
 
 @rule(
@@ -204,3 +212,166 @@ def tool_result_content_item(exchange: Exchange) -> Iterable[Violation]:
 def cache_control_invalid(exchange: Exchange) -> Iterable[Violation]:
     """`cache_control` is not an object, or has another `type` or `ttl`."""
     return faults_of("cache-control-invalid", exchange)
+
+
+class _Range(NamedTuple):
+    """Bounds a number, or the length of a string or a list. The SDK's types hold no bounds."""
+
+    key: str
+    least: float = -inf
+    most: float = inf
+    # The API's words, where they are not the usual ones.
+    problem: str | None = None
+
+
+_DOWNLOAD = [_Range("download_id", 1, 4096), *(_Range(key, most=4096) for key in ("url", "path", "error"))]
+_CITED_DOCUMENT = [_Range("document_index", 0), _Range("document_title", 1, 500)]
+_SKILL = [_Range("skill_id", 1, 64), _Range("version", 1, 64)]
+_POSITIVE = "Input should be greater than 0"
+_USES = _Range("max_uses", 1, problem=_POSITIVE)
+# By `Part.kind`, less any date. The bounds come from the API's reference, each feature's page, the SDK's
+# docstrings and logs of live calls.
+_RANGES = {
+    "request": [
+        _Range("model", 1),
+        _Range("max_tokens", 0, problem="must be greater than or equal to 0"),
+        _Range("temperature", 0, 1, "range: 0..1"),
+        _Range("top_p", -1, 1, "range: 0..1"),
+        _Range("top_k", -1, 100_000_000, "range: -1..100,000,000"),
+        _Range("server_timeout_minutes", 15, 60),
+        _Range("mcp_servers", most=20),
+    ],
+    "metadata:": [_Range("user_id", most=512)],
+    "diagnostics:": [_Range("previous_message_id", most=256)],
+    "compaction:summarize": [_Range("instructions", most=16_384)],
+    "container:": [_Range("skills", most=20)],
+    "skills:anthropic": _SKILL,
+    "skills:custom": _SKILL,
+    "task_budget:tokens": [_Range("total", 20_000), _Range("remaining", 0)],
+    "content:tool_use": [_Range("name", 1, 200)],
+    "content:document": [_Range("title", 1, 500), _Range("context", 1)],
+    "content:tool_reference": [_Range("tool_name", 1, 256)],
+    "citations:char_location": [*_CITED_DOCUMENT, _Range("start_char_index", 0)],
+    "citations:content_block_location": [*_CITED_DOCUMENT, _Range("start_block_index", 0)],
+    "citations:search_result_location": [_Range("search_result_index", 0), _Range("start_block_index", 0)],
+    "citations:page_location": [*_CITED_DOCUMENT, _Range("start_page_number", 1)],
+    "citations:web_search_result_location": [_Range("title", 1, 512), _Range("url", 1)],
+    "content:compaction": [_Range("content", 1)],
+    "keep:thinking_turns": [_Range("value", 1)],
+    "keep:tool_uses": [_Range("value", 0)],
+    "clear_at_least:input_tokens": [_Range("value", 0)],
+    "trigger:input_tokens": [_Range("value", 1)],
+    "trigger:tool_uses": [_Range("value", 1)],
+    "tools:advisor": [_Range("max_tokens", 1024), _USES],
+    "tools:web_search": [_USES],
+    "tools:web_fetch": [_USES, _Range("max_content_tokens", 1, problem=_POSITIVE)],
+    "tools:computer": [_Range("display_width_px", 1), _Range("display_height_px", 1), _Range("display_number", 0)],
+    "tools:text_editor": [_Range("max_characters", 1)],
+    "user_location:approximate": [
+        _Range("country", 2, 2),
+        *(_Range(key, 1, 255) for key in ("city", "region", "timezone")),
+    ],
+    "content:browser_state": [_Range("tabs", most=100), _Range("state_changes", most=200)],
+    "tabs:": [_Range("tab_id", 1, 4096), _Range("title", most=4096), _Range("url", most=4096)],
+    "state_changes:download_started": _DOWNLOAD,
+    "state_changes:download_completed": [*_DOWNLOAD, _Range("size_bytes", 0)],
+    "state_changes:download_failed": _DOWNLOAD,
+}
+
+
+def _ranges_of(part: Part) -> Sequence[_Range]:
+    if part.kind == "trigger:input_tokens" and part.holder and part.holder.kind == "edits:compact_20260112":
+        return [_Range("value", 50_000)]
+    if part.kind == "request" and isinstance(part.data.get("fallbacks"), list):
+        return [*_RANGES["request"], _Range("fallbacks", most=3)]
+    # A tool that a message defines has the bounds of one in `tools`.
+    return _RANGES.get(part.kind.partition("_20")[0].replace("definition:", "tools:"), ())
+
+
+def _out_of_range(value: object, bounds: _Range) -> str | None:
+    size = len(value) if isinstance(value, str | list) else value
+    if not isinstance(size, int | float) or bounds.least <= size <= bounds.most:
+        return None
+    is_low = size < bounds.least
+    bound = bounds.least if is_low else bounds.most
+    if not isinstance(value, str | list):
+        return bounds.problem or f"Input should be {'greater' if is_low else 'less'} than or equal to {bound}"
+    subject, unit = ("String", "character") if isinstance(value, str) else ("List", "item")
+    return f"{subject} should have at {'least' if is_low else 'most'} {bound} {unit}{'s' * (bound != 1)}"
+
+
+@rule(
+    "field-range",
+    Level.REJECTED,
+    Phase.SHAPE,
+    help="send a value within the limit, or leave the key out",
+    evidence=f"A: a recorded 400; B: the API's reference and each feature's page; {LOGS}",
+    link=REFERENCE_PAGE,
+    example=lambda bad: body(model="claude-haiku-4-5", temperature=pick(bad, 1.1, 1)),
+    unless_accepted=True,
+)
+def field_range(exchange: Exchange) -> Iterator[Violation]:
+    """A number is outside its range, or a string or list is too short or too long. Examples are a `temperature`
+    above 1, a task budget below 20,000 tokens and a compaction trigger below 50,000.
+    """
+    walk = fresh_walk(exchange)
+    mistyped = {(found.part, found.steps) for found in walk.departures if found.cause is Cause.WRONG_TYPE}
+    for part in walk.parts:
+        for bounds in _ranges_of(part):
+            problem = _out_of_range(part.data.get(bounds.key), bounds)
+            if problem and (part, (bounds.key,)) not in mistyped and not was_issued(part, (bounds.key,), exchange):
+                yield Violation(f"{part.path_to(bounds.key, on_wire=True)}: {problem}", part.path_to(bounds.key))
+
+
+@rule(
+    "stop-sequence-invalid",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="give each stop sequence a visible character, and keep the list short",
+    evidence=LOGS_AND_REPORTS,
+    link="https://github.com/BerriAI/litellm/issues/3286",
+    example=lambda bad: body(stop_sequences=[pick(bad, "\n", "\nEND")]),
+    unless_accepted=True,
+)
+def stop_sequence_invalid(exchange: Exchange) -> Iterator[Violation]:
+    """A stop sequence is empty or all whitespace, or the sequences have more than 2,500 characters together."""
+    sequences = as_list(exchange.params.data.get("stop_sequences"))
+    for index, sequence in enumerate(sequences):
+        if not sequence.strip():
+            demand = "contain non-whitespace" if sequence else "be non-empty"
+            yield Violation(f"stop_sequences: each stop sequence must {demand}", f"stop_sequences.{index}")
+    if sum(map(len, sequences)) > _MOST_STOP_CHARACTERS:
+        yield Violation(f"stop_sequences: total length: 0..{_MOST_STOP_CHARACTERS:,}", "stop_sequences")
+
+
+@rule(
+    "user-id-is-email",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="send a UUID or a hash of the address",
+    evidence=LOGS_AND_REPORTS,
+    link=REFERENCE_PAGE,
+    example=lambda bad: body(metadata={"user_id": pick(bad, "user@example.com", "user-1")}),
+    unless_accepted=True,
+)
+def user_id_is_email(exchange: Exchange) -> Iterator[Violation]:
+    """`metadata.user_id` is an email address."""
+    if _EMAIL.fullmatch(as_text(as_dict(exchange.params.data.get("metadata")).get("user_id"))):
+        problem = "user_id appears to contain an email address. Please send a uuid or hash value instead."
+        yield Violation(f"metadata.user_id: {problem}", "metadata.user_id")
+
+
+@rule(
+    "inference-geo-unknown",
+    Level.REJECTED,
+    Phase.PARAMS,
+    help="send `global` or `us`, or leave the key out",
+    evidence="B: the page on data residency; wording C",
+    link=f"{DOCS}/manage-claude/data-residency",
+    example=lambda bad: body(inference_geo=pick(bad, "eu", "global")),
+    unless_accepted=True,
+)
+def inference_geo_unknown(exchange: Exchange) -> Iterator[Violation]:
+    """`inference_geo` names a region that the API does not offer."""
+    if exchange.params.data.get("inference_geo") not in (None, *_GEOS):
+        yield Violation(f"inference_geo: must be one of {_GEOS}", "inference_geo")

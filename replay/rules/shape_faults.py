@@ -1,23 +1,22 @@
-"""What a departure from the SDK's shapes means: which rule it breaks, if any, and the API's words for it."""
+"""Where a request departs from the SDK's shapes, which rule that breaks, if any, and the API's words for it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from typing import Any
 
 from ..errors import did_you_mean
 from ..protocol.blocks import KEPT, THINKING_TYPES, type_of
 from ..protocol.dialects.bedrock import is_on_bedrock
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import COUNT_TOKENS, MESSAGES
+from ..protocol.values import Json
 from ..shapes.known import saved_schema, widest_schema
-from ..shapes.schema import Shape, tag_key
-from ..shapes.walk import Cause, Departure, Walk, has_many_variants
+from ..shapes.schema import Cause, Departure, Part, Schema, Shape, Walk, has_many_variants, tag_key
 from .finding import Level
-from .recordings import was_accepted
 from .registry import Violation
-from .request_facts import is_bare_cloud_body, tools_in_force
-from .shape_walk import fresh_walk, walk_of, was_issued
+from .request_facts import is_bare_cloud_body, tools_in_force, was_accepted
 
 EXTRA = "Extra inputs are not permitted"
 
@@ -34,6 +33,38 @@ _DESCRIPTIONS = {
 _FOUND = {dict: "an object", bool: "a boolean"}
 _LONGEST_COMPARED = 80
 _MOST_FAULTS = 200
+
+
+def walk_of(exchange: Exchange, schema: Schema) -> Walk:
+    walk, shape = Walk(), schema.bodies[exchange.endpoint]
+    if exchange.fresh_params:
+        held_apart: Json = {"messages": [], "thread": exchange.thread or None}
+        walk.body(
+            {key: held_apart[key] for key in held_apart if key in exchange.sent_keys} | exchange.params.data, shape
+        )
+    request = Part({}, None, (), shape["object"], "")
+    message_shape = shape["object"][""]["keys"]["messages"]["array"]
+    for prefix in exchange.conversation.fresh_messages:
+        walk.value(prefix.message.data, message_shape, request, ("messages", prefix.length - 1))
+    return walk
+
+
+# Each shape rule asks about the request that is being judged.
+@lru_cache(maxsize=1)
+def fresh_walk(exchange: Exchange) -> Walk:
+    return walk_of(exchange, saved_schema())
+
+
+def was_issued(part: Part, steps: tuple[Any, ...], exchange: Exchange) -> bool:
+    """Whether the place is in a block that comes back as it was issued, whose faults are not the client's."""
+    while part.holder is not None and part.kind != "messages:assistant":
+        part, steps = part.holder, part.steps
+    if part.holder is None or steps[0] != "content" or len(steps) == 1:
+        return False
+    source = exchange.echoed
+    while source is not None and part.data["content"][steps[1]] not in source.content:
+        source = source.echoed
+    return source is not None
 
 
 # The tables below hold mistakes that the API is known to refuse, each with its usual cause. The SDK's types cannot

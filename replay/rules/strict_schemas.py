@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..protocol.schema_facts import broken_references, reference_cycle, subschemas, types_of
-from ..protocol.validation import nonstandard_keywords
+from ..protocol.validation import broken_references, nonstandard_keywords, reference_cycle, subschemas, types_of
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .examples import body, closed_object, formatted_as, pick, tool
 from .finding import Level
-from .input_schemas import input_schemas
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import tools_in_force
+from .tools import input_schemas
 
 _LIMITATIONS = f"{DOCS}/build-with-claude/structured-outputs#json-schema-limitations"
 

@@ -15,12 +15,13 @@ from ..protocol.values import as_dict, as_list, as_text
 from .finding import Level
 from .registry import Rule, Violation
 
-_ON_TOOL_OPTIONS = {"builtin_tools", "programmatic", "tool_references", "toolsets", "server-tool-undeclared"}
+_ON_TOOL_OPTIONS = {"builtin_tools", "programmatic", "tool_references", "server-tool-undeclared"}
 _ON_TOOL_OPTIONS |= {"server-result-modified", "running-without-wait-tool", "running-not-allowed"}
+_ON_LAST_TURN = {"messages-empty", "prefill-unsupported", "prefill-trailing-whitespace", "prefill-with-output-format"}
 _ON_ECHO = {"thinking-prefix-changed", "thinking-modified", "thinking-text-edited"}
 # The rules, and the families of rules, that conclude something from the absence of a part.
 READING = {
-    "added_text": {"cache_use", "prefills", "system_messages", "messages-empty", *_ON_ECHO},
+    "added_text": {"cache_use", "system_messages", *_ON_LAST_TURN, *_ON_ECHO},
     "cache_control": {"cache_use"},
     "fields": {"container-missing", "container-not-reused", "refused-request-repeated"},
     "is_error": {"error-not-flagged", "truncated-tool-use", "discarded-turn-executed"},

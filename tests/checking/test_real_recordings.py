@@ -14,7 +14,7 @@ from replay.cassette.foreign import interaction_of
 from replay.protocol.dialects import API, DIALECTS
 from replay.protocol.traffic import ABSENT
 from replay.shapes.known import saved_schema
-from replay.shapes.walk import Walk
+from replay.shapes.schema import Walk
 
 pytestmark = needs_recordings
 

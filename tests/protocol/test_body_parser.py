@@ -4,8 +4,7 @@ import orjson
 import pytest
 from support import assistant, body, user
 
-from replay.protocol.body_parser import BodyParser
-from replay.protocol.history import Histories
+from replay.protocol.history import BodyParser, Histories
 from replay.protocol.traffic import parse_body
 
 KNOWN = [user("One"), assistant("Two"), user("Three")]

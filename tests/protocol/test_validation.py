@@ -14,8 +14,7 @@ from referencing import Registry, Resource
 
 from replay.cassette import schema as cassette_schema
 from replay.cassette.bundled import bundled_cassettes
-from replay.protocol.schema_facts import referenced
-from replay.protocol.validation import Validator, input_problem, where_invalid
+from replay.protocol.validation import Validator, input_problem, referenced, where_invalid
 
 SCALARS = [None, True, False, 0, 1, -1, 1.0, 2.5, "", "a", "text", "string"]
 VALUES = st.recursive(

@@ -5,10 +5,10 @@ from anthropic.types.beta import BetaBrowserToolsetConfigsParam, BetaComputerToo
 from support import assistant, body, text, tool, tool_result, tool_use, user
 
 from replay.protocol.traffic import Answer, Envelope, Interaction, Target
+from replay.rules.builtin_tools import MEMBERS
 from replay.rules.judge import Judge
 from replay.rules.media import _png
 from replay.rules.rulebook import Rulebook
-from replay.rules.toolsets import MEMBERS
 from replay.settings import Settings
 
 HAIKU, RETIRED = "claude-haiku-4-5", "claude-sonnet-4-20250514"
