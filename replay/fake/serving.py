@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from ..cassette.scripted import scripted_id
 from ..protocol.blocks import is_summary, of_type
-from ..protocol.cache import output_format
 from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.models import dated_id
@@ -60,7 +59,7 @@ def _stop_details(message: Json, exchange: Exchange) -> Json | None:
             kind = "available_on_other_model" if reason == "refusal" else "available"
             details["resumption"] = {"type": kind, "token": token}
     elif reason == "refusal" and _earns_credit(exchange):
-        can_go_on = bool(of_type(message["content"], "text")) and not (params.forces_tool or output_format(params))
+        can_go_on = bool(of_type(message["content"], "text")) and not (params.forces_tool or params.output_format)
         details = {"fallback_credit_token": token, "fallback_has_prefill_claim": can_go_on}
     return details | as_dict(message.get("stop_details")) or None
 

@@ -48,10 +48,6 @@ class _Entry:
     used_at: float
 
 
-def output_format(params: Params) -> Json | None:
-    return params.output_format or None
-
-
 def cache_settings(exchange: Exchange) -> dict[str, Json]:
     """Beside the text of the prompt, what the cache depends on, under the first section that a change invalidates.
 
@@ -64,7 +60,7 @@ def _settings(params: Params, has_citations: bool, has_images: bool) -> dict[str
     choice = {key: value for key, value in params.tool_choice.items() if value}
     effort = as_dict(params.data.get("output_config")).get("effort")
     return {
-        "tools": {"output_config.format": output_format(params)},
+        "tools": {"output_config.format": params.output_format or None},
         "system": {
             "speed": "fast" if params.data.get("speed") == "fast" else None,
             "citations": has_citations,

@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import orjson
@@ -202,12 +203,7 @@ class Prefix:
 
     def tail(self, start: int = 0) -> list[Prefix]:
         """One prefix for each message from index `start` on."""
-        prefixes = []
-        prefix = self
-        while prefix.parent is not None and prefix.length > start:
-            prefixes.append(prefix)
-            prefix = prefix.parent
-        return prefixes[::-1]
+        return [*islice(self.backwards(), max(0, self.length - start))][::-1]
 
     def tool_changes(self) -> list[ToolChange]:
         """Every addition and removal of a tool so far, in order."""

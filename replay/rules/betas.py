@@ -93,8 +93,7 @@ def lacking_their_beta(exchange: Exchange, *, are_keys: bool) -> Iterator[Violat
                 continue
             violation = _violation(part, feature)
             if newer := next((beta for beta in betas if _may_replace(beta, feature)), None):
-                notes = [*violation.notes, f"`{newer}` is not known here, and may serve as well"]
-                violation = violation._replace(level=Level.ADVICE, notes=notes)
+                violation = violation.as_advice(f"`{newer}` is not known here, and may serve as well")
             yield violation
 
 

@@ -10,6 +10,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import API_VERSIONS
 from ..protocol.traffic import BROWSER_ACCESS
 from ..protocol.values import MAX_BODY_BYTES, MAX_DEPTH, Json, to_json
+from .evidence import LOGS
 from .examples import answered, body, pick, sent, tool_result, tool_use
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
@@ -31,7 +32,7 @@ def _nested(depth: int) -> Json:
     Phase.ENVELOPE,
     status=401,
     help="send a key in `x-api-key` or `Authorization: Bearer`; the fake takes any value",
-    evidence="C: logs of live calls",
+    evidence=LOGS,
     link=f"{DOCS}/api/overview",
     example=lambda bad: sent(body(), x_api_key=None) if bad else sent(body()),
 )
@@ -48,7 +49,7 @@ def api_key_missing(exchange: Exchange) -> Iterator[Violation]:
     status=401,
     help=f"send `{BROWSER_ACCESS}: true`, as the TypeScript SDK does with `dangerouslyAllowBrowser`; "
     "a proxy should drop `Origin` instead",
-    evidence="C: logs of live calls",
+    evidence=LOGS,
     link=f"{DOCS}/manage-claude/authentication#browser-based-applications",
     example=lambda bad: sent(body(), origin="http://localhost:5173", **({} if bad else {BROWSER_ACCESS: "true"})),
 )
@@ -108,7 +109,7 @@ def request_too_large(exchange: Exchange) -> Iterator[Violation]:
     Phase.ENVELOPE,
     needs="unreadable",
     help="send one JSON object in UTF-8, without NaN or half of a surrogate pair",
-    evidence="C: logs of live calls",
+    evidence=LOGS,
     link=f"{DOCS}/api/errors",
     example=lambda bad: sent(to_json(body()) + pick(bad, b",", b" ")),
 )

@@ -126,6 +126,8 @@ def results_for(response: Json, **fields: Any) -> Json:
 def round_trip(
     *blocks: str | Json,
     change: Callable[[list[Json]], list[Json]] = list,
+    result: Json | None = None,
+    after_results: Sequence[str] = (),
     first: Json | None = None,
     second: Json | None = None,
     betas: Sequence[str] = (),
@@ -134,13 +136,14 @@ def round_trip(
 ) -> list[Step]:
     """The model answers with `blocks`, and the client sends them back, after `change`, with any results.
 
-    Both requests have the fields of `first`, and the second has those of `second` too.
+    Each result has the fields of `result`. Both requests have the fields of `first`, and the second has those of
+    `second` too.
     """
     fields = {"tools": [tool()], **(first or {})}
 
     def continuation(response: Json) -> Json:
         container = {"container": response["container"]["id"]} if response.get("container") else {}
-        results = results_for(response)
+        results = user(*results_for(response, **result or {})["content"], *after_results)
         history = [assistant(*change(response["content"])), *([results] if results["content"] else [])]
         return body("Hi", *history, **container | fields | (second or {}))
 

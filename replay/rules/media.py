@@ -93,7 +93,7 @@ def _why_not_base64(encoded: str) -> str:
     needs="image",
     help="drop old images from the history",
     evidence="B: the errors page; wording unknown",
-    link=f"{DOCS}/build-with-claude/vision",
+    link=_VISION,
     example=lambda bad: body(user(*[IMAGE] * (100 + bad)), model="claude-haiku-4-5"),
 )
 def too_many_images(exchange: Exchange) -> Iterator[Violation]:

@@ -235,6 +235,12 @@ def fallback_not_permitted(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{place}model: {problem}", f"{place}model")
 
 
+def _credit_sent(exchange: Exchange) -> Json:
+    """The request's `fallback_credit_token` as an object, or `{}`. The API ignores it in an entry of a batch."""
+    credit = None if exchange.envelope.is_batch else exchange.params.data.get("fallback_credit_token")
+    return {"token": credit} if as_text(credit) else as_dict(credit)
+
+
 def _redeeming(**fields: object) -> list[Step]:
     def retry(response: Json) -> Json:
         token = as_dict(response.get("stop_details")).get("fallback_credit_token", "the-token-of-the-refusal")
@@ -257,18 +263,13 @@ def fallback_credit_conflict(exchange: Exchange) -> Iterator[Violation]:
     ends in whitespace, or the request has an output format or forces a tool.
     """
     params = exchange.params
-    # An entry of a batch may have a token, which the API ignores.
-    if not (token := params.data.get("fallback_credit_token")) or exchange.envelope.is_batch:
+    if not (credit := _credit_sent(exchange)):
         return
     if params.data.get("fallbacks"):
         yield Violation("fallback_credit_token: cannot be combined with `fallbacks`", "fallbacks")
     last = exchange.prefix.message
     # In `best_effort` mode a token that fails is ignored.
-    if (
-        last.role != "assistant"
-        or as_dict(token).get("mode") == "best_effort"
-        or not (words := text_of(last.blocks[-1:]))
-    ):
+    if last.role != "assistant" or credit.get("mode") == "best_effort" or not (words := text_of(last.blocks[-1:])):
         return
     problem = "fallback_credit_token: the refused response cannot be continued"
     if words[-1].isspace():
@@ -285,9 +286,7 @@ def _credit_of(refused: Exchange) -> Json:
 
 def _refusal_redeemed_by(exchange: Exchange) -> Exchange | None:
     """The earlier exchange whose refusal carried this request's token. A token from elsewhere has none."""
-    sent_token = exchange.params.data.get("fallback_credit_token")
-    # An entry of a batch may have a token, which the API ignores.
-    if not (token := as_text(as_dict(sent_token).get("token", sent_token))) or exchange.envelope.is_batch:
+    if not (token := as_text(_credit_sent(exchange).get("token"))):
         return None
     earlier = exchange.previous
     while earlier is not None and _credit_of(earlier).get("fallback_credit_token") != token:
@@ -356,7 +355,7 @@ def fallback_credit_mismatch(exchange: Exchange) -> Iterator[Violation]:
     not, or fails to when it must. In `best_effort` mode the API answers all the same, at full price. The finding
     becomes advice if the client then retries in a simpler form, as the documentation says to.
     """
-    is_strict = as_dict(exchange.params.data.get("fallback_credit_token")).get("mode") != "best_effort"
+    is_strict = _credit_sent(exchange).get("mode") != "best_effort"
     if is_strict and (refused := _refusal_redeemed_by(exchange)) and (obstacle := _obstacle(exchange, refused)):
         path = obstacle.change.path if obstacle.change else "fallback_credit_token"
         yield Violation(f"fallback_credit_token: {obstacle.problem}", path, change=obstacle.change)

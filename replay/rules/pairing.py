@@ -10,20 +10,7 @@ from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
 from .evidence import HANDLING_CALLS_PAGE, LOGS, REFERENCE_PAGE, STOP_REASONS_PAGE, TOOL_PAGES
-from .examples import (
-    Step,
-    answered,
-    assistant,
-    body,
-    edit,
-    pick,
-    results_for,
-    round_trip,
-    tool,
-    tool_result,
-    tool_use,
-    user,
-)
+from .examples import Step, answered, assistant, body, edit, pick, round_trip, tool_result, tool_use, user
 from .finding import Level
 from .registry import DOCS, Violation, rule
 
@@ -54,11 +41,8 @@ def _two_calls(*replies: Json) -> Json:
 
 
 def _call_stopped_on(stop_reason: str, *, ran: bool) -> list[Step]:
-    def continuation(response: Json) -> Json:
-        results = results_for(response, content=pick(ran, "fine", "It was not run."), is_error=not ran)
-        return body("Hi", assistant(*response["content"]), results, tools=[tool()])
-
-    return [round_trip({"name": "lookup"}, stop_reason=stop_reason)[0], Step(continuation)]
+    result = {"content": pick(ran, "fine", "It was not run."), "is_error": not ran}
+    return round_trip({"name": "lookup"}, result=result, stop_reason=stop_reason)
 
 
 @rule(

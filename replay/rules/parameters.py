@@ -340,5 +340,4 @@ def unless_disputed(violation: Violation, field: str, model: Model, exchange: Ex
     if field not in model.disputed:
         yield violation
     elif not was_accepted(exchange):
-        notes = [*violation.notes, "sources disagree on this, or it varies by platform"]
-        yield violation._replace(level=Level.ADVICE, notes=notes)
+        yield violation.as_advice("sources disagree on this, or it varies by platform")

@@ -12,7 +12,7 @@ from ..protocol.tools import is_custom
 from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_list
 from .evidence import TOOL_PAGES
-from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, results_for, round_trip, text, tool, user
+from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, round_trip, text, tool
 from .finding import Level
 from .registry import Phase, Violation, rule
 from .request_facts import tools_in_force
@@ -28,15 +28,6 @@ _FOR_SCRIPTS = tool(allowed_callers=[CODE["type"]])
 def _from_code(**options: Any) -> list[Step]:
     """A script calls a tool, and the client answers."""
     return round_trip({"name": "lookup", "from_code": True}, first={"tools": [CODE, _FOR_SCRIPTS]}, **options)
-
-
-def _answering_script(*more: str, **result: Any) -> list[Step]:
-    def continuation(response: Json) -> Json:
-        reply = user(*results_for(response, **result)["content"], *more)
-        history = ("Hi", assistant(*response["content"]), reply)
-        return body(*history, tools=[CODE, _FOR_SCRIPTS], container=response["container"]["id"])
-
-    return [_from_code()[0], Step(continuation)]
 
 
 def _linked_to(target: str) -> Json:
@@ -81,7 +72,7 @@ def _code_is_waiting(exchange: Exchange) -> bool:
     help="send the results alone, and keep any text for after the script has ended",
     evidence=f"{_EVIDENCE}; wording C",
     link=_PAGE,
-    example=lambda bad: _answering_script(*["Here it is"] * bad),
+    example=lambda bad: _from_code(after_results=["Here it is"] * bad),
 )
 def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
     """The reply to a waiting script holds something besides results, even trailing text."""
@@ -99,7 +90,7 @@ def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
     help="give a script its result as a string or as text blocks",
     evidence=f"{_EVIDENCE}; wording unknown",
     link=_PAGE,
-    example=lambda bad: _answering_script(content=[pick(bad, IMAGE, text("fine"))]),
+    example=lambda bad: _from_code(result={"content": [pick(bad, IMAGE, text("fine"))]}),
 )
 def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
     """The result for a script's call holds an image or another block that is not text."""
@@ -376,16 +367,11 @@ def container_not_reused(exchange: Exchange) -> Iterator[Violation]:
     """
     if exchange.params.container_id or _code_is_waiting(exchange):
         return
-    # A request that dropped the tools for running code may not name the container.
-    if (
-        exchange.echoed is not None
-        and tools_in_force(exchange.echoed).can_run_code
-        and not tools_in_force(exchange).can_run_code
-    ):
-        return
-    if exchange.echoed is not None:
-        had_container = bool(_issued_container(exchange))
-    else:
+    if exchange.echoed is None:
         had_container = any(block.name.endswith("code_execution") for block in exchange.conversation.server_blocks)
+    else:
+        # A request that dropped the tools for running code may not name the container.
+        has_dropped = tools_in_force(exchange.echoed).can_run_code and not tools_in_force(exchange).can_run_code
+        had_container = bool(_issued_container(exchange)) and not has_dropped
     if had_container:
         yield Violation("the earlier container is not sent, so its files and variables are lost", "container")

@@ -47,6 +47,9 @@ class Violation(NamedTuple):
     # More entries for the `details` of the API's error.
     details: dict[str, object] | None = None
 
+    def as_advice(self, why: str) -> Violation:
+        return self._replace(level=Level.ADVICE, notes=[*self.notes, why])
+
 
 Check = Callable[[Exchange], Iterable[Violation]]
 
@@ -81,8 +84,7 @@ def _as_advice_if_accepted(check: Check) -> Check:
     def lowered(exchange: Exchange) -> Iterable[Violation]:
         if not was_accepted(exchange):
             return check(exchange)
-        note = "the API accepted this request when it was recorded"
-        return (found._replace(notes=[*found.notes, note], level=Level.ADVICE) for found in check(exchange))
+        return (found.as_advice("the API accepted this request when it was recorded") for found in check(exchange))
 
     return lowered
 

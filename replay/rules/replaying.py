@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..protocol.blocks import calling_code_id, of_type, text_of, type_of
+from ..protocol.blocks import CALL_TYPES, calling_code_id, of_type, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.params import Params
@@ -36,7 +36,7 @@ def _is_declared(call: Json, params: Params, tools: Tools) -> bool:
 
 def _calls(answer: Answer, params: Params, history: Prefix) -> Iterator[_Obstacle]:
     tools = params.tools_at(history)
-    for call in of_type(answer.content, "tool_use", "server_tool_use", "mcp_tool_use"):
+    for call in of_type(answer.content, *CALL_TYPES):
         name, key = call.get("name"), call.get("id")
         place, tool = tools.latest[as_text(name)] if tools.named(name) else Definition("tools", {})
         if not (_is_declared(call, params, tools) or name in params.deferred_names(history)):
@@ -70,7 +70,7 @@ def _output(answer: Answer, params: Params) -> Iterator[_Obstacle]:
     tokens, limit = as_count(as_dict(answer.message.get("usage")).get("output_tokens")), params.data.get("max_tokens")
     if isinstance(limit, int) and tokens > max(limit * _FAR_LONGER, limit + _FEWEST_TOKENS_TOO_MANY):
         yield "length", f"the reply has about {tokens:,} tokens, and `max_tokens` is {limit:,}", "max_tokens"
-    schema = as_dict(as_dict(params.output_config.get("format") or params.data.get("output_format")).get("schema"))
+    schema = as_dict(params.output_format.get("schema"))
     if schema and answer.stop_reason == "end_turn" and answer.content:
         try:
             why = input_problem(from_json(text_of(answer.content[-1:])), schema)

@@ -10,7 +10,7 @@ from ..protocol.exchange import Exchange, Recorded
 from ..protocol.models import alias_of
 from ..protocol.params import Params
 from ..protocol.tools import Tools
-from ..protocol.values import as_dict, as_list
+from ..protocol.values import Json, as_dict, as_list
 
 
 def is_bare_cloud_body(exchange: Exchange) -> bool:
@@ -35,6 +35,13 @@ def with_fallbacks(exchange: Exchange) -> Iterator[tuple[str, Params]]:
 def tools_in_force(exchange: Exchange) -> Tools:
     """The tools of the request: those of `tools`, and those that its messages add, replace or withdraw."""
     return exchange.params.tools_at(exchange.prefix)
+
+
+def found_tools(block: Json) -> list[str]:
+    """The names that the result of a tool search refers to, be the search the API's or the client's."""
+    content = block.get("content") if type_of(block).endswith("tool_result") else None
+    references = of_type(blocks_of(as_dict(content).get("tool_references", content)), "tool_reference")
+    return [name for reference in references if isinstance(name := reference.get("tool_name"), str)]
 
 
 def lists_every_tool(exchange: Exchange) -> bool:

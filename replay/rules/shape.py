@@ -12,7 +12,7 @@ from ..protocol.values import as_dict, as_list, as_text
 from ..shapes.schema import Cause, Part
 from .betas import lacking_their_beta
 from .evidence import CACHING_PAGE, HANDLING_CALLS_PAGE, LOGS, LOGS_AND_REPORTS, REFERENCE_PAGE
-from .examples import answered, body, pick, text, tool, tool_result, tool_use, user
+from .examples import Example, answered, body, pick, text, tool, tool_result, tool_use, user
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .shape_faults import faults_of, fresh_walk, was_issued
@@ -23,102 +23,67 @@ _GEOS = ["global", "us"]
 _EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,24}")
 
 
-@rule(
+def _departure_rule(
+    name: str,
+    explanation: str,
+    *,
+    help: str,
+    example: Example,
+    level: Level = Level.REJECTED,
+    evidence: str = _TYPES,
+    link: str = REFERENCE_PAGE,
+) -> None:
+    """Register the rule for the departures from the SDK's shapes that `shape_faults` gives this name."""
+
+    def check(exchange: Exchange) -> Iterable[Violation]:
+        return faults_of(name, exchange)
+
+    check.__doc__ = explanation
+    rule(name, level, Phase.SHAPE, needs="departure", help=help, evidence=evidence, link=link, example=example)(check)
+
+
+_departure_rule(
     "role-unknown",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "A message has a role that the API does not have, such as another vendor's `tool` or `developer`.",
     help="send results as `tool_result` blocks in a `user` message, and instructions in `system`",
-    evidence=_TYPES,
-    link=REFERENCE_PAGE,
     example=lambda bad: body({"role": pick(bad, "tool", "user"), "content": "Hi"}),
 )
-def role_unknown(exchange: Exchange) -> Iterable[Violation]:
-    """A message has a role that the API does not have, such as another vendor's `tool` or `developer`."""
-    return faults_of("role-unknown", exchange)
-
-
-@rule(
+_departure_rule(
     "type-unknown",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "A `type` comes from another vendor's API, belongs elsewhere in a request, or is not among the few that a "
+    "`source` or `tool_choice` takes. Any other unfamiliar block or tool is `type-unfamiliar`.",
     help="translate it to the Messages API's own form",
-    evidence=_TYPES,
-    link=REFERENCE_PAGE,
     example=lambda bad: body(tools=[tool()], tool_choice={"type": pick(bad, "required", "any")}),
 )
-def type_unknown(exchange: Exchange) -> Iterable[Violation]:
-    """A `type` comes from another vendor's API, belongs elsewhere in a request, or is not among the few that a
-    `source` or `tool_choice` takes. Any other unfamiliar block or tool is `type-unfamiliar`.
-    """
-    return faults_of("type-unknown", exchange)
-
-
-@rule(
+_departure_rule(
     "type-unfamiliar",
-    Level.ADVICE,
-    Phase.SHAPE,
-    needs="departure",
+    "A block, a tool, a context edit or `thinking` has a `type` that the SDK does not know. The API refuses those "
+    "that it does not know either, but it learns new ones often.",
+    level=Level.ADVICE,
     help="check the spelling and the date; if the type is new, upgrade `anthropic`",
-    evidence=_TYPES,
-    link=REFERENCE_PAGE,
     example=lambda bad: body(tools=[{"type": pick(bad, "bash_20250142", "bash_20250124"), "name": "bash"}]),
 )
-def type_unfamiliar(exchange: Exchange) -> Iterable[Violation]:
-    """A block, a tool, a context edit or `thinking` has a `type` that the SDK does not know. The API refuses
-    those that it does not know either, but it learns new ones often.
-    """
-    return faults_of("type-unfamiliar", exchange)
-
-
-@rule(
+_departure_rule(
     "field-required",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "A required key is absent, at any depth.",
     help="add the missing key",
-    evidence=_TYPES,
-    link=REFERENCE_PAGE,
     example=lambda bad: body(tools=[tool()], tool_choice={"type": "tool"} | pick(bad, {}, {"name": "lookup"})),
 )
-def field_required(exchange: Exchange) -> Iterable[Violation]:
-    """A required key is absent, at any depth."""
-    return faults_of("field-required", exchange)
-
-
-@rule(
+_departure_rule(
     "field-type",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    'A value has the wrong JSON type. The API does not coerce, so `"16"` and `16.0` are not integers. Null for an '
+    "optional key gets advice, unless the API is known to refuse it there.",
     help="send the type that the field takes; leave a key out where it has no value",
     evidence=f"{_TYPES}; A: recorded 400s",
-    link=REFERENCE_PAGE,
     example=lambda bad: body(max_tokens=pick(bad, 16.0, 16)),
 )
-def field_type(exchange: Exchange) -> Iterable[Violation]:
-    """A value has the wrong JSON type. The API does not coerce, so `"16"` and `16.0` are not integers. Null for
-    an optional key gets advice, unless the API is known to refuse it there.
-    """
-    return faults_of("field-type", exchange)
-
-
-@rule(
+_departure_rule(
     "field-value",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "A string is outside a closed list, such as an image's `media_type` or a built-in tool's `name`. A value that "
+    "the installed SDK knows always passes.",
     help="send one of the listed values; if the value is new, upgrade `anthropic`",
-    evidence=_TYPES,
-    link=REFERENCE_PAGE,
     example=lambda bad: body(service_tier=pick(bad, "priority", "auto")),
 )
-def field_value(exchange: Exchange) -> Iterable[Violation]:
-    """A string is outside a closed list, such as an image's `media_type` or a built-in tool's `name`. A value
-    that the installed SDK knows always passes.
-    """
-    return faults_of("field-value", exchange)
 
 
 @rule(
@@ -137,81 +102,46 @@ def extra_field(exchange: Exchange) -> Iterable[Violation]:
     return [*faults_of("extra-field", exchange), *lacking_their_beta(exchange, are_keys=True)]
 
 
-@rule(
+_departure_rule(
     "field-unknown",
-    Level.ADVICE,
-    Phase.SHAPE,
-    needs="departure",
+    "A key that the SDK does not know. The API refuses every key that it does not know either, but it learns new "
+    "ones often.",
+    level=Level.ADVICE,
     help="check the spelling and the place; if the key is new, upgrade `anthropic`",
     evidence=LOGS,
-    link=REFERENCE_PAGE,
     example=lambda bad: body(**{pick(bad, "stop_sequence", "stop_sequences"): ["END"]}),
 )
-def field_unknown(exchange: Exchange) -> Iterable[Violation]:
-    """A key that the SDK does not know. The API refuses every key that it does not know either, but it learns
-    new ones often.
-    """
-    return faults_of("field-unknown", exchange)
-
-
-@rule(
+_departure_rule(
     "tool-use-input-not-object",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "A call's `input` is a string, null, list or number.",
     help="parse streamed input with a JSON parser before sending it back, and send `{}` for no arguments",
     evidence=LOGS_AND_REPORTS,
     link="https://github.com/anthropics/claude-code/issues/6695",
     example=lambda bad: answered(tool_result(), calls=[tool_use(input=pick(bad, "{}", {}))]),
 )
-def tool_use_input_not_object(exchange: Exchange) -> Iterable[Violation]:
-    """A call's `input` is a string, null, list or number."""
-    return faults_of("tool-use-input-not-object", exchange)
-
-
-@rule(
+_departure_rule(
     "tool-result-content-type",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "A result's `content` is a dict, number or boolean. The SDK sends it as it is.",
     help="turn the tool's return value into text, with `json.dumps` or `str`",
     evidence=LOGS,
     link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered(tool_result(content=pick(bad, {"n": 1}, '{"n": 1}'))),
 )
-def tool_result_content_type(exchange: Exchange) -> Iterable[Violation]:
-    """A result's `content` is a dict, number or boolean. The SDK sends it as it is."""
-    return faults_of("tool-result-content-type", exchange)
-
-
-@rule(
+_departure_rule(
     "tool-result-content-item",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "A result's `content` is a list of something other than content blocks, such as rows of data.",
     help='send the list as one JSON string, or wrap each item as `{"type": "text", "text": ...}`',
     evidence=LOGS,
     link=HANDLING_CALLS_PAGE,
     example=lambda bad: answered(tool_result(content=[pick(bad, {"n": 1}, text('{"n": 1}'))])),
 )
-def tool_result_content_item(exchange: Exchange) -> Iterable[Violation]:
-    """A result's `content` is a list of something other than content blocks, such as rows of data."""
-    return faults_of("tool-result-content-item", exchange)
-
-
-@rule(
+_departure_rule(
     "cache-control-invalid",
-    Level.REJECTED,
-    Phase.SHAPE,
-    needs="departure",
+    "`cache_control` is not an object, or has another `type` or `ttl`.",
     help='use `{"type": "ephemeral"}`, with an optional `ttl` of `5m` or `1h`',
-    evidence=_TYPES,
     link=CACHING_PAGE,
     example=lambda bad: body(cache_control=pick(bad, {"type": "persistent"}, None)),
 )
-def cache_control_invalid(exchange: Exchange) -> Iterable[Violation]:
-    """`cache_control` is not an object, or has another `type` or `ttl`."""
-    return faults_of("cache-control-invalid", exchange)
 
 
 class _Range(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
-from ..protocol.blocks import CALL_TYPES, THINKING_TYPES, blocks_of, of_type, signature_of, signatures_of, type_of
+from ..protocol.blocks import CALL_TYPES, THINKING_TYPES, of_type, signature_of, signatures_of, type_of
 from ..protocol.changes import Change, Kind
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.differ import history_changes, system_changes, tool_changes
@@ -18,7 +18,7 @@ from .evidence import ERRORS_PAGE, LOGS, THINKING_PAGE
 from .examples import Step, assistant, body, edit, pick, round_trip
 from .finding import Level
 from .registry import DOCS, Violation, rule
-from .request_facts import all_blocks, was_written_by_fallback
+from .request_facts import all_blocks, found_tools, was_written_by_fallback
 
 _SEND_BACK = "append `response.content` as it is, thinking blocks included"
 _CONTROLS = "thinking-binding-controls-2026-08-01"
@@ -198,9 +198,7 @@ def _mismatch_behavior(params: Params) -> str:
 
 def _referenced_tools(history: Prefix) -> set[str]:
     """The names of the tools that a search has found, or that a message has added or removed."""
-    contents = (block.get("content") for prefix in history.tail() for block in prefix.message.blocks)
-    found = (entry for each in contents for entry in blocks_of(as_dict(each).get("tool_references", each)))
-    names = {as_text(reference.get("tool_name")) for reference in found}
+    names = {name for prefix in history.tail() for block in prefix.message.blocks for name in found_tools(block)}
     return names | {key_of(change.target) for change in history.tool_changes()}
 
 

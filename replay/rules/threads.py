@@ -18,22 +18,16 @@ _EVIDENCE = "B: the message threads page; wording unknown"
 _PAGE = f"{DOCS}/build-with-claude/message-threads"
 _BETA = "message-threads-2026-08-12"
 _IDLE_SECONDS = 300
-_FIXED_FIELDS = (
-    "model",
-    "tool_choice",
-    "thinking",
-    "output_config",
-    "context_management",
-    "cache_control",
-)
+_FIXED_FIELDS = ("model", "tool_choice", "thinking", "output_config", "context_management", "cache_control")
 
 
-def _continued(*changes: Json, wait: float = 0) -> list[Step]:
-    """A thread is created, and its first response is continued once for each of `changes`."""
+def _continued(*changes: Json, wait: float = 0, echo: bool = False) -> list[Step]:
+    """A thread is created, and its first response is continued once for each of `changes`; `echo` sends that again."""
 
     def continuation(change: Json) -> Step:
         def request(response: Json) -> Json:
-            return body("Go on", thread={"type": "continue", "previous_message_id": response["id"]}) | change
+            history = [assistant(*response["content"])] * echo
+            return body(*history, "Go on", thread={"type": "continue", "previous_message_id": response["id"]}) | change
 
         return Step(request, opening.headers, wait=wait)
 
@@ -190,16 +184,6 @@ def _context_changes(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"thread: `{kind}` {problem}", f"context_management.edits.{index}", level=level)
 
 
-def _sending_again(*, response_too: bool) -> list[Step]:
-    opening, continuation = _continued({})
-
-    def request(response: Json) -> Json:
-        history = [assistant(*response["content"])] * response_too
-        return body(*history, "Go on", thread={"type": "continue", "previous_message_id": response["id"]})
-
-    return [opening, continuation._replace(body=request)]
-
-
 @rule(
     "thread-continued-wrongly",
     Level.REJECTED,
@@ -207,7 +191,7 @@ def _sending_again(*, response_too: bool) -> list[Step]:
     help="send only the messages that follow the previous response",
     evidence=_EVIDENCE,
     link=_PAGE,
-    example=lambda bad: _sending_again(response_too=bad),
+    example=lambda bad: _continued({}, echo=bad),
 )
 def thread_continued_wrongly(exchange: Exchange) -> Iterator[Violation]:
     """A request that continues a thread starts with the previous response, or sends a user message while the turn is

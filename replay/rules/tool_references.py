@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from ..errors import did_you_mean
-from ..protocol.blocks import blocks_of, of_type, type_of
+from ..protocol.blocks import blocks_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .evidence import TOOL_PAGES
 from .examples import answered, assistant, body, pick, sent, text, tool, tool_result
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import all_blocks, lists_every_tool, results_that_mix, tools_in_force
+from .request_facts import all_blocks, found_tools, lists_every_tool, results_that_mix, tools_in_force
 
 _MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
 _MOST_DEFERRED_TOOLS = 10_000
@@ -173,10 +173,8 @@ def tool_reference_unknown(exchange: Exchange) -> Iterator[Violation]:
     names = tools_in_force(exchange).latest
     # Old references break when `tools` changes.
     for block in all_blocks(exchange) if exchange.fresh_params else exchange.conversation.fresh_blocks:
-        content = block.data.get("content") if block.type.endswith("tool_result") else None
-        found = content.get("tool_references") if isinstance(content, dict) else content
-        for reference in of_type(blocks_of(found), "tool_reference"):
-            yield from reference_not_found(reference.get("tool_name"), block.path, names)
+        for name in found_tools(block.data):
+            yield from reference_not_found(name, block.path, names)
 
 
 @rule(
