@@ -57,12 +57,12 @@ class Change(NamedTuple):
     is_data: bool = False
 
     def shown(self, mask: Mask) -> Change:
-        """A copy for people, which can no longer be applied: each side is whole, as text without secrets."""
+        """A copy of the change for people, which cannot be applied: each side is whole, as text without secrets."""
         old, new = (mask(_as_text(with_texts(side, lambda text: mask(_brief(text))))) for side in (self.old, self.new))
         return self._replace(path=mask(self.path), old=old, new=new, summary=mask(self.summary), edits=())
 
     def excerpts(self, mask: Mask = mask) -> tuple[str, str]:
-        """Two short lines, which start just before the sides part."""
+        """A short line of the old value and one of the new, which start just before the two part."""
         # Masking comes first: a secret that is escaped or cut in half matches nothing.
         old, new = (
             ABSENT.value if side is ABSENT else mask(compact(with_texts(side, mask))) for side in (self.old, self.new)
@@ -76,7 +76,7 @@ class Change(NamedTuple):
 
 
 def _brief(text: str) -> str:
-    """Encoded bytes mean nothing to a reader, who only needs to see whether they differ."""
+    """The text or, for base64, its length and checksum: a reader only needs to see whether such bytes differ."""
     return f"({len(text):,} characters of base64, CRC {crc32(text.encode()):08x})" if _BASE64.fullmatch(text) else text
 
 

@@ -12,7 +12,7 @@ from .values import Json, as_text
 
 
 def paired(blocks: Iterable[Json]) -> Iterator[tuple[Json, Json]]:
-    """Each `tool_result` among `blocks`, after the latest call before it that has its id, or `{}` if none has."""
+    """The pairs of a call and a `tool_result` among `blocks`. The call is the latest before with that id, or `{}`."""
     calls: dict[str, Json] = {}
     for block in blocks:
         if type_of(block) == "tool_use":
@@ -78,7 +78,7 @@ class MergedMessage:
 
     @cached_property
     def answers(self) -> list[tuple[Block, Block]]:
-        """Each result of this turn that answers a call of the turn before, after that call."""
+        """The pairs of a call of the turn before and its result in this turn."""
         calls = {call.id: call for call in self.previous.calls} if self.previous else {}
         return [(calls[result.id], result) for result in self.results if result.id in calls]
 
@@ -92,7 +92,7 @@ class MergedMessage:
 
 
 def _last_turn(history: Prefix) -> MergedMessage | None:
-    """A turn is made once and kept on its last message, since every later request has it too."""
+    """The last merged turn of a history. A turn is made once and kept, since every later request has it too."""
     unmade = []
     while history.last_turn is None and history.length:
         unmade.append(history)
@@ -137,13 +137,13 @@ class Conversation:
 
     @property
     def recent_merged(self) -> list[MergedMessage]:
-        """From the turn before the last one that was judged."""
+        """The merged turns from the one before the last that was judged."""
         first = self.prefix.truncated(self.fresh_start).merged_index - 1
         return [*takewhile(lambda turn: turn.index >= first, self.backwards())][::-1]
 
     @property
     def is_paired_round(self) -> bool:
-        """All that is new is an assistant turn, and one message with one result for each of its calls, in order."""
+        """Whether all that is new is an assistant turn, and one message with one result for each call, in order."""
         if len(self.fresh_merged) != 2:
             return False
         assistant, reply = self.fresh_merged

@@ -92,7 +92,7 @@ class Hold:
         self._released.set()
 
     def _position(self, frames: list[Frame]) -> int:
-        """A response that has no such point is held before its end."""
+        """The number of frames that the client gets first. A response that lacks the point is held before its end."""
         position = _POINTS[self._at](frames)
         return _before_the_end(frames) if position is None else position
 

@@ -81,7 +81,7 @@ class _Place(NamedTuple):
     def change(
         self, old: Any, new: Any, loss: str = "", edits: Sequence[Edit] = (), kind: Kind | None = None
     ) -> Change:
-        """`loss` says what was lost, if anything was. Without `edits`, `new` is put at this place."""
+        """The change at this place. `loss` says what was lost, if anything. Without `edits`, `new` is put here."""
         kind = kind or (Kind.ADDED if old is ABSENT else Kind.REMOVED if new is ABSENT else Kind.REPLACED)
         subject = " of ".join(filter(None, (f"`{'.'.join(self.keys)}`" if self.keys else "", self.owner)))
         summary = f"{subject} {loss or _VERBS[kind]}"
@@ -89,7 +89,7 @@ class _Place(NamedTuple):
 
 
 def _paired(old: Sequence[Any], new: Sequence[Any], *identities: Callable[[Any], Hashable]) -> dict[int, int]:
-    """For each item of `new` that has a partner, its index and the partner's, in order.
+    """The index in `old` of each item's partner, by the item's index in `new`, in order.
 
     Equal items in one place pair first, then those that each of `identities` gives the same key, from the end on.
     """
@@ -109,7 +109,7 @@ def _is_reordered(indexes: Sequence[int]) -> bool:
 
 
 def _same_text(old: str, new: str) -> bool:
-    """A secret that was scrubbed from `old` matches anything."""
+    """Whether two texts are equal. A secret that was scrubbed from `old` matches anything."""
     if SCRUBBED not in old:
         return old == new
     first, *middle, last = old.split(SCRUBBED)
@@ -182,7 +182,7 @@ def _values(old: Any, new: Any, place: _Place) -> Changes:
 
 
 def _schemas(old: Json, new: Json, place: _Place) -> Changes:
-    """One schema can be written in many ways, so what it means decides the losses, and not how its keys differ."""
+    """The changes between two schemas. One can be written in many ways, so its meaning decides what is a loss."""
     written = list(_values(old, new, place))
     losses = list(schema_losses(old, new)) if written else []
     for path, was, now, words in losses:
@@ -267,7 +267,7 @@ class _Contents(NamedTuple):
             yield self.place.called("the content").change(was, now, edits=self.whole, kind=Kind.REORDERED)
 
     def _text_changes(self) -> Changes:
-        """Clients merge, split, move and re-indent text, so only its words count."""
+        """The change to the text, in which only words count, since clients merge, split, move and re-indent it."""
         was, now = _text(self.old), _text(self.new)
         if _same_text("".join(was.split()), "".join(now.split())):
             return
@@ -416,7 +416,7 @@ def _thinking_changes(old: Params, new: Params) -> Changes:
 
 
 def _format_changes(old: Params, new: Params) -> Changes:
-    """Older clients send the output format in another place, which is no difference."""
+    """The changes to the output format. Older clients send it in another place, which is no difference."""
     path = (old if old.output_format else new).output_format_path
     place = _Place(path, tuple(path.split(".")), "the output format")
     was, now = old.output_format or ABSENT, new.output_format or ABSENT

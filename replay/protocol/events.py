@@ -30,14 +30,14 @@ _FRAMING = ("message_start", "content_block_start", "message_stop")
 
 
 def _pieces(text: str, size: int, recorded: list[int]) -> list[str]:
-    """The last recorded piece takes the rest, as scrubbing or an edit may have changed the length."""
+    """A text in the pieces of its deltas. The last recorded one takes the rest, as an edit may change the length."""
     size = max(size, -(-len(text) // _MOST_DELTAS))
     starts = [0, *accumulate(recorded[:-1])] if recorded else range(0, len(text), size)
     return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
 def layout_of(json_text: str) -> str:
-    """Its brackets and spacing, with `_` for each key and value, so that it can hold no secret."""
+    """The brackets and spacing of a JSON text, with `_` for each key and value, so that no secret is kept."""
     return _KEY_OR_SCALAR.sub("_", json_text)
 
 

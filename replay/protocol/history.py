@@ -276,7 +276,7 @@ class _Parsed(NamedTuple):
 
 
 class BodyParser:
-    """Gives what `parse_body` would. The values share their parts, so nobody may change one."""
+    """Parses bodies as `parse_body` does, but only their new bytes. The values share parts, so none may be changed."""
 
     def __init__(self, histories: Histories) -> None:
         self._histories = histories
@@ -288,7 +288,7 @@ class BodyParser:
         return self._with_added_messages(body) or self._after_known_messages(body) or parse_body(body)
 
     def _with_added_messages(self, body: bytes) -> Json | None:
-        """For the latest body again, byte for byte, but with more messages."""
+        """The value of a body that is the latest one again, byte for byte, but with more messages."""
         if (latest := self._latest) is None or body[latest.messages_end : latest.messages_end + 1] != b",":
             return None
         before, after = memoryview(latest.body)[: latest.messages_end], memoryview(latest.body)[latest.messages_end :]
@@ -303,7 +303,7 @@ class BodyParser:
         return value
 
     def _after_known_messages(self, body: bytes) -> Json | None:
-        """For a body whose first messages are those of the latest history, whatever else has changed."""
+        """The value of a body whose first messages are those of the latest history, whatever else has changed."""
         start = position = body.find(_MESSAGES_OPENING) + len(_MESSAGES_OPENING)
         known = []
         child = self._histories.empty.latest_child

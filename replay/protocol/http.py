@@ -70,7 +70,7 @@ class HttpRequest:
 
 
 class Wait(NamedTuple):
-    """Among a body's chunks: nothing is sent for so long, or until the event is set."""
+    """A pause among the chunks of a body: nothing is sent for so long, or until the event is set."""
 
     seconds: float
     until: Event | None = None
@@ -81,7 +81,7 @@ Chunks = Generator[bytes | Wait, None, None]
 
 @dataclass
 class HttpReply:
-    """Status 0 ends the connection without a response, in the way that the body ends."""
+    """A response for a transport to send. Status 0 sends none, and ends the connection as the body ends."""
 
     status: int
     headers: dict[str, str]

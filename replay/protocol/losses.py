@@ -116,7 +116,7 @@ def _type(value: object) -> type:
 
 
 def _shape_losses(old: list[Any], new: list[Any], name: str) -> Iterator[tuple[str, str]]:
-    """Pairs of a verb and a key. `old` and `new` are all the values of the key `name`, one for each row."""
+    """The losses in the values of the key `name`, each as a verb and a key. Both lists have a value for each row."""
     was, now = {_type(value) for value in old if value not in (None, SCRUBBED)}, set(map(_type, new))
     if was and now and was.isdisjoint(now):
         if None not in old or any(value is not None for value in new):

@@ -71,7 +71,7 @@ def _read_image(data: bytes) -> Contents:
 
 @contextmanager
 def _pypdf_silenced() -> Iterator[None]:
-    """Its remarks on an untidy file would be printed among ours, or land in the logs that a user's test asserts on."""
+    """Mutes pypdf, whose remarks on an untidy file would land among ours, or in the logs that a test asserts on."""
     logger = logging.getLogger("pypdf")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -119,7 +119,7 @@ class Attachment:
 
     @cached_property
     def contents(self) -> Contents | None:
-        """`None` unless the source is valid base64."""
+        """What the source's bytes hold, or `None` unless it is valid base64."""
         if self.encoded is None:
             return None
         try:
@@ -161,7 +161,7 @@ _found: WeakKeyDictionary[Message, list[Attachment]] = WeakKeyDictionary()
 
 
 def attachments(prefix: Prefix, start: int = 0) -> Iterator[Placed]:
-    """Those of the messages from index `start` on, in order."""
+    """The images, documents and search results in the messages from index `start` on, in order."""
     for part in prefix.tail(start):
         message = part.message
         if "media" not in message.features:

@@ -60,7 +60,7 @@ class Answered(NamedTuple):
 
 
 class _Words:
-    """An `Answered`, read as words."""
+    """A call, its result and its tool's output, read as words."""
 
     def __init__(self, answered: Answered) -> None:
         self.answered = answered

@@ -10,7 +10,7 @@ def timestamp(seconds: float) -> str:
 
 
 def seconds_of(text: str) -> float:
-    """Reads ISO 8601, in UTC unless it says otherwise. Raises `ValueError`."""
+    """The seconds since the epoch of a time in ISO 8601, in UTC unless it says otherwise. Raises `ValueError`."""
     # Python 3.10 cannot read the `Z`, or most fractions of a second.
     from dateutil.parser import isoparse
 

@@ -105,7 +105,7 @@ def _shortened(line: re.Match[bytes]) -> bytes:
 
 
 def _weigh(encoded: bytes) -> float:
-    """Counts where tokens tend to begin. Every step is one pass in C, since this runs on each new message."""
+    """The weight of a text, by where tokens tend to begin. Each step is one pass in C, as every message needs it."""
     shapes = (b" " + encoded).translate(_SHAPES)
     if b"........" in shapes or b"w--w--w--" in shapes:
         shapes = (b" " + _RULED_LINE.sub(_shortened, encoded)).translate(_SHAPES)
@@ -216,6 +216,6 @@ def block_weight(block: Json) -> float:
 
 
 def output_tokens(content: list[Json], model_id: str) -> int:
-    """Server results sit in a response, but the model did not write them."""
+    """An estimate of the tokens that the model wrote, which leaves out the results of server tools."""
     written = sum(block_weight(block) for block in content if not is_server_result(block))
     return round((PER_REQUEST + written) * scale_for(model_id))

@@ -193,23 +193,23 @@ class Transcript:
         return parent if parent is not None and parent.thread else None
 
     def add_match(self, exchange: Exchange, recorded: Recorded | None, turn_params: Params | None) -> None:
-        """What a cassette knows of the request."""
+        """Notes what a cassette knows of the request."""
         exchange.recorded, exchange.turn_params = recorded, turn_params
 
     def add_pass(self, exchange: Exchange) -> None:
-        """No rule refused the request, so its messages and fields need not be judged again."""
+        """Notes that no rule refused the request, so that its messages and fields need not be judged again."""
         if exchange.endpoint == MESSAGES and not exchange.is_partial:
             context = _history_context(exchange)
             self._cleared.add(_params_key(exchange))
             self._cleared.update((prefix, context) for prefix in exchange.prefix.tail(exchange.fresh_start))
 
     def add_ending(self, exchange: Exchange) -> None:
-        """The request is answered or refused for good. After any other outcome it may come again, as a retry."""
+        """Notes that the request is answered or refused for good. After any other outcome a retry may follow."""
         if exchange.echoed is not None:
             self.issued.followed.add(exchange.echoed)
 
     def add_repeat(self, earlier: Exchange) -> None:
-        """The client sent this request again, and so will never send its answer back."""
+        """Notes that the client sent a request again, and so will never send its first answer back."""
         self.issued.followed.add(earlier)
 
     def add_file(self, described: Json, gone_at: float | None = None) -> None:

@@ -113,7 +113,7 @@ def _unclear(_: object) -> NoReturn:
 
 @lru_cache(maxsize=256)
 def _expression(pattern: str) -> re.Pattern[str] | None:
-    r"""`None` for what Python cannot read, such as `\p{L}`, or would misread, such as `[[:alpha:]]`."""
+    r"""A compiled pattern, or `None` if Python cannot read it, as `\p{L}`, or would misread it, as `[[:alpha:]]`."""
     try:
         return None if "[[" in pattern or "[:" in pattern else re.compile(pattern)
     except (re.error, OverflowError):
@@ -121,7 +121,7 @@ def _expression(pattern: str) -> re.Pattern[str] | None:
 
 
 def _keyword_test(key: str, wanted: Any, schema: Json, part: Callable[[Any], _Test]) -> _Test:
-    """`part` gives the test for a subschema."""
+    """The screen for one keyword of a schema. `part` gives that for a subschema."""
     match key:
         case "type":
             names = {wanted} if isinstance(wanted, str) else set(wanted)

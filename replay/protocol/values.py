@@ -32,7 +32,7 @@ def as_text(value: object) -> str:
 
 
 def as_count(value: object) -> int:
-    """Counts are summed and priced as floats, which a larger one would overflow."""
+    """An integer, or 0 for any other value. It is capped, since counts are summed and priced as floats."""
     if type(value) is not int:
         return 0
     return value if value.bit_length() <= 64 else 2**64 if value > 0 else -(2**64)
@@ -60,7 +60,7 @@ def _with_integers_as_text(value: object) -> object:
 
 
 def to_json(value: object, **options: Any) -> bytes:
-    """Takes orjson's options, and raises its `JSONEncodeError`. Integers of any size stay exact."""
+    """A value as JSON, with integers of any size exact. Takes orjson's options, and raises its `JSONEncodeError`."""
     try:
         return orjson.dumps(value, **options)
     except orjson.JSONEncodeError as error:
@@ -75,7 +75,7 @@ def to_json(value: object, **options: Any) -> bytes:
 
 
 def from_json(text: bytes | str) -> Any:
-    """Raises `ValueError`, which may be `TooDeep`. Integers of up to 4,300 digits stay exact."""
+    """The value of JSON, with integers of up to 4,300 digits exact. Raises `ValueError`, which may be `TooDeep`."""
     encoded = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(text)
     try:
         return jiter.from_json(encoded, allow_inf_nan=False, cache_mode="keys")
@@ -88,7 +88,7 @@ def compact(value: object) -> str:
 
 
 def require_shallow(value: object) -> None:
-    """Everything downstream recurses, so depth is bounded once, at the door."""
+    """Raises `TooDeep` for a value that nests too far. All later code recurses, so depth is bounded at the door."""
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         level = [

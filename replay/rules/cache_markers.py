@@ -32,7 +32,7 @@ def _doubled(markers: list[Marker]) -> bool:
 
 
 def _misplaced_markers(holder: Json, content: object) -> Iterator[int]:
-    """The API reads a marker on the last inner block as that of the block that holds it, which can have only one."""
+    """The indexes of inner blocks that may not have their marker. One on the last counts as the holder's own."""
     blocks = blocks_of(content)
     last_is_free = holder.get("cache_control") is None
     for index, inner in enumerate(blocks[:-1] if last_is_free else blocks):

@@ -75,7 +75,7 @@ def _messages(exchange: Exchange, start: int) -> Iterator[tuple[str, list[Json]]
 
 
 def _blocks(exchange: Exchange, start: int) -> Iterator[tuple[str, Json]]:
-    """Each written block from the message `start` on, those in results too, after its path in the API's form."""
+    """The written blocks from the message `start` on, also in results, each after its path in the API's form."""
     for path, blocks in _messages(exchange, start):
         for index, block in enumerate(block for block in blocks if "cachePoint" not in block):
             yield f"{path}.content.{index}", block
@@ -226,7 +226,7 @@ def _turn_at(path: str, exchange: Exchange) -> MergedMessage:
 
 
 def _unpaired(path: str, exchange: Exchange) -> str | None:
-    """Converse counts the results of the one message that follows the calls, and then compares their ids."""
+    """Converse's words for unpaired calls. It counts the next message's results, and then compares their ids."""
     turn = _turn_at(path, exchange)
     if turn.role != "user":
         return None

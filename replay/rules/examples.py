@@ -65,7 +65,7 @@ def pick(bad: bool, wrong: _T, right: _T) -> _T:
 
 
 def body(*messages: str | Json, **fields: Any) -> Json:
-    """A string is a user message."""
+    """A request's body with these messages and fields. A string is a user message."""
     history = [{"role": "user", "content": m} if isinstance(m, str) else m for m in messages or ["Hello"]]
     return {"model": "claude-sonnet-5", "max_tokens": 64, "messages": history, **fields}
 

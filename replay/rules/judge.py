@@ -34,7 +34,7 @@ _MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
 
 
 def _shape_order(violation: Violation) -> list[int]:
-    """The API looks at tools, then messages, then system, then the rest."""
+    """A key that sorts violations as the API finds them: tools, then messages, then system, then the rest."""
     section, *steps = violation.path.split(".")
     return [_SECTION_ORDER.get(section, 3), *(int(step) for step in steps if step.isdecimal())]
 
@@ -140,7 +140,7 @@ class Judge:
         return [f for f in self.findings if f.failing and f.rule not in self.rulebook.expected]
 
     def _level(self, rule: Rule, violation: Violation, exchange: Exchange | None) -> Level | None:
-        """`None` where the rule is turned off, cannot tell, or finds what the user cannot change."""
+        """A violation's level. `None` if the rule is off, cannot tell, or finds what the user cannot change."""
         if exchange and (rests_on_unknown(rule, violation, exchange) or _is_beyond_the_user(rule, violation, exchange)):
             return None
         return self.rulebook.level_of(rule, violation.level)
@@ -215,7 +215,7 @@ class Judge:
         return None
 
     def _note_recovery(self, exchange: Exchange) -> None:
-        """Losing a thread or a credit is no fault of a loop that then sends the whole history, or a simpler retry."""
+        """Makes advice of a lost thread or credit once the loop sends the whole history, or a simpler retry."""
         for entry in [] if exchange.continues_thread else self._awaiting_recovery:
             refused, position = entry
             same_place = refused.echoed is not None and refused.echoed is exchange.echoed

@@ -34,7 +34,7 @@ class TrafficMask:
         return self._scanner.mask(text)
 
     def value(self, value: Any) -> Any:
-        """For data that is to be written as JSON, whose numbers and punctuation must stay."""
+        """A masked copy of data that is to be written as JSON, whose numbers and punctuation must stay."""
         self.catch_up()
         return self._scanner.mask_value(value)
 

@@ -88,7 +88,7 @@ def tool_use_id_duplicate(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _server_call_help(result: Block, exchange: Exchange) -> str | None:
-    """A client may have dropped the server call, or rewritten it, so the form of the id counts too."""
+    """The remedy if a result answers a server call. A client may have dropped that, so the id's form counts too."""
     in_history = any(block.id == result.id for block in exchange.conversation.server_blocks)
     if not (in_history or result.id.startswith(("srvtoolu_", "mcptoolu_"))):
         return None
@@ -287,7 +287,7 @@ def tool_use_input_lost(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _results_that_ran(exchange: Exchange) -> list[Block]:
-    """An error result is how a loop declines a call, so only the others show that a tool ran."""
+    """The fresh results that show that a tool ran. An error result is how a loop declines a call."""
     _, reply = exchange.conversation.last_round
     if reply is None or reply.start < exchange.fresh_start:
         return []

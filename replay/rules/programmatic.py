@@ -26,7 +26,7 @@ _FOR_SCRIPTS = tool(allowed_callers=[CODE["type"]])
 
 
 def _from_code(**options: Any) -> list[Step]:
-    """A script calls a tool, and the client answers."""
+    """An example in which a script calls a tool, and the client answers."""
     return round_trip({"name": "lookup", "from_code": True}, first={"tools": [CODE, _FOR_SCRIPTS]}, **options)
 
 

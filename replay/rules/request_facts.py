@@ -14,7 +14,7 @@ from ..protocol.values import Json, as_dict, as_list
 
 
 def is_bare_cloud_body(exchange: Exchange) -> bool:
-    """Bedrock and Vertex take the model from the URL, and betas from a header too. A bare body has neither."""
+    """Whether this is a body alone for Bedrock or Vertex, and so lacks the URL's model and the headers' betas."""
     return exchange.envelope.is_cloud and exchange.envelope.has_key is None
 
 
@@ -61,7 +61,7 @@ def all_blocks(exchange: Exchange) -> list[Block]:
 
 
 def calls_with_results(exchange: Exchange) -> Iterator[tuple[Block, Block]]:
-    """Each fresh result that answers a call of the turn before, after that call."""
+    """The pairs of a call and its result, for the fresh results that answer the turn before."""
     for turn in exchange.conversation.fresh_merged:
         yield from turn.answers
 
@@ -89,12 +89,12 @@ def prefill(exchange: Exchange) -> MergedMessage | None:
 
 
 def is_shortened_by_api(exchange: Exchange) -> bool:
-    """The API may drop old turns or results before it counts what they hold."""
+    """Whether the API may drop old turns or results before it counts what they hold."""
     return bool(exchange.params.context_edits) or "compaction" in exchange.prefix.features
 
 
 def was_accepted(exchange: Exchange) -> bool:
-    """The real API answered this very request, and it knows more than the rules do."""
+    """Whether the real API answered this very request. It knows more than the rules do."""
     recorded = exchange.recorded
     return recorded is not None and recorded.is_same and recorded.answer.status == 200
 

@@ -47,7 +47,7 @@ def rule(
 
 
 def _rules_in(module: str, root: Path) -> list[Rule]:
-    """A command, unlike pytest, does not have the project on its path."""
+    """The rules of a user's module. `root` is put on the path, which pytest does and a command does not."""
     sys.path.append(str(root))
     try:
         with calling_back(f"importing `{module}`, which `rules` names,"):
@@ -109,7 +109,7 @@ class Rulebook:
         self.expected.append(self.rule_named(name).name)
 
     def level_of(self, rule: Rule, usual: Level | None = None) -> Level | None:
-        """`None` for a rule that is turned off. `usual` is the level of one violation, where it has its own."""
+        """A rule's level in this run, or `None` if it is off. `usual` is a violation's own level, if it has one."""
         usual = usual or rule.level
         level = self._levels.get(rule.name, usual)
         # A test that expects a finding wants it, even where the project ignores the rule.

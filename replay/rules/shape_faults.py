@@ -185,7 +185,7 @@ def _homes_of_settings() -> dict[str, str]:
 
 
 def _may_be_from_converse(exchange: Exchange) -> bool:
-    """A cassette holds a request of Converse in the API's form, and only its model's id shows where it went."""
+    """Whether the request may be Converse's. A cassette has the API's form, in which only the model's id shows it."""
     is_stored = exchange.envelope.has_key is None and not exchange.envelope.is_cloud
     return bool(exchange.written) or (is_stored and is_on_bedrock(exchange.params.model_id))
 

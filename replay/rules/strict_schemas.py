@@ -78,7 +78,7 @@ class _Counts(NamedTuple):
 
 
 def _counts(part: Json) -> _Counts:
-    """Of the properties of one object."""
+    """How many of an object's properties are optional, and how many are unions."""
     properties = as_dict(part.get("properties"))
     optional = sum(name not in as_list(part.get("required")) for name in properties)
     return _Counts(
@@ -216,7 +216,7 @@ def strict_constraint_unsupported(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _construct_problems(part: Json, where: str) -> Iterator[tuple[str, str]]:
-    """Each with its remedy."""
+    """The constructs of a subschema that the API cannot compile, each with its remedy."""
     if part.keys() <= _ANNOTATIONS:
         problem = "Empty schema ({}) that accepts any JSON value is not supported. Please specify a concrete type."
         yield problem, "give the value a `type`; a field of type `Any` has none"

@@ -186,7 +186,7 @@ def tool_change_unsupported(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _with_tools_before(exchange: Exchange) -> Iterator[tuple[ToolChange, dict[str, Json]]]:
-    """Each tool change of the history, with the tools that are available or withdrawn before it, by `key_of`."""
+    """The history's tool changes, each with the tools that are available or withdrawn before it, by `key_of`."""
     known = {key_of(declared): declared for declared in exchange.params.tools}
     for change in () if exchange.is_partial else tools_in_force(exchange).changes:
         yield change, known

@@ -35,7 +35,7 @@ def _signatures_in(history: Prefix) -> list[str]:
 
 
 def _was_forged(block: Block, exchange: Exchange) -> bool:
-    """A signature from elsewhere passes. One in the echo of a known response has to be that response's."""
+    """Whether a block in the echo of a known response has a signature that was not issued. Others pass."""
     if signature_of(block.data) in exchange.issued.by_signature:
         return False
     source = exchange.issued.source_of(block.prefix, certain=True)
@@ -106,7 +106,7 @@ def thinking_block_last(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _after_last_fallback(content: list[Json]) -> list[Json]:
-    """The thinking before a `fallback` block is that of a model that declined, and a client is told to drop it."""
+    """The content from the last `fallback` block on. A client is told to drop the thinking before that."""
     starts = [index for index, block in enumerate(content) if type_of(block) == "fallback"]
     return content[max(starts, default=0) :]
 

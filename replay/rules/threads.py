@@ -22,7 +22,7 @@ _FIXED_FIELDS = ("model", "tool_choice", "thinking", "output_config", "context_m
 
 
 def _continued(*changes: Json, wait: float = 0, echo: bool = False) -> list[Step]:
-    """A thread is created, and its first response is continued once for each of `changes`; `echo` sends that again."""
+    """An example that creates a thread, and continues its response for each of `changes`. `echo` sends that again."""
 
     def continuation(change: Json) -> Step:
         def request(response: Json) -> Json:

@@ -71,7 +71,7 @@ class Bedrock(Dialect):
         return Target(endpoint, model, self.name, stream=action.endswith("stream"))
 
     def unwrapped(self, target: Target, body: Any) -> Any:
-        """Bedrock takes the request whose tokens it counts in base64, inside another."""
+        """The request whose tokens are to be counted, which Bedrock takes in base64, inside another."""
         if target.endpoint != COUNT_TOKENS or not isinstance(body, dict) or "messages" in body:
             return body
         if "converse" in as_dict(body.get("input")):

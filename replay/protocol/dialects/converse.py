@@ -156,7 +156,7 @@ def _written_events(answer: Answer) -> Iterator[tuple[Json, str, Json]]:
 
 
 class Converse(Bedrock):
-    """Blocks that Converse has no form for, such as those of server tools, are left out of its responses."""
+    """Bedrock's Converse. Blocks that it has no form for, such as those of server tools, are left out of responses."""
 
     name = "converse"
     paths = re.compile(f"{MODEL_PATH}/(converse(?:-stream)?)$")

@@ -94,7 +94,7 @@ Shapes = Sequence[Shape]
 
 
 def _spelled(spelling: Callable[[Any], Any], value: Any) -> Any:
-    """A value that cannot be translated stays as it is, for the rules to find."""
+    """A value in the other form's spelling. One that cannot be translated stays, for the rules to find."""
     with suppress(AttributeError, LookupError, TypeError, ValueError):
         return spelling(value)
     return value
