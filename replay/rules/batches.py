@@ -121,7 +121,10 @@ def not_found(file_id: str) -> str:
 
 
 def _used_files(exchange: Exchange) -> Iterator[tuple[str, str, str]]:
-    """The id, the type of block and the path of each use of a file that the run has seen."""
+    """The id, the type of block and the path of each use of a file that the run has seen.
+
+    A use before the latest summary does not count, since the API drops those blocks.
+    """
     if not exchange.issued.files:
         return
     uses = [
@@ -134,7 +137,10 @@ def _used_files(exchange: Exchange) -> Iterator[tuple[str, str, str]]:
         for index, block in enumerate(part.message.blocks)
         if of_type([block], "container_upload")
     ]
-    yield from ((as_text(id), kind, path) for id, kind, path in uses if as_text(id) in exchange.issued.files)
+    for id, kind, path in uses:
+        _, message, _, index, *_ = path.split(".")
+        if as_text(id) in exchange.issued.files and (int(message), int(index)) >= exchange.prefix.prompt_start:
+            yield as_text(id), kind, path
 
 
 @rule(
@@ -171,7 +177,7 @@ def file_type_mismatch(exchange: Exchange) -> Iterator[Violation]:
     It is only advice for a file that was uploaded as `application/octet-stream`, whose type the API may detect.
     """
     for id, kind, path in _used_files(exchange):
-        mime_type = exchange.issued.files[id].mime_type.partition(";")[0]
+        mime_type = exchange.issued.files[id].mime_type.partition(";")[0].strip().lower()
         if mime_type and mime_type not in _FITTING.get(kind, [mime_type]):
             supported = "PDF and plaintext documents" if kind == "document" else "JPEG, PNG, GIF and WebP images"
             message = f"Unsupported {kind} file format: {mime_type}. Only {supported} are supported."

@@ -100,6 +100,7 @@ def test_the_list_pages_in_both_ways_while_files_are_deleted(messages_api):
     [
         ("document", "application/pdf", None),
         ("document", "text/plain", None),
+        ("document", "Text/Plain ; charset=utf-8", None),
         ("image", "image/webp", None),
         ("container_upload", "text/csv", None),
         ("container_upload", "image/png", None),
@@ -128,6 +129,18 @@ def test_a_file_that_is_deleted_in_the_middle_of_a_chat_is_missed(kind):
             api.client.messages.create(**body(first, assistant("Seen"), "Again", tools=CODE))
         assert use(api, kind, "file_from_elsewhere").content[0].text == "Again"
     assert api.findings[0].path.startswith("messages.0.content.0.")
+
+
+@pytest.mark.parametrize("kind", ["document", "container_upload"])
+@pytest.mark.parametrize(("summary", "status"), [("They shared a file.", 200), (None, 404)])
+def test_a_file_may_be_deleted_once_a_summary_has_replaced_its_block(kind, summary, status):
+    with suppress(replay.FindingsError), replay.MessagesAPI() as api:
+        id = upload(api.reply("Seen")).id
+        api.client.files.delete(id)
+        compacted = assistant({"type": "compaction", "content": summary}, "Noted")
+        request = body(user(block(kind, id), "Look"), compacted, "Go on", tools=CODE)
+        assert post(api.url, request, anthropic_beta="compact-2026-01-12").status_code == status
+    assert [each.rule for each in api.findings if each.failing] == ([] if summary else ["file-not-found"])
 
 
 def test_a_file_expires_by_the_clock_even_inside_a_tool_result():
