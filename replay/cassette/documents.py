@@ -1,13 +1,17 @@
-"""A YAML, JSON or JSON Lines file as plain data, within stated limits."""
+"""A YAML, JSON or JSON Lines file as plain data, decompressed and parsed within stated limits."""
 
 from __future__ import annotations
 
 import base64
+import gzip
+import io
 import json
 import math
 import re
+import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -18,9 +22,13 @@ import yaml
 from ..errors import FileError
 from ..protocol.values import MAX_DEPTH
 from ..secrets.patterns import mask
-from .compression import Decompressor, LimitError
 from .lines import LineIndex, events_of, filled_lines, first_line
 
+# For a file and all the bodies in it together.
+MAX_DECOMPRESSED_BYTES = 256 * 1024**2
+
+GZIP_START = b"\x1f\x8b"
+_CHUNK_BYTES = 64 * 1024
 MAX_FILE_BYTES = 1024**3
 # Beyond what the file itself holds, counting a value or 100 characters of text as one.
 MAX_ALIAS_EXPANSION = 10_000_000
@@ -52,6 +60,41 @@ _PRINTED_SPAN = re.compile(rb'^(?=\{\s+"name": .*\s+"context": )', re.MULTILINE)
 _COLLECTIONS = (dict, list)
 _NO_KEY: Any = object()
 _MERGE_KEY: Any = object()
+
+
+class LimitError(ValueError):
+    """Input is past a stated limit."""
+
+
+class Decompressor:
+    """One for each file. It raises `ValueError` for data that is damaged or too large."""
+
+    def __init__(self) -> None:
+        self._left = MAX_DECOMPRESSED_BYTES
+
+    def _gather(self, chunks: Iterable[bytes]) -> bytes:
+        whole = io.BytesIO()
+        for chunk in chunks:
+            self._left -= whole.write(chunk)
+            if self._left < 0:
+                raise LimitError(f"it decompresses to more than {MAX_DECOMPRESSED_BYTES // 1024**2} MB")
+        return whole.getvalue()
+
+    def decompress(self, data: bytes, encoding: str = "") -> bytes:
+        """Data that is not compressed comes back as it is: recorders leave stale `content-encoding` headers."""
+        if data.startswith(GZIP_START):
+            try:
+                with gzip.open(io.BytesIO(data)) as opened:
+                    return self._gather(iter(lambda: opened.read(_CHUNK_BYTES), b""))
+            except (OSError, EOFError, zlib.error) as error:
+                raise ValueError(f"damaged gzip: {error}") from None
+        if encoding in ("deflate", "br", "zstd"):
+            import httpx2
+
+            response = httpx2.Response(200, headers={"content-encoding": encoding}, stream=httpx2.ByteStream(data))
+            with suppress(httpx2.DecodingError):
+                return self._gather(response.iter_bytes()) or data
+        return data
 
 
 class _UnclearValue(ValueError):

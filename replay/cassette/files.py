@@ -21,8 +21,7 @@ import orjson
 from ..errors import FileError, did_you_mean
 from ..protocol.values import as_dict, to_json
 from .bundled import bundled_cassettes
-from .compression import GZIP_START
-from .documents import JSON_LINES_SUFFIXES, LFS_POINTER, Document, as_utf8, why_no_content
+from .documents import GZIP_START, JSON_LINES_SUFFIXES, LFS_POINTER, Document, as_utf8, why_no_content
 from .format import STALE_KEY, cassette_data, cassette_text
 from .model import SCRIPTED, Cassette
 from .readers import KINDS, recognise

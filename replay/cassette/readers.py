@@ -24,12 +24,11 @@ from .foreign import (
     other_exchange_of,
 )
 from .format import STALE_KEY, cassette_data, read_cassette
-from .incidents import incident
 from .model import RECORDED, SCRIPTED, Cassette
 from .other import OtherExchange, in_order
 from .schema import problem_with
 from .spans import read_spans
-from .traces import Trace, run_up_to
+from .traces import Trace, incident, run_up_to
 
 
 @dataclass

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from ..cassette.files import read_recording, require_replaceable, write_atomically
-from ..cassette.incidents import last_failed_tool
 from ..cassette.model import Cassette
+from ..cassette.traces import last_failed_tool
 from ..protocol.blocks import of_type
 from ..protocol.values import as_text
 from ..recording.conversion import Conversion

@@ -1,25 +1,30 @@
-"""What `messages_drill` gives a test. Imported only when a test uses the fixture."""
+"""What `messages_drill` gives a test, and how a test replays what exploring saved. Imported only when used."""
 
 from __future__ import annotations
 
+import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, TextIO
 
 import pytest
 
 from ..api import MessagesAPI, raise_for
 from ..drill.allowed import AllowedTools, declared_tools
 from ..drill.card import quoted_output
-from ..drill.ending import Ending
+from ..drill.ending import Ending, is_shown
 from ..drill.exploring import Exploration
 from ..drill.responder import Drill
 from ..drill.runs import Grade, NoRequest, Series, error_is_fair, graded_run
+from ..drill.saving import judge_replay
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
 from ..errors import ReplayError
+from ..fake.core import Fake
 from ..settings import listed
 from ..words import printable
 from .activation import activated, as_failure, settings_for
@@ -30,6 +35,9 @@ Inputs = Mapping[str, dict[str, Any] | Sequence[dict[str, Any]]]
 
 _EXPLORE = Scenario("explore")
 _HOW_TO_EXPLORE = '`@pytest.mark.parametrize("messages_drill", ["explore"], indirect=True)`'
+_HOW_TO_SHOW = (
+    "return the model's whole answer from the loop to the test, or print it; join every text block of the response"
+)
 
 
 def _usage_problem(drill: Drill) -> ReplayError | None:
@@ -161,3 +169,58 @@ def drilled(request: pytest.FixtureRequest) -> Iterator[MessagesDrill]:
         drill.scenario = FIRST_LOOK
     with activated(request.node, fake) as api:
         yield MessagesDrill(scenario, drill, fake, api)
+
+
+class _Copying:
+    """A stream that passes on what is written to it, and keeps a copy."""
+
+    def __init__(self, stream: TextIO, copy: list[str]) -> None:
+        self._stream, self._copy = stream, copy
+
+    def write(self, text: str) -> int:
+        self._copy.append(text)
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def judging_the_output(item: pytest.Item, fake: Fake) -> Iterator[None]:
+    """Watches the test's function, so that the verdict can break the rule for which the cassette was saved.
+
+    A command has stdout. A test has what it prints, what its calls return to it, and what it holds in variables.
+    """
+    function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
+    code, printed, values = getattr(function, "__code__", None), list[str](), list[object]()
+    if code is None:
+        yield
+        return
+    # A test that spells the answer out asserts it by itself, perhaps on a mock.
+    answer = fake.responder.cassette.drill.get("answer") if fake.responder.cassette else None
+    spelt_out = [*code.co_consts, *map(getattr(function, "__globals__", {}).get, code.co_names)]
+    values += [each for each in spelt_out if isinstance(each, str) and answer and is_shown(answer, each)]
+
+    def on_event(frame: FrameType, event: str, value: object) -> None:
+        if event == "return" and frame.f_code is code:
+            values.extend(frame.f_locals.values())
+        elif event == "return" and frame.f_back and frame.f_back.f_code is code:
+            values.append(value)
+
+    def judge() -> None:
+        shown = ["".join(printed)]
+        for value in filter(lambda value: value is not None, values):
+            with suppress(Exception):
+                # The default `repr` says nothing, and would make a silent loop seem to have spoken.
+                shown += [] if type(value).__repr__ is object.__repr__ else [str(value)]
+        text = "\n".join(shown)
+        judge_replay(fake, Ending(0, "the test ended", text, text), help=_HOW_TO_SHOW)
+
+    fake.end_checks.append(judge)
+    profile = sys.getprofile()
+    sys.setprofile(on_event)
+    try:
+        with redirect_stdout(_Copying(sys.stdout, printed)):
+            yield
+    finally:
+        sys.setprofile(profile)

@@ -53,7 +53,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
     fake = item.stash.get(FAKE, None)
     if fake and fake.responder.cassette and fake.responder.cassette.drill:
-        from .drill_output import judging_the_output
+        from .drill_fixture import judging_the_output
 
         with judging_the_output(item, fake):
             yield

@@ -21,9 +21,18 @@ from ..recording.saving import begins_as_cassette
 from ..settings import find_settings
 from ..words import printable
 from .keys import COLLECTED, uses_a_fake
-from .locating import BESIDE_VCRPY, cassette_path, holds_claude_traffic, own_cassette_path, shown_path
+from .locating import (
+    BESIDE_VCRPY,
+    FOLDER_FIXTURE,
+    FOLDER_KEY,
+    NAME_FIXTURES,
+    cassette_path,
+    holds_claude_traffic,
+    own_cassette_path,
+    shown_path,
+    vcr_files,
+)
 from .options import marker_option
-from .vcr_files import FOLDER_FIXTURE, FOLDER_KEY, NAME_FIXTURES, vcr_files
 
 Node = pytest.Item | pytest.Collector
 
