@@ -19,6 +19,7 @@ ENVIRONMENT = {
     # No settings file, the project's included, can then name another URL, proxy, cloud or key.
     "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "CLAUDE_CODE_ENABLE_TELEMETRY": "0",
     "ENABLE_CLAUDEAI_MCP_SERVERS": "false",
 }
 # The folder that takes the place of `~/.claude`.

@@ -24,6 +24,7 @@ from .code.runner import CodeRunner
 from .drift import Drift
 from .example_results import swapped_against, swapped_results
 from .matching import Matcher
+from .order import RecordedOrder
 from .recorded_requests import RecordedRequests
 
 # A script that repeats raises the default cap on requests, but a loop that never ends must still be stopped.
@@ -72,6 +73,7 @@ class CassetteResponder(Responder):
         self.requests = RecordedRequests(fake.judge.transcript, fake.settings.ignore_drift)
         self.matcher = Matcher(self.cassette, self.requests)
         self.drift = Drift(self.matcher, self.judge.rulebook.settings)
+        self._order = RecordedOrder(self.cassette)
         self._code = CodeRunner(self, fake.judge)
 
     @property
@@ -104,6 +106,9 @@ class CassetteResponder(Responder):
             answer = self._code.respond(incoming) if exchange.endpoint == MESSAGES else self.play(turn, incoming)
         if answer and turn:
             self._note_outcome(turn, exchange, answer)
+            answer = answer if answer.fault else self._order.kept(answer, turn, exchange)
+        if incoming.refusal or (answer and answer.is_own):
+            self._order.give_up()
         earlier = self.matcher.replaced.get(exchange)
         return replace(answer, replaces=earlier.number) if answer and earlier else answer
 
@@ -210,6 +215,7 @@ class CassetteResponder(Responder):
             self.holding_fault.add(exchange.opener)
 
     def close(self, *, cut_short: bool) -> None:
+        self._order.give_up()
         self._code.close()
 
     def finish(self, *, cut_short: bool) -> None:

@@ -87,7 +87,8 @@ def _agent_variables(fake: Fake, *, for_child: bool) -> Variables:
         folder = _agent_folders.setdefault(fake, Path(_folder().name, f"claude-{uuid4().hex}"))
     if for_child and not (settings := folder / "settings.json").exists():
         folder.mkdir(exist_ok=True)
-        settings.write_text(json.dumps(agent_sdk.isolated_settings(Path.home().as_posix())))
+        home = Path(os.path.expanduser("~"))  # noqa: PTH111 - `Path.home` raises for a user who has none
+        settings.write_text(json.dumps(agent_sdk.isolated_settings(home.as_posix())))
     return {agent_sdk.CONFIG_VARIABLE: str(folder)}
 
 
