@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ..protocol import agent_sdk
 from ..protocol.blocks import blocks_of, of_type, text_of
 from ..protocol.exchange import Exchange
 from ..protocol.values import as_text
@@ -29,7 +30,7 @@ def user_texts(exchange: Exchange) -> list[str]:
             break
         if part.message.role == "user":
             texts[:0] = [as_text(block.get("text")) for block in of_type(part.message.blocks, "text")]
-    return [text for text in texts if not text.lstrip().startswith("<system-reminder>")]
+    return list(filter(None, map(agent_sdk.users_text, texts)))
 
 
 def system_text(exchange: Exchange) -> str:

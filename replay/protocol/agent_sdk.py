@@ -28,10 +28,11 @@ LOGIN_VARIABLES = ("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_REFRESH_TOKEN")
 
 # It declares the tools that a call names, and runs none of them.
 LOADING_TOOL = "ToolSearch"
-# Which fields, betas and roles are sent, where the cache markers go and when to retry is not for the user to decide.
+# The user does not decide which fields, betas and roles are sent, where the cache markers go, or when to retry. Nor
+# that a finished call is run before its response has ended.
 OWN_RULES = (
     *("beta-unknown", "field-unknown", "type-unfamiliar", "system-message-unsupported", "text-after-tool-use"),
-    *("refused-request-repeated", "cache-"),
+    *("cache-", "refused-request-repeated", "truncated-tool-use", "discarded-turn-executed"),
 )
 # The fields for which the user can give a value, and whose default may change with the version.
 DEFAULTED_FIELDS = ("model", "max_tokens", "thinking", "output_config.effort")
@@ -40,6 +41,7 @@ OWN_FIELDS = ("metadata", "context_management", "thinking.display")
 PATIENCE_SECONDS = 5.0
 SETTLING_SECONDS = 0.25
 
+BETA = "claude-code-"
 BILLING_HEADER = "x-anthropic-billing-header:"
 _VERSION = re.compile(r"cc_version=(\d+\.\d+\.\d+)")
 _IDENTITY = re.compile(r"You are (?:Claude Code|a Claude agent), [^\n]*Anthropic[^\n]*\Z")

@@ -101,6 +101,16 @@ def test_a_refusal_outlasts_the_programs_retries_but_not_the_users(fake):
     assert rules_of(api) == []
 
 
+@pytest.mark.parametrize(("system", "rules"), [({}, []), ({"system": PROMPT}, ["truncated-tool-use"])])
+def test_the_user_cannot_keep_the_program_from_running_a_call_early(fake, system, rules):
+    api = fake().reply(call(REFUND, amount=5), stop_reason="max_tokens")
+    first = opening(tools=[REFUND_TOOL], **system)
+    response = send(api, first)
+    api.reply("Done.")
+    send(api, continued(first, response, "Paid."))
+    assert rules_of(api) == rules
+
+
 def test_a_fault_calls_no_built_in_tool(fake):
     api = fake().fault(invalid_input()).reply("Done.")
     assert send(api, opening())["content"][0]["name"] == REFUND
