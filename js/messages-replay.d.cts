@@ -76,6 +76,8 @@ export interface HttpTurn {
   response: HttpSide;
   request?: HttpSide;
   at?: number;
+  /** How many of the requests after this one came before its answer ended. */
+  overlaps?: number;
   api_version?: string | null;
   betas?: string[];
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ..protocol.agent_sdk import is_users_tool
-from ..protocol import agent_sdk
 from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
 from ..protocol.tokens import tool_weight
