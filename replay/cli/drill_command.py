@@ -230,32 +230,33 @@ def command(
     )
     exploration, found, is_whole = None, None, True
     write_page = partial(card.write_page, report, series.settings)
-    try:
-        with errors_on_page(write_page), _interruptible(), _workers(jobs, cancelled) as executor:
-            look = series.run()
-            if look.fails_every_scenario:
-                # Nothing else is tried, so a baseline that accepted this would pass any loop.
-                runs, outcome = _print_card([look], baseline := Baseline(None))
-            elif explore:
-                has_only_server_tools = bool(look.drill.conversation) and not declared_tools(look.drill.requests)
-                _require_tools(look.drill, needs_none=has_only_server_tools)
-                exploration = Exploration(series, look, randrange(10**6) if seed is None else seed, executor, jobs)
-                _explore(exploration, explore)
-            else:
-                _require_tools(look.drill, needs_none=bool(chosen))
-                runs, outcome = _print_card(executor.map(partial(series.run, look=look.drill), scenarios), baseline)
-    except NoRequest as error:
-        print_error(error)
-        if quoted := card.quoted_output(error.ending.output):
-            click.echo(quoted, err=True)
-        status = 2 if error.ending.status == 0 else 1
-        write_page(Outcome("error", status, reason=f"{error}\n{quoted}".strip()))
-        sys.exit(status)
-    except KeyboardInterrupt:
-        if exploration is None:
-            raise
-        is_whole = False
-        click.echo("\ninterrupted; this is what was found so far\n", err=True)
+    with errors_on_page(write_page):
+        try:
+            with _interruptible(), _workers(jobs, cancelled) as executor:
+                look = series.run()
+                if look.fails_every_scenario:
+                    # Nothing else is tried, so a baseline that accepted this would pass any loop.
+                    runs, outcome = _print_card([look], baseline := Baseline(None))
+                elif explore:
+                    has_only_server_tools = bool(look.drill.conversation) and not declared_tools(look.drill.requests)
+                    _require_tools(look.drill, needs_none=has_only_server_tools)
+                    exploration = Exploration(series, look, randrange(10**6) if seed is None else seed, executor, jobs)
+                    _explore(exploration, explore)
+                else:
+                    _require_tools(look.drill, needs_none=bool(chosen))
+                    runs, outcome = _print_card(executor.map(partial(series.run, look=look.drill), scenarios), baseline)
+        except NoRequest as error:
+            print_error(error)
+            if quoted := card.quoted_output(error.ending.output):
+                click.echo(quoted, err=True)
+            status = 2 if error.ending.status == 0 else 1
+            write_page(Outcome("error", status, reason=f"{error}\n{quoted}".strip()))
+            sys.exit(status)
+        except KeyboardInterrupt:
+            if exploration is None:
+                raise
+            is_whole = False
+            click.echo("\ninterrupted; this is what was found so far\n", err=True)
     if exploration:
         found = exploration.discoveries(baseline, is_whole=is_whole)
         runs, outcome = found.runs, card.outcome_of_exploring(found)

@@ -77,12 +77,16 @@ def errors_on_page(write_page: Callable[[Outcome], None]) -> Iterator[None]:
     """Writes the page of a command that ends in an error, or an earlier run's green page would stand for this one."""
     try:
         yield
-    except Exception as error:
-        is_ours = isinstance(error, ReplayError)
-        reason = str(error) if is_ours else "".join(traceback.format_exception(error))
+    except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, ReplayError):
+            outcome = Outcome("error", 2, reason=str(error))
+        elif isinstance(error, KeyboardInterrupt):
+            outcome = Outcome("interrupted", 1, reason="The command was stopped before it had a verdict.")
+        else:
+            outcome = Outcome("error", 1, reason="".join(traceback.format_exception(error)))
         # A page that cannot be written must not hide the first error.
         with suppress(ReplayError):
-            write_page(Outcome("error", 2 if is_ours else 1, reason=reason))
+            write_page(outcome)
         raise
 
 

@@ -119,15 +119,15 @@ def outcome_of_exploring(found: Discoveries) -> Outcome:
     known = sum(cause.run.grade is Grade.KNOWN for cause in found.failures)
     failures = counted(len(found.failures) - known, "failure") + f", {known} known" * bool(known)
     count = f"{counted(found.sequences, 'sequence')} with seed {found.seed}: {failures}"
-    reason = "\n\n".join(filter(None, [coverage, _gone_lines(found.gone)]))
+    outcome = Outcome.of(0 if found.passed else 1, count, _gone_lines(found.gone))
     if found.passed and not found.is_whole:
-        return Outcome("interrupted", INTERRUPTED[0], count, reason, found.requests)
-    return Outcome.of(0 if found.passed else 1, count, reason)._replace(requests=found.requests)
+        outcome = outcome._replace(word="interrupted", status=INTERRUPTED[0])
+    return outcome._replace(requests=found.requests, reach=coverage)
 
 
 def report_of(found: Discoveries) -> str:
     accounts, outcome = map(_account_of, (*found.failures, *found.advice)), outcome_of_exploring(found)
-    return "\n\n".join(filter(None, [*accounts, outcome.reason, outcome.facts]))
+    return "\n\n".join(filter(None, [*accounts, outcome.reach, outcome.reason, outcome.facts]))
 
 
 def write_page(

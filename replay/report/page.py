@@ -26,7 +26,7 @@ from ..rules.masking import TrafficMask
 from ..secrets.scanner import Scanner
 from ..settings import Settings
 from ..words import counted
-from .changes import pieces_of
+from .changes import pieces_of, sightings
 from .coverage import Coverage
 from .formats import outcome_of
 from .page_blocks import Redactor
@@ -142,7 +142,8 @@ def _templates() -> Environment:
 
 
 def _redacted(outcome: Outcome, redactor: Redactor) -> Outcome:
-    return outcome._replace(facts=redactor.text(outcome.facts), reason=redactor.text(outcome.reason))
+    facts, reason, reach = map(redactor.text, (outcome.facts, outcome.reason, outcome.reach))
+    return outcome._replace(facts=facts, reason=reason, reach=reach)
 
 
 def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequence[str]) -> Fragment:
@@ -155,7 +156,8 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
         FindingLink(
             finding.rule,
             section.level_of(finding),
-            finding.message,
+            # A change is listed in the terminal's words for it, which tell one change from another.
+            next((change.row for change in sightings([finding], in_full=False)), finding.message),
             redactor.label(place_of(replace(finding, file=None, line=None))),
             f"{anchor}-f{position}",
             list(remarks_of(finding)),

@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
     reason: str = ""
     # How many requests were judged, where a page shows only some of them.
     requests: int | None = None
+    # What exploring reached, and what it could not. A page keeps it folded.
+    reach: str = ""
 
     @classmethod
     def of(cls, status: int, facts: str = "", reason: str = "") -> Outcome:

@@ -310,7 +310,7 @@ TWO_SCENARIOS = "--scenario", "one-call", "--scenario", "empty-answer"
 def test_a_clean_exploration_is_headed_with_its_sequences_and_seed(tab, drills):
     page, _ = drills("none", "--explore", "5", "--seed", "1", "--ignore", "loop-unbounded")
     assert heading_of(tab, page) == ("passed", "green", "5 sequences with seed 1: 0 failures")
-    assert "Reached, with the number of sequences" in read(tab, ".masthead .detail")[0]
+    assert "Reached, with the number of sequences" in read(tab, "#reach")[0]
 
 
 @pytest.mark.slow
@@ -402,6 +402,18 @@ def test_each_cause_of_a_rule_is_listed_with_its_own_tests(tab, tmp_path):
     north, south = read(tab, ".index .cause")
     assert ["toolu_north" in north, "north again:" in north, "south" in north] == [True, True, False]
     assert ["toolu_south" in south, "south:" in south, "north" in south] == [True, True, False]
+
+
+def test_two_changes_to_one_field_are_two_causes(tab, tmp_path):
+    turn = {"request": body(system="Be brief."), "response": ["Hello."]}
+    (tmp_path / "own.json").write_text(json.dumps({"version": 1, "origin": "scripted", "turns": [turn]}))
+    sections = []
+    for word in ("kind", "thorough"):
+        post((api := replay.MessagesAPI(tmp_path / "own.json")).url, body(system=f"Be {word}."))
+        sections.append(section_of(api, word))
+    write_page(tmp_path / "page.html", "Two tests", sections)
+    opened(tab, tmp_path / "page.html")
+    assert read(tab, ".gist") == [f'the system prompt changed ("brief" -> "{word}")' for word in ("kind", "thorough")]
 
 
 @pytest.fixture(scope="module")
