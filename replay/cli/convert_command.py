@@ -60,7 +60,8 @@ def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
     if not is_forced():
         require_replaceable(dest, conversion.holds, force="--force")
     write_atomically(dest, conversion.text)
-    headline = f"wrote {counted(conversion.turns, 'turn' if recording.run else f'{conversion.origin} turn')} to {dest}"
+    noun = "turn" if recording.run else f"{conversion.cassette.origin} turn"
+    headline = f"wrote {counted(conversion.turns, noun)} to {dest}"
     lines = ["; left out ".join([headline, *conversion.left_out]), *(f"  {line}" for line in conversion.removed)]
     click.echo("\n".join(map(printable, lines)), err=True)
     if recording.run and to == "cassette":

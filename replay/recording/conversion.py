@@ -20,7 +20,7 @@ from .journal import is_journal
 from .vcrpy_files import vcrpy_data, vcrpy_json
 
 
-def _unconverted(recording: Recording) -> int:
+def unconverted(recording: Recording) -> int:
     """How many of a recording's requests to the API no cassette can hold."""
     return max(0, len(recording.found) + len(recording.others) - len(recording.as_cassette().turns))
 
@@ -67,7 +67,7 @@ class Conversion:
         cassette, self.removed = scrub(source.as_cassette(), patterns, self._secrets)
         outside_turns = (leak for leak in leaks if leak.where.startswith(("the `", "`", "the URL")))
         self.removed += dict.fromkeys(f"scrubbed {leak.kind} from {leak.where}" for leak in outside_turns)
-        self.cassette, self.origin, self.turns = cassette, cassette.origin, len(cassette.turns)
+        self.cassette, self.turns = cassette, len(cassette.turns)
         is_json = Document(dest, b"").is_json
         if to_vcrpy:
             data = vcrpy_data(cassette, stream=stream)
@@ -82,7 +82,7 @@ class Conversion:
         why = "that did not lead to the failure" if source.run else "with no answer to replay"
         left_out = {
             "request{} to other APIs": source.for_other_services,
-            f"request{{}} {why}": _unconverted(source) + len(cassette.turns) - self.turns,
+            f"request{{}} {why}": unconverted(source) + len(cassette.turns) - self.turns,
             "fault{}, which vcrpy cannot play": sum(len(turn.faults) for turn in cassette.turns) * to_vcrpy,
         }
         self.left_out = [f"{count:,} {what.format('s' * (count > 1))}" for what, count in left_out.items() if count]
@@ -105,4 +105,4 @@ class Conversion:
             return True
         cassette, _ = scrub(old.as_cassette(), self._patterns, known_secrets(old, leaks_in(old, self._patterns)))
         new = recording_in(Document(self._dest, self.text.encode())).as_cassette()
-        return not (_unconverted(old) or extra_keys(old)) and traffic_of(cassette) <= traffic_of(new)
+        return not (unconverted(old) or extra_keys(old)) and traffic_of(cassette) <= traffic_of(new)

@@ -19,7 +19,7 @@ from ..checking.files import judge_recording
 from ..errors import FileError
 from ..settings import Settings
 from ..words import counted
-from .conversion import Conversion, extra_keys
+from .conversion import Conversion, extra_keys, unconverted
 
 # A colon straight after the name begins an annotation, which says nothing of the value.
 _MATCH_ON = re.compile(r"match_on(?!:)\W+([^\])\n]*)")
@@ -177,7 +177,7 @@ def _whole_conversion(recording: Recording, settings: Settings, paths: Sequence[
     if file.is_symlink() and not any(target.is_relative_to(os.path.realpath(p)) for p in filter(os.path.isdir, paths)):
         raise FileError(file, f"it is a link to {target}, which is outside the given path; name that file to move it")
     conversion = Conversion(recording, file, settings.scrub)
-    if lost := len(recording.found) + len(recording.others) - conversion.turns:
+    if lost := unconverted(recording):
         raise FileError(file, f"a cassette cannot hold {counted(lost, 'request')} of it, whose body or answer is lost")
     if extra_keys(recording) and not force:
         raise FileError(file, f"a cassette cannot hold {', '.join(conversion.left_out)}; --force moves it all the same")
