@@ -178,7 +178,7 @@ def _sub_agent_rows(file: Path, rows: list[_Row]) -> Iterator[_Row]:
 
 
 def read_transcript(data: object, document: Document, *, named: bool) -> Trace | None:
-    """A file that was found in a folder is read without its sub-agents, since those are found there too."""
+    """The trace in a transcript. Sub-agents' files are read only for a `named` one: a folder's search finds them."""
     records = records_in(data)
     if not any(type_of(each) in _ROW_TYPES and _RUN_KEYS & each.keys() for each in records):
         return None

@@ -15,14 +15,14 @@ _STATUSES = {name: status for status, name in ERROR_TYPES.items()}
 
 
 def recorded_results(batch_id: str, others: Iterable[OtherExchange]) -> dict[str, Json]:
-    """By `custom_id`, in the order in which they came."""
+    """The results of a batch by `custom_id`, in the order in which they came."""
     fetches = (other for other in others if other.resource == f"{BATCHES}/{batch_id}/results")
     lines = (as_dict(line) for other in fetches for line in as_list(other.response.get("json_lines")))
     return {as_text(line.get("custom_id")): as_dict(line.get("result")) for line in lines}
 
 
 def _answer_of(result: Json) -> Answer | None:
-    """`None` for an entry that was canceled or expired, or whose result was not fetched."""
+    """The answer to a batch entry. `None` if the entry was canceled or expired, or its result was not fetched."""
     if error := as_dict(result.get("error")):
         return Answer(error, _STATUSES.get(as_text(as_dict(error.get("error")).get("type")), 500))
     answer = Answer(result.get("message"))
@@ -30,7 +30,7 @@ def _answer_of(result: Json) -> Answer | None:
 
 
 def recorded_entries(creation: OtherExchange, others: Iterable[OtherExchange]) -> Iterator[tuple[str, Interaction]]:
-    """Each with its `custom_id`. There are none unless `creation` made a batch."""
+    """The entries of the batch that `creation` made, if it made one, each with its `custom_id`."""
     if (creation.method, creation.resource) != ("POST", BATCHES) or not creation.result:
         return
     results = recorded_results(as_text(creation.result.get("id")), others)
@@ -65,7 +65,7 @@ def turn_of(entry: Interaction) -> Turn:
 
 
 def entry_turns(cassette: Cassette) -> Iterator[Turn]:
-    """Each has the number of the turn that made its batch."""
+    """The entries of a cassette's batches as turns, each with the number of the turn that made its batch."""
     others = cassette.others
     for turn in cassette.turns:
         for _, entry in recorded_entries(turn.other, others) if turn.other else ():

@@ -67,7 +67,7 @@ class LimitError(ValueError):
 
 
 class Decompressor:
-    """One for each file. It raises `ValueError` for data that is damaged or too large."""
+    """Decompresses one file and its bodies. Raises `ValueError` for data that is damaged or, in all, too large."""
 
     def __init__(self) -> None:
         self._left = MAX_DECOMPRESSED_BYTES
@@ -98,7 +98,7 @@ class Decompressor:
 
 
 class _UnclearValue(ValueError):
-    """Readers differ on what it means."""
+    """A value, or a repeated key, on whose meaning JSON and YAML readers differ."""
 
 
 def _finite(text: str) -> float:
@@ -220,7 +220,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _line_of_unclear_value(source: bytes) -> int | None:
-    """Python's parser tells its hooks no position, and jiter's error has one."""
+    """The line of an `_UnclearValue` in JSON. Python's parser tells its hooks no position, and jiter's error does."""
     import jiter
 
     try:
@@ -290,7 +290,7 @@ class Document:
 
     @cached_property
     def is_json_lines(self) -> bool:
-        """Its first line is a whole object, and more follows. Such a file is parsed as the list of its values."""
+        """Whether the first line is a whole object, and more follows. Such a file is parsed as a list of values."""
         first = _FIRST_LINE.match(self.source) if self.is_json else None
         try:
             return first is not None and isinstance(json.loads(first[1]), dict)
@@ -310,7 +310,7 @@ class Document:
         return start and self.source.count(b"\n", 0, start.start()) + 1
 
     def _json(self, source: bytes, first: int = 1) -> Any:
-        """`source` begins at line `first` of the file."""
+        """Parses `source`, which begins at line `first` of the file."""
         try:
             return _load_json(source)
         except json.JSONDecodeError as error:
@@ -339,7 +339,7 @@ class Document:
             raise FileError(self.file, f"not UTF-8 text, or not readable: {str(error).splitlines()[0]}") from None
 
     def _syntax_error(self, problem: str, line: int | None) -> FileError:
-        """Parsers say what they expected, which rarely names the cause."""
+        """An error with the likely cause added, since a parser only says what it expected."""
         nearby = b"\n".join(self.source.splitlines()[max(0, (line or 1) - 2) : line or 1])
         causes = _JSON_SLIPS if self.is_json else _YAML_SLIPS
         cause = next((f"; {cause}" for pattern, cause in causes if re.search(pattern, nearby, re.MULTILINE)), "")

@@ -61,7 +61,7 @@ def _pairs(old: list[Any], new: list[Any]) -> Iterator[tuple[int | None, int | N
 
 
 def _key_pairs(old: list[str], new: list[str]) -> list[tuple[int | None, int | None]]:
-    """As `_pairs`, in the old order. A new key follows the key that it follows in `new`."""
+    """The indexes of the keys that become each other, in the old order. A new key follows its neighbour in `new`."""
     indexes = {key: index for index, key in enumerate(new)}
     pairs: list[tuple[int | None, int | None]] = [(index, indexes.pop(key, None)) for index, key in enumerate(old)]
     for index in indexes.values():

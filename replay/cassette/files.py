@@ -63,7 +63,7 @@ def _folders_beside(path: Path) -> list[str]:
 
 
 def resolve(name: str | os.PathLike[str]) -> Path:
-    """A file comes before a bundled cassette of the same name."""
+    """The file that a name stands for. A file of the user's comes before a bundled cassette of the same name."""
     path = Path(name)
     if os.path.exists(path):  # noqa: PTH110 - `Path.exists` raises for a name that is too long
         return path
@@ -77,7 +77,7 @@ def resolve(name: str | os.PathLike[str]) -> Path:
 
 
 def read_recording(name: str | os.PathLike[str]) -> Recording:
-    """For a file that the user named, which therefore has to be readable."""
+    """The recording in a file that the user named, which therefore has to be readable."""
     return recording_in(Document.open(resolve(name)))
 
 
@@ -106,7 +106,7 @@ def _head(file: Path) -> bytes:
 
 
 def _is_for_recordings(folder: Path) -> bool:
-    """A file with no content can only be told by its place: an empty `values.yaml` among other things is no loss."""
+    """Whether a folder is one of recordings, where an empty file is a loss. An empty `values.yaml` elsewhere is not."""
     if _RECORDINGS_FOLDER.search(f"{folder} {folder.absolute().name}"):
         return True
     heads = []
@@ -122,7 +122,7 @@ def _has_request(source: bytes) -> bool:
 
 
 def read_if_recording(file: Path) -> Recording | None:
-    """For a file that was found in a folder. `None` when it is unrelated."""
+    """The recording in a file that was found in a folder, or `None` if the file is unrelated."""
     suffixes = {suffix.lower() for suffix in file.suffixes}
     is_data = _is_data(file)
     try:
@@ -157,12 +157,12 @@ def read_if_recording(file: Path) -> Recording | None:
 
 @lru_cache(maxsize=16)
 def _pickled_cassette(file: Path, source: bytes) -> list[bytes]:
-    """Empty until the first test that uses the file fills it."""
+    """The place for a file's pickled cassette, which is empty until the first test that uses the file fills it."""
     return []
 
 
 def load_cassette(name: str | os.PathLike[str]) -> Cassette:
-    """Tests that share a file have it parsed once. Each gets a copy, since a test may add to its cassette."""
+    """A file's cassette. Tests that share a file have it parsed once, and each gets a copy, which it may add to."""
     document = Document.open(resolve(name))
     pickled = _pickled_cassette(document.file, document.source) if len(document.source) <= _MOST_CACHED_BYTES else None
     cassette: Cassette = pickle.loads(pickled[0]) if pickled else recording_in(document).as_cassette()
@@ -172,7 +172,7 @@ def load_cassette(name: str | os.PathLike[str]) -> Cassette:
 
 
 def _is_stream(file: Path) -> bool:
-    """`/dev/stdout` and the like are added to, never replaced, even where the shell has pointed them at a file."""
+    """Whether `file` is `/dev/stdout` or the like, which is added to even where the shell points it at a file."""
     return _DESCRIPTOR.fullmatch(str(file)) is not None or (os.path.exists(file) and not file.is_file())  # noqa: PTH110
 
 
@@ -250,7 +250,7 @@ def checked_text(cassette: Cassette, file: Path) -> str:
 
 
 def save_cassette(cassette: Cassette, file: Path) -> None:
-    """For a script, which also takes the place of an earlier script."""
+    """Writes a script to `file`, where it may also take the place of an earlier script."""
 
     def is_held(old: Recording) -> bool:
         return old.as_cassette().origin == SCRIPTED or traffic_of(old.as_cassette()) <= traffic_of(cassette)

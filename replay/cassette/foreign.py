@@ -88,7 +88,7 @@ def _body(side: Json) -> Any:
 
 
 def _pickled_bytes(body: Json) -> Any:
-    """vcrpy saves a body that was a file as the state of a `BytesIO`, and an iterator as the arguments of `iter`."""
+    """The bytes of a body that vcrpy saved as the state of a `BytesIO`, or as the arguments of `iter`."""
     content = next(iter(as_list(body.get("args")) or as_list(body.get("state"))), body)
     return b"".join(part for part in content if isinstance(part, bytes)) if isinstance(content, list) else content
 
@@ -131,7 +131,7 @@ def _entries(data: Json) -> list[tuple[Json, Place, Place]] | None:
 
 
 def http_records(data: object, document: Document) -> list[HttpRecord] | None:
-    """`None` when the data is no recording at all."""
+    """The entries of another tool's recording, or `None` if the data is no recording at all."""
     entries = _entries(as_dict(data))
     if entries is None:
         return None
@@ -156,7 +156,7 @@ def http_records(data: object, document: Document) -> list[HttpRecord] | None:
 
 
 def _is_messages_traffic(record: HttpRecord, body: Any) -> bool:
-    """Chat services and mail APIs have a `/messages` too, and Bedrock's `/invoke` also serves text completions."""
+    """Whether a record is for Messages. Chat and mail APIs have a `/messages` too, and `/invoke` serves completions."""
     if isinstance(body, dict) and "messages" in body and body.keys() & {"model", "anthropic_version", "max_tokens"}:
         return True
     says_so = "anthropic-version" in record.request.headers or "//api.anthropic.com/" in record.url
@@ -171,7 +171,7 @@ def _encoded(body: Any, place: Place, document: Document, problem: str = "a body
 
 
 def interaction_of(record: HttpRecord, document: Document) -> Interaction | None:
-    """`None` for other traffic."""
+    """The Messages request in a record, with its answer. `None` for other traffic."""
     target = target_of(record.url)
     if target is None or record.method != "POST":
         return None
@@ -205,7 +205,7 @@ def _is_for_api(record: HttpRecord) -> bool:
 
 
 def _kept_side(url: str, side: Side) -> Json:
-    """A recorder may have saved an upload as a Python object. That must not make the whole file unreadable."""
+    """A side as a cassette holds it. An upload that was saved as a Python object is left out, and the rest read."""
     try:
         body = side.body if isinstance(side.body, bytes) else to_json(side.body)
     except orjson.JSONEncodeError:
@@ -214,7 +214,7 @@ def _kept_side(url: str, side: Side) -> Json:
 
 
 def other_exchange_of(record: HttpRecord, after: int) -> OtherExchange | None:
-    """For a record that is no Messages request. `None` if it went to another service, or got no response."""
+    """The exchange in a record that is no Messages request. `None` if it went elsewhere, or got no response."""
     if not _is_for_api(record) or not record.status or not re.fullmatch("[A-Z]+", record.method):
         return None
     request, response = (_kept_side(record.url, side) for side in (record.request, record.response))
@@ -229,7 +229,7 @@ def _split_streams(events: list[Json]) -> Iterator[list[Json]]:
 
 
 def bare_responses(data: object, document: Document) -> list[Interaction] | None:
-    """A file of stream events, one JSON object to a line, with no requests."""
+    """The responses in a file of stream events, which has one JSON object to a line and no requests."""
     events = [as_dict(event) for event in as_list(data)] if document.is_json_lines else [as_dict(data)]
     if type_of(events[0]) != "message_start":
         return None

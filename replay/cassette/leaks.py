@@ -73,7 +73,7 @@ def _in_stream_notes(notes: Any, scanner: Scanner, place: Steps) -> Iterator[Hit
 
 
 def _in_any_body(body: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
-    """For a body whose protocol we don't know."""
+    """The secrets in a body whose protocol we don't know."""
     if isinstance(body, bytes):
         with suppress(ValueError):
             body = from_json(body)
@@ -139,7 +139,7 @@ def _in_cassette(recording: Recording, scanner: Scanner) -> Iterator[Leak]:
 
 
 def leaks_in(recording: Recording, patterns: Sequence[str] = ()) -> Iterator[Leak]:
-    """A secret that comes again is given again, unless it is in an object that the file shares."""
+    """The credentials in a recording. One that comes again is given again, unless the file shares its object."""
     scanner = Scanner(patterns)
     if recording.cassette is not None:
         yield from _in_cassette(recording, scanner)

@@ -29,7 +29,7 @@ def first_line(event: yaml.Event) -> int:
 
 
 def _last_line(event: yaml.Event) -> int:
-    """A value that ends with its line has its mark at the start of the next."""
+    """The line on which a value ends. One that ends with its line has its mark at the start of the next."""
     return event.end_mark.line + bool(event.end_mark.column) if event.end_mark else 1
 
 
@@ -81,7 +81,7 @@ class LineIndex:
             yield from events_of(source if source.isascii() else _NOT_YAML.sub(b"?", source))
 
     def _read(self) -> Iterator[bool]:
-        """Pauses after each collection."""
+        """Builds the index, and pauses after each collection."""
         stack: list[Node] = []
         for event in self._events():
             if isinstance(event, yaml.CollectionEndEvent):

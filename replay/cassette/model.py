@@ -168,7 +168,7 @@ class Cassette:
 
     @property
     def last_of_messages(self) -> Turn | None:
-        """An exchange with another endpoint interrupts no conversation."""
+        """The last turn of the Messages API. An exchange with another endpoint interrupts no conversation."""
         return next((turn for turn in reversed(self.turns) if turn.other is None), None)
 
     def interactions(self, *, fill_in: bool = False) -> Iterator[Interaction]:

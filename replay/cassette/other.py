@@ -75,7 +75,7 @@ def in_order(numbered: Iterable[tuple[int, Item]], others: Iterable[OtherExchang
 
 
 def api_path(url: str) -> str:
-    """The same through any host, gateway or cloud account."""
+    """A URL's path and query, in a form that is the same through any host, gateway or cloud account."""
     return "/" + without_ids(_BEFORE_PATH.sub("", url, count=1)).removeprefix("/")
 
 
@@ -85,12 +85,12 @@ def resource_of(url: str) -> str:
 
 
 def query_of(url: str) -> list[tuple[str, str]]:
-    """Without the mark that the SDK's beta client adds."""
+    """A URL's query in order, without the mark that the SDK's beta client adds."""
     return sorted(pair for pair in parse_qsl(url.partition("?")[2]) if pair != ("beta", "true"))
 
 
 def body_form(body: bytes) -> Json:
-    """As text where it is that."""
+    """A body as `text` where it is that, and otherwise as `binary`."""
     with suppress(UnicodeDecodeError):
         if b"\0" not in body:
             return {"text": body.decode()}
@@ -98,7 +98,7 @@ def body_form(body: bytes) -> Json:
 
 
 def _parsed_form(body: bytes, content_type: str) -> Json:
-    """Secrets are easiest to find in values. Raises `ValueError` for a body that has no such form."""
+    """A body as values, in which secrets are easiest to find. Raises `ValueError` if it has no such form."""
     if event_stream.is_event_stream(body):
         return {"events": list(event_stream.parse_events(body))}
     if content_type.startswith("text/event-stream"):
@@ -147,13 +147,13 @@ def body_of(side: Json) -> bytes:
 
 
 def as_written(side: Json) -> Json:
-    """For a file."""
+    """A request or response as a file holds it, with a binary body in base64."""
     rest = {key: value for key, value in side.items() if key != "binary"}
     return rest | {"base64": base64.b64encode(body_of(side)).decode()} if "binary" in side else rest
 
 
 def as_read(side: Json) -> Json:
-    """From a file. Raises `ValueError` for what is not base64."""
+    """A request or response from a file, with a binary body decoded. Raises `ValueError` for what is not base64."""
     rest = {key: value for key, value in side.items() if key != "base64"}
     if "base64" not in side:
         return rest

@@ -48,7 +48,7 @@ class Recording:
     kind: str = ""
 
     def traffic(self, *, fill_in: bool = False) -> Iterable[Interaction | OtherExchange]:
-        """In order. The entries of a batch follow the exchange that made it."""
+        """The file's exchanges in order. The entries of a batch follow the exchange that made it."""
         cassette = self.cassette
         if fill_in and any(interaction.body is ABSENT for interaction in self.found):
             cassette = self.as_cassette()

@@ -21,7 +21,7 @@ from .other import OtherExchange
 
 
 def other_hits(other: OtherExchange, scanner: Scanner, place: Steps = ()) -> Iterator[Hit]:
-    """A batch holds Messages traffic, whose ids and signatures must stay. What other keys mean, we don't know."""
+    """The secrets in an exchange with another endpoint. Only a batch has known keys, and ids that must stay."""
     zone = Zone.PROTOCOL if other.resource.startswith(BATCHES) else Zone.DATA
     for key, side in ("request", other.request), ("response", other.response):
         yield from scanner.hits(side, (*place, key), zone)

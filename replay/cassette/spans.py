@@ -240,7 +240,7 @@ def _interaction(span: _Span) -> Interaction:
 
 
 def _restore_replies(found: list[Interaction]) -> None:
-    """Instrumentations leave blocks out of a reply, even calls, that the next request shows it to have had."""
+    """Gives each reply the blocks, even calls, that its span left out and that the next request shows it had."""
     histories = (each.body["messages"] for each in found)
     echoes = (message["content"] for history in histories for message in history[-2:] if message["role"] == "assistant")
     by_call: dict[str | None, list[Json]] = {

@@ -48,7 +48,7 @@ _TRIES = 3
 
 
 class Trace(NamedTuple):
-    """`found` is what the file tells of. `run` is what a test has to play, with the requests that are only implied."""
+    """The requests that a file tells of (`found`), and those that a test plays (`run`), implied ones included."""
 
     found: list[Interaction]
     run: list[Interaction]
@@ -183,7 +183,7 @@ def _outcome(failure: Exchange | None, is_waiting: bool) -> str:
 
 
 def incident(run: Sequence[Interaction], name: str, source: str) -> Cassette:
-    """`source` names the trace, for the cassette's description."""
+    """The cassette for a trace's `run`. `source` names the trace, for the cassette's description."""
     exchanges = _exchanges(run)
     failure = _failure(exchanges)
     played = [each for each in exchanges[: failure.number - 1 if failure else None] if each.response]

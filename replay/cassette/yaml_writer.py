@@ -72,7 +72,7 @@ def _children(value: Any) -> list[tuple[str, Any]]:
 
 
 class _Writer:
-    """A large value that comes again is written once, and then as an alias."""
+    """Makes the events of a YAML document. A large value that comes again is written once, and then as an alias."""
 
     def __init__(self, shared_from_depth: int) -> None:
         self.shared_from_depth = shared_from_depth
@@ -136,7 +136,7 @@ def to_yaml(document: Any, *, shared_from_depth: int, aliases: bool = True) -> s
 
 
 def to_yaml_line(value: Any) -> str:
-    """On one line, in ASCII alone, and nearly JSON."""
+    """A value as YAML on one line, in ASCII alone, and nearly JSON."""
     if isinstance(value, dict):
         pairs = ((to_yaml_line(key), to_yaml_line(child)) for key, child in value.items())
         return "{" + ", ".join(f"{'? ' * (len(key) > _LONGEST_SIMPLE_KEY)}{key}: {child}" for key, child in pairs) + "}"
@@ -157,6 +157,6 @@ def to_json_line(value: Any) -> str:
 
 
 def to_json_text(document: Any) -> str:
-    """Indented, unless it is only a list of numbers."""
+    """A value as JSON, which is indented unless it is only a list of numbers."""
     indent = 0 if _is_numbers(document) else orjson.OPT_INDENT_2
     return _visible(to_json(document, option=indent | orjson.OPT_APPEND_NEWLINE))

@@ -19,7 +19,7 @@ _KEYS = ("file", "rule", "path")
 
 
 def _key(finding: Finding, baseline: Path) -> tuple[str, ...]:
-    """No line, request number or id, since recording again changes those. The file is relative to the baseline."""
+    """A finding's entry, with its file relative to the baseline. No line, number or id: recording changes those."""
     file = Path(os.path.relpath(finding.file or "", baseline.absolute().parent)).as_posix()
     return file, finding.rule, finding.path
 
@@ -36,7 +36,7 @@ def read_entries(baseline: Path) -> Counter[tuple[str, ...]]:
 
 
 def require_no_other_file(baseline: Path) -> None:
-    """A baseline with a merge conflict or another slip in it is still one, and writing it again is the remedy."""
+    """Raises for a file that is no baseline. One with a merge conflict or another slip is still a baseline."""
     if baseline.is_file() and baseline.stat().st_size and b"known_findings" not in Document.open(baseline).source:
         raise FileError(baseline, "it is not a baseline, so it is not replaced; choose another name, or add --force")
 

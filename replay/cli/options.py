@@ -83,7 +83,7 @@ def settings_from(level: Iterable[str], **options: Any) -> Settings:
 
 
 def settings_and_budget(**options: Any) -> tuple[Settings, Budget]:
-    """For the commands that take `replay_options`."""
+    """The settings and the budget of a command that takes `replay_options`."""
     keys = ("budget_requests", "budget_input_tokens", "budget_usd", "require_cache_reads")
     budget = Budget(*(options.pop(key) for key in keys))
     return settings_from(**options), budget

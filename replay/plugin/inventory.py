@@ -139,7 +139,7 @@ class _Inventory:
 
     @cached_property
     def _sources(self) -> str:
-        """Code can open a cassette with no marker, and so can a module that this run ignores."""
+        """The Python in the collected folders. Code can open a cassette with no marker, as can a module not run."""
         folders = {node.path for node in self._children if isinstance(node, pytest.Directory)}
         return _text_of(file for folder in folders for file in folder.glob("*.py"))
 
@@ -148,7 +148,7 @@ class _Inventory:
         return {file for item in self._items for file in vcr_files(item, self._settings)}
 
     def _is_for_us(self, file: Path) -> bool:
-        """A file of vcrpy lies in the same folders, and belongs to any test that it is named after."""
+        """Whether a file is a cassette, or a file of vcrpy with Claude's traffic that no test is named after."""
         with suppress(ReplayError):
             return begins_as_cassette(file) or (file not in self._vcrpy_files and holds_claude_traffic(file))
         return False

@@ -64,7 +64,7 @@ def _folders(item: pytest.Item, settings: Settings, request: pytest.FixtureReque
 
 
 def vcr_files(item: pytest.Item, settings: Settings, request: pytest.FixtureRequest | None = None) -> Iterator[Path]:
-    """The likeliest first. Without `request`, the project's fixtures are not asked."""
+    """The paths that vcrpy's file for a test may have, likeliest first. Without `request`, no fixture is asked."""
     names = list(_names(item, request))
     for folder in _folders(item, settings, request):
         yield from (folder / f"{name}{suffix}" for name in names for suffix in _SUFFIXES)

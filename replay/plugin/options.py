@@ -17,7 +17,7 @@ _FLAGS = ("ignore", "match", "rules", "run_code", "upstream")
 
 
 def marker_options(item: pytest.Item) -> Iterator[dict[str, Any]]:
-    """Those of the module's marker, then of the class's, then of the test's."""
+    """The options of the module's marker, then of the class's, then of the test's."""
     for marker in reversed(list(item.iter_markers(MARKER))):
         for key in marker.kwargs.keys() - set(_MARKER_OPTIONS):
             hint = did_you_mean(key, _MARKER_OPTIONS) or f"; it takes {', '.join(_MARKER_OPTIONS)}"
@@ -40,7 +40,7 @@ def settings_of_run(config: pytest.Config) -> Settings:
 
 
 def settings_for(item: pytest.Item, markers: Iterable[Mapping[str, Any]] = ()) -> Settings:
-    """Each adds to those before it."""
+    """The run's settings with the options of `markers`, each of which adds to those before it."""
     settings = settings_of_run(item.config)
     for options in markers:
         settings = settings.with_options({key: options[key] for key in options if key in TEST_OPTIONS})

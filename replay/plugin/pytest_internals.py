@@ -21,7 +21,7 @@ def set_up_fixture(item: pytest.Item, name: str) -> None:
 
 
 def forget_instance(item: pytest.Item) -> None:
-    """A method that runs again must not find what its first run left on `self`."""
+    """Drops a test's instance, so that a method that runs again finds nothing of its first run on `self`."""
     if vars(item).pop("_instance", None) is not None:
         vars(item)["_obj"] = None
 

@@ -164,7 +164,7 @@ class RecordingSession:
     def fake_for(
         self, item: pytest.Item, file: Path, settings: Settings, *, is_shared: bool, is_optional: bool
     ) -> Fake | None:
-        """One that records, or `None` when the test is to replay. `is_optional` says that it may send nothing."""
+        """A fake that records, or `None` if the test is to replay. `is_optional` says that it may send nothing."""
         test_run, name = self._test_run, shown_path(item, file)
         if test_run.mode == NEVER:
             return None
@@ -232,7 +232,7 @@ class RecordingSession:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
-        """A test cannot pass with nothing to show for it, whatever its client swallowed."""
+        """Fails a test that recorded nothing fit to keep, whatever its client swallowed."""
         __tracebackhide__ = True
         try:
             yield
@@ -297,7 +297,7 @@ class RecordingSession:
             self._sharing.setdefault(sharing["file"], []).append(sharing)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """An old conversation can only be known to be nobody's once every test of its cassette has passed."""
+        """Drops the conversations that no test plays, which is known only once all tests of a cassette have passed."""
         for file, tests in () if hasattr(session.config, "workerinput") else self._sharing.items():
             claim, name = Claim(self._claims, Path(file)), tests[0]["name"]
             claim.release()

@@ -22,7 +22,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Before the fixtures, since those may open the conversation that the test goes on with."""
+    """Starts to watch vcrpy before the fixtures, since they may open the conversation that the test goes on with."""
     if item.get_closest_marker("vcr"):
         from .vcr_watch import watched, watched_beside_fake
 
@@ -46,7 +46,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """Otherwise a clean run looks like one in which nothing was judged."""
+    """Says how much was judged, since a clean run would otherwise look like one in which nothing was."""
     reports = (report for reports in terminalreporter.stats.values() for report in reports)
     if counts := [getattr(report, _COUNT) for report in reports if hasattr(report, _COUNT)]:
         from ..words import counted

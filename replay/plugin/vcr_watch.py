@@ -28,7 +28,7 @@ _OPTIONS = ("ignore", "levels", "expect")
 
 
 def _interaction(entry: dict[str, Any]) -> Interaction | None:
-    """vcrpy holds an entry in memory as it does on disk, so the reader of its files reads it."""
+    """The interaction in an entry, which vcrpy holds in memory as it does on disk. `None` for other traffic."""
     document = Document(Path("vcrpy"), b"")
     [record] = http_records({"interactions": [entry]}, document) or []
     interaction = interaction_of(record, document)

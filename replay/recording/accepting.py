@@ -105,7 +105,7 @@ def _set_messages(turn: Turn, messages: list[Json], history: list[Json]) -> None
 
 
 def _keep_implied(turn: Turn, parent: Turn) -> None:
-    """A script gives only the results of its calls. It stays that short for as long as they say it all."""
+    """Keeps a scripted turn's request unwritten, for as long as its parent's `results` say all of it."""
     blocks = [block for message in turn.messages or () for block in blocks_of(message.get("content"))]
     results = [{key: block[key] for key in block if key not in ("type", "tool_use_id")} for block in blocks]
     before = parent.results
@@ -117,7 +117,7 @@ def _keep_implied(turn: Turn, parent: Turn) -> None:
 
 
 def _with_edits(old: Cassette, edits: dict[int, Json]) -> Revision:
-    """A turn that no test played goes on from its parent as it did before, and so inherits the parent's changes."""
+    """The cassette with the `edits` made. A turn that no test played inherits the changes of its parent."""
     cassette, before = copied(old, old.turns), _whole_requests(old)
     after: dict[Turn | None, Json] = {}
     for was, turn in zip(old.turns, cassette.turns, strict=True):

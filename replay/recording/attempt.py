@@ -109,7 +109,7 @@ def changes(old: Cassette, new: Cassette) -> list[str]:
 
 
 def has_responses(cassette: Cassette) -> bool:
-    """Those of other endpoints count only where there is nothing else, as with a batch."""
+    """Whether a cassette holds a success. Other endpoints count only where there is nothing else, as with a batch."""
     if cassette.last_of_messages is None:
         return any(other.status == 200 for other in cassette.others)
     return any(turn.answer is not None and turn.answer.status == 200 for turn in cassette.turns)
@@ -135,12 +135,12 @@ def emptiness(new: Cassette, old: Cassette | None) -> str | None:
 
 
 def _was_cut_off(answer: Answer | None) -> bool:
-    """By chance, and not for anything in the request."""
+    """Whether a request lacks a whole answer by chance, and not for anything in the request."""
     return answer is None or answer.was_interrupted or answer.may_be_retried or not answer.status
 
 
 def _cut_off_requests(exchanges: Iterable[Exchange]) -> list[Exchange]:
-    """Those that were the last attempt at their messages, with whatever model, streamed or not."""
+    """The requests that were cut off as the last attempt at their messages, with whatever model, streamed or not."""
     attempts: dict[tuple[str, Prefix], list[Exchange]] = defaultdict(list)
     for exchange in exchanges:
         attempts[exchange.endpoint, exchange.prefix].append(exchange)
@@ -174,7 +174,7 @@ def _cut_off_entries(cassette: Cassette) -> tuple[int, int]:
 
 
 def lost_batch_results(new: Cassette, old: Cassette | None) -> str | None:
-    """The same for batches, whose entries fail, expire or go unfetched under a status of 200."""
+    """Why a recording's batches are worse than the old ones, if they are. An entry can fail under a status of 200."""
     (cut_off, total), (cut_off_before, total_before) = _cut_off_entries(new), _cut_off_entries(old or Cassette())
     if cut_off <= cut_off_before or cut_off_before == total_before:
         return None
@@ -188,7 +188,7 @@ class Outcome(NamedTuple):
 
 
 class RecordingAttempt:
-    """With `is_shared`, the file's other conversations stay, since other tests may play them."""
+    """A recording into `file`. With `is_shared`, its other conversations stay, since other tests may play them."""
 
     def __init__(
         self,

@@ -84,7 +84,7 @@ class Journal:
         self._is_current = False
 
     def note(self, exchange: Exchange | OtherExchange | None) -> None:
-        """A request has come or has been answered. It is `None` if only its headers matter."""
+        """Takes in a request that has come or has been answered. `exchange` is `None` if only its headers matter."""
         if len(self._judge.credentials) > len(self._credentials):
             new = self._judge.credentials - self._credentials
             self._credentials |= new
@@ -123,7 +123,7 @@ class Journal:
                 self._is_current, self.turns_written = True, len(self._lines)
 
     def _append(self, line: bytes) -> None:
-        """A kill can cut a write short. So the line is written as a comment, and one byte then makes it a turn."""
+        """Adds a line as a comment, and then makes it a turn with one byte, since a kill can cut a write short."""
         with self.file.open("r+b") as opened:
             start = opened.seek(0, os.SEEK_END)
             opened.write(b"#" + line[1:])
@@ -134,7 +134,7 @@ class Journal:
             os.fsync(opened.fileno())
 
     def _scrub_again(self, new_secrets: Iterable[str]) -> None:
-        """A value may be written before anything shows that it is a secret. Only then is the file replaced."""
+        """Scrubs the lines that were written before anything showed that a value in them is a secret."""
         for index in self._texts.holding(new_secrets):
             line = self._line(self._cassette.turns[index])
             self._is_current &= line == self._lines[index]

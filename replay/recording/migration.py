@@ -81,7 +81,7 @@ def _reads_vcr(test: _Function) -> bool:
 
 
 def _compares_bodies(nodes: Sequence[ast.AST]) -> bool | None:
-    """`None` if this code says nothing of vcrpy's matching. Custom matchers have names such as `json_body`."""
+    """Whether the code has vcrpy compare bodies, as a matcher such as `json_body` does. `None` if it does not say."""
     # Parsing drops comments, and puts each statement on one line.
     code = "\n".join(map(ast.unparse, nodes))
     if not (matchers := _MATCH_ON.findall(code)):
@@ -104,7 +104,10 @@ class Suite:
                 return
 
     def _module_of(self, file: Path, names: list[str]) -> _Module | None:
-        """pytest-recording names a folder after the module. With pytest-vcr, only the test's name can tell."""
+        """The module that plays a file.
+
+        pytest-recording names a folder after it; otherwise only a test's name tells.
+        """
         modules = list(self._modules_above(file))
         named = (module for module in modules if module.file.stem in file.parts[:-1])
         with_test = (module for module in modules if module.tests.keys() & names)
@@ -158,7 +161,7 @@ def _failing_rules(recording: Recording, settings: Settings) -> set[str]:
 
 
 def _broken_rules(recording: Recording, settings: Settings) -> set[str]:
-    """A 200 vouches for its model, but otherwise only for the very request that got it, and today's may differ."""
+    """The rules that a test may fail on. A 200 vouches for its model, but not for today's request, which may differ."""
     unproven = replace(recording, found=[replace(interaction, is_scripted=True) for interaction in recording.found])
     rules = _failing_rules(unproven, settings)
     if any(interaction.answer is None or interaction.answer.status != 200 for interaction in recording.found):
@@ -167,7 +170,7 @@ def _broken_rules(recording: Recording, settings: Settings) -> set[str]:
 
 
 def _whole_conversion(recording: Recording, settings: Settings, paths: Sequence[str], force: bool) -> Conversion:
-    """Raises where writing it would lose something, or would change a file that is not under `paths`."""
+    """A file's conversion. Raises if writing it would lose something, or change a file that is not under `paths`."""
     file = recording.document.file
     if not recording.is_vcrpy:
         raise FileError(file, "it is not a plain file of vcrpy; `convert` writes a cassette beside it")

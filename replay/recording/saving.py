@@ -63,7 +63,7 @@ def replaceable(file: Path, *, or_vcrpy: bool = False, force: bool = False) -> R
 
 
 def require_writable(file: Path) -> None:
-    """Asked before the first request is paid for."""
+    """Raises if `file` cannot be written, so that this shows before the first request is paid for."""
     try:
         folder = next(parent for parent in file.resolve().parents if parent.exists())
         # From Python 3.14 on, `exists` hides every error, such as a name that is too long.
@@ -141,7 +141,7 @@ def drop_replaced(file: Path, original: Path, recorded: set[str], played: set[st
 
 
 def keep_aside(cassette: Cassette, file: Path) -> Path:
-    """Named by its content, so that no attempt overwrites another."""
+    """Saves a cassette beside `file`, under a name from its content, so that no attempt overwrites another."""
     try:
         text, suffix = checked_text(cassette, file.with_suffix(".yaml")), ".yaml"
     except ReplayError:

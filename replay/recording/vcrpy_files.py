@@ -110,7 +110,7 @@ def vcrpy_json(data: Json) -> str:
 
 
 def _entries(cassette: Cassette, stream: bool | None = None) -> Iterator[tuple[Turn, Json]]:
-    """Faults and dropped connections have no form in vcrpy, and get no entry."""
+    """Each turn with its entry. Faults and dropped connections have no form in vcrpy, and get none."""
     transcript = Transcript()
     has_converse = any(turn.answer and KEPT in turn.answer.stream for turn in cassette.turns)
     for turn, item in zip(cassette.turns, cassette.traffic(fill_in=True), strict=True):
@@ -128,7 +128,7 @@ def _entries(cassette: Cassette, stream: bool | None = None) -> Iterator[tuple[T
 
 
 def _file_data(entries: Sequence[tuple[Turn | None, Json]], others: Json) -> Json:
-    """`others` are the file's other keys. vcrpy ignores one that it does not know."""
+    """A file's data, from its entries and its `others` keys. vcrpy ignores a key that it does not know."""
     stale = [number for number, (turn, _) in enumerate(entries, 1) if turn and turn.is_stale]
     data = {"interactions": [entry for _, entry in entries]}
     return (
@@ -179,7 +179,7 @@ def _revised_request(record: HttpRecord, old: Json, new: Json) -> Json:
 
 
 def _with_url_from(old: Recording, entry: Json) -> Json:
-    """vcrpy compares the host and the query, of which a cassette knows nothing."""
+    """The entry with the host and query of the old file: vcrpy compares them, and a cassette does not hold them."""
     uri = entry["request"]["uri"]
     urls = (record.url for record in old.records if record.url.partition("?")[0].endswith(urlsplit(uri).path))
     url, query = next(urls, uri), uri.partition("?")[2]
@@ -187,7 +187,7 @@ def _with_url_from(old: Recording, entry: Json) -> Json:
 
 
 def _with_date_from(entry: Json, response: Json) -> Json:
-    """The dates are a file's only record of when it was made, which `freeze` and the cache model go by."""
+    """The response with the entry's date. Dates are a file's only record of its time, which `freeze` goes by."""
     headers = as_dict(response.get("headers"))
     name = next((name for name in headers if name.lower() == "date"), "date")
     date = entry["response"]["headers"].get("date")

@@ -13,7 +13,7 @@ _AWS_ACCESS_KEY = re.compile(r"AWS4-\S+ Credential=([^/]+)/")
 
 
 def credentials_in(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Names are in lower case."""
+    """The secret values in headers, whose names must be in lower case."""
     for name, value in headers:
         if not _SECRET_HEADER.search(name):
             continue

@@ -16,7 +16,7 @@ _MOST_SEARCHES = 64
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, in JSON text and in a URL."""
+    """A secret as it is, as it stands in JSON text, and as it stands in a URL."""
     in_json = json.dumps(secret)[1:-1]
     return {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="", errors="replace")}
 

@@ -164,7 +164,7 @@ def _bare_value(lowered: str, start: int, meaning: Name, *, is_variable: bool) -
 
 
 def _is_literal(value: str, sign: str, before: str, after: str, *, is_variable: bool) -> bool:
-    """Without quotes, prose and code look like settings: `password: required`, `login(password=given)`."""
+    """Whether an unquoted value is a secret, and not prose or code: `password: required`, `login(password=given)`."""
     # A connection string may put a password in braces.
     if before == ";" and sign == "=" and value.startswith("{"):
         return True

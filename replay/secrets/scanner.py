@@ -65,7 +65,7 @@ def _is_opaque(key: object, holder: Any) -> bool:
 
 
 def _zone_of(key: str, holder: Any, zone: Zone) -> Zone | None:
-    """`None` for what is never touched."""
+    """The zone of the value under `key`, or `None` if that value is never touched."""
     if zone is Zone.SCHEMA:
         is_parameter = isinstance(holder[key], dict) and "type" in holder[key]
         return Zone.SCHEMA_PROSE if key in _SCHEMA_PROSE and not is_parameter else zone
@@ -103,7 +103,7 @@ def _is_telling_key(key: object) -> bool:
 
 
 def _text_and_keys(value: Any, met: dict[int, object]) -> tuple[str, set[object]] | None:
-    """All its strings as one, without blobs. `None` if it holds an object that was `met` before."""
+    """A value's strings as one text, without blobs, and its keys. `None` if it holds an object `met` before."""
     texts, others, keys = [], set(), set()
     waiting = [value]
     # Breadth first, so that the text blocks of a list stay in order and together.
@@ -124,7 +124,7 @@ def _text_and_keys(value: Any, met: dict[int, object]) -> tuple[str, set[object]
 
 
 def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) -> bool:
-    """A glance with no regard for places, many times faster than the search that it saves."""
+    """Whether a value is worth a search. This glance ignores places, and is many times faster than the search."""
     # The search remembers what is shared, and so stays linear.
     if (found := _text_and_keys(value, met)) is None:
         return True
@@ -135,7 +135,7 @@ def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) ->
 
 
 def searched_text(value: Any, events: list[Any]) -> str:
-    """A known secret that the scanner would find in `value`, or across `events`, is a part of this text."""
+    """A text that holds every known secret that the scanner would find in `value`, or across `events`."""
     # A copy through JSON shares no objects.
     found = _text_and_keys(from_json(to_json(value)), {})
     assert found is not None
@@ -144,7 +144,7 @@ def searched_text(value: Any, events: list[Any]) -> str:
 
 
 def compiled(patterns: Sequence[str], source: str = "scrub") -> list[re.Pattern[str]]:
-    """`source` names the setting or flag. An error does not quote its pattern, which may be a secret itself."""
+    """The patterns of the setting or flag `source`. An error does not quote a pattern, which may be a secret."""
     regexes = []
     for number, pattern in enumerate(patterns, 1):
         name = f"pattern {number} of `{source}`"
@@ -160,7 +160,7 @@ def compiled(patterns: Sequence[str], source: str = "scrub") -> list[re.Pattern[
 
 
 class Scanner:
-    """`patterns` are the user's regular expressions; `known` are secrets that were seen elsewhere, as in a header."""
+    """Finds and masks secrets, with the user's `patterns` and the `known` secrets from elsewhere, as from a header."""
 
     def __init__(self, patterns: Sequence[str] = (), known: Iterable[str] = ()) -> None:
         self._patterns = [(f"a match of `scrub` pattern {n}", p) for n, p in enumerate(compiled(patterns), 1)]
@@ -181,7 +181,7 @@ class Scanner:
         return self.learn(value for hit in hits for value in _worth_following(hit))
 
     def with_patterns(self, patterns: Sequence[str]) -> Scanner:
-        """It knows the same secrets, now and later."""
+        """A scanner with other patterns, which knows the same secrets as this one, now and later."""
         scanner = Scanner(patterns)
         scanner._known = self._known
         return scanner
@@ -266,7 +266,7 @@ class Scanner:
         return _at_least(least, [*self.secrets_in(text), *_by_field(text, holder, place)])
 
     def hits_across_events(self, events: list[Any], place: Steps = ()) -> Iterator[Hit]:
-        """For deltas that nothing assembled: the strings at one path of one block are pieces of one text."""
+        """The secrets in deltas that nothing assembled. The strings at one path of one block make one text."""
         for pieces in _runs(events, place):
             yield from self._across(pieces, Certainty.PRIVATE)
 

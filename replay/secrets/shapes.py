@@ -89,7 +89,7 @@ def regex(pattern: str, flags: int = 0) -> re.Pattern[str]:
 
 @cache
 def _key_regex(prefix: str, tail: str) -> re.Pattern[str]:
-    """A key follows an escape such as `\\n` or `%20`, or starts a word that is not deep in base64."""
+    """The pattern for a key, which follows an escape such as `\\n` or `%20`, or starts a word outside base64."""
     # The literal comes first, to be found fast.
     literal = re.escape(prefix)
     starts_word = (
