@@ -150,7 +150,10 @@ class Transcript:
         attempts = self._attempts[identity_of(exchange)]
         exchange.attempts, exchange.timed_out_attempt = attempts.all, attempts.add(exchange)
         if interaction.answer is not None and not interaction.is_scripted:
-            exchange.recorded = Recorded(interaction.answer, exchange.params.model_id, exchange.weight)
+            answer, model_id = interaction.answer, exchange.params.model_id
+            exchange.recorded = Recorded(answer, model_id, exchange.weight)
+            if interaction.is_stale:
+                exchange.recorded = Recorded(answer, as_text(answer.message.get("model")) or model_id, None, False)
         return exchange
 
     def _translated(self, exchange: Exchange, body: Json) -> Json:
