@@ -56,8 +56,8 @@ class Plan(NamedTuple):
         return sum(len(trial.steps) for trial in self.trials)
 
 
-class Outcome(NamedTuple):
-    """The last request of a trial, or the first on which the two differ."""
+class Comparison(NamedTuple):
+    """Our answer and the API's to the last request of a trial, or to the first on which the two differ."""
 
     trial: Trial
     step: Step
@@ -161,7 +161,7 @@ def _send(upstream: Upstream, request: HttpRequest) -> Answer:
     return answer
 
 
-def _outcomes_of(trial: Trial, upstream: Upstream, key: str) -> Iterator[Outcome]:
+def _comparisons_of(trial: Trial, upstream: Upstream, key: str) -> Iterator[Comparison]:
     # The rulebook as it is shipped, whatever the project ignores.
     judge = Judge(Rulebook(Settings()), issues_answers=True)
     first_response: Json = {}
@@ -177,20 +177,20 @@ def _outcomes_of(trial: Trial, upstream: Upstream, key: str) -> Iterator[Outcome
             raise ReplayError(f"{upstream.url} refuses the key in ANTHROPIC_API_KEY")
         if theirs.status == 200 and target.endpoint == MESSAGES and not theirs.message:
             raise ReplayError(f"{upstream.url} answered 200 with something other than a message")
-        yield Outcome(trial, step, payload, ours, theirs)
+        yield Comparison(trial, step, payload, ours, theirs)
         judge.answered(exchange, theirs)
         first_response = first_response or theirs.message
 
 
-def verify(plan: Plan, upstream: Upstream, key: str, prices: Prices) -> Iterator[Outcome]:
-    """One outcome for each trial. Stops if the usage that the API reports passes the plan's cost."""
+def verify(plan: Plan, upstream: Upstream, key: str, prices: Prices) -> Iterator[Comparison]:
+    """One comparison for each trial. Stops if the usage that the API reports passes the plan's cost."""
     spent = 0.0
     for trial in plan.trials:
-        for outcome in _outcomes_of(trial, upstream, key):
-            message = outcome.theirs.message
+        for comparison in _comparisons_of(trial, upstream, key):
+            message = comparison.theirs.message
             spent += _price(as_dict(message.get("usage")), as_text(message.get("model")), prices)
-            if outcome.difference:
+            if comparison.difference:
                 break
-        yield outcome
+        yield comparison
         if spent > plan.most_usd:
             raise ReplayError(f"stopped after ${spent:.2f}, which is more than the ${plan.most_usd:.2f} estimated")

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import click
 
-from ..checking.verification import Outcome, Plan, error_words, plan_for, verify
+from ..checking.verification import Comparison, Plan, error_words, plan_for, verify
 from ..errors import ReplayError
 from ..protocol.values import Json
 from ..report.reference import abridged
@@ -35,17 +35,17 @@ def _announcement(plan: Plan, url: str) -> str:
     return "\n".join(lines)
 
 
-def _entry(outcome: Outcome) -> Json:
-    rule, theirs = outcome.trial.rule, outcome.theirs
+def _entry(comparison: Comparison) -> Json:
+    rule, theirs = comparison.trial.rule, comparison.theirs
     return {
         "rule": rule.name,
-        "example": "trips" if outcome.trial.bad else "neighbour",
-        "difference": outcome.difference,
-        "rulebook": {"status": outcome.our_status, "message": error_words(outcome.ours)},
+        "example": "trips" if comparison.trial.bad else "neighbour",
+        "difference": comparison.difference,
+        "rulebook": {"status": comparison.our_status, "message": error_words(comparison.ours)},
         "api": {"status": theirs.status, "message": error_words(theirs), "request_id": theirs.headers["request-id"]},
-        "path": outcome.step.path,
-        "headers": outcome.step.all_headers(SCRUBBED),
-        "request": abridged(outcome.payload),
+        "path": comparison.step.path,
+        "headers": comparison.step.all_headers(SCRUBBED),
+        "request": abridged(comparison.payload),
         "evidence": rule.evidence,
         "link": rule.link,
     }
@@ -61,17 +61,22 @@ def _table(entries: list[Json]) -> list[str]:
     return [f"{rule:{width}}  {example:9}  {difference:10}  {answer}" for rule, example, difference, answer in rows]
 
 
-def _report(plan: Plan, url: str, outcomes: list[Outcome], output: str) -> str:
-    entries = [_entry(outcome) for outcome in outcomes if outcome.difference]
+def _report(plan: Plan, url: str, comparisons: list[Comparison], output: str) -> str:
+    entries = [_entry(comparison) for comparison in comparisons if comparison.difference]
     unanswered = sum(entry["difference"] == "unanswered" for entry in entries)
-    counts = {"agree": len(outcomes) - len(entries), "disagree": len(entries) - unanswered, "unanswered": unanswered}
+    counts = {"agree": len(comparisons) - len(entries), "disagree": len(entries) - unanswered, "unanswered": unanswered}
     if output == "text":
         summary = ", ".join(f"{count} {name}" for name, count in counts.items())
         return "\n".join(
-            [*_table(entries), f"{len(outcomes)} of {counted(len(plan.trials), 'example')} sent: {summary}"]
+            [*_table(entries), f"{len(comparisons)} of {counted(len(plan.trials), 'example')} sent: {summary}"]
         )
     about = {"messages_replay": version("messages-replay"), "upstream": url, "requests": plan.requests}
-    about |= {"most_usd": _dollars(plan), "skipped": plan.skipped, "examples": len(plan.trials), "sent": len(outcomes)}
+    about |= {
+        "most_usd": _dollars(plan),
+        "skipped": plan.skipped,
+        "examples": len(plan.trials),
+        "sent": len(comparisons),
+    }
     return json.dumps(about | counts | {"differences": entries}, indent=2)
 
 
@@ -96,7 +101,7 @@ def command(names: tuple[str, ...], url: str, yes: bool, output: str) -> None:
     settings = find_settings()
     prices, rulebook = settings.prices, Rulebook(settings)
     rules = [rulebook.rule_named(name) for name in dict.fromkeys(names)] or [r for r in RULES.values() if r.example]
-    outcomes: list[Outcome] = []
+    comparisons: list[Comparison] = []
     with closing(Upstream(url)) as upstream:
         plan = plan_for(rules, prices, are_named=bool(names))
         click.echo(_announcement(plan, url), err=output == "json")
@@ -109,9 +114,9 @@ def command(names: tuple[str, ...], url: str, yes: bool, output: str) -> None:
             raise ReplayError("none of these rules has an example that can be sent")
         key = _key()
         try:
-            for outcome in verify(plan, upstream, key, prices):
-                outcomes.append(outcome)
+            for comparison in verify(plan, upstream, key, prices):
+                comparisons.append(comparison)
         finally:
-            click.echo(mask(_report(plan, url, outcomes, output).replace(key, SCRUBBED)))
-    if any(outcome.difference for outcome in outcomes):
+            click.echo(mask(_report(plan, url, comparisons, output).replace(key, SCRUBBED)))
+    if any(comparison.difference for comparison in comparisons):
         raise SystemExit(1)

@@ -14,7 +14,6 @@ from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
 from ..protocol.values import compact
 from ..protocol.views import Request, ToolResult
-from ..rules.arrival import stand_in_of
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import (
@@ -22,6 +21,7 @@ from ..rules.replaying import (
     history_lost,
     interrupt_ignored,
     loop_unbounded,
+    stand_in_of,
     summary_lost,
     tool_output_lost,
 )

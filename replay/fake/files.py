@@ -11,9 +11,8 @@ from urllib.parse import quote
 from ..cassette.other import as_read, body_of
 from ..cassette.scripted import made_file_id, scripted_id
 from ..protocol.blocks import blocks_of, is_server_result
-from ..protocol.exchange import Exchange
+from ..protocol.exchange import DELETED, Exchange
 from ..protocol.http import HttpRequest
-from ..protocol.issued import DELETED
 from ..protocol.times import timestamp
 from ..protocol.traffic import Answer
 from ..protocol.usage import is_made_up

@@ -11,10 +11,9 @@ import orjson
 from .blocks import calling_code_id, container_id
 from .cache import PromptCache
 from .dialects import dialect_of
-from .exchange import Exchange, Recorded
+from .exchange import DELETED, Exchange, IssuedFile, IssuedResponses, Recorded
 from .history import BodyParser, Histories
 from .http import Via
-from .issued import DELETED, IssuedFile, IssuedResponses
 from .models import MODELS, Catalogue
 from .params import Params
 from .traffic import MESSAGES, Answer, Interaction, Unreadable
@@ -95,7 +94,7 @@ class Transcript:
         self.exchanges: list[Exchange] = []
         self.histories = Histories()
         self.parser = BodyParser(self.histories)
-        self.issued = IssuedResponses[Exchange](complete=complete)
+        self.issued = IssuedResponses(complete=complete)
         self.cache = PromptCache()
         self._params: dict[bytes, Params] = {}
         # Each message of a dialect that translates: as it was written, and in the API's form.
@@ -238,8 +237,6 @@ class Transcript:
             self.add_ending(exchange)
         if not answer.message:
             return
-        if exchange.thread_parent is not None:
-            exchange.thread_parent.thread_continued = True
         self.issued.add(exchange)
         self.histories.programmatic_call_ids.update(as_text(b.get("id")) for b in answer.content if calling_code_id(b))
         if container := container_id(answer.message.get("container")):

@@ -10,8 +10,8 @@ from ..protocol.blocks import blocks_of, of_type
 from ..protocol.exchange import Exchange
 from ..protocol.misplaced import content_text
 from ..protocol.values import as_dict, compact
-from ..rules.arrival import answered, final_results, misplaced_results
 from ..rules.registry import Violation
+from ..rules.replaying import answered, final_results, misplaced_results
 from ..rules.request_facts import tools_in_force
 
 _MADE_UP = re.compile(r"\bexample(?:-\d+)?\b")

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..protocol.blocks import of_type
-from ..protocol.exchange import Exchange
-from ..protocol.issued import DELETED
+from ..protocol.exchange import DELETED, Exchange
 from ..protocol.media import attachments
 from ..protocol.traffic import Unreadable
 from ..protocol.values import as_dict, as_text

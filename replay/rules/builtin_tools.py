@@ -13,10 +13,9 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import model_for
 from ..protocol.tools import is_callable_from_code, is_web_tool, key_of
 from ..protocol.values import Json, as_count, as_dict, as_list, as_text, without_nulls
-from .evidence import SERVER_TOOLS_PAGE, TOOL_PAGES
 from .examples import CODE, SEARCH, answered, body, counting, pick, sent, text, tool, tool_result, tool_use
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import DOCS, SERVER_TOOLS_PAGE, TOOL_PAGES, Phase, Violation, rule
 from .request_facts import calls_with_results, tools_in_force
 
 _DOMAIN_LISTS = ("allowed_domains", "blocked_domains")

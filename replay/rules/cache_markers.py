@@ -11,10 +11,9 @@ from ..protocol.markers import Marker
 from ..protocol.media import attachments
 from ..protocol.tools import defined_by
 from ..protocol.values import Json
-from .evidence import CACHING_EVIDENCE, CACHING_PAGE, LOGS
 from .examples import HOUR, LONG, MARK, answered, body, pick, text, tool, tool_result, user
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import CACHING_EVIDENCE, CACHING_PAGE, LOGS, Phase, Violation, rule
 
 _MOST_MARKERS = 4
 _MOVE_MARKER = "take the marker off the older message when you mark a newer one"

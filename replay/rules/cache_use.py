@@ -17,10 +17,9 @@ from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
 from ..protocol.usage import prompt_tokens, prompt_usage
 from ..protocol.values import Json, as_count, compact
-from .evidence import CACHING_EVIDENCE, CACHING_PAGE
 from .examples import LONG, MARK, Step, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import CACHING_EVIDENCE, CACHING_PAGE, Phase, Violation, rule
 
 _NEARLY_ALL = 0.9
 # Times of day, dates, seconds since 1970, and random ids.

@@ -8,10 +8,9 @@ from ..protocol.blocks import blocks_of, is_server_result, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.media import Placed, attachments
 from ..protocol.values import Json, as_dict, as_list
-from .evidence import TOOL_PAGES
 from .examples import SEARCH, answered, assistant, body, formatted_as, pick, text, tool_result, user
 from .finding import Level
-from .registry import DOCS, Violation, rule
+from .registry import DOCS, TOOL_PAGES, Violation, rule
 from .request_facts import is_shortened_by_api, results_that_mix, tools_in_force
 
 _CITATIONS = f"{DOCS}/build-with-claude/citations"

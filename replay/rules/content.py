@@ -10,10 +10,9 @@ from ..protocol.history import with_inner_blocks
 from ..protocol.models import NEW_VERSION
 from ..protocol.tools import TOOL_CHANGE_TYPES
 from ..protocol.values import Json
-from .evidence import ERRORS_PAGE, LOGS, REFERENCE_PAGE
 from .examples import IMAGE, answered, assistant, body, formatted_as, pick, sent, text, tool_result, tool_use, user
 from .finding import Level
-from .registry import DOCS, Violation, rule
+from .registry import DOCS, ERRORS_PAGE, LOGS, REFERENCE_PAGE, Violation, rule
 from .request_facts import prefill
 
 _WRONG_ROLE = {

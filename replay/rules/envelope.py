@@ -10,10 +10,9 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import API_VERSIONS
 from ..protocol.traffic import BROWSER_ACCESS
 from ..protocol.values import MAX_BODY_BYTES, MAX_DEPTH, Json, to_json
-from .evidence import LOGS
 from .examples import answered, body, pick, sent, tool_result, tool_use
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import DOCS, LOGS, Phase, Violation, rule
 from .request_facts import was_accepted
 
 _MAX_MESSAGES = 100_000

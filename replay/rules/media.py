@@ -14,10 +14,9 @@ from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION, Contents, Placed, attachments
 from ..protocol.values import Json, as_dict, as_text
-from .evidence import LOGS_AND_REPORTS
 from .examples import IMAGE, PNG, body, counting, pick, text, user
 from .finding import Level
-from .registry import DOCS, Violation, rule
+from .registry import DOCS, LOGS_AND_REPORTS, Violation, rule
 from .request_facts import is_shortened_by_api, with_fallbacks
 
 _VISION = f"{DOCS}/build-with-claude/vision"

@@ -9,10 +9,9 @@ from ..protocol.blocks import reports_failure, type_of
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
-from .evidence import HANDLING_CALLS_PAGE, LOGS, REFERENCE_PAGE, STOP_REASONS_PAGE, TOOL_PAGES
 from .examples import Step, answered, assistant, body, edit, pick, round_trip, tool_result, tool_use, user
 from .finding import Level
-from .registry import DOCS, Violation, rule
+from .registry import DOCS, HANDLING_CALLS_PAGE, LOGS, REFERENCE_PAGE, STOP_REASONS_PAGE, TOOL_PAGES, Violation, rule
 
 _ID_PATTERN = "^[a-zA-Z0-9_-]+$"
 _SERVER_ID_PATTERN = "^srvtoolu_[a-zA-Z0-9_]+$"

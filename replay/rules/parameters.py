@@ -9,10 +9,9 @@ from ..protocol.models import NEW_VERSION, Model
 from ..protocol.traffic import Envelope
 from ..protocol.usage import recorded_usage
 from ..protocol.values import Json, as_dict
-from .evidence import ERRORS_PAGE, THINKING_PAGE
 from .examples import assistant, body, pick, sent, tool
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import DOCS, ERRORS_PAGE, THINKING_PAGE, Phase, Violation, rule
 from .request_facts import prefill, recorded_for_model, tools_in_force, was_accepted, with_fallbacks
 
 _LEAST_THINKING_BUDGET = 1024

@@ -11,10 +11,9 @@ from ..protocol.exchange import Exchange
 from ..protocol.tools import is_custom
 from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_list
-from .evidence import TOOL_PAGES
 from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, round_trip, text, tool
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import TOOL_PAGES, Phase, Violation, rule
 from .request_facts import tools_in_force
 
 _EVIDENCE = "B: the programmatic tool calling page"

@@ -9,10 +9,9 @@ from ..protocol.blocks import blocks_of, text_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.tools import is_custom
 from ..protocol.values import compact
-from .evidence import HANDLING_CALLS_PAGE, REFERENCE_PAGE
 from .examples import IMAGE, WAIT, answered, pick, text, tool, tool_result, tool_use
 from .finding import Level
-from .registry import Violation, rule
+from .registry import HANDLING_CALLS_PAGE, REFERENCE_PAGE, Violation, rule
 from .request_facts import calls_with_results, tools_in_force
 
 _RESULT_TYPE = "A: the SDK's result type; wording unknown"

@@ -8,10 +8,9 @@ from ..protocol.blocks import calling_code_id, is_server_result
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list
 from ..words import counted
-from .evidence import LOGS, SERVER_TOOLS_PAGE, STOP_REASONS_PAGE, TOOL_PAGES
 from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import LOGS, SERVER_TOOLS_PAGE, STOP_REASONS_PAGE, TOOL_PAGES, Phase, Violation, rule
 from .request_facts import tools_in_force
 
 _EVIDENCE = "B: the server tools page"

@@ -11,10 +11,19 @@ from ..protocol.exchange import Exchange
 from ..protocol.values import as_dict, as_list, as_text
 from ..shapes.schema import Cause, Part
 from .betas import lacking_their_beta
-from .evidence import CACHING_PAGE, HANDLING_CALLS_PAGE, LOGS, LOGS_AND_REPORTS, REFERENCE_PAGE
 from .examples import Example, answered, body, pick, text, tool, tool_result, tool_use, user
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import (
+    CACHING_PAGE,
+    DOCS,
+    HANDLING_CALLS_PAGE,
+    LOGS,
+    LOGS_AND_REPORTS,
+    REFERENCE_PAGE,
+    Phase,
+    Violation,
+    rule,
+)
 from .shape_faults import faults_of, fresh_walk, was_issued
 
 _TYPES = "A: the SDK's request types; wording C"

@@ -10,11 +10,10 @@ from ..protocol.exchange import Exchange
 from ..protocol.tools import TOOL_CHANGE_TYPES, ToolChange, defined_by, is_custom, key_of
 from ..protocol.values import Json, as_dict, to_json, without_nulls
 from .builtin_tools import MEMBERS
-from .evidence import LOGS, SYSTEM_MESSAGES_PAGE
 from .examples import MARK, SEARCH, Step, assistant, body, pick, sent, text, tool
 from .finding import Level
 from .parameters import unless_disputed
-from .registry import Phase, Violation, rule
+from .registry import LOGS, SYSTEM_MESSAGES_PAGE, Phase, Violation, rule
 from .request_facts import tools_in_force, with_fallbacks
 from .tool_references import reference_not_found
 

@@ -14,10 +14,9 @@ from ..protocol.history import Prefix
 from ..protocol.params import Params
 from ..protocol.tools import key_of
 from ..protocol.values import Json, as_dict, as_text
-from .evidence import ERRORS_PAGE, LOGS, THINKING_PAGE
 from .examples import Step, assistant, body, edit, pick, round_trip
 from .finding import Level
-from .registry import DOCS, Violation, rule
+from .registry import DOCS, ERRORS_PAGE, LOGS, THINKING_PAGE, Violation, rule
 from .request_facts import all_blocks, found_tools, was_written_by_fallback
 
 _SEND_BACK = "append `response.content` as it is, thinking blocks included"

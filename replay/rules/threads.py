@@ -103,7 +103,7 @@ def thread_not_found(exchange: Exchange) -> Iterator[Violation]:
 )
 def thread_already_continued(exchange: Exchange) -> Iterator[Violation]:
     """One response is continued twice. The finding becomes advice if the client then sends the whole history."""
-    if exchange.thread_parent is not None and exchange.thread_parent.thread_continued:
+    if exchange.thread_parent is not None and exchange.issued.was_continued(exchange.thread_parent):
         message = f"Message {exchange.thread['previous_message_id']} has already been continued"
         yield Violation(message, "thread.previous_message_id")
 

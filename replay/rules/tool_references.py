@@ -9,10 +9,9 @@ from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, type_of
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_list, as_text
-from .evidence import TOOL_PAGES
 from .examples import answered, assistant, body, pick, sent, text, tool, tool_result
 from .finding import Level
-from .registry import DOCS, Phase, Violation, rule
+from .registry import DOCS, TOOL_PAGES, Phase, Violation, rule
 from .request_facts import all_blocks, found_tools, lists_every_tool, results_that_mix, tools_in_force
 
 _MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"

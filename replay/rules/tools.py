@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from ..protocol.exchange import Exchange
 from ..protocol.validation import input_problem, where_invalid
 from ..protocol.values import Json, as_dict, as_list, as_text, compact
-from .evidence import DEFINING_TOOLS_PAGE, LOGS
 from .examples import body, closed_object, pick, tool
 from .finding import Level
-from .registry import Phase, Violation, rule
+from .registry import DEFINING_TOOLS_PAGE, LOGS, Phase, Violation, rule
 from .request_facts import lists_every_tool, tools_in_force
 
 _NAME_PATTERN = "^[a-zA-Z0-9_-]{1,128}$"

@@ -10,10 +10,17 @@ from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.misplaced import Answered, call_text, content_text, words_of
 from ..protocol.values import Json, compact
-from ..rules.arrival import STAND_IN, answered, final_results, misplaced_results, stand_in_of
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
-from ..rules.replaying import tool_output_lost, tool_results_swapped
+from ..rules.replaying import (
+    STAND_IN,
+    answered,
+    final_results,
+    misplaced_results,
+    stand_in_of,
+    tool_output_lost,
+    tool_results_swapped,
+)
 from .log import ToolLog, ToolRun, calls_of
 
 # Where a value is missing: a null, an empty string or element, a label with nothing after it, or a bare `{name}`.

@@ -12,7 +12,7 @@ from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
 from ..protocol.misplaced import call_text, content_text, words_of
 from ..protocol.values import Json, as_dict, compact
-from ..rules.arrival import STAND_IN
+from ..rules.replaying import STAND_IN
 
 
 @dataclass(eq=False)

@@ -12,8 +12,7 @@ from upstreams import as_json, message, parrot, recording, upstream
 import replay
 from replay.fake.routes import find_route
 from replay.protocol import dialects
-from replay.protocol.exchange import Exchange
-from replay.protocol.issued import IssuedResponses
+from replay.protocol.exchange import Exchange, IssuedResponses
 from replay.protocol.traffic import MESSAGES, Answer, Target
 from replay.protocol.transcript import Transcript
 from replay.rules.registry import Phase
@@ -70,12 +69,7 @@ def test_a_run_has_one_writer(writers, tmp_path):
         for attempt in "01":
             post(take.url, body(stream=attempt == "1"))
             post(take.url, body(), x_stainless_retry_count=attempt)
-    # `Generic` notes its parameter on the index.
-    assert {name for name in writers["state"] if not name.endswith("/typing.py")} == {
-        "protocol/transcript.py",
-        "protocol/exchange.py",
-        "protocol/issued.py",
-    }
+    assert writers["state"] == {"protocol/transcript.py", "protocol/exchange.py"}
     assert writers["transcript"] == {"protocol/transcript.py", "fake/core.py", "rules/judge.py"}
 
 
