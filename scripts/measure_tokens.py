@@ -18,12 +18,11 @@ from replay.cassette.files import read_if_recording
 from replay.checking.files import files_under
 from replay.protocol import tokens
 from replay.protocol.blocks import type_of
-from replay.protocol.cache import total_input
 from replay.protocol.exchange import prompt_weight
 from replay.protocol.history import Histories, remembered_facts, with_inner_blocks
 from replay.protocol.params import Params
 from replay.protocol.traffic import ABSENT
-from replay.protocol.usage import recorded_usage
+from replay.protocol.usage import recorded_usage, total_input
 from replay.rules.judge import Judge
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from typing import NamedTuple
 
-from ..protocol.cache import PromptCache, cached_input
 from ..protocol.exchange import Exchange
 from ..protocol.markers import LIFETIMES, Marker, automatic_marker, can_be_marked
 from ..protocol.params import Params
-from ..protocol.usage import prompt_usage
+from ..protocol.usage import PromptCache, cached_input, prompt_usage
 from ..protocol.values import Json, compact
 from ..rules.finding import Finding
 from .saving import Bill, Saving

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from ..protocol import tokens
 from ..protocol.blocks import blocks_of, calling_code_id, is_summary, of_type, text_of, type_of
-from ..protocol.cache import PromptCache
 from ..protocol.conversation import paired
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.markers import CacheUse
 from ..protocol.tools import is_callable_from_code, is_custom
+from ..protocol.usage import PromptCache
 from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .saving import Bill, Saving

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from ..protocol.cache import total_input
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
 from ..protocol.tokens import PER_REQUEST, tool_choice_weight
-from ..protocol.usage import served_usage, simulated_usage
+from ..protocol.usage import served_usage, simulated_usage, total_input
 from ..protocol.values import Json, as_text
 from .prices import Prices, usd
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..protocol.cache import total_input
 from ..protocol.exchange import Exchange
 from ..protocol.markers import CacheUse
-from ..protocol.usage import simulated_usage
+from ..protocol.usage import simulated_usage, total_input
 from ..protocol.values import Json
 from .prices import Prices, total_usd, usd
 from .requests import RequestCost

@@ -6,8 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from ..protocol.cache import total_input
-from ..protocol.usage import has_counts
+from ..protocol.usage import has_counts, total_input
 from ..protocol.values import Json, as_count, as_text
 from ..rules.judge import Judge
 from ..words import counted, printable

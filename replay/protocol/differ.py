@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 from ..secrets.patterns import SCRUBBED
 from ..words import counted
 from .blocks import THINKING_TYPES, blocks_of, reports_failure, type_of
-from .changes import ABSENT, Change, Edit, Kind
+from .changes import ABSENT, Change, Edit, Kind, message_loss, prose_loss, result_loss, schema_losses
 from .history import Prefix, block_digest
-from .losses import message_loss, prose_loss, result_loss, schema_losses
 from .markers import Marker
 from .misplaced import Answered, call_text, content_text, misplaced
 from .models import alias_of

@@ -9,7 +9,6 @@ from typing import Any
 import orjson
 
 from .blocks import calling_code_id, container_id
-from .cache import PromptCache
 from .dialects import dialect_of
 from .exchange import DELETED, Exchange, IssuedFile, IssuedResponses, Recorded
 from .history import BodyParser, Histories
@@ -17,7 +16,7 @@ from .http import Via
 from .models import MODELS, Catalogue
 from .params import Params
 from .traffic import MESSAGES, Answer, Interaction, Unreadable
-from .usage import meter
+from .usage import PromptCache, meter
 from .values import Json, TooDeep, as_dict, as_list, as_text, to_json
 
 # The server's thread for the old connection may notice its end only after the retry has come on a new one.

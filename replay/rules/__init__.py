@@ -10,7 +10,6 @@ _ORDER = (
     "clouds",
     "threads",
     "shape",
-    "betas",
     "tools",
     "strict_schemas",
     "builtin_tools",

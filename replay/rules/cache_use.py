@@ -9,13 +9,12 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from ..protocol.blocks import is_summary
-from ..protocol.cache import LOOKBACK, cache_settings, cached_input, total_input
 from ..protocol.changes import Change, Kind
 from ..protocol.differ import history_changes, system_changes, tool_changes, unmarked, value_changes
 from ..protocol.exchange import Exchange
 from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
-from ..protocol.usage import prompt_tokens, prompt_usage
+from ..protocol.usage import LOOKBACK, cache_settings, cached_input, prompt_tokens, prompt_usage, total_input
 from ..protocol.values import Json, as_count, compact
 from .examples import LONG, MARK, Step, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level

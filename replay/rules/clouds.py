@@ -12,7 +12,7 @@ from ..protocol.models import NEW_VERSION, has_dense_tokenizer, model_for
 from ..protocol.tools import is_web_tool
 from ..protocol.traffic import MESSAGES
 from ..protocol.values import as_dict
-from ..shapes.betas import MISSING_BETAS, name_of
+from ..shapes.known import MISSING_BETAS, name_of
 from .finding import Level
 from .models import INVALID_ON_BEDROCK, may_be_served
 from .registry import DOCS, Phase, Violation, rule

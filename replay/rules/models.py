@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from ..errors import did_you_mean
 from ..protocol.blocks import is_server_result, text_of, type_of
-from ..protocol.cache import total_input
 from ..protocol.changes import Change
 from ..protocol.clouds import is_deployment
 from ..protocol.differ import history_changes, value_changes
 from ..protocol.exchange import Exchange, Recorded
 from ..protocol.models import Model, alias_of, is_first_party
 from ..protocol.params import Params
-from ..protocol.usage import recorded_usage
+from ..protocol.usage import recorded_usage, total_input
 from ..protocol.values import Json, as_dict, as_text
 from .examples import Step, body, pick, sent
 from .finding import Level

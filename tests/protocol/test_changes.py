@@ -7,10 +7,9 @@ from random import Random
 import pytest
 from support import assistant, body, text, tool, tool_result, tool_use, user
 
-from replay.protocol.changes import Kind, applied
+from replay.protocol.changes import Kind, applied, message_loss, prose_loss, result_loss
 from replay.protocol.differ import field_changes, history_changes, marker_changes
 from replay.protocol.history import Histories
-from replay.protocol.losses import message_loss, prose_loss, result_loss
 from replay.protocol.markers import markers_of
 from replay.protocol.params import Params
 from replay.rules.examples import IMAGE, MARK

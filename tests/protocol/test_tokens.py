@@ -10,8 +10,7 @@ from support import RECORDINGS, ROOT, needs_recordings, text, tool
 
 from replay.cost.summary import CostSummary, cost_text
 from replay.protocol import tokens
-from replay.protocol.cache import cached_input, total_input
-from replay.protocol.usage import recorded_usage
+from replay.protocol.usage import cached_input, recorded_usage, total_input
 
 MEASURE = runpy.run_path(str(ROOT / "scripts" / "measure_tokens.py"))
 PROSE = "The crew poured the east wall on Monday, and the inspector will look at it before the forms come off. " * 200

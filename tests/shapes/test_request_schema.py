@@ -11,7 +11,7 @@ from typing_extensions import Required, TypedDict
 
 import replay
 from replay.shapes import known, sdk_types
-from replay.shapes.betas import FEATURES
+from replay.shapes.known import FEATURES
 from replay.shapes.schema import from_text, merged, to_text
 
 SAVED = from_text(known.SAVED_FILE.read_text("utf-8"))
