@@ -14,7 +14,7 @@ KEPT = "converse"
 
 
 def blocks_of(content: object) -> list[Json]:
-    """A string is one text block. A malformed item stays as `{}`, so that indexes hold."""
+    """Content as a list of blocks. A string is one text block, and a malformed item is `{}`, so that indexes hold."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
     return [item if isinstance(item, dict) else {} for item in content] if isinstance(content, list) else []
@@ -39,7 +39,7 @@ def is_server_result(block: Json) -> bool:
 
 
 def is_summary(block: Json) -> bool:
-    """A compaction block, which takes the place of all before it. One without content failed, and is ignored."""
+    """Whether a block is a summary that replaces all before it. A compaction block without content failed."""
     return block.get("type") == "compaction" and bool(block.get("content"))
 
 
@@ -52,7 +52,7 @@ def calling_code_id(block: Json) -> str:
 
 
 def is_programmatic_round(content: list[Json]) -> bool:
-    """A later round of programmatic calling: the script spoke, and the model did not."""
+    """Whether a response is a later round of programmatic calling: the script spoke, and the model did not."""
     return bool(content) and all(type_of(block) == "tool_use" and calling_code_id(block) for block in content)
 
 
@@ -69,7 +69,7 @@ def reports_failure(result: Json) -> bool:
 
 
 def container_id(value: object) -> str:
-    """A request names its container by a string or an object; a response, by an object."""
+    """The id of a container, which a request gives as a string or an object, and a response as an object."""
     return as_text(value) or as_text(as_dict(value).get("id"))
 
 

@@ -24,6 +24,7 @@ from .history import Prefix
 from .http import Sender
 from .markers import CacheUse, Marker, markers_of
 from .params import Params
+from .tools import Tools
 from .traffic import COUNT_TOKENS, Answer, Envelope, Unreadable
 from .values import Json, as_text
 
@@ -118,6 +119,16 @@ class Exchange:
         """Frees the cached views, which can be as large as the history. An exchange lasts the whole run."""
         for view in ("conversation", "pending_programmatic_calls"):
             vars(self).pop(view, None)
+
+    @property
+    def tools(self) -> Tools:
+        """The tools in force: those of `tools`, and those that the messages add, replace or withdraw."""
+        return self.params.tools_at(self.prefix)
+
+    @property
+    def was_accepted(self) -> bool:
+        """Whether the real API answered this very request. It knows more than the rules do."""
+        return self.recorded is not None and self.recorded.is_same and self.recorded.answer.status == 200
 
     @property
     def followed(self) -> bool:

@@ -12,7 +12,6 @@ from ..protocol.misplaced import content_text
 from ..protocol.values import as_dict, compact
 from ..rules.registry import Violation
 from ..rules.replaying import answered, final_results, misplaced_results
-from ..rules.request_facts import tools_in_force
 
 _MADE_UP = re.compile(r"\bexample(?:-\d+)?\b")
 
@@ -22,7 +21,7 @@ def swapped_results(exchange: Exchange) -> Iterator[Violation]:
     results = {}
     for call, result in final_results(exchange):
         # It is certain that nothing is due from a tool that does not exist.
-        has_tool = tools_in_force(exchange).named(call["name"]) is not None
+        has_tool = exchange.tools.named(call["name"]) is not None
         due = " ".join(_MADE_UP.findall(compact(call["input"]))) if has_tool else None
         results[result.id] = answered(call, result, due, is_certain=not has_tool)
     return misplaced_results(exchange, results)

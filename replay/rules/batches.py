@@ -13,7 +13,6 @@ from ..protocol.traffic import Unreadable
 from ..protocol.values import as_dict, as_text
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import was_accepted
 
 _BATCHES = f"{DOCS}/build-with-claude/batch-processing"
 _MOST_ENTRIES = 100_000
@@ -155,7 +154,7 @@ def file_not_found(exchange: Exchange) -> Iterator[Violation]:
     for id, _, path in _used_files(exchange):
         file = exchange.issued.files[id]
         # On replay, the recorded answer to an equal request says nothing of today's files.
-        level = Level.ADVICE if was_accepted(exchange) and not exchange.issued.complete else None
+        level = Level.ADVICE if exchange.was_accepted and not exchange.issued.complete else None
         if file.gone_at is not None and file.gone_at <= (exchange.time or 0.0):
             yield Violation(
                 not_found(id), path, ["it was deleted" if file == DELETED else "it has expired"], level=level

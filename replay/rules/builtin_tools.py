@@ -16,7 +16,7 @@ from ..protocol.values import Json, as_count, as_dict, as_list, as_text, without
 from .examples import CODE, SEARCH, answered, body, counting, pick, sent, text, tool, tool_result, tool_use
 from .finding import Level
 from .registry import DOCS, SERVER_TOOLS_PAGE, TOOL_PAGES, Phase, Violation, rule
-from .request_facts import calls_with_results, tools_in_force
+from .request_facts import calls_with_results
 
 _DOMAIN_LISTS = ("allowed_domains", "blocked_domains")
 _NOT_COUNTED = ("web_search_", "web_fetch_", "code_execution_", "tool_search_tool_")
@@ -59,7 +59,7 @@ def tool_version_unsupported(exchange: Exchange) -> Iterator[Violation]:
     params = exchange.params
     is_on_bedrock = "anthropic." in params.model_id or exchange.envelope.platform is Platform.BEDROCK
     lacking = set(params.model.refused_tools) - set(params.model.tools_on_bedrock if is_on_bedrock else ())
-    if refused := [found for found in tools_in_force(exchange).definitions if type_of(found.tool) in lacking]:
+    if refused := [found for found in exchange.tools.definitions if type_of(found.tool) in lacking]:
         kinds = ", ".join(type_of(entry) for _, entry in refused)
         yield Violation(f"'{params.model_id}' does not support tool types: {kinds}.", f"{refused[0].path}.type")
 
@@ -77,7 +77,7 @@ def tool_version_unsupported(exchange: Exchange) -> Iterator[Violation]:
 )
 def domain_lists_conflict(exchange: Exchange) -> Iterator[Violation]:
     """A web tool has both `allowed_domains` and `blocked_domains`."""
-    for path, entry in tools_in_force(exchange).definitions:
+    for path, entry in exchange.tools.definitions:
         if is_web_tool(entry) and all(map(entry.get, _DOMAIN_LISTS)):
             problem = "`allowed_domains` and `blocked_domains` cannot be used together"
             yield Violation(f"{path}.{type_of(entry)}: {problem}", f"{path}.blocked_domains")
@@ -106,7 +106,7 @@ def domain_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A domain list of web search is empty; web fetch takes an empty one. Or an entry in a list of either tool is
     empty, has a scheme, or has a wildcard in the domain itself.
     """
-    for path, entry in tools_in_force(exchange).definitions:
+    for path, entry in exchange.tools.definitions:
         for key in _DOMAIN_LISTS if is_web_tool(entry) else ():
             if entry.get(key) == [] and type_of(entry).startswith("web_search_"):
                 problem = "Empty list of domains is ambiguous. Provide at least one domain or null."
@@ -131,7 +131,7 @@ def domain_invalid(exchange: Exchange) -> Iterator[Violation]:
 )
 def user_location_empty(exchange: Exchange) -> Iterator[Violation]:
     """The `user_location` of web search has nothing but its `type`."""
-    for path, entry in tools_in_force(exchange).of_type("web_search_"):
+    for path, entry in exchange.tools.of_type("web_search_"):
         if without_nulls(as_dict(entry.get("user_location"))).keys() == {"type"}:
             message = f"{path}.{type_of(entry)}.user_location: At least one field must be specified."
             yield Violation(message, f"{path}.user_location")
@@ -150,7 +150,7 @@ def user_location_empty(exchange: Exchange) -> Iterator[Violation]:
 )
 def code_tool_conflict(exchange: Exchange) -> Iterator[Violation]:
     """A web tool from 20260209 on brings its own code execution, and `tools` has an older version of that."""
-    available = tools_in_force(exchange).available
+    available = exchange.tools.available
     if any(is_web_tool(entry) and is_callable_from_code(entry) for _, entry in available):
         for path, _ in (found for found in available if type_of(found.tool) in _OLD_CODE_TOOLS):
             message = "Auto-injecting tools would conflict with existing tool names: ['code_execution']."
@@ -173,7 +173,7 @@ def skills_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
     params = exchange.params
     if not as_dict(params.data.get("container")).get("skills") or exchange.is_partial:
         return
-    if not tools_in_force(exchange).can_run_code:
+    if not exchange.tools.can_run_code:
         yield Violation("container: skills can only be used when a code execution tool is enabled", "container.skills")
 
 
@@ -196,7 +196,7 @@ def skills_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
 def advisor_invalid(exchange: Exchange) -> Iterator[Violation]:
     """The advisor tool names a model that may not advise this one, or asks for more tokens than it can write."""
     params = exchange.params
-    for path, entry in tools_in_force(exchange).of_type("advisor_"):
+    for path, entry in exchange.tools.of_type("advisor_"):
         advisor = model_for(as_text(entry.get("model")), params.models)
         if advisor.name in params.model.refused_advisors:
             problem = f"'{entry['model']}' cannot be used as an advisor when the request model is '{params.model_id}'"
@@ -222,7 +222,7 @@ def server_tool_counted(exchange: Exchange) -> Iterator[Violation]:
     """A request to `count_tokens` has an MCP server, or a tool that the API runs itself, other than the advisor."""
     if exchange.params.data.get("mcp_servers"):
         yield Violation("The MCP connector is not supported in the count_tokens endpoint.", "mcp_servers")
-    elif found := tools_in_force(exchange).of_type(_NOT_COUNTED):
+    elif found := exchange.tools.of_type(_NOT_COUNTED):
         kinds = ", ".join(sorted(type_of(entry) for _, entry in found))
         yield Violation(
             f"Server tools are not supported in the count_tokens endpoint: {kinds}. "
@@ -262,7 +262,7 @@ def toolset_invalid(exchange: Exchange) -> Iterator[Violation]:
     twice, shares its name with another tool, is named by `tool_choice`, or comes with the old beta for fine-grained
     tool streaming.
     """
-    params, tools = exchange.params, tools_in_force(exchange)
+    params, tools = exchange.params, exchange.tools
     for path, entry in tools.definitions:
         if (kind := type_of(entry)) not in MEMBERS:
             continue

@@ -11,7 +11,7 @@ from ..protocol.values import Json, as_dict, as_list
 from .examples import SEARCH, answered, assistant, body, formatted_as, pick, text, tool_result, user
 from .finding import Level
 from .registry import DOCS, TOOL_PAGES, Violation, rule
-from .request_facts import is_shortened_by_api, results_that_mix, tools_in_force
+from .request_facts import is_shortened_by_api, results_that_mix
 
 _CITATIONS = f"{DOCS}/build-with-claude/citations"
 _SEARCH_RESULTS = f"{DOCS}/build-with-claude/search-results"
@@ -92,7 +92,7 @@ def citations_with_output_format(exchange: Exchange) -> Iterator[Violation]:
 )
 def search_result_uncited(exchange: Exchange) -> Iterator[Violation]:
     """A `search_result` block has citations off in a request that has the web search tool."""
-    for placed in _of_type(exchange, "search_result") if tools_in_force(exchange).declares("web_search_") else ():
+    for placed in _of_type(exchange, "search_result") if exchange.tools.declares("web_search_") else ():
         if not placed.attachment.is_cited:
             problem = "citations must be enabled on all `search_result` blocks when web search is enabled"
             yield Violation(f"{placed.wire_path}: {problem}", placed.path)

@@ -16,7 +16,6 @@ from ..shapes.known import MISSING_BETAS, name_of
 from .finding import Level
 from .models import INVALID_ON_BEDROCK, may_be_served
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import tools_in_force, was_accepted
 
 _BEDROCK_PAGE = f"{DOCS}/build-with-claude/claude-on-amazon-bedrock-legacy"
 
@@ -106,7 +105,7 @@ def cloud_model_id(exchange: Exchange) -> Iterator[Violation]:
     that Bedrock serves only through an inference profile.
     """
     platform, model_id = exchange.envelope.platform, exchange.params.model_id
-    if platform not in _AWS_AND_VERTEX or was_accepted(exchange):
+    if platform not in _AWS_AND_VERTEX or exchange.was_accepted:
         return
     help = None
     if platform in _AWS and model_id.startswith("claude-"):
@@ -126,7 +125,7 @@ def cloud_model_id(exchange: Exchange) -> Iterator[Violation]:
 
 def _lacking_in_params(exchange: Exchange) -> Iterator[tuple[str, str]]:
     """The name and the path of each tool or field that the request's platform lacks."""
-    params, platform, tools = exchange.params, exchange.envelope.platform, tools_in_force(exchange)
+    params, platform, tools = exchange.params, exchange.envelope.platform, exchange.tools
     for path, tool in tools.definitions:
         if any(type_of(tool).startswith(prefix) and platform in lacking for prefix, lacking in _LACK_TOOL.items()):
             yield f"the tool `{type_of(tool)}`", f"{path}.type"
@@ -174,7 +173,7 @@ def cloud_feature_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The request uses a tool, a field or a beta that its platform is said to lack. It is only advice, since the
     platforms gain features on their own schedule."""
     platform = exchange.envelope.platform
-    if platform is not Platform.API and not was_accepted(exchange):
+    if platform is not Platform.API and not exchange.was_accepted:
         for feature, path in _lacking(exchange):
             yield Violation(f"{platform.value} does not offer {feature}", path)
         yield from _missing_betas(exchange) if exchange.fresh_params else ()

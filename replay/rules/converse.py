@@ -15,7 +15,6 @@ from ..protocol.models import has_dense_tokenizer
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .finding import Level
 from .registry import Phase, Rule, Violation, rule
-from .request_facts import was_accepted
 
 _REFERENCE = "https://docs.aws.amazon.com/bedrock/latest/APIReference"
 _REPORTS = "C: bug reports"
@@ -292,7 +291,7 @@ def as_converse_has_it(broken: Rule, violation: Violation, exchange: Exchange) -
         return violation
     help = _HELP.get(broken.name) or _TERM.sub(lambda term: _TERMS[term[0]], violation.help or broken.help)
     if broken.name in _OWN_WORDS and (words := _OWN_WORDS[broken.name](violation.path, exchange)):
-        level = violation.level or (broken.level if was_accepted(exchange) else Level.REJECTED)
+        level = violation.level or (broken.level if exchange.was_accepted else Level.REJECTED)
         return violation._replace(message=words, level=level, help=help)
     if (violation.level or broken.level) is not Level.REJECTED:
         return violation._replace(message=_TERM.sub(lambda term: _TERMS[term[0]], violation.message), help=help)

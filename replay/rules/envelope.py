@@ -13,7 +13,6 @@ from ..protocol.values import MAX_BODY_BYTES, MAX_DEPTH, Json, to_json
 from .examples import answered, body, pick, sent, tool_result, tool_use
 from .finding import Level
 from .registry import DOCS, LOGS, Phase, Violation, rule
-from .request_facts import was_accepted
 
 _MAX_MESSAGES = 100_000
 _EARLIER_MEGABYTES = 32
@@ -97,7 +96,7 @@ def request_too_large(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"Request exceeds the maximum allowed size of {MAX_BODY_BYTES >> 20} MB")
     elif envelope.megabytes and envelope.megabytes >= (most := _CLOUD_MEGABYTES.get(envelope.platform, inf)):
         yield Violation(f"Request exceeds the maximum allowed size of {most} MB")
-    elif envelope.megabytes >= _EARLIER_MEGABYTES and not was_accepted(exchange):
+    elif envelope.megabytes >= _EARLIER_MEGABYTES and not exchange.was_accepted:
         message = f"the body has {envelope.megabytes} MB, and the limit was {_EARLIER_MEGABYTES} MB until recently"
         yield Violation(message, notes=["other platforms and gateways may still refuse it"], level=Level.ADVICE)
 

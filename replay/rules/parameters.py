@@ -12,7 +12,7 @@ from ..protocol.values import Json, as_dict
 from .examples import assistant, body, pick, sent, tool
 from .finding import Level
 from .registry import DOCS, ERRORS_PAGE, THINKING_PAGE, Phase, Violation, rule
-from .request_facts import prefill, recorded_for_model, tools_in_force, was_accepted, with_fallbacks
+from .request_facts import prefill, recorded_for_model, with_fallbacks
 
 _LEAST_THINKING_BUDGET = 1024
 _LEAST_TOP_P_WITH_THINKING = 0.95
@@ -330,7 +330,7 @@ def param_unsupported(exchange: Exchange) -> Iterator[Violation]:
         if params.output_config.get("format") is not None and not model.structured_outputs:
             yield Violation(f"{lacks} output format.", f"{place}output_config.format")
     if not exchange.params.model.structured_outputs:
-        for path, _ in (found for found in tools_in_force(exchange).definitions if found.tool.get("strict")):
+        for path, _ in (found for found in exchange.tools.definitions if found.tool.get("strict")):
             yield Violation(f"'{exchange.params.model_id}' does not support strict tools.", f"{path}.strict")
 
 
@@ -338,5 +338,5 @@ def unless_disputed(violation: Violation, field: str, model: Model, exchange: Ex
     """The violation as it is or, where sources disagree, as advice, which a recorded answer makes needless."""
     if field not in model.disputed:
         yield violation
-    elif not was_accepted(exchange):
+    elif not exchange.was_accepted:
         yield violation.as_advice("sources disagree on this, or it varies by platform")

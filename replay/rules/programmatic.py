@@ -14,7 +14,6 @@ from ..protocol.values import Json, as_list
 from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, round_trip, text, tool
 from .finding import Level
 from .registry import TOOL_PAGES, Phase, Violation, rule
-from .request_facts import tools_in_force
 
 _EVIDENCE = "B: the programmatic tool calling page"
 SCRIPT_TIMEOUT_SECONDS = 270
@@ -178,11 +177,11 @@ def container_unknown(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
     """A script is open, and the code execution tool has left `tools`."""
-    tools, source = tools_in_force(exchange), exchange.echoed
+    tools, source = exchange.tools, exchange.echoed
     if tools.declares("code_execution") or exchange.is_partial:
         return
     # A recording shows that `allowed_callers` alone can bring the tool with it.
-    dropped = tools_in_force(source).declares("code_execution") if source else not tools.can_run_code
+    dropped = source.tools.declares("code_execution") if source else not tools.can_run_code
     for script in _open_code_executions(exchange) if dropped else ():
         message = f"{script.wire_path}: `{script.id}` is still running, but no `code_execution` tool was provided"
         yield Violation(message, "tools")
@@ -201,11 +200,11 @@ def container_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
     """`container` names a container, and nothing in `tools` brings code execution. Usually a follow-up request
     drops the tools and keeps the id.
     """
-    if not exchange.params.container_id or tools_in_force(exchange).can_run_code or exchange.is_partial:
+    if not exchange.params.container_id or exchange.tools.can_run_code or exchange.is_partial:
         return
     # A cassette can give a container to a request that runs no code. That is not the client's doing.
     source = exchange.echoed
-    is_excused = source is not None and not tools_in_force(source).can_run_code
+    is_excused = source is not None and not source.tools.can_run_code
     # An open script whose tool is gone is `ptc-code-tool-dropped`.
     if not (is_excused or _open_code_executions(exchange)):
         problem = "Container identifier can only be provided when using the code execution tool"
@@ -227,7 +226,7 @@ def container_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
 def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
     """`disable_parallel_tool_use` is set while a script may call a tool. The web tools from 20260209 on count."""
     is_serial = exchange.params.tool_choice.get("disable_parallel_tool_use") is True
-    if is_serial and tools_in_force(exchange).callable_from_code:
+    if is_serial and exchange.tools.callable_from_code:
         message = "tool_choice.disable_parallel_tool_use: true cannot be used with programmatic tool calling"
         yield Violation(message, "tool_choice.disable_parallel_tool_use")
 
@@ -246,7 +245,7 @@ def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
 def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
     """`tool_choice` names a tool that only a script may call."""
     choice = exchange.params.tool_choice
-    tool = tools_in_force(exchange).named(choice["name"]) if choice.get("type") == "tool" else None
+    tool = exchange.tools.named(choice["name"]) if choice.get("type") == "tool" else None
     if tool is not None and (callers := as_list(tool.get("allowed_callers"))) and "direct" not in callers:
         message = f"tool_choice: tool '{choice['name']}' cannot be forced, as its `allowed_callers` lacks `direct`"
         yield Violation(message, "tool_choice.name")
@@ -263,7 +262,7 @@ def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
     """A tool that a script may call has a `$ref` cycle."""
-    for path, entry in tools_in_force(exchange).callable_from_code:
+    for path, entry in exchange.tools.callable_from_code:
         if is_custom(entry) and (cycle := reference_cycle(entry["input_schema"])):
             yield Violation(
                 f"{path}.custom.input_schema: Circular $ref detected: {cycle}",
@@ -282,7 +281,7 @@ def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """A script may call a tool, on a model without programmatic tool calling."""
-    params, from_code = exchange.params, tools_in_force(exchange).callable_from_code
+    params, from_code = exchange.params, exchange.tools.callable_from_code
     if from_code and not params.model.programmatic_calls:
         names = ", ".join(str(tool.get("name")) for _, tool in from_code)
         yield Violation(
@@ -305,7 +304,7 @@ def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
 )
 def ptc_strict_tool(exchange: Exchange) -> Iterator[Violation]:
     """A tool that a script may call has `strict: true`, which is documented as unsupported."""
-    for path, entry in tools_in_force(exchange).callable_from_code:
+    for path, entry in exchange.tools.callable_from_code:
         if is_custom(entry) and entry.get("strict") is True:
             yield Violation(f"`{entry['name']}` is strict, and a script may call it", f"{path}.strict")
 
@@ -370,7 +369,7 @@ def container_not_reused(exchange: Exchange) -> Iterator[Violation]:
         had_container = any(block.name.endswith("code_execution") for block in exchange.conversation.server_blocks)
     else:
         # A request that dropped the tools for running code may not name the container.
-        has_dropped = tools_in_force(exchange.echoed).can_run_code and not tools_in_force(exchange).can_run_code
+        has_dropped = exchange.echoed.tools.can_run_code and not exchange.tools.can_run_code
         had_container = bool(_issued_container(exchange)) and not has_dropped
     if had_container:
         yield Violation("the earlier container is not sent, so its files and variables are lost", "container")

@@ -12,7 +12,6 @@ from ..protocol.exchange import Exchange
 from ..protocol.model_facts import DOCS as DOCS
 from .examples import Example
 from .finding import Level
-from .request_facts import was_accepted
 
 LOGS = "C: logs of live calls"
 LOGS_AND_REPORTS = f"{LOGS} and bug reports"
@@ -97,7 +96,7 @@ registered: list[Rule] = []
 
 def _as_advice_if_accepted(check: Check) -> Check:
     def lowered(exchange: Exchange) -> Iterable[Violation]:
-        if not was_accepted(exchange):
+        if not exchange.was_accepted:
             return check(exchange)
         return (found.as_advice("the API accepted this request when it was recorded") for found in check(exchange))
 

@@ -9,7 +9,6 @@ from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange, Recorded
 from ..protocol.models import alias_of
 from ..protocol.params import Params
-from ..protocol.tools import Tools
 from ..protocol.values import Json, as_dict, as_list
 
 
@@ -32,11 +31,6 @@ def with_fallbacks(exchange: Exchange) -> Iterator[tuple[str, Params]]:
         yield f"fallbacks.{index}.", Params(inherited | entry, exchange.params.models)
 
 
-def tools_in_force(exchange: Exchange) -> Tools:
-    """The tools of the request: those of `tools`, and those that its messages add, replace or withdraw."""
-    return exchange.params.tools_at(exchange.prefix)
-
-
 def found_tools(block: Json) -> list[str]:
     """The names that the result of a tool search refers to, be the search the API's or the client's."""
     content = block.get("content") if type_of(block).endswith("tool_result") else None
@@ -46,7 +40,7 @@ def found_tools(block: Json) -> list[str]:
 
 def lists_every_tool(exchange: Exchange) -> bool:
     """Whether the request shows the name of every tool. Toolsets and MCP servers bring tools that it does not name."""
-    has_toolset = any("name" not in tool for _, tool in tools_in_force(exchange).definitions)
+    has_toolset = any("name" not in tool for _, tool in exchange.tools.definitions)
     return not (exchange.is_partial or exchange.params.data.get("mcp_servers") or has_toolset)
 
 
@@ -91,12 +85,6 @@ def prefill(exchange: Exchange) -> MergedMessage | None:
 def is_shortened_by_api(exchange: Exchange) -> bool:
     """Whether the API may drop old turns or results before it counts what they hold."""
     return bool(exchange.params.context_edits) or "compaction" in exchange.prefix.features
-
-
-def was_accepted(exchange: Exchange) -> bool:
-    """Whether the real API answered this very request. It knows more than the rules do."""
-    recorded = exchange.recorded
-    return recorded is not None and recorded.is_same and recorded.answer.status == 200
 
 
 def recorded_for_model(exchange: Exchange | None, model_id: str) -> Recorded | None:

@@ -12,7 +12,7 @@ from ..protocol.values import compact
 from .examples import IMAGE, WAIT, answered, pick, text, tool, tool_result, tool_use
 from .finding import Level
 from .registry import HANDLING_CALLS_PAGE, REFERENCE_PAGE, Violation, rule
-from .request_facts import calls_with_results, tools_in_force
+from .request_facts import calls_with_results
 
 _RESULT_TYPE = "A: the SDK's result type; wording unknown"
 _READS_AS_FAILURE = re.compile(r"Traceback \(most recent call last\)|[A-Za-z]{0,40}(?:Error|Exception)[:(]")
@@ -116,7 +116,7 @@ def status_with_is_error(exchange: Exchange) -> Iterator[Violation]:
 )
 def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
     """The history has a `running` result, and `tools` lacks the wait tool."""
-    if not (tools_in_force(exchange).declares("wait_") or exchange.is_partial):
+    if not (exchange.tools.declares("wait_") or exchange.is_partial):
         for result in (result for turn in exchange.conversation.merged for result in turn.results):
             if result.data.get("status") == "running":
                 yield Violation(
@@ -136,7 +136,7 @@ def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
 def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
     """`running` answers a call from a script, or a call to anything but a declared custom tool."""
     for call, result in calls_with_results(exchange):
-        declared = tools_in_force(exchange).named(call.name)
+        declared = exchange.tools.named(call.name)
         is_own_tool = exchange.is_partial or (declared is not None and is_custom(declared))
         if result.data.get("status") == "running" and (exchange.calling_code_id(call) or not is_own_tool):
             problem = "`running` is only allowed for a direct call to a custom tool that the request defines"

@@ -11,7 +11,6 @@ from ..words import counted
 from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
 from .registry import LOGS, SERVER_TOOLS_PAGE, STOP_REASONS_PAGE, TOOL_PAGES, Phase, Violation, rule
-from .request_facts import tools_in_force
 
 _EVIDENCE = "B: the server tools page"
 _SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
@@ -77,7 +76,7 @@ def server_tool_unresolved(exchange: Exchange) -> Iterator[Violation]:
 
 
 def _provides(exchange: Exchange, name: str) -> bool:
-    tools = tools_in_force(exchange)
+    tools = exchange.tools
     # The code execution tool brings `bash_code_execution` and `text_editor_code_execution` with it.
     return tools.named(name) is not None or (name.endswith("code_execution") and tools.can_run_code)
 

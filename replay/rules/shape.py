@@ -25,7 +25,7 @@ from .registry import (
     Violation,
     rule,
 )
-from .request_facts import is_bare_cloud_body, was_accepted
+from .request_facts import is_bare_cloud_body
 from .shape_faults import EXTRA, faults_of, fresh_walk, nearest, unknown_tag, was_issued
 
 _TYPES = "A: the SDK's request types; wording C"
@@ -333,7 +333,7 @@ def _is_known(beta: str) -> bool:
 
 def _were_headers_accepted(exchange: Exchange) -> bool:
     """Whether the API took the request with these headers. In a replay, only the body is the recorded one."""
-    return was_accepted(exchange) and not exchange.issued.complete
+    return exchange.was_accepted and not exchange.issued.complete
 
 
 def _may_replace(beta: str, feature: Feature) -> bool:

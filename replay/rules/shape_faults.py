@@ -16,7 +16,7 @@ from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Cause, Departure, Part, Schema, Shape, Walk, has_many_variants, tag_key
 from .finding import Level
 from .registry import Violation
-from .request_facts import is_bare_cloud_body, tools_in_force, was_accepted
+from .request_facts import is_bare_cloud_body
 
 EXTRA = "Extra inputs are not permitted"
 
@@ -210,7 +210,7 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
         return (key, value) in (("allowed_callers", ["direct"]), ("strict", False))
     # A version of code execution that is newer than the schema may call tools too.
     if key == "allowed_callers" and cause is Cause.WRONG_VALUE:
-        return any(type_of(tool) == value for _, tool in tools_in_force(exchange).definitions)
+        return any(type_of(tool) == value for _, tool in exchange.tools.definitions)
     return False
 
 
@@ -256,7 +256,7 @@ class _Fault:
 
     def wrong_type(self) -> tuple[str, Violation]:
         is_optional = self.key not in self.part.variants[self.part.tag]["required"]
-        is_never_null = self.key in _NEVER_NULL.get(self.part.kind, ()) and not was_accepted(self.exchange)
+        is_never_null = self.key in _NEVER_NULL.get(self.part.kind, ()) and not self.exchange.was_accepted
         may_be_null = is_optional and not is_never_null
         if self.value is None and self.steps == (self.key,) and may_be_null:
             return self._advice("field-type", f"`{self.key}` is null, which the SDK's types do not allow")
@@ -319,7 +319,7 @@ _MAY_BE_NEW = (Cause.EXTRA_KEY, Cause.WRONG_VALUE, Cause.UNKNOWN_TAG)
 
 def _is_excused(departure: Departure, exchange: Exchange) -> bool:
     # A replay takes a request for the recorded one whatever its markers hold.
-    is_news = departure.cause in _MAY_BE_NEW and was_accepted(exchange) and not _is_in_marker(departure)
+    is_news = departure.cause in _MAY_BE_NEW and exchange.was_accepted and not _is_in_marker(departure)
     return is_news or _is_legal(departure, exchange) or was_issued(departure.part, departure.steps, exchange)
 
 

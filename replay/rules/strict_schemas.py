@@ -13,7 +13,6 @@ from ..protocol.values import Json, as_dict, as_list, as_text
 from .examples import body, closed_object, formatted_as, pick, tool
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import tools_in_force
 from .tools import input_schemas
 
 _LIMITATIONS = f"{DOCS}/build-with-claude/structured-outputs#json-schema-limitations"
@@ -62,7 +61,7 @@ class _Strict(NamedTuple):
 
 
 def _strict_schemas(exchange: Exchange) -> Iterator[_Strict]:
-    available = {path for path, _ in tools_in_force(exchange).available}
+    available = {path for path, _ in exchange.tools.available}
     for path, declared, schema in input_schemas(exchange):
         if declared.get("strict") is True:
             is_loaded = path in available and not declared.get("defer_loading")

@@ -14,7 +14,7 @@ from .examples import MARK, SEARCH, Step, assistant, body, pick, sent, text, too
 from .finding import Level
 from .parameters import unless_disputed
 from .registry import LOGS, SYSTEM_MESSAGES_PAGE, Phase, Violation, rule
-from .request_facts import tools_in_force, with_fallbacks
+from .request_facts import with_fallbacks
 from .tool_references import reference_not_found
 
 _BE_BRIEF = {"role": "system", "content": "Be brief."}
@@ -187,7 +187,7 @@ def tool_change_unsupported(exchange: Exchange) -> Iterator[Violation]:
 def _with_tools_before(exchange: Exchange) -> Iterator[tuple[ToolChange, dict[str, Json]]]:
     """The history's tool changes, each with the tools that are available or withdrawn before it, by `key_of`."""
     known = {key_of(declared): declared for declared in exchange.params.tools}
-    for change in () if exchange.is_partial else tools_in_force(exchange).changes:
+    for change in () if exchange.is_partial else exchange.tools.changes:
         yield change, known
         if defined := defined_by(change.block):
             known[key_of(defined)] = defined
@@ -261,7 +261,7 @@ def tool_name_conflict(exchange: Exchange) -> Iterator[Violation]:
 )
 def too_many_added_tools(exchange: Exchange) -> Iterator[Violation]:
     """The tools that messages define, and that are still available, number more than 10,000 or take more than 4 MB."""
-    added = [each for each in tools_in_force(exchange).available if each.path.startswith("messages.")]
+    added = [each for each in exchange.tools.available if each.path.startswith("messages.")]
     size = sum(len(to_json(each.tool)) for each in added)
     for amount, limit, unit in ((len(added), _MOST_ADDED_TOOLS, "tools"), (size, _MOST_ADDED_BYTES, "bytes")):
         if amount > limit:

@@ -12,7 +12,7 @@ from ..protocol.values import Json, as_dict, as_list, as_text
 from .examples import answered, assistant, body, pick, sent, text, tool, tool_result
 from .finding import Level
 from .registry import DOCS, TOOL_PAGES, Phase, Violation, rule
-from .request_facts import all_blocks, found_tools, lists_every_tool, results_that_mix, tools_in_force
+from .request_facts import all_blocks, found_tools, lists_every_tool, results_that_mix
 
 _MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
 _MOST_DEFERRED_TOOLS = 10_000
@@ -67,7 +67,7 @@ def mcp_toolset_mismatch(exchange: Exchange) -> Iterator[Violation]:
     params, betas = exchange.params, exchange.envelope.betas or ()
     servers = [as_text(server.get("name")) for server in as_list(params.data.get("mcp_servers"))]
     used: Counter[str] = Counter()
-    for place, toolset in tools_in_force(exchange).of_type("mcp_toolset"):
+    for place, toolset in exchange.tools.of_type("mcp_toolset"):
         name, path = as_text(toolset.get("mcp_server_name")), f"{place}.mcp_server_name"
         used[name] += 1
         if name not in servers:
@@ -123,7 +123,7 @@ def all_tools_deferred(exchange: Exchange) -> Iterator[Violation]:
     tools = exchange.params.tools
     if tools and all(declared.get("defer_loading") is True for declared in tools):
         has_beta = any(beta.startswith("inline-tools-") for beta in exchange.envelope.betas or ())
-        level = Level.ADVICE if has_beta or tools_in_force(exchange).changes else None
+        level = Level.ADVICE if has_beta or exchange.tools.changes else None
         message = "At least one tool must have defer_loading=false. All tools cannot be deferred."
         yield Violation(message, "tools", level=level)
 
@@ -142,7 +142,7 @@ def all_tools_deferred(exchange: Exchange) -> Iterator[Violation]:
 )
 def too_many_deferred_tools(exchange: Exchange) -> Iterator[Violation]:
     """More than 10,000 tools have `defer_loading: true`."""
-    count = sum(entry.get("defer_loading") is True for _, entry in tools_in_force(exchange).available)
+    count = sum(entry.get("defer_loading") is True for _, entry in exchange.tools.available)
     if count > _MOST_DEFERRED_TOOLS:
         yield Violation(f"tools: too many deferred tools: {count} > {_MOST_DEFERRED_TOOLS}", "tools")
 
@@ -169,7 +169,7 @@ def tool_reference_unknown(exchange: Exchange) -> Iterator[Violation]:
     """A `tool_reference` in the result of a tool search names a tool that the request does not define."""
     if not lists_every_tool(exchange):
         return
-    names = tools_in_force(exchange).latest
+    names = exchange.tools.latest
     # Old references break when `tools` changes.
     for block in all_blocks(exchange) if exchange.fresh_params else exchange.conversation.fresh_blocks:
         for name in found_tools(block.data):
@@ -221,7 +221,7 @@ def tool_reference_not_alone(exchange: Exchange) -> Iterator[Violation]:
 )
 def url_source_unknown(exchange: Exchange) -> Iterator[Violation]:
     """A filter in the `url_sources` of web fetch names a tool that the request does not define."""
-    tools = tools_in_force(exchange)
+    tools = exchange.tools
     for path, entry in tools.of_type("web_fetch_") if lists_every_tool(exchange) else ():
         for key, source in as_dict(entry.get("url_sources")).items():
             for named in blocks_of(as_dict(source).get("tools")):

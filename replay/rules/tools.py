@@ -12,7 +12,7 @@ from ..protocol.values import Json, as_dict, as_list, as_text, compact
 from .examples import body, closed_object, pick, tool
 from .finding import Level
 from .registry import DEFINING_TOOLS_PAGE, LOGS, Phase, Violation, rule
-from .request_facts import lists_every_tool, tools_in_force
+from .request_facts import lists_every_tool
 
 _NAME_PATTERN = "^[a-zA-Z0-9_-]{1,128}$"
 _PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
@@ -29,7 +29,7 @@ _PROPERTY_KEY = "^[a-zA-Z0-9_.-]{1,64}$"
 )
 def tool_name_pattern(exchange: Exchange) -> Iterator[Violation]:
     """A tool's name has a dot, a space or another character outside the pattern, or is too long."""
-    for path, declared in tools_in_force(exchange).custom:
+    for path, declared in exchange.tools.custom:
         if isinstance(name := declared.get("name"), str) and not re.fullmatch(_NAME_PATTERN, name):
             yield Violation(f"{path}.custom.name: String should match pattern '{_NAME_PATTERN}'", f"{path}.name")
 
@@ -64,7 +64,7 @@ def tool_choice_unknown_tool(exchange: Exchange) -> Iterator[Violation]:
     choice = exchange.params.tool_choice
     if choice.get("type") != "tool" or "name" not in choice:
         return
-    if tools_in_force(exchange).named(choice["name"]) is None and lists_every_tool(exchange):
+    if exchange.tools.named(choice["name"]) is None and lists_every_tool(exchange):
         yield Violation(f"Tool '{choice['name']}' not found in provided tools", "tool_choice.name")
 
 
@@ -79,7 +79,7 @@ def tool_choice_unknown_tool(exchange: Exchange) -> Iterator[Violation]:
 )
 def tool_choice_without_tools(exchange: Exchange) -> Iterator[Violation]:
     """`tool_choice` is `any`, and there are no tools."""
-    has_tools = tools_in_force(exchange).definitions or not lists_every_tool(exchange)
+    has_tools = exchange.tools.definitions or not lists_every_tool(exchange)
     if exchange.params.tool_choice.get("type") == "any" and not has_tools:
         yield Violation("tool_choice.any may only be specified while providing tools", "tool_choice")
 
@@ -107,7 +107,7 @@ def tool_choice_forced_with_thinking(exchange: Exchange) -> Iterator[Violation]:
 
 def input_schemas(exchange: Exchange) -> Iterator[tuple[str, Json, Json]]:
     """The path, the tool and the schema of each custom tool."""
-    for path, declared in tools_in_force(exchange).custom:
+    for path, declared in exchange.tools.custom:
         if isinstance(schema := declared.get("input_schema"), dict):
             yield path, declared, schema
 
