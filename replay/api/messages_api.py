@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
@@ -23,7 +23,7 @@ from ..settings import TEST_OPTIONS, find_settings, listed
 from ..transport import sdk
 from ..transport.lazy_server import LazyServer
 from .scripting import Scripting
-from .verdict import FindingsError, raise_for
+from .verdict import FindingsError, judge_saved_failure, raise_for
 
 if TYPE_CHECKING:
     import anthropic
@@ -66,6 +66,8 @@ class MessagesAPI(Scripting):
         settings = find_settings().with_options({name: given[name] for name in TEST_OPTIONS} | unknown, TEST_OPTIONS)
         loaded = Cassette() if cassette is None else load_cassette(cassette)
         self._start(replaying(loaded, settings, None if cassette is None else str(cassette)))
+        if loaded.drill:
+            self._fake.end_checks.append(partial(judge_saved_failure, self._fake, loaded.drill["rule"]))
 
     @classmethod
     def _over(cls, fake: Fake) -> Self:

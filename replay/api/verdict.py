@@ -1,10 +1,22 @@
-"""How a verdict becomes an exception."""
+"""How a verdict reaches a test that holds a `MessagesAPI`: as an exception, or as a warning."""
 
 from __future__ import annotations
 
-from ..fake.core import Verdict
-from ..report.text import describe_all
-from ..rules.finding import Finding
+import warnings
+
+from ..fake.core import Fake, Verdict
+from ..report.text import describe, describe_all
+from ..rules.finding import Finding, Level
+from ..rules.registry import Violation
+from ..rules.replaying import answer_missing, fault_ignored, stream_error_ignored
+
+_OUTPUT_RULES = {rule.name: rule for rule in (answer_missing, fault_ignored, stream_error_ignored)}
+_OUTPUT_UNSEEN = Violation(
+    "the cassette was saved for a wrong output, and `MessagesAPI` cannot see the loop's output",
+    level=Level.ADVICE,
+    help="play the file with the marker `messages_cassette` or with `messages-replay run`, which see the output; "
+    "or assert on the loop's output yourself, and `ignore` this rule",
+)
 
 
 class FindingsError(AssertionError):
@@ -16,6 +28,17 @@ class FindingsError(AssertionError):
 
     def __str__(self) -> str:
         return describe_all(self.findings)
+
+
+def judge_saved_failure(fake: Fake, rule_name: str) -> None:
+    """Judges the replay of a cassette that exploring saved, as far as the traffic alone allows."""
+    from ..drill.ending import Ending
+    from ..drill.saving import judge_replay
+
+    judge_replay(fake, Ending(None))
+    if (rule := _OUTPUT_RULES.get(rule_name)) and (finding := fake.judge.report(rule, _OUTPUT_UNSEEN)):
+        # Nothing else prints a bare block's advice. `warn` would fail a correct loop where warnings are errors.
+        warnings.showwarning(UserWarning(describe(finding)), UserWarning, fake.name, 1)
 
 
 def raise_for(verdict: Verdict, error: BaseException | None) -> None:

@@ -45,14 +45,21 @@ def _was_retried_before(earliest: float, exchange: Exchange) -> bool:
 def retry_after_ignored(exchange: Exchange) -> Iterator[Violation]:
     """A fault gave a `retry_after`, and the client sent the request again before that time by the fake's clock. The
     SDKs' own retries pass, and so does a request that goes to another model, platform or region, or with another key.
-    Over a socket, `retry-after-ms` tells an SDK to wait a second at most, and a loop around it is held to that."""
+    Over a socket, `retry-after-ms` tells an SDK to wait a second at most, and a loop around it is held to that.
+    In process, an equal request from another thread or task is only advice."""
     wait = exchange.answer.retry_after if exchange.answer else None
     # An entry's result has no headers.
     if not wait or exchange.envelope.is_batch:
         return
     if _was_retried_before((exchange.time or 0.0) + wait - _TOLERANCE_SECONDS, exchange):
         message = f"the client was told to wait {wait:g} seconds, and sent the request again sooner"
-        yield Violation(message, "response")
+        senders = [each.sender for each in _unchanged(exchange) if each.number > exchange.number]
+        # A socket does not tell workers apart. A thread does, unless the loop starts one for each attempt.
+        if exchange.sender.via is Via.SOCKET or exchange.sender in senders:
+            yield Violation(message, "response")
+        else:
+            note = "it came from another thread or task, which is fine if that is a worker with the same prompt"
+            yield Violation(message, "response", [note], level=Level.ADVICE)
 
 
 @rule(

@@ -14,12 +14,13 @@ from ..errors import ReplayError
 from ..fake.core import Fake
 from ..protocol.blocks import blocks_of, of_type, reports_failure, text_of
 from ..protocol.conversation import paired
+from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_text
 from ..rules.registry import Violation
-from ..rules.replaying import tool_error_unreported, tools_not_concurrent, tools_not_in_sequence
+from ..rules.replaying import reply_impossible, tool_error_unreported, tools_not_concurrent, tools_not_in_sequence
 from .arrival import outputs_astray
 from .checks import Concurrency, Sequence, unreported_failure
-from .log import ToolLog, ToolRun, text_of_value
+from .log import ToolLog, ToolRun, calls_of, text_of_value
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -44,6 +45,12 @@ def _arguments(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: Json)
     if len(args) == 1 and isinstance(args[0], Mapping) and not kwargs:
         return dict(args[0])
     return dict(zip(inspect.signature(handler).parameters, args, strict=False)) | kwargs if args else kwargs
+
+
+def _borrowed_a_call(exchange: Exchange) -> bool:
+    """Whether a request with no tools got a call, from a cassette that lends its replies to any question."""
+    is_borrowed = exchange.turn_params is exchange.params and not exchange.params.tools
+    return is_borrowed and bool(exchange.answer and not exchange.answer.fault and calls_of(exchange))
 
 
 class ToolDoubles:
@@ -197,6 +204,9 @@ class ToolDoubles:
         # After another failure, what the tools did or never got to do is only a consequence.
         if any(finding.failing for finding in judge.findings):
             return
+        if toolless := next(filter(_borrowed_a_call, self._fake.exchanges), None):
+            message = "the request declares no tools, so the model could not have called the test's doubles"
+            judge.report(reply_impossible, Violation(message, "tools", help="send `tools` in every request"), toolless)
         for run, output in self._outputs:
             # A tool may return an object that it changes later, and the loop may have read it either way.
             if (final := text_of_value(output)) != run._output:

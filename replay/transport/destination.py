@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -31,6 +33,8 @@ _CLOUD_PATH = re.compile(
 _CONVERSE_INPUT = re.compile(rb'\W*input\W*converse"')
 # The SDK's clients for the clouds, whose model may be an id that names no maker.
 _SDK_AGENT = re.compile(r"(?:Async)?Anthropic\w*/Python")
+# A call that waits for a queue's next item. `SimpleQueue` is written in C, so only its caller's line shows the wait.
+_QUEUE_GET = re.compile(r"\.get(?:\(\)|\((?:True|block|timeout)\b|,)")
 
 
 class Outgoing(NamedTuple):
@@ -158,15 +162,24 @@ destinations: list[Destination] = []
 _ends: WeakKeyDictionary[threading.Thread, threading.Event] = WeakKeyDictionary()
 
 
+def _waits_on_a_queue(thread: threading.Thread) -> bool:
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and any(_QUEUE_GET.search(each.line or "") for each in traceback.extract_stack(frame))
+
+
 @contextmanager
 def redirected(destination: Destination) -> Iterator[None]:
     """Make `destination` the innermost. Only clients whose libraries are patched follow it."""
     older_threads = set(threading.enumerate())
+    # A worker that is between jobs serves a later fake, but never a test whose requests may reach an upstream.
+    for thread in older_threads if destination.supplies_key else ():
+        if thread in _ends and _ends[thread].is_set() and _waits_on_a_queue(thread):
+            _ends[thread] = destination.ended
     destinations.append(destination)
     try:
         yield
     finally:
-        # Python waits for a thread that is no daemon, so that one does a job, and is no service that tests share.
+        # Python waits for a thread that is no daemon, so that one is taken to be doing this test's work.
         for thread in set(threading.enumerate()) - older_threads:
             if not thread.daemon:
                 _ends.setdefault(thread, destination.ended)

@@ -106,6 +106,24 @@ def _class_of_headers_for_sdk(httpx: ModuleType) -> Any:
     return Headers
 
 
+class _RefusedTask:
+    """A task that was told to wait. A loop may retry in a new one, as `wait_for` does before Python 3.12."""
+
+    def __init__(self) -> None:
+        self._sender: Sender | None = None
+        self._older: set[str] = set()
+
+    def note(self, sender: Sender) -> None:
+        self._older = {task.get_name() for task in asyncio.all_tasks()}
+        # Beside the task and the one that awaits it, any other may be a worker, whose requests are its own.
+        self._sender = sender if len(self._older) <= 2 else None
+
+    def sender_for(self, running: Sender) -> Sender:
+        """The sender of the next request: the refused one, if a new task has taken its place."""
+        refused, self._sender = self._sender, None
+        return refused if refused and running.key not in self._older else running
+
+
 class InProcessTransport:
     """A transport for sync and async clients alike."""
 
@@ -133,7 +151,12 @@ class InProcessTransport:
         if self._server.is_elsewhere:
             return await self._to_the_server(self._httpx.AsyncHTTPTransport, request).handle_async_request(request)
         plain = _request_of(request, await request.aread())
+        plain.sender = self._server.refused_task.sender_for(plain.sender)
         reply = await asyncio.to_thread(self._handler, plain) if self._blocks else self._handle_in_the_loop(plain)
+        if "retry-after" in reply.headers:
+            # Under Trio there is no loop to ask.
+            with suppress(RuntimeError):
+                self._server.refused_task.note(plain.sender)
         if reply.delay:
             with reply.delaying():
                 await asyncio.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
@@ -178,6 +201,7 @@ class LazyServer:
     def __init__(self, handle: Handler, *, forwards: bool = False, elsewhere: str | None = None) -> None:
         """`forwards` says that the handler sends requests upstream. `elsewhere` is the URL of a parent's server."""
         self.handle, self.forwards = handle, forwards
+        self.refused_task = _RefusedTask()
         self._server: Server | None = None
         self._url = elsewhere
         self._starting = threading.Lock()
