@@ -76,8 +76,6 @@ export interface HttpTurn {
   response: HttpSide;
   request?: HttpSide;
   at?: number;
-  /** How many of the requests after this one came before its answer ended. */
-  overlaps?: number;
   api_version?: string | null;
   betas?: string[];
 }
@@ -103,6 +101,8 @@ export interface MessageTurn {
   keep?: number;
   unset?: string[];
   at?: number;
+  /** How many of the requests after this one came before its answer ended. */
+  overlaps?: number;
   endpoint?: "messages" | "count_tokens";
   input_tokens?: number;
   extra?: Json;
