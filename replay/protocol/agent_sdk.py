@@ -142,9 +142,11 @@ def _users_block(block: Json) -> Json:
 
 
 def users_message(message: Any) -> Any:
-    """The user's part of a message, with each block in its place. `None` if all of the message is the program's."""
+    """The user's part of a message. `None` if all of the message is the program's."""
     role, blocks = as_dict(message).get("role"), blocks_of(as_dict(message).get("content"))
     if role == "assistant":
         return message
+    # Sub-agents that end together report in any order.
+    blocks = sorted(blocks, key=lambda block: _SUB_AGENTS_REPORT.findall(text_of([block])))
     content = [*(map(_users_block, blocks) if role == "user" else ()), *_users_context(blocks)]
     return {"role": role, "content": content} if content or role == "user" else None

@@ -184,6 +184,19 @@ def test_what_the_user_lost_is_named(fake, tmp_path, change, note, elsewhere):
     assert [(finding.failing, finding.notes[0]) for finding in findings_of(api)] == [(True, note)]
 
 
+@pytest.mark.parametrize(("today", "has_drift"), [(("No fraud.", "A fraud."), False), (("No fraud.",), True)])
+def test_sub_agents_that_end_together_report_in_any_order(fake, tmp_path, today, has_drift):
+    def report(api, *results):
+        ends = [reminder(f"<task-notification><result>{each}</result></task-notification>") for each in results]
+        send(api, opening(messages=[{"role": "user", "content": ends}]))
+
+    cassette = saved(
+        tmp_path / "a.yaml", lambda api: api.reply("So."), lambda api: report(api, "A fraud.", "No fraud.")
+    )
+    report(api := fake(cassette), *today)
+    assert bool(findings_of(api)) is has_drift
+
+
 def test_only_the_users_declared_tools_are_compared(fake, tmp_path):
     api = fake(delegating(tmp_path, tools=[tool("Agent"), tool("Bash"), REFUND_TOOL]))
     delegate(api, tools=[tool("Agent", "Another wording."), tool(REFUND, "Pays money back.")])
