@@ -20,7 +20,7 @@ from ..protocol.tools import Tools, is_custom
 from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, parse_body
 from ..protocol.values import Json, as_count, as_dict, as_text
 from ..responders.upstream_client import Upstream
-from ..rules.examples import Step, steps_of
+from ..rules.examples import Sending, steps_of
 from ..rules.judge import Judge
 from ..rules.registry import Rule
 from ..rules.rulebook import Rulebook
@@ -42,7 +42,7 @@ class Trial(NamedTuple):
 
     rule: Rule
     bad: bool
-    steps: list[Step]
+    steps: list[Sending]
 
 
 class Plan(NamedTuple):
@@ -60,7 +60,7 @@ class Comparison(NamedTuple):
     """Our answer and the API's to the last request of a trial, or to the first on which the two differ."""
 
     trial: Trial
-    step: Step
+    step: Sending
     payload: bytes
     # Our refusal, if we refuse.
     ours: Answer | None
@@ -95,7 +95,7 @@ def _price(usage: Json, model_id: str, prices: Prices) -> float:
     return known if known is not None else usd(usage, "unknown", {"unknown": _HIGHEST_PRICE}) or 0.0
 
 
-def _most_usd(steps: list[Step], prices: Prices) -> float:
+def _most_usd(steps: list[Sending], prices: Prices) -> float:
     """As if every request were accepted, had a token for each byte, and wrote all of its `max_tokens`."""
     total, history = 0.0, 0
     for step in steps:
@@ -121,7 +121,7 @@ def _fields(payload: bytes) -> Json:
     return {key: body.get(key) for key in ("model", "max_tokens", "tools", "speed")}
 
 
-def _why_skipped(steps: list[Step], *, is_named: bool) -> str | None:
+def _why_skipped(steps: list[Sending], *, is_named: bool) -> str | None:
     if any(step.reply is not None for step in steps):
         return "it depends on what the model replies"
     if any(step.wait for step in steps):

@@ -16,7 +16,7 @@ from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
 from ..protocol.usage import LOOKBACK, cache_settings, cached_input, prompt_tokens, prompt_usage, total_input
 from ..protocol.values import Json, as_count, compact
-from .examples import LONG, MARK, Step, assistant, body, pick, results_for, round_trip, text, tool, user
+from .examples import LONG, MARK, Sending, assistant, body, pick, results_for, round_trip, text, tool, user
 from .finding import Level
 from .registry import CACHING_EVIDENCE, CACHING_PAGE, Phase, Violation, rule
 
@@ -181,14 +181,14 @@ def cache_invalidated(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(message, path, change=loss.change, level=Level.ADVICE)
 
 
-def _edited_prompt(bad: bool) -> list[Step]:
+def _edited_prompt(bad: bool) -> list[Sending]:
     def prompt(words: str) -> Json:
         return user(text(LONG + words, **MARK))
 
     def continuation(response: Json) -> Json:
         return body(prompt("!" * bad), assistant(*response["content"]), results_for(response), tools=[tool()])
 
-    return [Step(body(prompt(""), tools=[tool()]), reply={"content": [{"name": "lookup"}]}), Step(continuation)]
+    return [Sending(body(prompt(""), tools=[tool()]), reply={"content": [{"name": "lookup"}]}), Sending(continuation)]
 
 
 @rule(
@@ -239,7 +239,7 @@ def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[s
     help="keep what stands before a marker the same; in a long turn, add a marker at least every 20 blocks",
     evidence=CACHING_EVIDENCE,
     link=CACHING_PAGE,
-    example=lambda bad: [Step(body(**_marked_system(time))) for time in ("10:00", f"10:0{bad:d}")],
+    example=lambda bad: [Sending(body(**_marked_system(time))) for time in ("10:00", f"10:0{bad:d}")],
 )
 def cache_missed(exchange: Exchange) -> Iterator[Violation]:
     """A marker reads less than it could: the model or a setting changed within a conversation, the last write
@@ -310,7 +310,7 @@ def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:
     help='add `cache_control={"type": "ephemeral"}` to the request, or to the last tool or system block',
     evidence=CACHING_EVIDENCE,
     link=CACHING_PAGE,
-    example=lambda bad: [Step(body(**pick(bad, {"system": LONG}, _marked_system())))] * 2,
+    example=lambda bad: [Sending(body(**pick(bad, {"system": LONG}, _marked_system())))] * 2,
 )
 def cache_not_used(exchange: Exchange) -> Iterator[Violation]:
     """A prefix that is long enough to cache is sent again with no marker, at the full price."""

@@ -8,7 +8,7 @@ from ..protocol.blocks import of_type
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict
-from .examples import Step, assistant, body, pick, sent
+from .examples import Sending, assistant, body, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import all_blocks
@@ -123,14 +123,14 @@ def _issued_summaries(exchange: Exchange) -> list[Json]:
     return [block for source in sources for block in of_type(source.content, "compaction") if block.get("signature")]
 
 
-def _after_summary(*before: str, **changes: str) -> list[Step]:
+def _after_summary(*before: str, **changes: str) -> list[Sending]:
     def continuation(response: Json) -> Json:
         return body(*before, assistant(response["content"][0] | changes), "Go on")
 
     summary = {"type": "compaction", "content": "The user said hello.", "signature": "c2lnbmVk"}
     opening = sent(body(compaction=_SUMMARIZE, max_tokens=1024), _ON_DEMAND_BETA)
     reply = {"content": [summary], "stop_reason": "compaction"}
-    return [opening._replace(reply=reply), Step(continuation, opening.headers)]
+    return [opening._replace(reply=reply), Sending(continuation, opening.headers)]
 
 
 @rule(

@@ -1,7 +1,7 @@
 """What a rule's example is written with.
 
 An example is a function of `bad`. Given true, it makes the smallest request that trips the rule; given false, a
-near-identical one that trips none. It gives a body, a `Step` if headers matter, or the steps of a conversation.
+near-identical one that trips none. It gives a body, a `Sending` if headers matter, or those of a conversation.
 `messages-replay verify` sends examples to the real API, so a neighbour must be one that the API accepts.
 """
 
@@ -28,8 +28,8 @@ PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAAC0lEQVR4nGNgAAIAAAUAAXpeq
 IMAGE: Json = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
 
 
-class Step(NamedTuple):
-    """One request of an example."""
+class Sending(NamedTuple):
+    """One request of an example, and how it is sent."""
 
     # A function is given the first response of the conversation.
     body: Json | bytes | Callable[[Json], Json]
@@ -50,14 +50,16 @@ class Step(NamedTuple):
         return {name: value for name, value in {**headers, **self.headers}.items() if value is not None}
 
 
-Example = Callable[[bool], Json | Step | Sequence[Step]]
+# The name that `report/reference.py` imports.
+Step = Sending
+Example = Callable[[bool], Json | Sending | Sequence[Sending]]
 
 
-def steps_of(example: Example, *, bad: bool) -> list[Step]:
+def steps_of(example: Example, *, bad: bool) -> list[Sending]:
     made = example(bad)
     if isinstance(made, dict):
-        return [Step(made)]
-    return [made] if isinstance(made, Step) else list(made)
+        return [Sending(made)]
+    return [made] if isinstance(made, Sending) else list(made)
 
 
 def pick(bad: bool, wrong: _T, right: _T) -> _T:
@@ -70,15 +72,15 @@ def body(*messages: str | Json, **fields: Any) -> Json:
     return {"model": "claude-sonnet-5", "max_tokens": 64, "messages": history, **fields}
 
 
-def sent(request: Json | bytes, *betas: str, **headers: str | None) -> Step:
+def sent(request: Json | bytes, *betas: str, **headers: str | None) -> Sending:
     """A request with betas or other headers, whose names have `_` for `-`."""
     named = {name.replace("_", "-"): value for name, value in headers.items()}
-    return Step(request, {"anthropic-beta": ",".join(betas), **named} if betas else named)
+    return Sending(request, {"anthropic-beta": ",".join(betas), **named} if betas else named)
 
 
-def counting(request: Json) -> Step:
+def counting(request: Json) -> Sending:
     """The request to `count_tokens` for a body."""
-    return Step({key: request[key] for key in request if key != "max_tokens"}, path="/v1/messages/count_tokens")
+    return Sending({key: request[key] for key in request if key != "max_tokens"}, path="/v1/messages/count_tokens")
 
 
 def text(words: str, **fields: Any) -> Json:
@@ -133,7 +135,7 @@ def round_trip(
     betas: Sequence[str] = (),
     wait: float = 0,
     **reply: Any,
-) -> list[Step]:
+) -> list[Sending]:
     """The model answers with `blocks`, and the client sends them back, after `change`, with any results.
 
     Each result has the fields of `result`. Both requests have the fields of `first`, and the second has those of
@@ -148,7 +150,7 @@ def round_trip(
         return body("Hi", *history, **container | fields | (second or {}))
 
     opening = sent(body("Hi", **fields), *betas)._replace(reply={"content": list(blocks), **reply})
-    return [opening, Step(continuation, opening.headers, wait=wait)]
+    return [opening, Sending(continuation, opening.headers, wait=wait)]
 
 
 def edit(index: int, **fields: Any) -> Callable[[list[Json]], list[Json]]:

@@ -17,7 +17,7 @@ from ..protocol.models import Model, alias_of, is_first_party
 from ..protocol.params import Params
 from ..protocol.usage import recorded_usage, total_input
 from ..protocol.values import Json, as_dict, as_text
-from .examples import Step, body, pick, sent
+from .examples import Sending, body, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import recorded_for_model, with_fallbacks
@@ -184,7 +184,7 @@ def prompt_too_long(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(message, "messages", notes, level=Level.ADVICE)
 
 
-def _falling_back_to(model: str) -> Step:
+def _falling_back_to(model: str) -> Sending:
     return sent(body(model="claude-fable-5", fallbacks=[{"model": model}]), "server-side-fallback-2026-07-01")
 
 
@@ -240,13 +240,13 @@ def _credit_sent(exchange: Exchange) -> Json:
     return {"token": credit} if as_text(credit) else as_dict(credit)
 
 
-def _redeeming(**fields: object) -> list[Step]:
+def _redeeming(**fields: object) -> list[Sending]:
     def retry(response: Json) -> Json:
         token = as_dict(response.get("stop_details")).get("fallback_credit_token", "the-token-of-the-refusal")
         return body(model="claude-opus-5", fallback_credit_token=token, **fields)
 
     refused = sent(body(model="claude-fable-5"), "fallback-credit-2026-07-01", "server-side-fallback-2026-07-01")
-    return [refused._replace(reply={"content": [], "stop_reason": "refusal"}), Step(retry, refused.headers)]
+    return [refused._replace(reply={"content": [], "stop_reason": "refusal"}), Sending(retry, refused.headers)]
 
 
 @rule(

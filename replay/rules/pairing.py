@@ -9,7 +9,7 @@ from ..protocol.blocks import reports_failure, type_of
 from ..protocol.conversation import Block, MergedMessage
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json
-from .examples import Step, answered, assistant, body, edit, pick, round_trip, tool_result, tool_use, user
+from .examples import Sending, answered, assistant, body, edit, pick, round_trip, tool_result, tool_use, user
 from .finding import Level
 from .registry import DOCS, HANDLING_CALLS_PAGE, LOGS, REFERENCE_PAGE, STOP_REASONS_PAGE, TOOL_PAGES, Violation, rule
 
@@ -39,7 +39,7 @@ def _two_calls(*replies: Json) -> Json:
     return body("Hi", assistant(tool_use("a"), tool_use("b")), *replies)
 
 
-def _call_stopped_on(stop_reason: str, *, ran: bool) -> list[Step]:
+def _call_stopped_on(stop_reason: str, *, ran: bool) -> list[Sending]:
     result = {"content": pick(ran, "fine", "It was not run."), "is_error": not ran}
     return round_trip({"name": "lookup"}, result=result, stop_reason=stop_reason)
 

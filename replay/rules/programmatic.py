@@ -11,7 +11,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.tools import is_custom
 from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_list
-from .examples import CODE, IMAGE, SEARCH, Step, assistant, body, pick, round_trip, text, tool
+from .examples import CODE, IMAGE, SEARCH, Sending, assistant, body, pick, round_trip, text, tool
 from .finding import Level
 from .registry import TOOL_PAGES, Phase, Violation, rule
 
@@ -23,7 +23,7 @@ _CODE_EXECUTION_PAGE = f"{TOOL_PAGES}/code-execution-tool"
 _FOR_SCRIPTS = tool(allowed_callers=[CODE["type"]])
 
 
-def _from_code(**options: Any) -> list[Step]:
+def _from_code(**options: Any) -> list[Sending]:
     """An example in which a script calls a tool, and the client answers."""
     return round_trip({"name": "lookup", "from_code": True}, first={"tools": [CODE, _FOR_SCRIPTS]}, **options)
 
@@ -33,7 +33,7 @@ def _linked_to(target: str) -> Json:
     return {"type": "object", "properties": {"head": {"$ref": "#/$defs/Node"}}, "$defs": definitions}
 
 
-def _after_code(*, reuse: bool) -> list[Step]:
+def _after_code(*, reuse: bool) -> list[Sending]:
     def continuation(response: Json) -> Json:
         container = response["container"]["id"] if reuse else None
         return body(prompt, assistant(*response["content"]), "Go on", tools=[CODE], container=container)
@@ -42,7 +42,7 @@ def _after_code(*, reuse: bool) -> list[Step]:
     output = {"type": "code_execution_result", "stdout": "1", "stderr": "", "return_code": 0, "content": []}
     result = {"type": "code_execution_tool_result", "tool_use_id": script["id"], "content": output}
     reply = {"content": [script | {"input": {"code": "print(1)"}}, result, "Done"]}
-    return [Step(body(prompt, tools=[CODE]), reply=reply), Step(continuation)]
+    return [Sending(body(prompt, tools=[CODE]), reply=reply), Sending(continuation)]
 
 
 def _issued_container(exchange: Exchange) -> str:

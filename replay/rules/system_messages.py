@@ -10,7 +10,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.tools import TOOL_CHANGE_TYPES, ToolChange, defined_by, is_custom, key_of
 from ..protocol.values import Json, as_dict, to_json, without_nulls
 from .builtin_tools import MEMBERS
-from .examples import MARK, SEARCH, Step, assistant, body, pick, sent, text, tool
+from .examples import MARK, SEARCH, Sending, assistant, body, pick, sent, text, tool
 from .finding import Level
 from .parameters import unless_disputed
 from .registry import LOGS, SYSTEM_MESSAGES_PAGE, Phase, Violation, rule
@@ -25,7 +25,7 @@ _MOST_ADDED_TOOLS = 10_000
 _MOST_ADDED_BYTES = 4 * 1024 * 1024
 
 
-def _with_reminder(**fields: object) -> Step:
+def _with_reminder(**fields: object) -> Sending:
     reminder = {"role": "system", "content": [text("Be brief.", **fields)], "clear_at": "next_user_message"}
     return sent(body("Hi", reminder, model="claude-opus-5"), "mid-conversation-system-clear-at-2026-08-21")
 
@@ -140,12 +140,12 @@ def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{turn.wire_path}: {problem}", turn.path)
 
 
-def _changing(kind: str, target: Json, model: str = "claude-opus-5") -> Step:
+def _changing(kind: str, target: Json, model: str = "claude-opus-5") -> Sending:
     change = {"role": "system", "content": [{"type": kind, "tool": target}]}
     return sent(body("Hi", change, model=model, tools=[tool("a"), SEARCH]), "inline-tools-2026-09-15")
 
 
-def _defining(definition: Json) -> Step:
+def _defining(definition: Json) -> Sending:
     return _changing("tool_addition", {"type": "tool_definition", "definition": definition})
 
 

@@ -14,7 +14,7 @@ from ..protocol.history import Prefix
 from ..protocol.params import Params
 from ..protocol.tools import key_of
 from ..protocol.values import Json, as_dict, as_text
-from .examples import Step, assistant, body, edit, pick, round_trip
+from .examples import Sending, assistant, body, edit, pick, round_trip
 from .finding import Level
 from .registry import DOCS, ERRORS_PAGE, LOGS, THINKING_PAGE, Violation, rule
 from .request_facts import all_blocks, found_tools, was_written_by_fallback
@@ -86,8 +86,8 @@ def _may_end_in_progress_update(turn: MergedMessage, exchange: Exchange) -> bool
     evidence="C: bug reports",
     link="https://github.com/tailcallhq/forgecode/pull/3073",
     example=lambda bad: [
-        Step(body("Hi"), reply={"content": [_THOUGHT, "Hello"]}),
-        Step(lambda response: body("Hi", assistant(*response["content"][: pick(bad, 1, None)]), "Go on")),
+        Sending(body("Hi"), reply={"content": [_THOUGHT, "Hello"]}),
+        Sending(lambda response: body("Hi", assistant(*response["content"][: pick(bad, 1, None)]), "Go on")),
     ],
 )
 def thinking_block_last(exchange: Exchange) -> Iterator[Violation]:

@@ -9,7 +9,7 @@ from ..protocol.differ import value_changes
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict
 from .cache_markers import surplus_markers
-from .examples import Step, assistant, body, pick, sent
+from .examples import Sending, assistant, body, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import was_written_by_fallback
@@ -21,15 +21,15 @@ _IDLE_SECONDS = 300
 _FIXED_FIELDS = ("model", "tool_choice", "thinking", "output_config", "context_management", "cache_control")
 
 
-def _continued(*changes: Json, wait: float = 0, echo: bool = False) -> list[Step]:
+def _continued(*changes: Json, wait: float = 0, echo: bool = False) -> list[Sending]:
     """An example that creates a thread, and continues its response for each of `changes`. `echo` sends that again."""
 
-    def continuation(change: Json) -> Step:
+    def continuation(change: Json) -> Sending:
         def request(response: Json) -> Json:
             history = [assistant(*response["content"])] * echo
             return body(*history, "Go on", thread={"type": "continue", "previous_message_id": response["id"]}) | change
 
-        return Step(request, opening.headers, wait=wait)
+        return Sending(request, opening.headers, wait=wait)
 
     opening = sent(body(thread={"type": "create"}), _BETA)
     return [opening, *map(continuation, changes)]
@@ -144,7 +144,7 @@ def thread_field_changed(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-def _with_edit(**edit: object) -> Step:
+def _with_edit(**edit: object) -> Sending:
     return sent(
         body(thread={"type": "create"}, context_management={"edits": [edit]}), _BETA, "context-management-2025-06-27"
     )

@@ -12,7 +12,7 @@ import pytest
 from replay.cassette.scripted import complete
 from replay.protocol.traffic import Answer, Envelope, Interaction
 from replay.rules import RULES
-from replay.rules.examples import Step, answered, assistant, body, steps_of, text, tool_result, tool_use, user
+from replay.rules.examples import Sending, answered, assistant, body, steps_of, text, tool_result, tool_use, user
 from replay.rules.judge import Judge
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
@@ -82,7 +82,7 @@ def trips(name, steps, level, first=({}, {})):
     judge, responses, now = Judge(rulebook_for(name, level), issues_answers=True), [], 0
     for step in steps:
         fields, headers = joined(first, (step.body(responses[0]) if callable(step.body) else step.body, step.headers))
-        envelope, now = Envelope.of(Step(fields, headers).all_headers("key"), complete=True), now + step.wait
+        envelope, now = Envelope.of(Sending(fields, headers).all_headers("key"), complete=True), now + step.wait
         responses.append(complete(step.reply or "ok", str(len(responses)), [], ""))
         exchange = judge.transcript.add_request(Interaction(fields, envelope=envelope, time=now))
         judge.answered(exchange, judge.review(exchange) or Answer(responses[-1]))
@@ -128,4 +128,4 @@ IN_ONE_PLACE = [
 
 @pytest.mark.parametrize(("request_body", "first", "second"), IN_ONE_PLACE, ids=[case[2] for case in IN_ONE_PLACE])
 def test_two_mistakes_in_one_place(request_body, first, second):
-    assert trips(first, [Step(request_body)], "ignore") and trips(second, [Step(request_body)], "ignore")
+    assert trips(first, [Sending(request_body)], "ignore") and trips(second, [Sending(request_body)], "ignore")
