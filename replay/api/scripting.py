@@ -1,4 +1,4 @@
-"""The methods with which a test writes the model's side."""
+"""The methods with which a test writes the model's side, and its values as the JSON that the SDK would send."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from pathlib import Path
 from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
+import orjson
+
 from ..cassette import schema
 from ..cassette.build import played_cassette
 from ..cassette.conditions import Condition, Wanted
@@ -20,17 +22,33 @@ from ..cassette.scrubbing import scrubbed
 from ..errors import ReplayError, hides_our_frames
 from ..fake.core import Fake
 from ..protocol.delivery import Hold
-from ..protocol.values import Json, without_nulls
+from ..protocol.traffic import parse_body
+from ..protocol.values import Json, to_json, without_nulls
 from ..protocol.views import Request
 from ..responders.example_input import example_input
 from ..responders.script import Block, call, content_of, results_of, server_call
 from ..settings import listed
-from .json_values import as_json
+from ..transport.sdk import as_sent
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 __tracebackhide__ = hides_our_frames
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return as_sent(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError
+
+
+def as_json(value: object) -> Any:
+    try:
+        return parse_body(to_json(value, default=_plain, option=orjson.OPT_NON_STR_KEYS))
+    except orjson.JSONEncodeError as error:
+        raise ReplayError(f"this cannot be sent as JSON: {error}") from None
 
 
 def _draft(blocks: tuple[Block, ...], fields: Json) -> Any:

@@ -1,14 +1,21 @@
-"""How a verdict reaches a test that holds a `MessagesAPI`: as an exception, or as a warning."""
+"""How findings reach a test: as the list that `check` gives, as an exception, or as a warning."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ..fake.core import Fake, Verdict
+from ..protocol.traffic import Envelope, Interaction
 from ..report.text import describe, describe_all
 from ..rules.finding import Finding, Level
-from ..rules.registry import Violation
+from ..rules.judge import Judge
+from ..rules.registry import Rule, Violation
 from ..rules.replaying import answer_missing, fault_ignored, stream_error_ignored
+from ..rules.rulebook import Rulebook
+from ..settings import find_settings
+from .scripting import as_json
 
 _OUTPUT_RULES = {rule.name: rule for rule in (answer_missing, fault_ignored, stream_error_ignored)}
 _OUTPUT_UNSEEN = Violation(
@@ -49,3 +56,17 @@ def raise_for(verdict: Verdict, error: BaseException | None) -> None:
     if verdict.error is not None:
         raise verdict.error
     raise FindingsError(verdict.failures) from error
+
+
+def check(
+    request: Mapping[str, Any],
+    *,
+    api_version: str | None = None,
+    ignore: str | Iterable[str] = (),
+    levels: Mapping[str, str] | None = None,
+    rules: Rule | Iterable[Rule] = (),
+) -> list[Finding]:
+    """The findings for one request body. As with the API, a request gets at most one rejection."""
+    judge = Judge(Rulebook(find_settings().with_options({"ignore": ignore, "levels": levels, "rules": rules})))
+    judge.observe(Interaction(as_json(request), envelope=Envelope(api_version)))
+    return judge.findings

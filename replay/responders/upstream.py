@@ -26,8 +26,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.http import Chunks, HttpReply, HttpRequest
 from ..protocol.traffic import Answer, Envelope
 from ..protocol.values import MAX_BODY_BYTES, to_json
-from .stream_relay import StreamRelay, passed_through
-from .upstream_client import Upstream, reply_headers
+from .upstream_client import StreamRelay, Upstream, passed_through, reply_headers
 
 # How long an answer that is still coming may hold up the end of the run, or the request that follows it.
 GRACE_SECONDS = 5.0

@@ -5,7 +5,7 @@ import pytest
 
 from replay.protocol.events import encode, events_of
 from replay.protocol.traffic import Answer
-from replay.responders.stream_relay import StreamRelay
+from replay.responders.upstream_client import StreamRelay
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
