@@ -87,9 +87,7 @@ class Drill(Responder):
         return make(self, rulebook)
 
     def request_cap(self) -> float:
-        if self.judge.rulebook.settings.max_requests is None:
-            return max(SPARE_REQUESTS, REQUESTS_PER_STEP * len(self.scenario.steps))
-        return super().request_cap()
+        return max(SPARE_REQUESTS, REQUESTS_PER_STEP * len(self.scenario.steps))
 
     def take_interrupt(self, requests_under_way: int) -> bool:
         """Whether Ctrl-C is due. It is so only once, and the caller then sends it."""

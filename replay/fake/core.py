@@ -28,7 +28,7 @@ from .batches import report_unsent_batch
 from .endpoint import Endpoint, EndpointRequest, States
 from .files import keep_made_files
 from .recorded import RecordedExchanges, recorded_answer
-from .responder import SPARE_REQUESTS, Incoming, Match, Relay, Responder, own_error
+from .responder import SPARE_REQUESTS, Bystander, Incoming, Match, Relay, Responder, own_error
 from .routes import find_route, not_served
 from .serving import as_counted, as_served
 
@@ -115,7 +115,9 @@ class Fake:
 
     def __init__(self, responder: Responder, rulebook: Rulebook, clock: Clock | None = None) -> None:
         self.responder, self.settings, self.clock = responder, rulebook.settings, clock or Clock()
-        self.name, self.forwards = responder.name, responder.forwards
+        self._bystander = responder if isinstance(responder, Bystander) else None
+        # `forwards` says that the answers are another server's.
+        self.name, self.forwards = responder.name, self._bystander is not None
         self.judge = Judge(rulebook, issues_answers=not self.forwards, file=self.name)
         self._transcript = self.judge.transcript
         self.exchanges = self._transcript.exchanges
@@ -156,7 +158,8 @@ class Fake:
         dialect, route = find_route(request.method, request.target)
         to = self._decode(request, route) if isinstance(route, Target) else route
         with self.lock:
-            self.responder.await_relays()
+            if self._bystander:
+                self._bystander.await_relays()
             if self.finished:
                 return too_late(request)
             # The cloud project or account in a path is kept out of every output, like one in a header.
@@ -166,7 +169,7 @@ class Fake:
                 return self._answer_other(request, to) or not_served(request, self.judge)
             if dialect.is_text_completion(to.target, to.body) and (other := self._answer_other(request, None)):
                 return other
-            if to.target.endpoint == MESSAGES and (over_cap := self._count_request()):
+            if to.target.endpoint == MESSAGES and not self.forwards and (over_cap := self._count_request()):
                 return over_cap
             incoming = self.review(request, to)
             answer, exchange = self.answer(incoming), incoming.exchange
@@ -240,7 +243,7 @@ class Fake:
         self._transcript.add_file(described, gone_at)
 
     def _answer_other(self, request: HttpRequest, endpoint: Endpoint | None) -> Answer | Relay | None:
-        if relay := self.responder.relay(request):
+        if self._bystander and (relay := self._bystander.relay(request)):
             return relay
         if (endpoint or self._recorded.holds(request)) and (refusal := refuse_headers(request, self.judge)):
             return refusal
@@ -255,8 +258,8 @@ class Fake:
         """The refusal of a request that is over the cap."""
         self._counted += 1
         if self._counted > self._cap:
-            granted = self._questions.granted if self.settings.max_requests is None else 0
-            self._cap = self.responder.request_cap() + granted
+            chosen = self.settings.max_requests
+            self._cap = self.responder.request_cap() + self._questions.granted if chosen is None else chosen
         if self._counted <= self._cap or self.judge.rulebook.level_of(request_cap) is None:
             return None
         message = f"the client sent more than {self._cap} requests, and seems to be in a loop that never ends"

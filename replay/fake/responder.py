@@ -108,8 +108,6 @@ class Responder:
 
     # Findings name this as their file.
     name = ""
-    # Whether the answers are another server's, so that clients need their real key.
-    forwards = False
     # What it plays, if that is a cassette to which a test can add.
     cassette: Cassette | None = None
 
@@ -123,9 +121,8 @@ class Responder:
         self.holding_fault: set[int] = set()
 
     def request_cap(self) -> float:
-        """After how many requests the client is taken to be in a loop that never ends. The number may grow."""
-        chosen = self.judge.rulebook.settings.max_requests
-        return SPARE_REQUESTS if chosen is None else chosen
+        """The default for `max-requests`, past which a loop is taken to have no end. The number may grow."""
+        return SPARE_REQUESTS
 
     def match(self, exchange: Exchange, turn: Turn | None = None) -> Match | None:
         """What would answer the request, or `None` if nothing would yet. A recorded batch gives its entries' `turn`."""
@@ -154,12 +151,6 @@ class Responder:
             strike.delivery.holds, turn.holds = turn.holds, []
         return answer and strike.delivered(answer)
 
-    def relay(self, request: HttpRequest) -> Relay | None:
-        """The relay of a request that no rule reads. `None` leaves the request to its route."""
-
-    def await_relays(self) -> None:
-        """A request has come. Wait for the relayed answers that it may send back, but that have not been added."""
-
     def close(self, *, cut_short: bool) -> None:
         """Release what the responder holds. This is called however the run ends, before the end is judged."""
 
@@ -168,9 +159,16 @@ class Responder:
 
 
 class Bystander(Responder):
-    """The responder of a fake that is only shown traffic, with `Fake.observe`."""
+    """A responder for traffic that another server answers, so that clients need their real key and have no cap.
 
-    forwards = True
+    By itself it is only shown that traffic, with `Fake.observe`. The recorder also carries it.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def relay(self, request: HttpRequest) -> Relay | None:
+        """The relay of a request that no rule reads. `None` leaves the request to its route."""
+
+    def await_relays(self) -> None:
+        """A request has come. Wait for the relayed answers that it may send back, but that have not been added."""

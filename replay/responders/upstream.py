@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from math import inf
 from threading import Condition
 
 import httpx2
@@ -19,7 +18,7 @@ from ..cassette.scrubbing import scrubbed
 from ..fake.access import answer_token
 from ..fake.batches import with_own_results_url
 from ..fake.core import Clock
-from ..fake.responder import Host, Incoming, Relay, Responder, own_error
+from ..fake.responder import Bystander, Host, Incoming, Relay, own_error
 from ..protocol.answers import read_answer
 from ..protocol.dialects import DIALECTS, target_of
 from ..protocol.exchange import Exchange
@@ -43,11 +42,9 @@ def _is_for_api(request: HttpRequest) -> bool:
     return is_call and (api_path(request.target).startswith("/v1/") or target_of(request.target) is not None)
 
 
-class Recorder(Responder):
-    forwards = True
-
+class Recorder(Bystander):
     def __init__(self, name: str, upstream_url: str | None) -> None:
-        self.name = name
+        super().__init__(name)
         self.upstream = Upstream(upstream_url)
         # What went wrong between here and the upstream, and makes the recording unfit to replay.
         self.problems: list[str] = []
@@ -64,9 +61,6 @@ class Recorder(Responder):
     def start(self, fake: Host) -> None:
         super().start(fake)
         self._fake, self.lock, self._answer_came = fake, fake.lock, Condition(fake.lock)
-
-    def request_cap(self) -> float:
-        return inf
 
     def await_relays(self) -> None:
         self._answer_came.wait_for(self._no_stream_is_ending, GRACE_SECONDS)

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 from weakref import WeakKeyDictionary
 
-from ..cassette.model import Cassette
 from ..fake.core import Fake
 from ..fake.routes import find_route
 from .environment import DUMMY_KEY, Variables, child_variables
@@ -132,7 +131,7 @@ class Destination:
 
 def takes_converse(fake: Fake) -> bool:
     """Whether the fake records Converse traffic or plays a recording of it, and so takes it even from vcrpy."""
-    return fake.forwards or (fake.responder.cassette or Cassette()).has_converse
+    return fake.responder.cassette is None or fake.responder.cassette.has_converse
 
 
 def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destination:
