@@ -9,7 +9,6 @@ _FEATURES = (
     "changes",
     "server",
     "guard",
-    "unused",
     "recording",
     "vcr_check",
     "drilling",

@@ -1,7 +1,8 @@
-"""Finding, reading and writing the files that users name."""
+"""Finding, reading and writing the files that users name, and those that unfinished recordings leave beside them."""
 
 from __future__ import annotations
 
+import glob
 import gzip
 import os
 import pickle
@@ -26,9 +27,9 @@ from .format import STALE_KEY, cassette_data, cassette_text
 from .model import SCRIPTED, Cassette
 from .readers import KINDS, recognise
 from .readers import Recording as Recording
-from .unadopted import unadopted_hint
 from .yaml_writer import to_json_text
 
+UNADOPTED = ".unadopted-"
 _DATA_SUFFIXES = {".yaml", ".yml", ".json", ".har"}
 # How the formats that we read begin. A file that has one of these and cannot be parsed is damaged, not unrelated.
 _SIGNATURE = re.compile(
@@ -56,6 +57,25 @@ _SCHEMA = "schemas/cassette.schema.json"
 _HEAD_BYTES = 4096
 _MOST_NEIGHBOURS = 100
 _MOST_CACHED_BYTES = 4 * 1024**2
+
+
+def _beginning(cassette: Path) -> str:
+    return f"{cassette.stem[:200]}{UNADOPTED}"
+
+
+def unadopted_name(cassette: Path, tag: str, suffix: str = ".yaml") -> Path:
+    return cassette.with_name(f"{_beginning(cassette)}{tag}{suffix}")
+
+
+def unadopted_beside(cassette: Path) -> list[Path]:
+    names = glob.glob(f"{glob.escape(_beginning(cassette))}*", root_dir=cassette.parent)  # noqa: PTH207 - never raises
+    return [cassette.parent / name for name in sorted(names)]
+
+
+def unadopted_hint(cassette: Path) -> str:
+    """A suffix for the error about a missing cassette, so that nobody pays again for what is there."""
+    names = ", ".join(file.name for file in unadopted_beside(cassette)[:3])
+    return f"; an earlier attempt left its traffic beside it, in {names}" if names else ""
 
 
 def _folders_beside(path: Path) -> list[str]:

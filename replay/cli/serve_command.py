@@ -55,9 +55,8 @@ def _serve_cassette(
 def _serve_suite(
     token: str | None, host: str, port: int, findings: Path | None, report: Path | None, **options: Any
 ) -> bool:
-    from ..control.bodies import failure_text, result_of
-    from ..control.making import Maker
-    from ..control.routes import Control
+    from ..control.fakes import Maker
+    from ..control.routes import Control, failure_text, result_of
     from ..transport.sockets import is_loopback
 
     if report is not None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from datetime import datetime
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from textwrap import shorten
@@ -13,8 +13,8 @@ from textwrap import shorten
 import pytest
 
 from ..api import FindingsError, MessagesAPI, raise_for
+from ..cassette.files import unadopted_hint
 from ..cassette.model import Cassette
-from ..cassette.unadopted import unadopted_hint
 from ..errors import ReplayError
 from ..fake.core import Fake
 from ..fake.responder import Incoming, own_error
@@ -28,17 +28,36 @@ from ..settings import Settings
 from ..transport.destination import redirected, to_fake
 from ..transport.environment import own_variables, patched_environment
 from ..words import printable
-from .freezing import frozen_at, moment_for
 from .guard import start_guard
 from .inventory import is_shared, rename_hint
 from .keys import ENVIRONMENT, FAKE, MARKER, RECORDING_SESSION
-from .locating import cassette_path, cassette_to_play, shown_path
-from .options import marker_option, marker_options, settings_for
+from .options import cassette_path, cassette_to_play, marker_option, marker_options, settings_for, shown_path
+from .pytest_internals import TIMING_MODULE
 
+# For a test that records into a shared cassette, whose one time has to serve the other tests too.
+SHARED_TIME: pytest.StashKey[float | None] = pytest.StashKey()
 __all__ = ["activated", "as_failure", "conclude", "fake_for", "settings_for"]
 
 _MOST_CHARACTERS = 160
 _FROZEN_AT: pytest.StashKey[datetime | None] = pytest.StashKey()
+
+
+def moment_for(fake: Fake, item: pytest.Item | None = None) -> datetime:
+    if item and (seconds := item.stash.get(SHARED_TIME, None)):
+        return datetime.fromtimestamp(seconds, timezone.utc)
+    if (cassette := fake.responder.cassette) is None:
+        # The cassette keeps whole seconds, and the prompt may show all that there is.
+        return datetime.now(timezone.utc).replace(microsecond=0)
+    if cassette.recorded_at is None:
+        raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {fake.name} has none")
+    return datetime.fromtimestamp(cassette.recorded_at, timezone.utc)
+
+
+def frozen_at(moment: datetime) -> AbstractContextManager[object]:
+    from freezegun import freeze_time
+
+    # Without `real_asyncio`, async retries hang and async timeouts never fire.
+    return freeze_time(moment, real_asyncio=True, ignore=[TIMING_MODULE])
 
 
 @contextmanager

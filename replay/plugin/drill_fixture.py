@@ -1,13 +1,15 @@
-"""What `messages_drill` gives a test, and how a test replays what exploring saved. Imported only when used."""
+"""Drilling and exploring in a test's own process, and replaying what exploring saved. Imported only when used."""
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, TextIO
@@ -16,19 +18,21 @@ import pytest
 
 from ..api import MessagesAPI, raise_for
 from ..drill.allowed import AllowedTools, declared_tools
-from ..drill.card import quoted_output
-from ..drill.ending import Ending, is_shown
+from ..drill.card import quoted_output, report_of
+from ..drill.ending import INTERRUPTED, Ending, is_shown
 from ..drill.exploring import Exploration
+from ..drill.interrupting import interrupting_in_process
 from ..drill.responder import Drill
-from ..drill.runs import Grade, NoRequest, Series, error_is_fair, graded_run
-from ..drill.saving import judge_replay
+from ..drill.runs import Baseline, Grade, NoRequest, Series, error_is_fair, graded_run
+from ..drill.saving import judge_replay, save
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
 from ..errors import ReplayError
 from ..fake.core import Fake
+from ..protocol.http import HttpReply, HttpRequest
+from ..rules.registry import Violation
 from ..settings import listed
 from ..words import printable
 from .activation import activated, as_failure, settings_for
-from .drill_exploring import ForwardingFake, ending_after, explore, run_loop
 from .pytest_internals import skipped
 
 Inputs = Mapping[str, dict[str, Any] | Sequence[dict[str, Any]]]
@@ -38,6 +42,77 @@ _HOW_TO_EXPLORE = '`@pytest.mark.parametrize("messages_drill", ["explore"], indi
 _HOW_TO_SHOW = (
     "return the model's whole answer from the loop to the test, or print it; join every text block of the response"
 )
+
+
+class ForwardingFake(Fake):
+    """A client keeps the address that it was built with, while each sequence needs a fake of its own."""
+
+    current: Fake | None = None
+    # What exploring found, for the report page of a test that passes.
+    account = ""
+
+    @cached_property
+    def watchers(self) -> list[Callable[[Fake], None]]:
+        """Functions that are called with the fake of each sequence, once it has been played."""
+        return []
+
+    def handle(self, request: HttpRequest) -> HttpReply:
+        return self.current.handle(request) if self.current else super().handle(request)
+
+
+def ending_after(error: BaseException) -> Ending:
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(type(error), error)]
+    is_assertion = isinstance(error, AssertionError | pytest.fail.Exception)
+    output = "".join(["Traceback (most recent call last):\n", *lines])
+    return Ending(1, f"the loop raised `{type(error).__name__}`", output, failed_assertion=is_assertion)
+
+
+def run_loop(
+    loop: Callable[[MessagesAPI], object], front: ForwardingFake, fake: Fake, drill: Drill, *, returns_answer: bool
+) -> Ending:
+    front.current, api = fake, MessagesAPI._over(fake)
+    try:
+        with interrupting_in_process(drill):
+            returned = loop(api)
+            returned = asyncio.run(returned) if asyncio.iscoroutine(returned) else returned
+    except (Exception, SystemExit, pytest.fail.Exception) as error:
+        ending = ending_after(error)
+    except BaseException as error:
+        if drill.interrupted_after is None:
+            raise
+        ending = ending_after(error)._replace(status=INTERRUPTED[0])
+    else:
+        text = None if returned is None and not returns_answer else str(returned)
+        ending = Ending(0, "the loop returned", text or "", text)
+    front.current = None
+    api._close(cut_short=ending.status != 0)
+    for watch in front.watchers:
+        watch(fake)
+    return ending
+
+
+def explore(exploration: Exploration, sequences: int, folder: Path | None, front: ForwardingFake) -> None:
+    """Explores, and fails the test for what it finds. The summary of a test that passes goes to its captured output."""
+    __tracebackhide__ = True
+    is_whole = False
+    with suppress(KeyboardInterrupt):
+        exploration.explore(sequences)
+        is_whole = True
+    found = exploration.discoveries(Baseline(None), is_whole=is_whole)
+    if folder:
+        save(found.failures, exploration.look, folder)
+    if not found.is_whole:
+        pytest.exit(f"this is what exploring found so far\n\n{report_of(found)}")
+    if not found.passed:
+        pytest.fail(report_of(found), pytrace=False)
+    front.account = report_of(found)
+    print(front.account)
+    # The test's own fake takes the advice to pytest's summary, and to the report page.
+    for cause in found.advice:
+        finding, notes = cause.finding, [f"seen after `{cause.name}`"]
+        rule = front.judge.rulebook.rule_named(finding.rule)
+        front.judge.report(rule, Violation(finding.message, notes=notes, level=finding.level, help=finding.help))
 
 
 def _usage_problem(drill: Drill) -> ReplayError | None:

@@ -14,25 +14,25 @@ from pathlib import Path
 import pytest
 
 from ..cassette.bundled import bundled_cassettes
-from ..cassette.unadopted import UNADOPTED
+from ..cassette.files import UNADOPTED
 from ..checking.files import files_under
 from ..errors import ReplayError
 from ..recording.saving import begins_as_cassette
 from ..settings import find_settings
 from ..words import printable
 from .keys import COLLECTED, uses_a_fake
-from .locating import (
+from .options import (
     BESIDE_VCRPY,
     FOLDER_FIXTURE,
     FOLDER_KEY,
     NAME_FIXTURES,
     cassette_path,
     holds_claude_traffic,
+    marker_option,
     own_cassette_path,
     shown_path,
     vcr_files,
 )
-from .options import marker_option
 
 Node = pytest.Item | pytest.Collector
 

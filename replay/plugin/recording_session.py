@@ -1,4 +1,4 @@
-"""A pytest run with `--messages-record`: which tests record, and what becomes of their recordings."""
+"""A pytest run that writes cassettes, with `--messages-record` or `--messages-accept`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -18,21 +19,24 @@ from typing import Any
 import pytest
 
 from ..cassette.build import cassette_from
+from ..cassette.bundled import bundled_cassettes
 from ..cassette.model import SCRIPTED
 from ..cassette.scrubbing import scrubbed
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
+from ..protocol.values import Json, compact, from_json
+from ..recording.accepting import accept, proposal_of
 from ..recording.attempt import Outcome, RecordingAttempt
 from ..recording.revision import conversations
 from ..recording.saving import drop_replaced, replaceable
 from ..responders.cassette import CassetteResponder
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..settings import Settings
-from ..words import printable
-from .freezing import SHARED_TIME
+from ..words import counted, printable
+from .activation import SHARED_TIME
 from .inventory import users_of
-from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER
-from .locating import shown_path
+from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, fail_session
+from .options import shown_path
 from .pytest_internals import forget_instance, runtestprotocol
 
 _MISMATCHES = {rule.name for rule in (request_drift, no_matching_turn, turns_unplayed)}
@@ -40,6 +44,7 @@ _CLAIMS = "messages_claims"
 _POLL_SECONDS = 0.2
 _SDK_HAS_NO_KEY = "Could not resolve authentication method"
 _NEEDS_KEY = "messages-replay: recording reaches the real API, so it needs your key in ANTHROPIC_API_KEY"
+_PROPOSAL = "messages_proposal"
 
 
 class Claim:
@@ -134,7 +139,7 @@ def _has_own_conversation(fake: Fake, responder: CassetteResponder, recorded: se
     return bool(_mismatches(fake) or fake.judge.failures) or not _played(responder) <= recorded
 
 
-def print_summary(terminalreporter: pytest.TerminalReporter, title: str, entries: list[list[str]]) -> None:
+def _print_summary(terminalreporter: pytest.TerminalReporter, title: str, entries: list[list[str]]) -> None:
     """Prints entries that are each a headline and its details."""
     if entries:
         terminalreporter.section(f"messages-replay {title}")
@@ -312,4 +317,50 @@ class RecordingSession:
             self._summary += [[f"{name} {words}"]] if words else []
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        print_summary(terminalreporter, "recordings", self._summary)
+        _print_summary(terminalreporter, "recordings", self._summary)
+
+
+class AcceptSession:
+    """Writes the accepted requests at the end of the run, when all the tests of each file have had a say."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        if config.getoption("messages_record") != NEVER:
+            raise pytest.UsageError("--messages-accept keeps the replies and --messages-record replaces them; use one")
+        # By test: the name of its cassette, and what it would change there.
+        self._proposals: dict[str, tuple[str, Json]] = {}
+        self._failed: set[str] = set()
+        self._summary: list[list[str]] = []
+
+    # Outermost, to see the outcome as `xfail` leaves it.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        fake = item.stash.get(FAKE, None) if item.get_closest_marker(MARKER) else None
+        if fake and report.when == "call" and (proposal := proposal_of(fake) if report.passed else {}) is not None:
+            # An attribute of the report reaches the controller under xdist.
+            vars(report)[_PROPOSAL] = compact([fake.name, proposal])
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if text := getattr(report, _PROPOSAL, None):
+            self._proposals[report.nodeid] = from_json(text)
+        if not report.passed:
+            self._failed.add(report.nodeid)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if hasattr(session.config, "workerinput") or session.config.getoption("collectonly"):
+            return
+        by_cassette: dict[str, list[Json]] = defaultdict(list)
+        for test, (name, proposal) in sorted(self._proposals.items()):
+            by_cassette[name] += [] if test in self._failed else [proposal]
+        for name, proposals in by_cassette.items():
+            outcome = accept(bundled_cassettes().get(name) or session.config.rootpath / name, name, proposals)
+            self._summary += filter(None, [outcome.lines])
+            if not outcome.adopted:
+                fail_session(session, "\n".join(outcome.lines))
+        if failed := self._failed & self._proposals.keys():
+            self._summary.append([f"nothing was accepted from {counted(len(failed), 'test')} that did not pass"])
+        self._summary = self._summary or [["there was nothing to accept"]]
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        _print_summary(terminalreporter, "accept", self._summary)

@@ -13,12 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..cassette.build import CassetteBuilder
-from ..cassette.files import write_atomically
+from ..cassette.files import unadopted_beside, unadopted_name, write_atomically
 from ..cassette.format import cassette_data, turn_data
 from ..cassette.model import Turn
 from ..cassette.other import OtherExchange
 from ..cassette.scrubbing import Scrubber, kept_events
-from ..cassette.unadopted import unadopted_beside, unadopted_name
 from ..cassette.yaml_writer import to_yaml, to_yaml_line
 from ..errors import FileError
 from ..protocol.exchange import Exchange

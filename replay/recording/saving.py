@@ -13,11 +13,10 @@ from pathlib import Path
 from ..cassette.bundled import bundled_cassettes
 from ..cassette.documents import Document
 from ..cassette.editing import edited_text
-from ..cassette.files import Recording, checked_text, read_recording, recording_in, write_atomically
+from ..cassette.files import Recording, checked_text, read_recording, recording_in, unadopted_name, write_atomically
 from ..cassette.format import cassette_data
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..cassette.schema import problem_with
-from ..cassette.unadopted import unadopted_name
 from ..cassette.yaml_writer import to_json_text
 from ..errors import FileError, ReplayError
 from ..protocol.values import Json

@@ -11,7 +11,7 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 from support import ROOT
 
-from replay.control.making import Maker
+from replay.control.fakes import Maker
 from replay.control.routes import Control
 from replay.settings import Settings
 from replay.transport.server import Server

@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, body, cli, echo, post, results_for, tool
 
-from replay.control import making
-from replay.control.making import FAKE_KEYS
+from replay.control import fakes as fakes_module
+from replay.control.fakes import FAKE_KEYS
 from replay.control.routes import Control
 
 CALL = {"response": [{"name": "lookup", "input": {"n": 1}}]}
@@ -148,7 +148,7 @@ def test_an_error_inside_a_request_fails_the_verdict(server, monkeypatch):
 
 def test_a_bug_in_a_control_route_is_a_500_and_the_server_goes_on(server, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(making, "replaying", lambda *_: 1 / 0)
+        patch.setattr(fakes_module, "replaying", lambda *_: 1 / 0)
         status, message = refusal(http.post(f"{server.url}/_replay/fakes"))
     assert status == 500 and "a bug in messages-replay" in message
     assert server.create()
@@ -308,14 +308,14 @@ def test_parallel_tests_with_equal_requests_get_no_crossed_answer(server):
 
 
 def test_nothing_holds_an_ended_fake(server, monkeypatch):
-    parts, replaying = [], making.replaying
+    parts, replaying = [], fakes_module.replaying
 
     def watched(*arguments):
         fake = replaying(*arguments)
         parts.append([weakref.ref(part) for part in (fake, fake.judge.transcript, fake.responder.cassette)])
         return fake
 
-    monkeypatch.setattr(making, "replaying", watched)
+    monkeypatch.setattr(fakes_module, "replaying", watched)
     for number in range(4):
         fake = server.create("Hi", default=number == 0)
         post(fake["url"], body())

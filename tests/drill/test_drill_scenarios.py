@@ -15,7 +15,7 @@ from replay.drill.responder import Drill
 from replay.drill.runs import Grade, error_is_fair, graded_run
 from replay.drill.scenarios import SCENARIOS
 from replay.fake.core import Fake
-from replay.plugin.drill_exploring import ending_after
+from replay.plugin.drill_fixture import ending_after
 from replay.settings import Settings
 
 WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search"}

@@ -25,7 +25,7 @@ from replay.drill.runs import Baseline, Grade, Series
 from replay.drill.saving import save
 from replay.drill.scenarios import SCENARIOS, Scenario
 from replay.drill.steps import BEHAVIOURS, PROBED, End, Kind, behaviours_of, step
-from replay.plugin.drill_exploring import run_loop
+from replay.plugin.drill_fixture import run_loop
 from replay.settings import Settings
 
 BUGS = subtle_loops.BUGS | reported_loops.BUGS

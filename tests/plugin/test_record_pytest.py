@@ -12,7 +12,7 @@ from nested import run_here
 from upstreams import KEY, as_error, as_json, closed_url, message, parrot, upstream
 
 from replay.cassette.files import load_cassette
-from replay.plugin.locating import portable_stem
+from replay.plugin.options import portable_stem
 from replay.plugin.recording_session import Claim
 
 # A client with no SDK, which takes over a second to import.
