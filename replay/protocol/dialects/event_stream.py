@@ -33,7 +33,7 @@ _STRING_HEADER = 7
 _FIRST_HEADER = re.compile(rb":(?:event|exception|message)-type\x07")
 # Recorders often store frames as text, which ruins their lengths and checksums and spares the rest. So a stream is
 # searched for its payloads, and not read frame by frame.
-_NAME = re.compile(r":(?:event|exception)-type\x07\x00.(\w+)", re.DOTALL | re.ASCII)
+_NAME = re.compile(r":(?:event|exception)-type\x07(?:\x00.)?(\w+)", re.DOTALL | re.ASCII)
 
 
 def _with_checksum(data: bytes) -> bytes:
