@@ -14,7 +14,7 @@ from .keys import COVERAGE, FAKE, SESSION_FAILURES
 if TYPE_CHECKING:
     from ..report.page import Fragment
     from ..report.text import Outcome
-    from ..rules.masking import TrafficMask
+    from ..rules.judge import TrafficMask
     from ..settings import Settings
 
 # Attributes of a test's report, which reach the controller under xdist.

@@ -127,5 +127,5 @@ class Tools:
 
     @cached_property
     def can_run_code(self) -> bool:
-        """A recording shows that `allowed_callers` alone brings code execution with it. So do the newer web tools."""
+        """Whether code execution is on offer. Newer web tools bring it, and in a recording `allowed_callers` does."""
         return self.declares("code_execution") or any(is_callable_from_code(tool) for _, tool in self.definitions)

@@ -22,7 +22,7 @@ from ..cost.prices import Prices
 from ..fake.core import Fake
 from ..protocol.exchange import Exchange
 from ..rules.finding import Finding, Level, masked, remarks_of
-from ..rules.masking import TrafficMask
+from ..rules.judge import TrafficMask
 from ..secrets.scanner import Scanner
 from ..settings import Settings
 from ..words import counted

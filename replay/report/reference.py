@@ -12,7 +12,7 @@ from ..protocol.models import AS_OF
 from ..protocol.traffic import Unreadable, parse_body
 from ..protocol.values import Json
 from ..rules import FAMILIES, RULES
-from ..rules.examples import Step, steps_of
+from ..rules.examples import Sending, steps_of
 from ..rules.registry import Rule
 
 _INTRODUCTION = f"""\
@@ -72,12 +72,12 @@ def _laid_out(value: Any, indent: str, lead: str = "") -> str:
     return "\n".join([f"{indent}{lead}{ends[0]}", ",\n".join(parts), f"{indent}{ends[1]}"])
 
 
-def _example_lines(steps: list[Step]) -> Iterator[str]:
+def _example_lines(steps: list[Sending]) -> Iterator[str]:
     first_response: Json = {}
     for number, step in enumerate(steps, 1):
         if len(steps) > 1:
             yield f"  request {number}" + (f", {step.wait:,.0f} seconds later:" if step.wait else ":")
-        if step.path != Step._field_defaults["path"]:
+        if step.path != Sending._field_defaults["path"]:
             yield f"  POST {step.path}"
         for name, value in step.headers.items():
             yield f"  {name}: {value}" if value is not None else f"  (no {name} header)"

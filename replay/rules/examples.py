@@ -50,8 +50,6 @@ class Sending(NamedTuple):
         return {name: value for name, value in {**headers, **self.headers}.items() if value is not None}
 
 
-# The name that `report/reference.py` imports.
-Step = Sending
 Example = Callable[[bool], Json | Sending | Sequence[Sending]]
 
 

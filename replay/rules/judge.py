@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
+from typing import Any
 
 from ..protocol import agent_sdk
 from ..protocol.exchange import Exchange
@@ -16,7 +19,6 @@ from ..secrets.headers import credentials_in
 from ..secrets.scanner import Scanner
 from .converse import as_converse_has_it
 from .finding import Finding, Level, masked, with_details, with_losses_first
-from .masking import TrafficMask
 from .models import fallback_credit_mismatch
 from .registry import Phase, Rule, Violation
 from .replaying import expected_finding_missing
@@ -25,12 +27,60 @@ from .shape_faults import fresh_walk
 from .threads import thread_already_continued, thread_not_found, thread_unsupported
 from .unknown import rests_on_unknown
 
+# A file of bare requests never gets its answers. One that comes later is read when the client sends it back.
+_MOST_AWAITED = 16
 # The documentation tells a client how to go on after these errors.
 _RECOVERABLE = (thread_not_found, thread_already_continued, thread_unsupported, fallback_credit_mismatch)
 _SECTION_ORDER = {"tools": 0, "messages": 1, "system": 2}
 # The dialects that word or weigh a violation in their own way.
 _IN_OWN_WORDS = {"converse": as_converse_has_it}
 _MESSAGE_INDEX = re.compile(r"^messages\.(\d+)")
+
+
+class TrafficMask:
+    """Hides what scrubbing would: a secret that only its place gives away is hidden wherever it is quoted.
+
+    It reads the exchanges only when there is something to mask, and each of them once.
+    """
+
+    def __init__(self, scanner: Scanner, exchanges: Sequence[Exchange]) -> None:
+        self._scanner, self._exchanges = scanner, exchanges
+        self._exchanges_read = 0
+        self._params_read: set[Params] = set()
+        self._prefixes_read: set[Prefix] = set()
+        self._awaited: deque[Exchange] = deque(maxlen=_MOST_AWAITED)
+
+    def __call__(self, text: str) -> str:
+        self.catch_up()
+        return self._scanner.mask(text)
+
+    def value(self, value: Any) -> Any:
+        """A masked copy of data that is to be written as JSON, whose numbers and punctuation must stay."""
+        self.catch_up()
+        return self._scanner.mask_value(value)
+
+    def catch_up(self) -> None:
+        if values := list(self._unread()):
+            hits = self._scanner.hits(values)
+            self._scanner.learn([hit.text[secret.start : secret.end] for hit in hits for secret in hit.secrets])
+
+    def _unread(self) -> Iterator[object]:
+        new = self._exchanges[self._exchanges_read :]
+        self._exchanges_read += len(new)
+        for exchange in new:
+            # An object that comes twice would make the scanner give up its quick glance.
+            if exchange.params not in self._params_read:
+                self._params_read.add(exchange.params)
+                yield exchange.params.data
+            prefixes = list(takewhile(lambda prefix: prefix not in self._prefixes_read, exchange.prefix.backwards()))
+            self._prefixes_read.update(prefixes)
+            yield from (prefix.message.data for prefix in prefixes)
+        awaited, self._awaited = [*self._awaited, *new], deque(maxlen=_MOST_AWAITED)
+        for exchange in awaited:
+            if exchange.answer is None:
+                self._awaited.append(exchange)
+            else:
+                yield exchange.answer.body
 
 
 def _shape_order(violation: Violation) -> list[int]:
