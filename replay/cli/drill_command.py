@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -41,8 +40,11 @@ from .options import (
     settings_from,
 )
 from .output import errors_on_page, print_error, refuse_to_overwrite, write_findings
-from .program import start
+from .program import as_ctrl_c, start
 
+# The command has a process group of its own, which only our clean-up ends. In a background job SIGINT is ignored, which
+# the command would inherit, and so seem to ignore the drill's.
+_ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:22}{each.description}" for name, each in SCENARIOS.items())
 
 
@@ -62,19 +64,6 @@ def _parse_inputs(flags: tuple[str, ...]) -> dict[str, list[Any]]:
             raise (ReplayError(problem) if file is None else FileError(file, problem)) from None
         inputs.setdefault(name, []).extend(value if isinstance(value, list) else [value])
     return inputs
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Turns these signals into Ctrl-C: the command has a process group of its own, which only our clean-up ends."""
-    # In a background job SIGINT is ignored, which the command would inherit, and so seem to ignore the drill's.
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _require_tools(look: Drill, *, needs_none: bool) -> None:
@@ -232,7 +221,7 @@ def command(
     write_page = partial(card.write_page, report, series.settings)
     with errors_on_page(write_page):
         try:
-            with _interruptible(), _workers(jobs, cancelled) as executor:
+            with as_ctrl_c(*_ENDING_SIGNALS), _workers(jobs, cancelled) as executor:
                 look = series.run()
                 if look.fails_every_scenario:
                     # Nothing else is tried, so a baseline that accepted this would pass any loop.

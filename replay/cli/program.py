@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import signal
 import subprocess
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from shutil import which
 
 from ..errors import ReplayError
@@ -13,7 +13,19 @@ from ..fake.core import Fake
 from ..transport.environment import child_environment, program_variables
 from ..transport.server import Server
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
+
+
+@contextmanager
+def as_ctrl_c(*names: str) -> Iterator[None]:
+    """Turns the named signals, where the system has them, into `KeyboardInterrupt`."""
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def start(program: Sequence[str], fake: Fake, server: Server, **options: object) -> subprocess.Popen[bytes]:
@@ -36,9 +48,8 @@ def _wait(process: subprocess.Popen[bytes]) -> int:
 
 def run_program(program: Sequence[str], fake: Fake, **options: object) -> int:
     """Serve `fake` while the command runs, then finish it. Gives the exit status. `options` are `Popen`'s."""
-    with closing(Server(fake.handle)) as server:
+    with closing(Server(fake.handle)) as server, as_ctrl_c("SIGTERM"):
         process = start(program, fake, server, **options)
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             status = _wait(process)
         except KeyboardInterrupt:
@@ -47,8 +58,6 @@ def run_program(program: Sequence[str], fake: Fake, **options: object) -> int:
                 process.wait(timeout=5)
             except (subprocess.TimeoutExpired, KeyboardInterrupt):
                 process.kill()
-            status = _INTERRUPTED
-        finally:
-            signal.signal(signal.SIGTERM, previous)
+            status = INTERRUPTED
         fake.finish(cut_short=status != 0)
     return status

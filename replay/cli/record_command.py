@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -13,9 +12,7 @@ from ..errors import FileError
 from ..recording.attempt import Outcome, RecordingAttempt
 from .options import command_argument, is_forced, rule_options, settings_from, verdict_options
 from .output import give_verdict, print_outcome, refuse_to_overwrite
-from .program import run_program
-
-_INTERRUPTED = 130
+from .program import INTERRUPTED, as_ctrl_c, run_program
 
 
 def _attempt_for(cassette: str, **options: Any) -> RecordingAttempt:
@@ -26,25 +23,23 @@ def _attempt_for(cassette: str, **options: Any) -> RecordingAttempt:
 
 
 def _failure(attempt: RecordingAttempt, status: int) -> str | None:
-    if status == _INTERRUPTED:
+    if status == INTERRUPTED:
         return "the run was interrupted"
     if not attempt.fake.verdict.passed:
         return "the loop broke a rule"
     return "the command failed" if status else None
 
 
+@as_ctrl_c("SIGTERM")
 def _record(program: tuple[str, ...], attempt: RecordingAttempt) -> tuple[int, Outcome]:
     """The first signal ends the command. One that comes while the traffic is being saved ends the saving."""
-    status = _INTERRUPTED
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = INTERRUPTED
     try:
         with suppress(KeyboardInterrupt):
             status = run_program(program, attempt.fake)
         return status, attempt.settle(_failure(attempt, status))
     except KeyboardInterrupt:
         return status, attempt.settle("the run was interrupted")
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 @click.command("record")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -36,28 +37,22 @@ from .pytest_internals import TIMING_MODULE
 
 # For a test that records into a shared cassette, whose one time has to serve the other tests too.
 SHARED_TIME: pytest.StashKey[float | None] = pytest.StashKey()
-__all__ = ["activated", "as_failure", "conclude", "fake_for", "settings_for"]
-
 _MOST_CHARACTERS = 160
-_FROZEN_AT: pytest.StashKey[datetime | None] = pytest.StashKey()
 
 
-def moment_for(fake: Fake, item: pytest.Item | None = None) -> datetime:
-    if item and (seconds := item.stash.get(SHARED_TIME, None)):
-        return datetime.fromtimestamp(seconds, timezone.utc)
-    if (cassette := fake.responder.cassette) is None:
-        # The cassette keeps whole seconds, and the prompt may show all that there is.
-        return datetime.now(timezone.utc).replace(microsecond=0)
-    if cassette.recorded_at is None:
-        raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {fake.name} has none")
-    return datetime.fromtimestamp(cassette.recorded_at, timezone.utc)
-
-
-def frozen_at(moment: datetime) -> AbstractContextManager[object]:
+def _frozen(item: pytest.Item, fake: Fake) -> AbstractContextManager[object]:
+    """Holds the clock at the time of the recording, for a test whose marker has `freeze=True`."""
+    if not marker_option(item, "freeze"):
+        return nullcontext()
     from freezegun import freeze_time
 
+    cassette = fake.responder.cassette
+    # A new cassette keeps whole seconds, and the prompt may show all that there is.
+    seconds = item.stash.get(SHARED_TIME, None) or (int(time.time()) if cassette is None else cassette.recorded_at)
+    if seconds is None:
+        raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {fake.name} has none")
     # Without `real_asyncio`, async retries hang and async timeouts never fire.
-    return freeze_time(moment, real_asyncio=True, ignore=[TIMING_MODULE])
+    return freeze_time(datetime.fromtimestamp(seconds, timezone.utc), real_asyncio=True, ignore=[TIMING_MODULE])
 
 
 @contextmanager
@@ -95,7 +90,8 @@ def _may_send_nothing(item: pytest.Item, settings: Settings) -> bool:
     return is_inherited or is_lenient or item.get_closest_marker("vcr") is not None
 
 
-def _fake_for(request: pytest.FixtureRequest) -> Fake:
+@as_failure()
+def fake_for(request: pytest.FixtureRequest) -> Fake:
     item = request.node
     settings, name = settings_for(item, marker_options(item)), marker_option(item, "name")
     if item.get_closest_marker(MARKER) is None:
@@ -115,18 +111,11 @@ def _fake_for(request: pytest.FixtureRequest) -> Fake:
     return Fake(_MissingCassette(shown, partial(_missing, item, path)), Rulebook(settings))
 
 
-def fake_for(request: pytest.FixtureRequest) -> Fake:
-    with as_failure():
-        fake = _fake_for(request)
-        request.node.stash[_FROZEN_AT] = (
-            moment_for(fake, request.node) if marker_option(request.node, "freeze") else None
-        )
-        return fake
-
-
 @contextmanager
 def activated(item: pytest.Item, fake: Fake) -> Iterator[MessagesAPI]:
     """Every client reaches `fake`: those of this process through the redirect, and others through the environment."""
+    with as_failure():
+        frozen = _frozen(item, fake)
     start_guard(item.config)
     api = MessagesAPI._over(fake)
     item.stash[FAKE] = fake
@@ -135,7 +124,7 @@ def activated(item: pytest.Item, fake: Fake) -> Iterator[MessagesAPI]:
         with (
             patched_environment(item.stash[ENVIRONMENT]),
             redirected(to_fake(api._server, fake, before_mocks=not isinstance(fake.responder, _MissingCassette))),
-            frozen_at(moment) if (moment := item.stash.get(_FROZEN_AT, None)) else nullcontext(),
+            frozen,
         ):
             yield api
     finally:

@@ -21,7 +21,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.traffic import Answer
 from ..protocol.transcript import Transcript
-from ..protocol.values import as_dict, as_text, compact
+from ..protocol.values import compact
 from ..responders.upstream import Recorder
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
@@ -115,10 +115,6 @@ def has_responses(cassette: Cassette) -> bool:
     return any(turn.answer is not None and turn.answer.status == 200 for turn in cassette.turns)
 
 
-def _error_text(answer: Answer) -> str:
-    return as_text(as_dict(as_dict(answer.body).get("error")).get("message"))
-
-
 def emptiness(new: Cassette, old: Cassette | None) -> str | None:
     """Why a recording holds too little to be adopted, if it does."""
     last = turn.answer if (turn := new.last_of_messages) else None
@@ -128,9 +124,9 @@ def emptiness(new: Cassette, old: Cassette | None) -> str | None:
     if last is None:
         return "no Messages request was answered"
     # A test of a refusal is fair. But an empty account is a 400 too, and must not cost a good cassette.
-    if last.status in _LASTING_ERRORS and _error_text(last) and not (old and has_responses(old)):
+    if last.status in _LASTING_ERRORS and last.error_message and not (old and has_responses(old)):
         return None
-    what = f"status {last.status} {_error_text(last)[:200]}".strip() if last.status else "a closed connection"
+    what = f"status {last.status} {last.error_message[:200]}".strip() if last.status else "a closed connection"
     return f"the upstream gave only errors, the last being {what}"
 
 
