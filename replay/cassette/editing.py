@@ -18,7 +18,7 @@ import yaml
 from ..errors import FileError
 from .documents import MAX_FILE_DEPTH, Document
 from .lines import events_of
-from .yaml_writer import may_stand_unescaped, to_json_line, to_json_text, to_yaml
+from .yaml_writer import may_stand_unescaped, to_json_line, to_json_text, to_yaml, to_yaml_line
 
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _PROPERTIES = re.compile(r"(?:[&!]\S*|\s|#.*)*")
@@ -168,6 +168,8 @@ class _Editor(_Source):
             result = text, node.end
         elif isinstance(old, str) and isinstance(new, str) and (spliced := self._spliced(node, old, new, in_flow)):
             result = spliced, node.end
+        elif {type(old), type(new)} <= {int, float, bool} and not (event.anchor or event.tag):
+            result = to_yaml_line(new), node.end
         if result and event.anchor:
             self._anchors[event.anchor] = new
         return result

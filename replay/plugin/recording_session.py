@@ -117,6 +117,12 @@ def _mismatches(fake: Fake) -> set[str]:
     return ({finding.rule for finding in fake.judge.findings} & _MISMATCHES).difference(fake.judge.rulebook.expected)
 
 
+def _opens_otherwise(fake: Fake) -> bool:
+    """Whether the test's first message is not the recorded one, as when a new test plays another's conversation."""
+    drift = (finding for finding in fake.judge.findings if finding.rule == request_drift.name)
+    return any(finding.path.startswith("messages.0") for finding in drift)
+
+
 def _played(responder: CassetteResponder) -> set[str]:
     """The keys of the conversations that were replayed. Exchanges with other endpoints all count as replayed."""
     served = set(responder.served.values())
@@ -264,7 +270,7 @@ class RecordingSession:
         if report.when == "call":
             test_run.passed = report.passed
             if not report.skipped:
-                self._review_replay(item.stash.get(FAKE, None))
+                self._review_replay(item)
         elif report.when == "teardown":
             is_clean = test_run.passed and not test_run.failed
             outcome = test_run.settle(None if is_clean else "its test did not pass")
@@ -272,16 +278,21 @@ class RecordingSession:
                 report.outcome, report.longrepr = "failed", printable(f"messages-replay: {outcome.lines[0]}")
             # An attribute of the report reaches the controller under xdist.
             vars(report)["messages_recording"] = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
+            if outcome and test_run.sharing:
+                vars(report)["messages_recording"].insert(1, f"for {item.nodeid}, whose own turns are counted here")
             vars(report)["messages_sharing"] = test_run.sharing if is_clean and not report.failed else None
         return report
 
-    def _review_replay(self, fake: Fake | None) -> None:
+    def _review_replay(self, item: pytest.Item) -> None:
         """Decides whether a test that has replayed its cassette is to run again, and record."""
-        test_run = self._test_run
+        test_run, fake = self._test_run, item.stash.get(FAKE, None)
         if fake is None or not isinstance(responder := fake.responder, CassetteResponder):
             return
         if test_run.sharing:
             test_run.sharing["played"] = sorted(_played(responder))
+        if test_run.mode == MISSING and not test_run.tried and _opens_otherwise(fake):
+            remedy = "`--messages-record=drifted` records it"
+            test_run.lines = [f"{fake.name} was only replayed, but lacks the prompt of {item.nodeid}; {remedy}"]
         if test_run.mode != DRIFTED:
             is_due = bool(test_run.tried) and _has_own_conversation(fake, responder, test_run.tried)
         elif not (is_due := _is_out_of_date(fake, responder)):

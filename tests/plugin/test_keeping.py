@@ -13,6 +13,8 @@ from recordings import api_key, entry, vcrpy, write
 from support import cli
 from upstreams import KEY, as_json, message, upstream
 
+from replay.cassette.documents import Document
+from replay.cassette.editing import edited_text
 from replay.cassette.files import load_cassette
 
 # A tool loop with no SDK, which takes over a second to import.
@@ -424,3 +426,29 @@ def test_accepting_beside_vcrpy_edits_the_turns_that_were_played(project):
     assert project.run(today, "--messages-accept=model", "-o", "markers=vcr").ret == 0
     assert converse in file.read_text()
     assert [turn.is_stale for turn in load_cassette(file).turns] == [False, True, True]
+
+
+@in_each_format
+def test_the_old_reply_does_not_vouch_for_an_accepted_request(kind, project):
+    file = project.recorded(asking(one="Oslo"), kind=kind)
+    today = f"FIELDS['tools'] *= 2\n{asking(one='Oslo')}"
+    project.run(today, "--messages-accept=all", "--messages-ignore=tool-name-duplicate").assert_outcomes(passed=1)
+    checked = cli("check", file)
+    assert (checked.exit_code, "rejected[tool-name-duplicate]" in checked.output) == (1, True)
+    project.run(today).stdout.fnmatch_lines(["*rejected[[]tool-name-duplicate[]]*"])
+
+
+def test_a_new_test_of_a_shared_cassette_is_told_how_to_record(project):
+    file = project.recorded(sharing(oslo="Oslo"), "shared")
+    both = sharing(oslo="Oslo", rome="Rome")
+    result = project.run(both, record="missing")
+    result.stdout.fnmatch_lines(["*shared.yaml was only replayed, but lacks the prompt of *test_rome; *=drifted*"])
+    result.stdout.no_fnmatch_line("*lacks the prompt of *test_oslo*")
+    project.run(both, record="drifted").stdout.fnmatch_lines(["recorded *shared.yaml*", "  for *test_rome,*"])
+    assert prompts_in(file) == ["Oslo", "Rome"]
+
+
+def test_a_new_number_leaves_its_key_as_it_was_written():
+    old, new = ({"usage": {"input_tokens": count, "output_tokens": 4}} for count in (1, 29))
+    document = Document(Path("a.yaml"), b"usage: {input_tokens: 1, output_tokens: 4}\n")
+    assert edited_text(document, old, new) == "usage: {input_tokens: 29, output_tokens: 4}\n"
