@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..cassette.model import Turn
 from ..protocol import agent_sdk
@@ -12,13 +13,15 @@ from ..protocol.differ import READ_FIELDS, Comparable, as_it_is, field_changes, 
 from ..protocol.exchange import Exchange, Recorded, prompt_weight
 from ..protocol.history import Prefix
 from ..protocol.markers import Marker, markers_of
+from ..protocol.misplaced import content_text
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES
 from ..protocol.transcript import Transcript
-from ..protocol.values import Json, as_list, as_text
+from ..protocol.values import Json, as_list, as_text, compact, from_json
 from ..protocol.views import last_turn
 from ..rules.unknown import may_be_unchanged
 from .boilerplate import users_field_changes, users_message_changes
+from .todays_values import differs_only_by_the_clock
 
 
 def _is_known(turn: Turn, change: Change) -> bool:
@@ -49,6 +52,8 @@ class RecordedRequests:
     def __init__(self, transcript: Transcript, ignored_paths: tuple[str, ...]) -> None:
         self._transcript = transcript
         self.is_ignored = path_matcher(ignored_paths)
+        # The recorded results that the test's doubles have returned, as compact JSON.
+        self.from_doubles: set[str] = set()
         self._histories: dict[Turn, Prefix | None] = {}
         self._words: dict[Prefix, tuple[str, ...]] = {}
         self._params: dict[int, Params] = {}
@@ -150,4 +155,14 @@ class RecordedRequests:
             changes = users_message_changes(changes, recorded, exchange)
         else:
             changes = history_changes(old, new, (), comparable)
-        return (change for change in changes if not may_be_unchanged(change, turn.envelope.unknown))
+        return (c for c in changes if not (may_be_unchanged(c, turn.envelope.unknown) or self._is_same_result(c)))
+
+    def _is_same_result(self, change: Change) -> bool:
+        """Whether a tool's result differs only because it was made now, or by a double."""
+        if not (change.is_data and isinstance(change.old, str) and isinstance(change.new, str)):
+            return False
+        # A double returns the result as it was sent, so a loop that serialises its tools' output does that twice.
+        with suppress(ValueError):
+            if self.from_doubles and compact(output := from_json(change.new)) in self.from_doubles:
+                return content_text(output) == change.old
+        return not change.is_loss and differs_only_by_the_clock(change.old, change.new)

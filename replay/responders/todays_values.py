@@ -1,15 +1,22 @@
-"""The ids and absolute paths that a run has in the place of recorded ones, so that replayed replies can use them."""
+"""The ids and absolute paths that a run has in the place of recorded ones, so that replayed replies can use them.
+
+Readings of the clock in a tool's result are new at every run too. They are no drift, but replies do not follow them.
+"""
 
 from __future__ import annotations
 
 import re
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..protocol.blocks import CALL_TYPES, type_of
 from ..protocol.changes import Change
+from ..protocol.differ import value_changes
+from ..protocol.times import seconds_of
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_dict, with_texts
 
@@ -35,6 +42,9 @@ _ID_KEY = re.compile(r"(?:^|_)(?:id|ID)$|[a-z]Id$")
 _KIND_OF_ID = re.compile(r"[A-Za-z]*[g-zG-Z][A-Za-z]*[-_]|")
 _LAST_STEP = re.compile(r"[/\\]+[^/\\]+$")
 _LONGEST_ID = 128
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?P<zone>Z|[+-]\d\d:?\d\d)?")
+# Long enough for a slow test, and shorter than the step between two time zones.
+_SECONDS_FROM_NOW = 600
 # The keys whose values are the API's own names, or are encoded.
 _NOT_VALUES = ("model", "type", "name", "data", "signature", "thinking", "encrypted_content", "encrypted_index")
 
@@ -125,6 +135,28 @@ def _replaced(text: str, values: dict[str, str]) -> str:
                 pieces += [text[done:first], values[value]]
                 done = first + len(value)
     return "".join(pieces) + text[done:]
+
+
+def _is_now(moment: re.Match[str]) -> bool:
+    """Whether a moment was just read from the clock. One without a zone may be in UTC or in local time."""
+    try:
+        seconds = seconds_of(moment[0])
+    except (ValueError, OverflowError):
+        return False
+    offset = None if moment["zone"] else datetime.now().astimezone().utcoffset()
+    shifts = (0, offset.total_seconds() if offset else 0)
+    return any(abs(seconds - shift - time.time()) < _SECONDS_FROM_NOW for shift in shifts)
+
+
+def differs_only_by_the_clock(old: str, new: str) -> bool:
+    """Whether two texts are the same, except that `new` has the present time where `old` has a moment."""
+    recorded = _MOMENT.finditer(old)
+
+    def put_back(moment: re.Match[str]) -> str:
+        was = next(recorded, moment)
+        return was[0] if bool(was["zone"]) == bool(moment["zone"]) and _is_now(moment) else moment[0]
+
+    return not any(value_changes(old, _MOMENT.sub(put_back, new)))
 
 
 class TodaysValues(NamedTuple):
