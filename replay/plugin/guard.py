@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .keys import LIVE_MARKER, MARKER, fail_session, uses_a_fake
+from .keys import LIVE_MARKER, MARKER, SDK_HAS_NO_KEY, fail_session, uses_a_fake
 
 if TYPE_CHECKING:
     from ..protocol.http import HttpReply, HttpRequest
@@ -34,6 +34,7 @@ _OUTSIDE_ANY_TEST = (
 )
 _OFFLINE = ("`offline` is set, and no fake, mock or recorder took the request", None)
 _BY_DEFAULT = ("this run has tests that use the fake, so its other tests are guarded unless `offline = false`", None)
+_NO_FAKE = f"messages-replay: this test has no fake; with `messages_api` or the marker `{MARKER}` it needs no key"
 
 _GUARD: pytest.StashKey[Guard] = pytest.StashKey()
 # The guard of the run that has ended. It stays until the process exits, or starts another run.
@@ -142,6 +143,11 @@ class Guard:
         try:
             with failing_for(self.take_failure):
                 yield
+        except TypeError as error:
+            # With no key, as in CI, the SDK gives up before there is a request to refuse.
+            if SDK_HAS_NO_KEY in str(error) and self._destination.is_on and not uses_a_fake(item):
+                vars(error).setdefault("__notes__", []).append(_NO_FAKE)
+            raise
         finally:
             self._watch(None)
 

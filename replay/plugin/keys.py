@@ -20,6 +20,8 @@ SESSION_FAILURES: pytest.StashKey[list[str]] = pytest.StashKey()
 COVERAGE = "messages-replay coverage"
 NEVER, MISSING, ALL, DRIFTED = RECORD_MODES = ("never", "missing", "all", "drifted")
 RECORDING_SESSION = "messages-replay recording"
+# The words of the `TypeError` that the SDK raises before it sends anything.
+SDK_HAS_NO_KEY = "Could not resolve authentication method"
 
 
 def fail_session(session: pytest.Session, reason: str) -> None:
