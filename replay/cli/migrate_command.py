@@ -54,14 +54,15 @@ def _plans(paths: Sequence[str], settings: Settings, others: Counter[str]) -> tu
     return migrations, tests
 
 
-def _file_lines(migration: Migration, verb: str) -> Iterator[str]:
+def _file_lines(migration: Migration, *, written: bool) -> Iterator[str]:
     rules = f"; breaks {', '.join(sorted(migration.broken_rules))}" if migration.broken_rules else ""
     if (conversion := migration.conversion) is None:
         yield f"stays     {migration.file}: {migration.obstacle}{rules}"
         return
-    secrets = "; secrets scrubbed" if conversion.removed else ""
-    yield f"{verb:8}  {migration.file}: {counted(conversion.turns, 'turn')}{secrets}{rules}"
-    yield from (f"{'':12}{line}" for line in [*conversion.removed, *(f"left out {it}" for it in conversion.left_out)])
+    verb, secrets = ("moved", "; secrets scrubbed") if written else ("can move", "; holds secrets")
+    yield f"{verb:8}  {migration.file}: {counted(conversion.turns, 'turn')}{secrets * bool(conversion.removed)}{rules}"
+    losses = [*conversion.removed, *(f"left out {it}" for it in conversion.left_out)]
+    yield from (f"{'':12}{'' if written else '--write would have '}{line}" for line in losses)
 
 
 def _settings_lines(migrations: Sequence[Migration], all_are_strict: bool) -> Iterator[str]:
@@ -119,7 +120,7 @@ def _summary(migrations: Sequence[Migration], others: Counter[str], *, written: 
 def command(paths: tuple[str, ...], write: bool) -> None:
     """Say how to move a suite from vcrpy: which settings it needs, which tests to edit, and which files can move.
 
-    PATH is a file or a folder. A file moves only if the cassette holds all of its traffic. Secrets are scrubbed.
+    PATH is a file or a folder. A file moves only if the cassette holds all of its traffic. --write scrubs secrets.
     """
     settings = find_settings()
     mask = Scanner(settings.scrub).mask
@@ -132,7 +133,7 @@ def command(paths: tuple[str, ...], write: bool) -> None:
     migrations, on_vcrpy = _plans(paths, settings, others)
     say([_NOT_KEPT] if any(migration.conversion for migration in migrations) else [])
     for migration in migrations:
-        say(_file_lines(migration, "moved" if write else "can move"))
+        say(_file_lines(migration, written=write))
         try:
             if write and migration.conversion is not None:
                 write_atomically(migration.file, migration.conversion.text)
