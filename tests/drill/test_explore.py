@@ -39,7 +39,7 @@ def run(loop, api, **fields):
 
 
 def runner(function):
-    return partial(run_loop, function, SimpleNamespace(), returns_answer=True)
+    return partial(run_loop, function, SimpleNamespace(watchers=[]), returns_answer=True)
 
 
 def series_of(loop, named=tuple(HANDLERS), **fields):
