@@ -155,10 +155,12 @@ def _arguments(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: Json)
     return dict(zip(inspect.signature(handler).parameters, args, strict=False)) | kwargs if args else kwargs
 
 
-def _borrowed_a_call(exchange: Exchange) -> bool:
-    """Whether a request with no tools got a call, from a cassette that lends its replies to any question."""
-    is_borrowed = exchange.turn_params is exchange.params and not exchange.params.tools
-    return is_borrowed and bool(exchange.answer and not exchange.answer.fault and calls_of(exchange))
+def _toolless_request(cassette: Cassette, exchanges: list[Exchange]) -> Exchange | None:
+    """The first request that had no tools, and was lent a call which the cassette made to a request with tools."""
+    turns = (turn for turn in cassette.turns if as_dict(turn.fields).get("tools"))
+    ids = {call.get("id") for turn in turns for call in of_type(turn.content, "tool_use")}
+    lent = (each for each in exchanges if each.turn_params is each.params and not each.params.tools)
+    return next((each for each in lent if any(call.get("id") in ids for call in calls_of(each))), None)
 
 
 class ToolDoubles:
@@ -312,7 +314,8 @@ class ToolDoubles:
         # After another failure, what the tools did or never got to do is only a consequence.
         if any(finding.failing for finding in judge.findings):
             return
-        if toolless := next(filter(_borrowed_a_call, self._fake.exchanges), None):
+        toolless = _toolless_request(self._cassette, self._fake.exchanges)
+        if toolless and "tools" not in self._fake.settings.ignore_drift:
             message = "the request declares no tools, so the model could not have called the test's doubles"
             judge.report(reply_impossible, Violation(message, "tools", help="send `tools` in every request"), toolless)
         for run, output in self._outputs:

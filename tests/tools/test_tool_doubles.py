@@ -37,6 +37,7 @@ def in_tasks(handlers, blocks):
 
 def loop(api, handlers, run_tools=in_turn, declares=()):
     messages, fields = body()["messages"], {"tools": list(map(tool, declares))} if declares else {}
+    fields = fields or {"tools": api._cassette.turns[0].fields["tools"]}
     while (response := api.client.messages.create(**body(*messages, **fields))).stop_reason != "end_turn":
         fields |= {"container": response.container.id} if response.container else {}
         results = run_tools(handlers, [block for block in response.content if block.type == "tool_use"])
