@@ -18,8 +18,9 @@ from ..fake.core import Fake
 from ..protocol.blocks import blocks_of, calling_code_id, of_type, reports_failure, text_of
 from ..protocol.conversation import paired
 from ..protocol.exchange import Exchange
-from ..protocol.values import Json, as_dict, as_text
+from ..protocol.values import Json, as_dict, as_text, compact
 from ..protocol.views import Request, ToolResult
+from ..responders.cassette import CassetteResponder
 from ..rules.registry import Violation
 from ..rules.replaying import reply_impossible, tool_error_unreported, tools_not_concurrent, tools_not_in_sequence
 from .arrival import outputs_astray
@@ -252,7 +253,10 @@ class ToolDoubles:
         if reports_failure(result):
             self._planned_errors.append(run)
             raise ToolFailure(text_of(result.get("content")))
-        return result.get("content", f"{run.name} ran")
+        content = result.get("content", f"{run.name} ran")
+        if isinstance(responder := self._fake.responder, CassetteResponder):
+            responder.requests.from_doubles.add(compact(content))
+        return content
 
     @contextmanager
     def _running(self, name: str, arguments: Json) -> Iterator[tuple[ToolRun, list[Callable[[ToolRun], None]]]]:
