@@ -13,7 +13,7 @@ from ..protocol.params import Params
 from ..protocol.usage import PromptCache, cached_input, prompt_usage
 from ..protocol.values import Json, compact
 from ..rules.finding import Finding
-from .saving import Bill, Saving
+from .requests import Bill, Saving
 
 # A simpler plan wins unless another costs less than this share of it.
 _CLEARLY_LESS = 0.98

@@ -16,7 +16,7 @@ from ..protocol.tools import is_callable_from_code, is_custom
 from ..protocol.usage import PromptCache
 from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_dict, as_list, as_text
-from .saving import Bill, Saving
+from .requests import Bill, Saving
 
 _CODE_EXECUTION = "code_execution_20260120"
 _MANY_CALLS = 5

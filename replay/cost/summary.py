@@ -12,11 +12,9 @@ from ..rules.judge import Judge
 from ..words import counted, printable
 from .built_in_tools import idle_built_in_tools
 from .caching import better_markers, idle_markers, stable_prefix
-from .price_list import PER_WEB_SEARCH
-from .prices import Prices, steps_billed_apart, total_usd, usd, web_searches
+from .prices import PER_WEB_SEARCH, Prices, steps_billed_apart, total_usd, usd, web_searches
 from .programmatic import programmatic_calling
-from .requests import PARTS, RequestCost, request_costs
-from .saving import Bill, Saving
+from .requests import PARTS, Bill, RequestCost, Saving, request_costs
 
 _SPLIT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
 _SPLIT_TITLES = ("uncached", "written", "read", "output")

@@ -12,8 +12,7 @@ from ..protocol.params import Params
 from ..protocol.tools import is_custom, is_run_by_client
 from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_dict, as_text, from_json, to_json
-from ..responders.example_awkward import Style, awkward_input
-from ..responders.example_input import example_input
+from ..responders.example_input import Style, awkward_input, example_input
 from .steps import Kind
 
 _STYLES: dict[Kind, Style] = {Kind.EMPTY_INPUT: "empty", Kind.AWKWARD_INPUT: "awkward", Kind.LARGE_INPUT: "large"}

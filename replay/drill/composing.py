@@ -14,8 +14,7 @@ from ..protocol.blocks import is_server_result, text_of
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, compact
-from ..responders.example_awkward import AWKWARD_TEXT
-from ..responders.example_input import example_input
+from ..responders.example_input import AWKWARD_TEXT, example_input
 from .choices import Choices, NotApplicable
 from .steps import (
     BROKEN_STREAMS,

@@ -7,8 +7,7 @@ from itertools import accumulate, count
 from math import ceil, floor, log10
 from typing import NamedTuple
 
-from ..cost.price_list import PER_WEB_SEARCH
-from ..cost.prices import Prices, web_searches
+from ..cost.prices import PER_WEB_SEARCH, Prices, web_searches
 from ..cost.requests import PARTS, request_costs
 from ..protocol.exchange import Exchange
 from ..protocol.usage import recorded_usage

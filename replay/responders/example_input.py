@@ -1,17 +1,30 @@
-"""Tool input that fits a schema: candidates are proposed from its keywords, and jsonschema picks among them."""
+"""Tool input that fits a schema: candidates are proposed from its keywords, and jsonschema picks among them.
+
+Tools really run on it, so even awkward input holds no path, no shell syntax and no large number.
+"""
 
 from __future__ import annotations
 
 import base64
 import math
+import re
+import string
+import sys
 from collections.abc import Callable, Iterator
 from fractions import Fraction
+from importlib import import_module
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
-from ..protocol.validation import Validator, referenced
+from ..protocol.validation import Validator, referenced, types_of
 from ..protocol.values import Json, as_count, as_dict, as_list, as_text
-from .example_text import text_for
+
+# The standard library's own parser, which has no public name.
+_parser = import_module("re._parser" if sys.version_info >= (3, 11) else "sre_parse")
+
+_ALPHABET = string.ascii_lowercase + string.digits[1:] + "0" + string.ascii_uppercase + "_- " + string.punctuation
+_CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "WORD": r"\w", "NOT_WORD": r"\W", "SPACE": r"\s", "NOT_SPACE": r"\S"}
+_LONGEST = 10_000
 
 # Tools really run on these, so every address is one that is reserved for documentation.
 _FORMATS: dict[str, Callable[[int], str]] = {
@@ -40,6 +53,76 @@ _TIGHTER |= dict.fromkeys(("maximum", "exclusiveMaximum", "maxLength", "maxItems
 _MOST_STEPS = 5_000
 _LARGEST = 10_000
 NOTHING: Any = object()
+
+Style = Literal["empty", "awkward", "large"]
+
+AWKWARD_TEXT = 'Zoë said "naïve", 東京 🏗️ {not: json}\n\ndata: C:\\new\tline'
+_VALUES: dict[Style, dict[object, list[Any]]] = {
+    "empty": {"string": [""], "integer": [0], "number": [0], "boolean": [False], "array": [[]]},
+    "awkward": {"string": [AWKWARD_TEXT, "東京"], "integer": [-1], "number": [-0.5, 0.5]},
+    "large": {"string": ["example " * 60, "example " * 8]},
+}
+_LARGE_ARRAY = 8
+
+
+def _set_source(items: list[tuple[Any, Any]]) -> tuple[str, str]:
+    """A parsed character set as a pattern again, and the characters that it names."""
+    source = named = ""
+    for kind, value in items:
+        if kind.name == "NEGATE":
+            source += "^"
+        elif kind.name == "CATEGORY":
+            source += _CATEGORIES[value.name.removeprefix("CATEGORY_")]
+        else:
+            ends = [chr(code) for code in (value if kind.name == "RANGE" else [value])]
+            source += "-".join(map(re.escape, ends))
+            named += ends[0]
+    return f"[{source}]", named
+
+
+class _Writer:
+    def __init__(self, variant: int, repeats: int) -> None:
+        self.variant, self.repeats = variant, repeats
+        self.groups: dict[int, str] = {}
+
+    def text(self, nodes: Any) -> str:
+        return "".join(self.part(kind.name, value) for kind, value in nodes)
+
+    def one_of(self, source: str, named: str = "") -> str:
+        fitting = re.findall(source, _ALPHABET) or re.findall(source, named) or [""]
+        return str(fitting[self.variant % len(fitting)])
+
+    def part(self, kind: str, value: Any) -> str:
+        match kind:
+            case "LITERAL":
+                return chr(value)
+            case "NOT_LITERAL":
+                return self.one_of(f"[^{re.escape(chr(value))}]")
+            case "ANY":
+                return self.one_of(".")
+            case "IN":
+                return self.one_of(*_set_source(value))
+            case "BRANCH":
+                return self.text(value[1][self.variant % len(value[1])])
+            case "SUBPATTERN":
+                self.groups[value[0]] = self.text(value[-1])
+                return self.groups[value[0]]
+            case "GROUPREF":
+                return self.groups.get(value, "")
+            case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
+                least, most, nodes = value
+                once = self.text(nodes)
+                return once * int(min(max(least, min(self.repeats, most)), _LONGEST // (len(once) or 1)))
+        # Anchors and lookarounds take up no text.
+        return ""
+
+
+def text_for(pattern: str, variant: int = 0, repeats: int = 1) -> str | None:
+    """Open quantifiers are taken `repeats` times. A lookaround is not followed, so the caller checks the result."""
+    try:
+        return _Writer(variant, repeats).text(_parser.parse(pattern))
+    except (re.error, OverflowError, RecursionError):
+        return None
 
 
 class _TooHard(Exception):
@@ -220,3 +303,34 @@ def example_input(schema: Json, variant: int = 0, builder: Callable[[Json], Buil
     except (_TooHard, RecursionError, AttributeError, TypeError, ValueError, OverflowError):
         # The last four are how `referencing` and arithmetic meet a malformed schema.
         return {}
+
+
+class _AwkwardBuilder(Builder):
+    def __init__(self, root: Json, style: Style) -> None:
+        super().__init__(root)
+        self.style = style
+
+    def listed(self, schema: Json, variant: int) -> list[Any]:
+        choices = [schema, *map(as_dict, as_list(schema.get("anyOf")))]
+        if self.style == "empty" and any("null" in types_of(each) for each in choices):
+            return [None]
+        # A default may be what keeps a switch such as `dry_run` safe.
+        is_fixed = "const" in schema or "enum" in schema or isinstance(schema.get("default"), bool)
+        return super().listed(schema, variant) if is_fixed or "pattern" in schema else []
+
+    def of_type(self, kind: object, schema: Json, variant: int, refs: tuple[str, ...]) -> Iterator[Any]:
+        # jsonschema does not check a format, and would let any of these pass for one.
+        if "format" not in schema:
+            yield from _VALUES[self.style].get(kind, [])
+        if kind == "object" and self.style != "empty":
+            values = {name: self.value(each, variant, refs) for name, each in as_dict(schema.get("properties")).items()}
+            yield {name: value for name, value in values.items() if value is not NOTHING}
+        if kind == "array" and self.style == "large":
+            plain = Builder(self.root)
+            yield from plain.arrays(schema | {"minItems": _LARGE_ARRAY}, variant, refs)
+        yield from super().of_type(kind, schema, 0 if self.style == "empty" else variant, refs)
+
+
+def awkward_input(schema: Json, style: Style) -> Json:
+    """As with `example_input`, a caller that must be sure checks it with `input_problem`."""
+    return example_input(schema, builder=lambda root: _AwkwardBuilder(root, style))

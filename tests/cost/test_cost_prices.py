@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from replay.cost.price_list import LIST_PRICES
-from replay.cost.prices import total_usd, usd
+from replay.cost.prices import LIST_PRICES, total_usd, usd
 from replay.protocol.models import MODELS
 
 # Per million tokens: input, 5m write, 1h write, read, output.

@@ -8,7 +8,7 @@ from anthropic._data import DEPRECATED_MODELS
 from anthropic.types import ModelInfo
 
 from replay import ReplayError
-from replay.cost.price_list import LIST_PRICES
+from replay.cost.prices import LIST_PRICES
 from replay.fake.models_endpoint import answer_models
 from replay.protocol.model_facts import FACTS
 from replay.protocol.models import AS_OF, MODELS, catalogue_with, is_first_party, model_for

@@ -17,8 +17,7 @@ from support import RECORDINGS, needs_recordings
 from replay.cassette.files import read_if_recording
 from replay.protocol.validation import input_problem
 from replay.protocol.values import as_dict, as_list
-from replay.responders.example_input import example_input
-from replay.responders.example_text import text_for
+from replay.responders.example_input import example_input, text_for
 
 
 def holding(schema, **top):
