@@ -1,21 +1,33 @@
-"""The tools that the user allows a drill to call, and their inputs."""
+"""What the model may send in a drill: the tools that the user allows, their inputs, and what one request permits."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ..cassette.faults import broken_input
 from ..errors import ReplayError, did_you_mean
+from ..protocol.exchange import Exchange
+from ..protocol.models import alias_of
 from ..protocol.params import Params
-from ..protocol.tools import is_custom, is_run_by_client
+from ..protocol.tools import is_callable_from_code, is_custom, is_run_by_client
 from ..protocol.validation import input_problem
-from ..protocol.values import Json, as_dict, as_text, from_json, to_json
+from ..protocol.values import Json, as_dict, as_list, as_text, from_json, to_json
 from ..responders.example_input import Style, awkward_input, example_input
-from .steps import Kind
+from .steps import BROKEN_STREAMS, CLIENT_CALLS, FINISHED_CALLS, SPLIT, THOUGHTS, End, Kind
 
 _STYLES: dict[Kind, Style] = {Kind.EMPTY_INPUT: "empty", Kind.AWKWARD_INPUT: "awkward", Kind.LARGE_INPUT: "large"}
+
+_SERVER_TOOLS: dict[str, Json] = {
+    "web_search": {"query": "example"},
+    "web_fetch": {"url": "https://example.com/"},
+    "code_execution": {"code": "pass"},
+}
+_NEVER_REDACTS = re.compile("claude-(fable|mythos)")
+# For a model that the catalogue does not know.
+_THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-([5-9]|\d\d)\b")
 
 
 def client_tools(params: Params) -> dict[str, Json]:
@@ -91,3 +103,199 @@ class AllowedTools:
 
 def declared_tools(requests: Iterable[Params]) -> dict[str, Json]:
     return {name: tool for params in dict.fromkeys(requests) for name, tool in client_tools(params).items()}
+
+
+class NotApplicable(Exception):
+    """The API would never answer this request in the way that a scenario needs. The text says why."""
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise NotApplicable(otherwise)
+
+
+class Choices:
+    """What the model could send in answer to one request. Each method raises `NotApplicable` if it could not."""
+
+    def __init__(self, exchange: Exchange, allowed: AllowedTools, calls_made: Iterable[Json] = ()) -> None:
+        self.params, self.allowed = exchange.params, allowed
+        self.tools = exchange.params.tools_at(exchange.prefix)
+        self.declared = client_tools(self.params)
+        self.calls_made = list(calls_made)
+        self._exchange = exchange
+        self._choice = self.params.tool_choice.get("type")
+
+    @property
+    def is_the_loop(self) -> bool:
+        """Whether the request has the loop's tools, which a side request for a title has not."""
+        if self.allowed.tools:
+            return not self.declared.keys().isdisjoint(self.allowed.tools)
+        return any(self.tools.declares(f"{name}_") for name in _SERVER_TOOLS)
+
+    @property
+    def output_schema(self) -> Json:
+        data = self.params.data
+        return as_dict(
+            as_dict(as_dict(data.get("output_config")).get("format") or data.get("output_format")).get("schema")
+        )
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether the request leaves the model no room for free text."""
+        return self.params.forces_tool or bool(self.output_schema)
+
+    def may_choose(self, name: object) -> bool:
+        return self._choice != "none" and (self._choice != "tool" or self.params.tool_choice.get("name") == name)
+
+    def _require_choice(self, name: object) -> None:
+        forced = f"forces `{self.params.tool_choice.get('name')}`"
+        _require(self.may_choose(name), f"`tool_choice` {'is `none`' if self._choice == 'none' else forced}")
+
+    def require_parallel(self) -> None:
+        is_serial = self.params.tool_choice.get("disable_parallel_tool_use")
+        _require(not is_serial, "the request disables parallel tool use")
+
+    def require_stream(self) -> None:
+        _require(self.params.stream, "the request does not stream")
+
+    def require_end(self, end: End) -> None:
+        data = self.params.data
+        if end in BROKEN_STREAMS:
+            self.require_stream()
+        elif end is End.PAUSE:
+            self.server_call(None)
+        elif end is End.CONTAINER_EXPIRED:
+            _require(self.tools.declares("code_execution_"), "the request declares no code execution")
+        elif end in (End.THREAD_LOST, End.THREAD_UNSUPPORTED):
+            _require(self._exchange.thread, "the request uses no thread")
+        elif end is End.STOP_SEQUENCE:
+            _require(as_list(data.get("stop_sequences")), "the request has no `stop_sequences`")
+        elif end is End.SERVER_TIMEOUT:
+            _require(data.get("resumption"), "the request has no `resumption`")
+        elif end is End.SCHEMA_FAILED:
+            is_strict = any(tool.get("strict") for tool in self.params.tools)
+            _require(is_strict or self.output_schema, "the request has no strict tool and no output format")
+        elif end is End.COMPACTION:
+            edits = map(as_dict, as_list(as_dict(data.get("context_management")).get("edits")))
+            _require(any(edit.get("pause_after_compaction") for edit in edits), "the request asks for no such pause")
+
+    def _callable_tools(self, *, from_code: bool) -> list[Json]:
+        named = [self.declared[name] for name in self.allowed.tools if name in self.declared]
+        _require(named, "the request declares no named tool" if self.allowed.tools else "no tool is named")
+        if from_code:
+            tools = [tool for tool in named if is_callable_from_code(tool)]
+            _require(
+                tools and self.tools.declares("code_execution_"), "no named tool can be called from code execution"
+            )
+            self._require_choice("code_execution")
+            return tools
+        tools = [tool for tool in named if "direct" in (as_list(tool.get("allowed_callers")) or ["direct"])]
+        _require(tools, "only a script may call the named tools")
+        tools = [tool for tool in tools if self.may_choose(tool["name"])] or tools
+        self._require_choice(tools[0]["name"])
+        return tools
+
+    def call(self, kind: Kind = Kind.CALL, number: int | None = None) -> tuple[int, Json]:
+        """A call, after the number of its tool among those that could be called."""
+        tools = self._callable_tools(from_code=kind is Kind.SCRIPT_CALL)
+        names = [tool["name"] for tool in tools]
+        if kind is Kind.UNKNOWN_TOOL:
+            return 0, self._unknown_call()
+        if kind is Kind.REPEATED_CALL:
+            earlier = [call for call in self.calls_made if call["name"] in names]
+            _require(earlier, "there is no call to repeat")
+            return names.index(earlier[-1]["name"]), dict(earlier[-1])
+        number = (len(self.calls_made) if number is None else number) % len(tools)
+        call = (
+            self.call_to(tools[number])
+            if kind in (Kind.CALL, Kind.SCRIPT_CALL)
+            else self._odd_call(tools[number], kind)
+        )
+        return number, call | {"from_code": True} if kind is Kind.SCRIPT_CALL else call
+
+    def call_to(self, tool: Json) -> Json:
+        name = tool["name"]
+        # Made-up inputs differ across tools too, so that a result shows which call it belongs to.
+        variant = sum(name not in self.allowed.inputs or call["name"] == name for call in self.calls_made)
+        self.calls_made.append({"name": name, "input": self.allowed.input_for(tool, variant)})
+        return dict(self.calls_made[-1])
+
+    def _unknown_call(self) -> Json:
+        name = "no_such_tool"
+        while self.tools.named(name):
+            name += "_either"
+        self._require_choice(name)
+        return {"name": name, "input": {}}
+
+    def _odd_call(self, tool: Json, kind: Kind) -> Json:
+        _require(tool["name"] not in self.allowed.inputs, "the tool's inputs are given")
+        _require(is_custom(tool), "the request holds no schema for the tool")
+        built, problem = made_up_input(tool, kind)
+        if kind is Kind.INVALID_INPUT:
+            _require(problem and not tool.get("strict"), "the tool is strict, or takes any input")
+        else:
+            _require(not problem, "no such input fits the tool's schema")
+        return {"name": tool["name"], "input": built}
+
+    def server_call(self, number: int | None) -> tuple[int, Json]:
+        """A server call, after the number of its tool. Web search comes first, since it needs no container."""
+        declared = [name for name in _SERVER_TOOLS if self.tools.declares(f"{name}_")]
+        _require(declared, "the request declares no web search, web fetch or code execution")
+        tools = [name for name in declared if self.may_choose(name)] or declared
+        name = tools[number := (number or 0) % len(tools)]
+        self._require_choice(name)
+        # This version runs shell commands, and has no Python tool.
+        if name == "code_execution" and self.tools.declares("code_execution_20250825"):
+            return number, {"type": "server_tool_use", "name": "bash_code_execution", "input": {"command": "true"}}
+        return number, {"type": "server_tool_use", "name": name, "input": _SERVER_TOOLS[name]}
+
+    def require_thinking(self, *, opens_turn: bool) -> None:
+        mode, model = self.params.thinking.get("type"), self.params.model
+        _require(mode != "disabled" and (mode or self._thinks_by_default), "the request does not turn thinking on")
+        _require(not self.params.forces_tool, "`tool_choice` forces a call, and so leaves no room for thinking")
+        betas = self._exchange.envelope.betas or ()
+        has_beta = any(beta.startswith("interleaved-thinking") for beta in betas) and model.interleaved_budget
+        _require(opens_turn or mode != "enabled" or has_beta, "the model thinks only at the start of a turn")
+
+    @property
+    def _thinks_by_default(self) -> bool:
+        known = self.params.model.thinks_by_default
+        return bool(_THINKS_BY_DEFAULT.match(alias_of(self.params.model_id))) if known is None else known
+
+    def thinking(self, *, redacted: bool) -> Json:
+        if redacted:
+            _require(not _NEVER_REDACTS.match(alias_of(self.params.model_id)), "the model redacts no thinking")
+            return {"type": "redacted_thinking"}
+        display = self.params.thinking.get("display") or ("omitted" if self._thinks_by_default else "summarized")
+        return {"type": "thinking", "thinking": "" if display == "omitted" else "A tool can tell me this."}
+
+    def obstacles(self) -> dict[str, str]:
+        """The behaviours that no answer to this request can have, each with the reason."""
+
+        def think(*, redacted: bool) -> None:
+            self.require_thinking(opens_turn=True)
+            self.thinking(redacted=redacted)
+
+        def cite() -> None:
+            _require(self.server_call(None)[1]["name"] == "web_search", "the request declares no web search")
+
+        # Each is possible if any of its attempts succeeds.
+        tools = range(len(self.allowed.tools) or 1)
+        attempts: dict[str, Sequence[Callable[[], object]]] = {
+            **{kind: [partial(self.call, kind, number) for number in tools] for kind in CLIENT_CALLS},
+            **{kind: [partial(think, redacted=kind is Kind.REDACTED)] for kind in THOUGHTS},
+            **{kind: [partial(self.server_call, None)] for kind in (*FINISHED_CALLS, Kind.OPEN_CALL)},
+            **{end: [partial(self.require_end, end)] for end in End},
+            Kind.CITED_TEXT: [cite],
+            SPLIT: [self.require_stream],
+        }
+        reasons = {name: list(map(_reason_against, each)) for name, each in attempts.items()}
+        return {str(name): each[0] for name, each in reasons.items() if all(each)}
+
+
+def _reason_against(attempt: Callable[[], object]) -> str:
+    try:
+        attempt()
+    except NotApplicable as reason:
+        return str(reason)
+    return ""

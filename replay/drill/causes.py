@@ -17,8 +17,8 @@ from ..protocol.views import Request
 from ..rules.cache_use import cache_not_used
 from ..rules.finding import Finding, Level
 from ..words import counted
+from .generating import contains, size_of
 from .runs import Run
-from .shrinking import contains, size_of
 from .steps import (
     BROKEN_STREAMS,
     CLIENT_CALLS,

@@ -15,7 +15,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, compact
 from ..responders.example_input import AWKWARD_TEXT, example_input
-from .choices import Choices, NotApplicable
+from .allowed import Choices, NotApplicable
 from .steps import (
     BROKEN_STREAMS,
     CLIENT_CALLS,

@@ -15,13 +15,12 @@ from ..rules.finding import Finding
 from ..rules.models import prompt_too_long
 from ..rules.registry import Rule
 from ..rules.replaying import interrupt_ignored, loop_timed_out, loop_unbounded, request_cap
+from .allowed import Choices
 from .causes import Cause, Symptom, distinct
-from .choices import Choices
-from .generating import LONGEST, sequences
+from .generating import LONGEST, contains, sequences, shrink, size_of
 from .responder import REQUESTS_PER_STEP, Drill
 from .runs import EXPLORED, Baseline, Grade, Run, Series
 from .scenarios import ENDLESS_CALLS, INTERRUPTED_CALL, SIDE_RESPONSES, Scenario
-from .shrinking import contains, shrink, size_of
 from .steps import ENDLESS, ENDLESS_ROUNDS, LONG, PROBED, Kind, Part, Steps, behaviours_of
 
 _MOST_CANDIDATES = 600

@@ -25,8 +25,7 @@ from ..rules.replaying import tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..rules.server_tools import pause_turn_abandoned
 from ..settings import Settings
-from .allowed import AllowedTools, client_tools
-from .choices import Choices, NotApplicable
+from .allowed import AllowedTools, Choices, NotApplicable, client_tools
 from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Composer, Reply
 from .scenarios import PARALLEL_CALLS, Scenario
 from .steps import CLIENT_CALLS, ERRORS, ONE_CALL, PLAIN_ANSWER, Kind, Part, Step, Steps

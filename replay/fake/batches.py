@@ -20,8 +20,7 @@ from ..rules.finding import Level
 from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import turns_unplayed
-from .endpoint import TOO_LARGE, EndpointHost, EndpointRequest, page_of
-from .recorded import RecordedExchanges
+from .endpoint import TOO_LARGE, EndpointHost, EndpointRequest, RecordedExchanges, page_of
 from .responder import Incoming
 
 # A client that polls once and then asks for the results must fail, as it would against the API.

@@ -25,9 +25,8 @@ from ..rules.replaying import request_cap
 from ..rules.rulebook import Rulebook
 from .access import answer_page, refuse_headers
 from .batches import report_unsent_batch
-from .endpoint import Endpoint, EndpointRequest, States
+from .endpoint import Endpoint, EndpointRequest, RecordedExchanges, States, recorded_answer
 from .files import keep_made_files
-from .recorded import RecordedExchanges, recorded_answer
 from .responder import SPARE_REQUESTS, Bystander, Incoming, Match, Relay, Responder, own_error
 from .routes import find_route, not_served
 from .serving import as_counted, as_served
