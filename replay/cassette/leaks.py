@@ -13,7 +13,7 @@ from ..protocol.assemble import parse_events
 from ..protocol.clouds import ids_in
 from ..protocol.traffic import ABSENT, Answer, Interaction, Unreadable
 from ..protocol.values import Json, from_json
-from ..secrets.headers import credentials_in
+from ..secrets.known import credentials_in
 from ..secrets.names import meaning_of, named_secrets
 from ..secrets.patterns import distinct
 from ..secrets.scanner import Hit, Scanner, Steps, Zone

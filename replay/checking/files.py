@@ -1,12 +1,13 @@
-"""Judges files: cassettes, other tools' recordings and bare requests, named or found in folders."""
+"""Judges the recordings that are named or found in folders. A baseline lists the findings that are known."""
 
 from __future__ import annotations
 
 import gc
+import json
 import os
 import re
 import signal
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -14,12 +15,13 @@ from operator import getitem
 from pathlib import Path
 
 from ..cassette.consistency import inconsistencies
-from ..cassette.documents import Place
-from ..cassette.files import Recording, read_if_recording, read_recording
+from ..cassette.documents import Document, Place
+from ..cassette.files import Recording, read_if_recording, read_recording, write_atomically
 from ..cassette.leaks import Leak, known_secrets, leaks_in
 from ..cassette.other import OtherExchange
 from ..errors import FileError
 from ..protocol.traffic import ABSENT
+from ..protocol.values import as_dict
 from ..rules.batches import batch_invalid, entry_violation
 from ..rules.finding import Finding, remarks_of, with_details
 from ..rules.judge import Judge
@@ -33,6 +35,7 @@ from ..words import counted
 _NEVER_SEARCHED = {"node_modules", "__pycache__", "site-packages"}
 _FILES_WORTH_A_PROCESS = 150
 _MOST_PROCESSES = 8
+_KEYS = ("file", "rule", "path")
 
 
 @dataclass
@@ -253,3 +256,46 @@ def combined(results: Iterable[CheckResult]) -> CheckResult:
         total.skipped_files += result.skipped_files
         total.skipped_requests += result.skipped_requests
     return total
+
+
+def _key(finding: Finding, baseline: Path) -> tuple[str, ...]:
+    """A finding's entry, with its file relative to the baseline. No line, number or id: recording changes those."""
+    file = Path(os.path.relpath(finding.file or "", baseline.absolute().parent)).as_posix()
+    return file, finding.rule, finding.path
+
+
+def read_entries(baseline: Path) -> Counter[tuple[str, ...]]:
+    document = Document.open(baseline)
+    entries = as_dict(document.parse()).get("known_findings")
+    if not isinstance(entries, list):
+        raise document.error("it is not a baseline; write one with `--update-baseline` and a new name")
+    for index, entry in enumerate(entries):
+        if not all(isinstance(as_dict(entry).get(key), str) for key in _KEYS):
+            raise document.error("each entry needs `file`, `rule` and `path`, as text", ["known_findings", index])
+    return Counter((entry["file"].replace("\\", "/"), entry["rule"], entry["path"]) for entry in entries)
+
+
+def require_no_other_file(baseline: Path) -> None:
+    """Raises for a file that is no baseline. One with a merge conflict or another slip is still a baseline."""
+    if baseline.is_file() and baseline.stat().st_size and b"known_findings" not in Document.open(baseline).source:
+        raise FileError(baseline, "it is not a baseline, so it is not replaced; choose another name, or add --force")
+
+
+def write_baseline(result: CheckResult, baseline: Path) -> None:
+    write_entries((_key(finding, baseline) for finding in result.failures), baseline)
+
+
+def write_entries(keys: Iterable[tuple[str, ...]], baseline: Path) -> None:
+    entries = [dict(zip(_KEYS, key, strict=True)) for key in sorted(keys)]
+    write_atomically(baseline, json.dumps({"known_findings": entries}, indent=2) + "\n")
+
+
+def drop_known(result: CheckResult, baseline: Path) -> None:
+    known = read_entries(baseline)
+    new = []
+    for finding in result.findings:
+        if known[key := _key(finding, baseline)] > 0:
+            known[key] -= 1
+        else:
+            new.append(finding)
+    result.known, result.findings = len(result.findings) - len(new), new

@@ -96,7 +96,7 @@ def _price(usage: Json, model_id: str, prices: Prices) -> float:
 
 
 def _most_usd(steps: list[Sending], prices: Prices) -> float:
-    """As if every request were accepted, had a token for each byte, and wrote all of its `max_tokens`."""
+    """The cost if every request were accepted, had a token for each byte, and wrote all of its `max_tokens`."""
     total, history = 0.0, 0
     for step in steps:
         payload = step.payload({"id": "", "content": []})
@@ -145,7 +145,7 @@ def plan_for(rules: Iterable[Rule], prices: Prices, *, are_named: bool) -> Plan:
 
 
 def _send(upstream: Upstream, request: HttpRequest) -> Answer:
-    """A busy API bills nothing, so it is asked again after the wait that it names."""
+    """The API's answer. A busy API bills nothing, so it is asked again after the wait that it names."""
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             with closing(upstream.send(request)) as response:

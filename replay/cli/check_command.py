@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from ..cassette.readers import KINDS
-from ..checking.baseline import drop_known, require_no_other_file, write_baseline
-from ..checking.files import check_each, combined, files_under
+from ..checking.files import check_each, combined, drop_known, files_under, require_no_other_file, write_baseline
 from ..errors import ReplayError
 from ..report.formats import FORMATS, as_text, outcome_of
 from .options import OUTPUT_FILE, force_option, is_forced, rule_options, settings_from

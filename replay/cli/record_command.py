@@ -9,7 +9,7 @@ import click
 
 from ..cassette.bundled import bundled_cassettes
 from ..errors import FileError
-from ..recording.attempt import Outcome, RecordingAttempt
+from ..recording.attempt import RecordingAttempt, Settlement
 from .options import command_argument, is_forced, rule_options, settings_from, verdict_options
 from .output import give_verdict, print_outcome, refuse_to_overwrite
 from .program import INTERRUPTED, as_ctrl_c, run_program
@@ -31,7 +31,7 @@ def _failure(attempt: RecordingAttempt, status: int) -> str | None:
 
 
 @as_ctrl_c("SIGTERM")
-def _record(program: tuple[str, ...], attempt: RecordingAttempt) -> tuple[int, Outcome]:
+def _record(program: tuple[str, ...], attempt: RecordingAttempt) -> tuple[int, Settlement]:
     """The first signal ends the command. One that comes while the traffic is being saved ends the saving."""
     status = INTERRUPTED
     try:

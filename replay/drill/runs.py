@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..checking.baseline import read_entries, write_entries
+from ..checking.files import read_entries, write_entries
 from ..errors import ReplayError
 from ..fake.core import Fake
 from ..rules.finding import Finding, Level

@@ -113,7 +113,7 @@ def fake_for(request: pytest.FixtureRequest) -> Fake:
 
 @contextmanager
 def activated(item: pytest.Item, fake: Fake) -> Iterator[MessagesAPI]:
-    """Every client reaches `fake`: those of this process through the redirect, and others through the environment."""
+    """Leads every client to `fake`: those of this process through the redirect, and others through the environment."""
     with as_failure():
         frozen = _frozen(item, fake)
     start_guard(item.config)

@@ -26,7 +26,7 @@ from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..protocol.values import Json, compact, from_json
 from ..recording.accepting import accept, proposal_of
-from ..recording.attempt import Outcome, RecordingAttempt
+from ..recording.attempt import RecordingAttempt, Settlement
 from ..recording.revision import conversations
 from ..recording.saving import drop_replaced, replaceable
 from ..responders.cassette import CassetteResponder
@@ -35,14 +35,13 @@ from ..settings import Settings
 from ..words import counted, printable
 from .activation import SHARED_TIME
 from .inventory import users_of
-from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, fail_session
+from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, SDK_HAS_NO_KEY, fail_session
 from .options import shown_path
 from .pytest_internals import forget_instance, runtestprotocol
 
 _MISMATCHES = {rule.name for rule in (request_drift, no_matching_turn, turns_unplayed)}
 _CLAIMS = "messages_claims"
 _POLL_SECONDS = 0.2
-_SDK_HAS_NO_KEY = "Could not resolve authentication method"
 _NEEDS_KEY = "messages-replay: recording reaches the real API, so it needs your key in ANTHROPIC_API_KEY"
 _PROPOSAL = "messages_proposal"
 
@@ -101,7 +100,7 @@ class _TestRun:
     lines: list[str] = field(default_factory=list)
     left_over: list[str] = field(default_factory=list)
 
-    def settle(self, failure: str | None) -> Outcome | None:
+    def settle(self, failure: str | None) -> Settlement | None:
         recording = self.recording
         try:
             outcome = recording.settle(failure) if recording else None
@@ -253,7 +252,7 @@ class RecordingSession:
             if isinstance(error, ReplayError) and recording and recording.old and not recording.fake.exchanges:
                 note = f"{recording.recorder.name} was only replayed: its test scripts faults or replies"
                 self._test_run.again = _TestRun(NEVER, lines=[note])
-            if recording and isinstance(error, TypeError) and _SDK_HAS_NO_KEY in str(error):
+            if recording and isinstance(error, TypeError) and SDK_HAS_NO_KEY in str(error):
                 raise pytest.fail.Exception(_NEEDS_KEY, pytrace=False) from None
             raise
         recording = self._test_run.recording

@@ -24,7 +24,7 @@ from ..protocol.values import Json, as_dict, as_list, compact, without_nulls
 from ..responders.cassette import CassetteResponder
 from ..rules.replaying import request_drift
 from ..words import counted
-from .attempt import Outcome
+from .attempt import Settlement
 from .revision import Revision, copied
 from .saving import write_revision
 
@@ -140,10 +140,10 @@ def _with_edits(old: Cassette, edits: dict[int, Json]) -> Revision:
     return Revision(cassette, {turn: turn.number for turn in cassette.turns})
 
 
-def accept(file: Path, name: str, proposals: Sequence[Json]) -> Outcome:
+def accept(file: Path, name: str, proposals: Sequence[Json]) -> Settlement:
     """Writes what the `proposals` agree on into `file`. The outcome has no lines if nothing was to be accepted."""
     if not any(edits for proposal in proposals for _, edits in proposal["edits"]):
-        return Outcome(True, [])
+        return Settlement(True, [])
     try:
         if file.resolve() in map(Path.resolve, bundled_cassettes().values()):
             raise FileError(file, "it is a bundled cassette; `convert` makes a copy of your own")
@@ -152,13 +152,13 @@ def accept(file: Path, name: str, proposals: Sequence[Json]) -> Outcome:
         if keys := ", ".join(dict.fromkeys(key for each in edits.values() for key in each)):
             write_revision(old, _with_edits(cassette, edits))
     except ReplayError as error:
-        return Outcome(False, [f"{name} is unchanged: {getattr(error, 'problem', error)}"])
+        return Settlement(False, [f"{name} is unchanged: {getattr(error, 'problem', error)}"])
     problems = [
         f"`{key}` was not accepted: turn {number} is played with different values; give each its own cassette"
         for key, number in disputed.items()
     ]
     if not keys:
-        return Outcome(not problems, [f"{name} is unchanged", *problems])
+        return Settlement(not problems, [f"{name} is unchanged", *problems])
     removed = dict.fromkeys(line for proposal in proposals for line in proposal["removed"])
     turns = counted(sum(map(bool, edits.values())), "turn")
-    return Outcome(not problems, [f"accepted {keys} in {name}: {turns}", *problems, *removed])
+    return Settlement(not problems, [f"accepted {keys} in {name}: {turns}", *problems, *removed])

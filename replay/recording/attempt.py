@@ -177,7 +177,9 @@ def lost_batch_results(new: Cassette, old: Cassette | None) -> str | None:
     return f"{cut_off} of {total} batch entries got a passing error or no result, and no retry got an answer"
 
 
-class Outcome(NamedTuple):
+class Settlement(NamedTuple):
+    """What became of a cassette that was recorded or accepted into."""
+
     adopted: bool
     # A headline and its details. They quote users' text.
     lines: list[str]
@@ -237,26 +239,26 @@ class RecordingAttempt:
         unfitness = emptiness(new, old) or incompleteness(self.fake.exchanges, old)
         return "; ".join(self.recorder.problems) or unfitness or lost_batch_results(new, old)
 
-    def settle(self, failure: str | None) -> Outcome:
+    def settle(self, failure: str | None) -> Settlement:
         """Adopt the recording or keep it aside. `failure` says how the test or command went wrong, if it did.
 
         If this is interrupted, a second call only says where the traffic is.
         """
         if self._began_to_settle:
-            return Outcome(False, [f"the saving of {self.recorder.name} was interrupted", *self._in_journal()])
+            return Settlement(False, [f"the saving of {self.recorder.name} was interrupted", *self._in_journal()])
         self._began_to_settle = True
         obstacle = self.obstacle()
         reason = obstacle if self.recorder.problems else failure or obstacle
         if reason is None:
             try:
-                outcome = Outcome(True, self._adopted_lines())
+                outcome = Settlement(True, self._adopted_lines())
                 self._adopt()
                 self._journal.discard()
                 return outcome
             except ReplayError as error:
                 reason = str(error)
         state = "is unchanged" if self._file.exists() else "was not written"
-        return Outcome(False, [f"{self.recorder.name} {state}: {reason}", *self._keep_aside()])
+        return Settlement(False, [f"{self.recorder.name} {state}: {reason}", *self._keep_aside()])
 
     def _adopt(self) -> None:
         # The file may have come into being since the start.

@@ -15,7 +15,7 @@ from ..protocol.history import Prefix
 from ..protocol.params import Params
 from ..protocol.traffic import Answer, Interaction
 from ..protocol.transcript import Transcript
-from ..secrets.headers import credentials_in
+from ..secrets.known import credentials_in
 from ..secrets.scanner import Scanner
 from .converse import as_converse_has_it
 from .finding import Finding, Level, masked, with_details, with_losses_first
