@@ -34,6 +34,8 @@ OWN_RULES = (
     *("beta-unknown", "field-unknown", "type-unfamiliar", "system-message-unsupported", "text-after-tool-use"),
     *("cache-", "refused-request-repeated", "truncated-tool-use", "discarded-turn-executed"),
 )
+# It moves calls behind thinking, and keeps thinking across its own summaries. No user builds that history.
+OWN_REFUSALS = ("thinking-prefix-changed",)
 # The fields for which the user can give a value, and whose default may change with the version.
 DEFAULTED_FIELDS = ("model", "max_tokens", "thinking", "output_config.effort")
 OWN_FIELDS = ("metadata", "context_management", "thinking.display")
