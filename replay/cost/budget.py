@@ -9,11 +9,11 @@ from ..errors import ReplayError
 from ..protocol.exchange import Exchange
 from ..protocol.markers import CacheUse
 from ..protocol.traffic import MESSAGES
-from ..protocol.usage import simulated_usage
 from ..rules.judge import Judge
 from ..rules.registry import Violation
 from ..rules.replaying import budget_exceeded
-from .prices import Prices, usd
+from .prices import Prices
+from .requests import RequestCost, request_costs
 
 
 def _why_nothing_is_read(uses: list[CacheUse]) -> str:
@@ -54,28 +54,17 @@ class Budget:
         if self.input_tokens is not None and total > self.input_tokens:
             yield Violation(f"an estimated {total:,} input tokens were sent, and the budget is {self.input_tokens:,}")
         if self.usd is not None:
-            yield from self._dollars(exchanges, prices, self.usd)
+            yield from _over_dollars(request_costs(exchanges, prices), self.usd)
         if self.cache_reads and not read:
             yield Violation("no request would read from the cache", notes=[_why_nothing_is_read(uses)])
         elif self.cache_reads is not True and read < total * self.cache_reads:
             share = f"an estimated {read / total:.0%} of the input would be read from the cache"
             yield Violation(f"{share}, and the budget asks for {self.cache_reads:.0%}")
 
-    @staticmethod
-    def _dollars(exchanges: list[Exchange], prices: Prices, limit: float) -> Iterator[Violation]:
-        spent = 0.0
-        for exchange in exchanges:
-            if exchange.cache_use is None or exchange.answer is None:
-                continue
-            cost = usd(simulated_usage(exchange, exchange.answer), exchange.params.model_id, prices)
-            if cost is None:
-                note = "give its prices under [tool.messages-replay.prices]"
-                yield Violation(
-                    f"`{exchange.params.model_id}` has no known price, so the budget cannot hold",
-                    "model",
-                    [note],
-                )
-                return
-            spent += cost
-        if spent > limit:
-            yield Violation(f"the run would cost an estimated ${spent:.4f}, and the budget is ${limit:.4f}")
+
+def _over_dollars(costs: list[RequestCost], limit: float) -> Iterator[Violation]:
+    if unpriced := next((cost for cost in costs if cost.simulated_usd is None), None):
+        note = "give its prices under [tool.messages-replay.prices]"
+        yield Violation(f"`{unpriced.model}` has no known price, so the budget cannot hold", "model", [note])
+    elif (spent := sum(cost.simulated_usd or 0.0 for cost in costs)) > limit:
+        yield Violation(f"the run would cost an estimated ${spent:.4f}, and the budget is ${limit:.4f}")

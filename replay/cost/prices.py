@@ -57,7 +57,7 @@ US_ONLY = 1.1
 
 
 class _Tokens(NamedTuple):
-    """In the order of `PRICE_KEYS`."""
+    """The billed tokens of a `usage`, in the order of `PRICE_KEYS`."""
 
     uncached: int
     output: int
@@ -97,7 +97,7 @@ def _tokens_usd(usage: Json, model_id: str, overrides: Prices, *, fast: bool) ->
 
 
 def total_usd(amounts: Iterable[float | None]) -> float | None:
-    """A sum with an unknown part is unknown."""
+    """The sum of some amounts, or `None` if any of them is unknown."""
     listed = list(amounts)
     return None if None in listed else sum(filter(None, listed), 0.0)
 
@@ -111,7 +111,7 @@ def web_searches(usage: Json) -> int:
 
 
 def usd(usage: Json, model_id: str, overrides: Prices) -> float | None:
-    """`None` for a model with no known price, which must never read as free."""
+    """The price of a `usage`, or `None` for a model with no known price, which must never read as free."""
     fast = usage.get("speed") == "fast"
     # A step that names a model is an advisor's, which has its own speed.
     amount = total_usd(

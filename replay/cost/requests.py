@@ -53,14 +53,14 @@ def _parts(exchange: Exchange, total: int) -> dict[str, int]:
 
 
 def _billed_model(exchange: Exchange) -> str:
-    """A recording may lack its request, or have been answered by a fallback model. A name of the user's own stays."""
+    """The model that a request is billed for: in a recording, the one that answered, unless the user named it."""
     asked, answered = exchange.params.model_id, as_text(exchange.response.get("model"))
     is_other = exchange.params.model.name and answered and alias_of(answered) != alias_of(asked)
     return answered if is_other and not exchange.issued.complete else asked
 
 
 def request_costs(exchanges: Iterable[Exchange], prices: Prices) -> list[RequestCost]:
-    """One for each Messages request that was answered with a message."""
+    """The cost of each Messages request that was answered with a message."""
     costs = []
     for exchange in exchanges:
         if exchange.cache_use is None or exchange.answer is None:
@@ -85,7 +85,7 @@ class Amount(NamedTuple):
 
 
 class Saving(NamedTuple):
-    """All of it is estimated."""
+    """What one change would save, as an estimate."""
 
     kind: str
     message: str

@@ -85,7 +85,7 @@ def _marker_values(exchanges: list[Exchange]) -> list[Json]:
 
 
 def _plans(exchanges: list[Exchange]) -> Iterator[tuple[tuple[_Place, ...], Json]]:
-    """The simplest first."""
+    """The ways to place cache markers, the simplest first."""
     fixed = [place for place in (_TOOLS, _SYSTEM, _shared_opening(exchanges)) if _first_path(place, exchanges)]
     for value in _marker_values(exchanges):
         yield from (((place,), value) for place in (*fixed, _AUTOMATIC))
@@ -136,7 +136,7 @@ def idle_markers(bill: Bill) -> str | None:
 
 
 def stable_prefix(bill: Bill, findings: Iterable[Finding]) -> Saving | None:
-    """As if each request whose marked tools or system changed had kept those of the request before."""
+    """The saving if each request whose marked tools or system changed had kept those of the request before."""
     changed = {
         finding.request: finding.path
         for finding in findings

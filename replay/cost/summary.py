@@ -22,7 +22,7 @@ _WIDTH = 100
 
 
 def _input_usd(requests: list[RequestCost], prices: Prices) -> tuple[float | None, float | None]:
-    """As it was, and with nothing cached."""
+    """The price of the input as it was sent, and with nothing cached."""
     as_sent, uncached = [], []
     for cost in requests:
         usage = cost.recorded | {"output_tokens": 0, "server_tool_use": None, "iterations": None}
@@ -51,7 +51,7 @@ class CostSummary:
 
     @classmethod
     def of(cls, name: str, judge: Judge, prices: Prices) -> CostSummary:
-        """`judge` has seen at least one answered request."""
+        """The cost of the traffic that `judge` has seen, which holds at least one answered request."""
         requests = request_costs(judge.transcript.exchanges, prices)
         bill = Bill(judge.transcript.exchanges, requests, prices)
         estimated = frozenset(exchange.number for exchange in bill.exchanges if not has_counts(exchange.answer))
@@ -263,7 +263,7 @@ def comparison_text(first: CostSummary, second: CostSummary) -> str:
 
 
 def comparison_json(first: CostSummary, second: CostSummary) -> Json:
-    """The first recording keeps the shape that it has alone."""
+    """Two recordings' costs as JSON, in which the first keeps the shape that it has alone."""
     change = {
         "requests": len(second.requests) - len(first.requests),
         "input_tokens": second.input_tokens - first.input_tokens,

@@ -60,7 +60,7 @@ _FAMILIES: list[tuple[str, ...]] = [
 _FAMILY_ODDS = 0.6
 
 
-# What each can give way to, simplest first.
+# What each kind of part can give way to, simplest first.
 _SIMPLER_KINDS: dict[Kind, tuple[Kind, ...]] = {
     **dict.fromkeys(TEXTS[1:], (Kind.TEXT,)),
     **dict.fromkeys(CLIENT_CALLS[1:], (Kind.CALL,)),
@@ -151,7 +151,7 @@ class _Draft:
         return self.step(self.opening() + self.calls() + self.some(0.1, {Kind.HIGH_USAGE: 1}))
 
     def errors(self, odds: float) -> list[Step]:
-        """At most two in a row, since the SDKs then give up."""
+        """Errors of the API: at most two in a row, since the SDKs then give up."""
         weights = dict.fromkeys(ERRORS, 1.0) | {End.OVERLOADED: 3, End.TOO_LONG: 0.7, End.CONTAINER_EXPIRED: 0.3}
         ends = [self.pick(weights | dict.fromkeys(_SLOW, 20)) for _ in range(1 + self.chance(0.25))]
         return [Step(end=end) for end in ends if end] if self.chance(odds) else []
@@ -206,7 +206,7 @@ def _combinations(steps: Steps) -> set[tuple[str, ...]]:
 
 
 def sequences(seed: int, impossible: Collection[str], *, questions: int = 1, longest: int = LONGEST) -> Iterator[Steps]:
-    """Without end. `impossible` names behaviours to leave out; `questions` are asked in one conversation."""
+    """A seed's endless sequences, without the `impossible` behaviours, each for up to so many `questions`."""
     # This one shows the loop's limit on rounds, and what it does to a long history.
     yield (ONE_CALL,) * longest
     random = Random(seed)
@@ -228,7 +228,7 @@ def _place_of(part: Part) -> tuple[bool, int]:
 
 
 def size_of(steps: Steps) -> tuple[object, ...]:
-    """Fewer responses, then fewer parts, then simpler ones. The rest only makes the order total."""
+    """A key that orders sequences: fewer responses, then fewer parts, then simpler ones, and then any order."""
     parts = [part for step in steps for part in step.parts]
     oddness = sum(_RANKS[step.end] + step.split for step in steps) + sum(_RANKS[part.kind] for part in parts)
     repeats = sum(step.repeats_a_tool for step in steps)
@@ -237,7 +237,7 @@ def size_of(steps: Steps) -> tuple[object, ...]:
 
 
 def _without_runs(items: tuple[T, ...]) -> Iterator[tuple[T, ...]]:
-    """Runs of half the items, then of a quarter, down to each pair and each one."""
+    """The items without a run of half of them, then of a quarter, down to each pair and each one."""
     length = len(items)
     while length > 1:
         length = (length + 1) // 2
@@ -294,7 +294,7 @@ def _pair_changes(steps: Steps) -> Iterator[Steps]:
 
 
 def shrink(steps: Steps, first_failing: Callable[[list[Steps]], tuple[int, Steps] | None]) -> Steps:
-    """`first_failing` gives the index of the first candidate that fails alike, and what was played of it."""
+    """The smallest failing sequence. `first_failing` gives the first candidate that fails alike: index and steps."""
     while True:
         at_start = steps
         for changes in (_whole_changes, _step_changes, _pair_changes, _as_one_repeated_call):

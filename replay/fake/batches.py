@@ -76,7 +76,7 @@ def _result_of(answer: Answer) -> Json:
 
 @dataclass
 class _Batch:
-    # As the client saw it last.
+    # The batch as the client saw it last.
     shown: Json
     entries: list[_Entry]
     created_at: float

@@ -122,9 +122,9 @@ class Fake:
         self.exchanges = self._transcript.exchanges
         self.lock = RLock()
         self.finished = False
-        # They run at the end of a run that was not cut short.
+        # Checks for the end of a run that was not cut short.
         self.end_checks: list[Callable[[], None]] = []
-        # They run at the end, and raise a `ReplayError` for a mistake in the test's script.
+        # Checks for the end of any run, which raise a `ReplayError` for a mistake in the test's script.
         self.script_checks: list[Callable[[], None]] = []
         self.states = States()
         self._recorded = RecordedExchanges(responder.cassette)
@@ -136,7 +136,7 @@ class Fake:
         responder.start(self)
 
     def handle(self, request: HttpRequest) -> HttpReply:
-        """Safe to call from many threads. What is raised in here is kept for the verdict, as a client would hide it."""
+        """The reply to a request, from any thread. An exception is kept for the verdict, as a client would hide it."""
         if "origin" in request.headers and not self.forwards:
             return answer_page(request, self._handle_or_keep_error, self.judge)
         return self._handle_or_keep_error(request)

@@ -69,7 +69,7 @@ class Section:
             if (answer := exchange.answer) and (answer.fault or answer.delay)
         }
         findings, expected, scanner = fake.verdict.findings, fake.judge.rulebook.expected, fake.judge.scanner
-        return cls(title, outcome, exchanges, findings, origin, fake.forwards, expected, faults, scanner)
+        return cls(title, outcome, exchanges, findings, origin, cassette is None, expected, faults, scanner)
 
     @classmethod
     def of_recording(cls, title: str, recording: Recording, checked: CheckResult, settings: Settings) -> Section:

@@ -118,7 +118,7 @@ class _Writer:
 
 
 def text_for(pattern: str, variant: int = 0, repeats: int = 1) -> str | None:
-    """Open quantifiers are taken `repeats` times. A lookaround is not followed, so the caller checks the result."""
+    """A string that the pattern matches but for its lookarounds. Open quantifiers are taken `repeats` times."""
     try:
         return _Writer(variant, repeats).text(_parser.parse(pattern))
     except (re.error, OverflowError, RecursionError):
@@ -151,7 +151,7 @@ def _both(first: Json, second: Json) -> Json:
 
 
 def _types(schema: Json) -> list[Any]:
-    """Null comes last, since it shows a tool the least."""
+    """The types that a schema allows. Null comes last, since it shows a tool the least."""
     given = as_list(schema.get("type")) or [schema.get("type")]
     if given == [None]:
         return [kind for kind, keys in _TYPE_HINTS.items() if schema.keys() & keys] or ["string", "integer"]
@@ -204,7 +204,7 @@ class Builder:
         return not Validator(schema, root=self.root).errors(value)
 
     def value(self, schema: Any, variant: int, refs: tuple[str, ...]) -> Any:
-        """`refs` are being expanded already, so a value that needs one of them again has no end."""
+        """A value that fits, or `NOTHING`. One that needs any of the `refs` being expanded would have no end."""
         return next((each for each in self.candidates(schema, variant, refs) if self.fits(each, schema)), NOTHING)
 
     def candidates(self, schema: Any, variant: int, refs: tuple[str, ...]) -> Iterator[Any]:
@@ -292,7 +292,7 @@ class Builder:
 
 
 def example_input(schema: Json, variant: int = 0, builder: Callable[[Json], Builder] = Builder) -> Json:
-    """The same in every run; another `variant` differs where the schema leaves room.
+    """An input that fits the schema, the same in every run. Another `variant` differs where the schema leaves room.
 
     Where nothing that fits is found this is `{}`, so a caller that must be sure checks it with `input_problem`.
     """
@@ -332,5 +332,5 @@ class _AwkwardBuilder(Builder):
 
 
 def awkward_input(schema: Json, style: Style) -> Json:
-    """As with `example_input`, a caller that must be sure checks it with `input_problem`."""
+    """An input that fits the schema and that a loop may not expect. It is `{}` where `example_input` would be."""
     return example_input(schema, builder=lambda root: _AwkwardBuilder(root, style))

@@ -35,7 +35,7 @@ _LEAST_USEFUL_WORDS = 3
 
 
 class Concurrency:
-    """Each call waits inside its handler until the others of its response are inside theirs."""
+    """The check for `expect_concurrent`: a call waits in its handler until its response's others are in theirs."""
 
     def __init__(self, names: tuple[str, ...], at_least: int | None, timeout: float) -> None:
         self.names, self.at_least, self.timeout = names, at_least, timeout
@@ -48,7 +48,7 @@ class Concurrency:
         return min(calls, self.at_least or calls)
 
     def arrive(self, run: ToolRun) -> bool:
-        """Whether the run has to `wait`."""
+        """Notes that a run has begun, and says whether it has to `wait`."""
         source = run._source
         if source is None or (self.names and run.name not in self.names) or self._needed(source) < 2:
             return False
@@ -73,7 +73,7 @@ class Concurrency:
 
 
 class Sequence:
-    """Each call stays in its handler for a moment, so that a loop which overlaps calls is seen to."""
+    """The check for `expect_sequential`: a call stays in its handler for a moment, so that an overlap shows."""
 
     def __init__(self, names: tuple[str, ...], hold: float) -> None:
         self.names, self.hold = names, hold
@@ -105,7 +105,7 @@ class Sequence:
 
 
 def _is_useful(result: ToolResult, run: ToolRun) -> bool:
-    """A loop may word the failure itself, but a bare "error" gives the model nothing to act on."""
+    """Whether an error's result gives the model something to act on, as a bare "error" does not."""
     quotes = any(part and part in result.text for part in (str(run.error), type(run.error).__name__))
     return quotes or len(result.text.split()) >= _LEAST_USEFUL_WORDS
 
@@ -172,7 +172,6 @@ class ToolDoubles:
         self._log = ToolLog(fake.exchanges)
         self._failures: dict[str, BaseException] = {}
         self._planned_errors: list[ToolRun] = []
-        self._outputs: list[tuple[ToolRun, Any]] = []
         self._orderings: list[Concurrency | Sequence] = []
         self._results: tuple[int, list[tuple[Json, Json]]] = (0, [])
         fake.end_checks.insert(0, self._judge)
@@ -259,15 +258,14 @@ class ToolDoubles:
         return content
 
     @contextmanager
-    def _running(self, name: str, arguments: Json) -> Iterator[tuple[ToolRun, list[Callable[[ToolRun], None]]]]:
+    def _running(self, name: str, arguments: Json) -> Iterator[tuple[ToolRun, list[Concurrency | Sequence]]]:
+        """Logs one run, and gives it with the orderings for which it has to wait."""
         with self._fake.lock:
             run = self._log.start(name, arguments)
-            waits: list[Callable[[ToolRun], None]] = [
-                ordering.wait for ordering in self._orderings if ordering.arrive(run)
-            ]
+            orderings = [ordering for ordering in self._orderings if ordering.arrive(run)]
         error = None
         try:
-            yield run, waits
+            yield run, orderings
         except BaseException as raised:
             error = raised
             raise
@@ -282,8 +280,7 @@ class ToolDoubles:
             raise self._failures[run.name]
 
     def _returned(self, run: ToolRun, output: Any) -> Any:
-        run._output = text_of_value(output)
-        self._outputs.append((run, output))
+        run._value, run._output = output, text_of_value(output)
         return output
 
     async def _awaited(self, run: ToolRun, output: Awaitable[Any]) -> Any:
@@ -291,9 +288,9 @@ class ToolDoubles:
 
     def _sync(self, name: str, real: Callable[..., Any] | None) -> Callable[..., Any]:
         def handler(*args: Any, **kwargs: Any) -> Any:
-            with self._running(name, _arguments(real or handler, args, kwargs)) as (run, waits):
-                for wait in waits:
-                    wait(run)
+            with self._running(name, _arguments(real or handler, args, kwargs)) as (run, orderings):
+                for ordering in orderings:
+                    ordering.wait(run)
                 self._fail_if_planned(run)
                 output = real(*args, **kwargs) if real else self._result(run)
                 # A plain function may hand on the coroutine of an async one.
@@ -304,9 +301,9 @@ class ToolDoubles:
 
     def _async(self, name: str, real: Callable[..., Any] | None) -> Callable[..., Any]:
         async def handler(*args: Any, **kwargs: Any) -> Any:
-            with self._running(name, _arguments(real or handler, args, kwargs)) as (run, waits):
-                for wait in waits:
-                    await asyncio.to_thread(wait, run)
+            with self._running(name, _arguments(real or handler, args, kwargs)) as (run, orderings):
+                for ordering in orderings:
+                    await asyncio.to_thread(ordering.wait, run)
                 self._fail_if_planned(run)
                 return self._returned(run, await real(*args, **kwargs) if real else self._result(run))
 
@@ -322,9 +319,9 @@ class ToolDoubles:
         if toolless and "tools" not in self._fake.settings.ignore_drift:
             message = "the request declares no tools, so the model could not have called the test's doubles"
             judge.report(reply_impossible, Violation(message, "tools", help="send `tools` in every request"), toolless)
-        for run, output in self._outputs:
+        for run in self._log.runs:
             # A tool may return an object that it changes later, and the loop may have read it either way.
-            if (final := text_of_value(output)) != run._output:
+            if (final := text_of_value(run._value)) != run._output:
                 run._output += f"\n{final}"
         for rule, violation, reply in outputs_astray(self._log):
             judge.report(rule, violation, reply)

@@ -24,7 +24,8 @@ class ToolRun:
     # `None` when no response asked for it.
     tool_use_id: str | None = None
     error: BaseException | None = None
-    # What it returned, as text. It is empty where that cannot be read.
+    # What it returned, and that as text at the time. The text is empty where the value cannot be read.
+    _value: object = field(default=None, repr=False)
     _output: str = field(default="", repr=False)
     # The loop changed the input so much that the run could as well be another call's.
     _is_guess: bool = field(default=False, repr=False)

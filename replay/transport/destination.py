@@ -135,14 +135,15 @@ def takes_converse(fake: Fake) -> bool:
 
 
 def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destination:
-    """A fake that records needs the client's real credentials, and any other needs none."""
+    """The destination for a test's fake. One that records needs the client's real credentials, and no other does."""
+    needs_no_credentials = not server.forwards
     return Destination(
         server,
         lambda: child_variables(server.url, fake),
         before_mocks=before_mocks,
         takes_converse=partial(takes_converse, fake),
-        spares_credentials=not server.forwards,
-        supplies_key=not server.forwards,
+        spares_credentials=needs_no_credentials,
+        supplies_key=needs_no_credentials,
     )
 
 
