@@ -102,6 +102,8 @@ def _in_client_terms(violation: Violation, exchange: Exchange) -> Violation:
 
 def _is_beyond_the_user(rule: Rule, violation: Violation, exchange: Exchange) -> bool:
     """Whether the finding is about what the Claude Agent SDK does of itself, and not about the user's prompt."""
+    if exchange.params.is_from_agent_sdk and rule.name in agent_sdk.OWN_REFUSALS:
+        return True
     if not (exchange.params.is_from_agent_sdk and rule.name.startswith(agent_sdk.OWN_RULES)):
         return False
     if (violation.level or rule.level) is Level.REJECTED:

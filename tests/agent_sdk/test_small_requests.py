@@ -21,7 +21,7 @@ from agent_sdk_requests import (
     tool,
 )
 
-from replay import MessagesAPI, call, error, invalid_input
+from replay import MessagesAPI, call, error, invalid_input, thinking
 from replay.cassette.files import load_cassette
 from replay.responders.cassette import replaying
 from replay.settings import Settings
@@ -109,6 +109,15 @@ def test_the_user_cannot_keep_the_program_from_running_a_call_early(fake, system
     api.reply("Done.")
     send(api, continued(first, response, "Paid."))
     assert rules_of(api) == rules
+
+
+@pytest.mark.parametrize(("system", "status"), [({}, 200), ({"system": PROMPT}, 400)])
+def test_the_program_may_move_a_call_behind_thinking(fake, system, status):
+    api = fake().reply(call(REFUND, amount=5), thinking(), call(REFUND, amount=6)).reply("Done.")
+    first = opening(model="claude-opus-5-6", tools=[REFUND_TOOL], **system)
+    one, thought, other = send(api, first)["content"]
+    send(api, continued(first, {"content": [thought, one, other]}, "Paid 5.", "Paid 6."))
+    assert api.requests[1].status == status
 
 
 def test_a_fault_calls_no_built_in_tool(fake):
