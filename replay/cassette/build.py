@@ -113,12 +113,17 @@ def played_cassette(exchanges: Iterable[Exchange], name: str) -> Cassette:
     return cassette
 
 
-def cassette_from_interactions(
-    interactions: Iterable[Interaction], name: str, others: Iterable[OtherExchange] = ()
-) -> Cassette:
+def exchanges_of(interactions: Iterable[Interaction]) -> list[Exchange]:
+    """The interactions as a transcript holds them, with no rule run."""
     transcript = Transcript()
     for interaction in interactions:
         exchange = transcript.add_request(interaction)
         if interaction.answer is not None:
             transcript.add_answer(exchange, interaction.answer)
-    return cassette_from(transcript.exchanges, name, others)
+    return transcript.exchanges
+
+
+def cassette_from_interactions(
+    interactions: Iterable[Interaction], name: str, others: Iterable[OtherExchange] = ()
+) -> Cassette:
+    return cassette_from(exchanges_of(interactions), name, others)

@@ -21,12 +21,12 @@ import orjson
 
 from ..errors import FileError, did_you_mean
 from ..protocol.values import as_dict, to_json
-from .bundled import bundled_cassettes
 from .documents import GZIP_START, JSON_LINES_SUFFIXES, LFS_POINTER, Document, as_utf8, why_no_content
 from .format import STALE_KEY, cassette_data, cassette_text
 from .model import SCRIPTED, Cassette
 from .readers import KINDS, recognise
 from .readers import Recording as Recording
+from .schema import BUNDLED
 from .yaml_writer import to_json_text
 
 UNADOPTED = ".unadopted-"
@@ -57,6 +57,10 @@ _SCHEMA = "schemas/cassette.schema.json"
 _HEAD_BYTES = 4096
 _MOST_NEIGHBOURS = 100
 _MOST_CACHED_BYTES = 4 * 1024**2
+
+
+def bundled_cassettes() -> dict[str, Path]:
+    return {file.stem: file for file in sorted((BUNDLED / "cassettes").glob("*.yaml"))}
 
 
 def _beginning(cassette: Path) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -12,11 +13,15 @@ import orjson
 from ..errors import did_you_mean
 from ..protocol.validation import Validator
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, from_json, require_shallow, to_json
-from .bundled import SCHEMAS
 from .documents import Document, Place
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the cassettes and schemas inside the package; a checkout keeps them at its top.
+BUNDLED = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+SCHEMAS = BUNDLED / "schemas"
 
 VERSION = 1
 _MOST_LISTED = 5

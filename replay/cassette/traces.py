@@ -27,9 +27,8 @@ from ..protocol.dialects import DIALECTS
 from ..protocol.differ import unmarked
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, ERROR_TYPES, Answer, Envelope, Interaction
-from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_dict, as_list, as_text, from_json, with_texts
-from .build import cassette_from
+from .build import cassette_from, exchanges_of
 from .documents import Document
 from .faults import Fault
 from .model import RECORDED, SCRIPTED, Cassette, Turn
@@ -149,15 +148,6 @@ def _signed(answer: Answer, seed: str) -> Answer:
     return Answer({"id": scripted_id("msg_01", seed), **answer.message, "content": content})
 
 
-def _exchanges(run: Sequence[Interaction]) -> list[Exchange]:
-    transcript = Transcript()
-    for interaction in run:
-        exchange = transcript.add_request(interaction)
-        if interaction.answer is not None:
-            transcript.add_answer(exchange, interaction.answer)
-    return transcript.exchanges
-
-
 def _failure(exchanges: list[Exchange]) -> Exchange | None:
     """The first request that got no reply, and that the client never got past."""
     last_replies = {each.echoed or each.prefix.digest: each.number for each in exchanges if each.response}
@@ -184,7 +174,7 @@ def _outcome(failure: Exchange | None, is_waiting: bool) -> str:
 
 def incident(run: Sequence[Interaction], name: str, source: str) -> Cassette:
     """The cassette for a trace's `run`. `source` names the trace, for the cassette's description."""
-    exchanges = _exchanges(run)
+    exchanges = exchanges_of(run)
     failure = _failure(exchanges)
     played = [each for each in exchanges[: failure.number - 1 if failure else None] if each.response]
     cassette = cassette_from(played, name)

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import click
 
-from ..cassette.bundled import SCHEMAS, bundled_cassettes
-from ..cassette.files import load_cassette
+from ..cassette.files import bundled_cassettes, load_cassette
+from ..cassette.schema import SCHEMAS
 from ..words import counted
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..cassette.bundled import bundled_cassettes
+from ..cassette.files import bundled_cassettes
 from ..errors import FileError
 from ..recording.attempt import RecordingAttempt, Settlement
 from .options import command_argument, is_forced, rule_options, settings_from, verdict_options

@@ -12,9 +12,8 @@ from typing import Any
 from uuid import uuid4
 
 from ..cassette import schema
-from ..cassette.bundled import bundled_cassettes
 from ..cassette.documents import Document
-from ..cassette.files import load_cassette
+from ..cassette.files import bundled_cassettes, load_cassette
 from ..cassette.format import read_turn
 from ..cassette.model import SCRIPTED, Cassette, Turn
 from ..cost.budget import Budget

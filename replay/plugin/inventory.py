@@ -13,8 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from ..cassette.bundled import bundled_cassettes
-from ..cassette.files import UNADOPTED
+from ..cassette.files import UNADOPTED, bundled_cassettes
 from ..checking.files import files_under
 from ..errors import ReplayError
 from ..recording.saving import begins_as_cassette

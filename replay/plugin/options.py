@@ -18,9 +18,8 @@ from typing import Any
 
 import pytest
 
-from ..cassette.bundled import bundled_cassettes
 from ..cassette.documents import Document
-from ..cassette.files import load_cassette, read_recording
+from ..cassette.files import bundled_cassettes, load_cassette, read_recording
 from ..cassette.model import Cassette
 from ..errors import ReplayError, did_you_mean
 from ..protocol.dialects import dialect_of

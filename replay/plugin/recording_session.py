@@ -19,7 +19,7 @@ from typing import Any
 import pytest
 
 from ..cassette.build import cassette_from
-from ..cassette.bundled import bundled_cassettes
+from ..cassette.files import bundled_cassettes
 from ..cassette.model import SCRIPTED
 from ..cassette.scrubbing import scrubbed
 from ..errors import FileError, ReplayError

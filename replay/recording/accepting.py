@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from ..cassette.bundled import bundled_cassettes
-from ..cassette.files import read_recording
+from ..cassette.files import bundled_cassettes, read_recording
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..cassette.scrubbing import Scrubber
 from ..errors import FileError, ReplayError

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..cassette.batches import entry_turns
+from ..cassette.build import exchanges_of
 from ..cassette.files import checked_text, write_atomically
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..errors import ReplayError
@@ -20,7 +21,6 @@ from ..protocol.differ import value_changes
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.traffic import Answer
-from ..protocol.transcript import Transcript
 from ..protocol.values import compact
 from ..responders.upstream import Recorder
 from ..rules.rulebook import Rulebook
@@ -143,18 +143,12 @@ def _cut_off_requests(exchanges: Iterable[Exchange]) -> list[Exchange]:
     return [same[-1] for same in attempts.values() if _was_cut_off(same[-1].answer)]
 
 
-def _old_exchanges(old: Cassette) -> list[Exchange]:
-    transcript = Transcript()
-    for interaction in old.interactions(fill_in=True):
-        if interaction.answer is not None:
-            transcript.add_answer(transcript.add_request(interaction), interaction.answer)
-    return transcript.exchanges
-
-
 def incompleteness(new: Sequence[Exchange], old: Cassette | None) -> str | None:
     """Why a recording is worse than the cassette that it would replace, if it is. A test may want a dead stream."""
-    cut_off = _cut_off_requests(new)
-    if not cut_off or old is None or len(_cut_off_requests(_old_exchanges(old))) >= len(cut_off):
+    if old is None or not (cut_off := _cut_off_requests(new)):
+        return None
+    answered = (each for each in old.interactions(fill_in=True) if each.answer is not None)
+    if len(_cut_off_requests(exchanges_of(answered))) >= len(cut_off):
         return None
     number, answer = cut_off[0].number, cut_off[0].answer
     if answer is not None and answer.was_interrupted:

@@ -186,7 +186,7 @@ def _with_old_values(old: Cassette, new: Cassette, origins: Mapping[Turn, Turn])
 
 
 def _paired_turns(old: list[Turn], new: list[Turn]) -> Iterator[tuple[Turn, Turn]]:
-    """Errors come and go, and so are paired apart."""
+    """Each new turn with the old one in its place. Errors come and go, and so are paired apart."""
     for succeeded in True, False:
         yield from zip(*([turn for turn in side if _succeeded(turn) is succeeded] for side in (new, old)), strict=False)
 

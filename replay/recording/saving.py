@@ -10,10 +10,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..cassette.bundled import bundled_cassettes
 from ..cassette.documents import Document
 from ..cassette.editing import edited_text
-from ..cassette.files import Recording, checked_text, read_recording, recording_in, unadopted_name, write_atomically
+from ..cassette.files import (
+    Recording,
+    bundled_cassettes,
+    checked_text,
+    read_recording,
+    recording_in,
+    unadopted_name,
+    write_atomically,
+)
 from ..cassette.format import cassette_data
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..cassette.schema import problem_with

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from ..cassette.bundled import bundled_cassettes
+from ..cassette.files import bundled_cassettes
 from ..cassette.model import SCRIPTED, Turn
 from ..protocol.changes import Change, Kind, applied, path_matcher
 from ..protocol.differ import affects_reply, marker_changes

@@ -12,8 +12,7 @@ from recordings import api_key, cassette, entry, message, noise, sse, vcrpy, wri
 from support import RECORDINGS, body, cli, echo, needs_recordings, recordings_index, results_for, tool, tool_use
 
 import replay
-from replay.cassette.bundled import bundled_cassettes
-from replay.cassette.files import load_cassette, read_recording
+from replay.cassette.files import bundled_cassettes, load_cassette, read_recording
 from replay.protocol.dialects import DIALECTS
 from replay.protocol.traffic import ABSENT
 

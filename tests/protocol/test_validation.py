@@ -13,7 +13,7 @@ from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
 from replay.cassette import schema as cassette_schema
-from replay.cassette.bundled import bundled_cassettes
+from replay.cassette.files import bundled_cassettes
 from replay.protocol.validation import Validator, input_problem, referenced, where_invalid
 
 SCALARS = [None, True, False, 0, 1, -1, 1.0, 2.5, "", "a", "text", "string"]
@@ -122,7 +122,7 @@ def test_references(reference, found):
 def test_a_sound_run_never_imports_jsonschema():
     program = """
 import json, sys, urllib.request, replay
-from replay.cassette.bundled import bundled_cassettes
+from replay.cassette.files import bundled_cassettes
 from replay.cassette.files import load_cassette
 turn = [load_cassette(name) for name in bundled_cassettes()] and load_cassette("parallel-site-check").turns[0]
 with replay.MessagesAPI("parallel-site-check", ignore="turns-unplayed") as api:

@@ -12,8 +12,7 @@ from upstreams import as_error, as_json, as_stream, closed_url, events, message,
 
 import replay
 from replay.cassette import files as cassette_files
-from replay.cassette.bundled import bundled_cassettes
-from replay.cassette.files import load_cassette
+from replay.cassette.files import bundled_cassettes, load_cassette
 from replay.protocol.events import encode
 from replay.protocol.http import BrokenStream, HttpReply, HttpRequest
 from replay.recording import saving

@@ -10,8 +10,7 @@ from support import body, echo, failing_rules, post, results_for, text, tool, to
 from upstreams import answering, as_json, as_stream, message, recording, upstream
 
 import replay
-from replay.cassette.bundled import bundled_cassettes
-from replay.cassette.files import load_cassette
+from replay.cassette.files import bundled_cassettes, load_cassette
 from replay.protocol.assemble import assemble, parse_events
 from replay.protocol.events import encode, events_of
 from replay.protocol.traffic import Answer
