@@ -28,6 +28,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?:])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _NOTHING = ("", "null", "None", "undefined", '""')
 # What stands in a text when a program has not put the value there.
 _STAND_IN = re.compile(r"\{ ?[a-z_][\w.]* ?\}|<[\w. <>]{0,99}object [^>]{0,99}0x\w+>|\[object \w+\]")
+_REPR = re.compile(r"\[?[A-Za-z_][\w.]*\(\w+=.*\)\]?", re.DOTALL)
+_EXCEPTION_NAME = re.compile(r"[A-Z]\w*(Error|Exception)(\(\))?|<class '[\w.]+'>")
 # A key that is an id, a date or a path names a row of data, and no field.
 _ROW_KEY = re.compile(r"^\d|\d\d|[/@]")
 _FEWEST_WORDS_CUT = 5
@@ -164,19 +166,32 @@ def _lost_sentences(old: str, new: str, fewest_words: int) -> int:
     return count
 
 
+def _missing_piece(old: str, new: str) -> tuple[str, str]:
+    """The one piece of `old` that `new` lacks, or "" if they differ in another way, and the text before that piece."""
+    start = len(commonprefix([old, new]))  # noqa: RUF071 - not paths
+    return old[start : start + max(0, len(old) - len(new))] * old.endswith(new[start:]), old[:start]
+
+
 def _is_cut(old: str, new: str) -> bool:
     """Whether one sizeable piece is missing, and all else is the same."""
     new = new.removesuffix("...").removesuffix("…")
-    start = len(commonprefix([old, new]))  # noqa: RUF071 - not paths
-    if len(new) >= len(old) or not old.endswith(new[start:]):
-        return False
-    piece = old[start : start + len(old) - len(new)]
-    return len(piece) >= len(new) or len(_WORD.findall(piece)) >= _FEWEST_WORDS_CUT
+    piece, _ = _missing_piece(old, new)
+    return bool(piece) and (len(piece) >= len(new) or len(_WORD.findall(piece)) >= _FEWEST_WORDS_CUT)
+
+
+def _is_doubled(old: str, new: str) -> bool:
+    """Whether a passage now stands twice in a row. An author who repeats one for emphasis puts it elsewhere."""
+    piece, before = _missing_piece(" ".join(new.split()), " ".join(old.split()))
+    return len(_WORD.findall(piece)) >= _FEWEST_WORDS_CUT and before.rstrip().endswith(piece.strip())
 
 
 def _emptied(old: str, new: str) -> str:
     if new in _NOTHING:
         return f"became `{new}`" if new else "became empty"
+    if _REPR.fullmatch(new) and not _REPR.fullmatch(old) and repr(old)[1:-1] in new:
+        return "became the `repr` of the object that holds it"
+    if _EXCEPTION_NAME.fullmatch(new) and not _EXCEPTION_NAME.fullmatch(old):
+        return "became the bare name of a class"
     has_stand_in = len(_STAND_IN.findall(new)) > len(_STAND_IN.findall(old))
     return "has a placeholder where its value was" if has_stand_in and set(old.split()) - set(new.split()) else ""
 
@@ -190,6 +205,8 @@ def prose_loss(old: str, new: str, fewest_words: int = 2) -> str:
         return emptied
     if len(_WORD.findall(new)) <= _MOST_WORDS_IN_STUB < len(_WORD.findall(old)) and 4 * len(new) <= len(old):
         return "was cut to a stub"
+    if _is_doubled(old, new):
+        return "has a passage twice in a row"
     is_cut = _is_cut(old, new)
     if count := _lost_sentences(old, new, 2 if is_cut else fewest_words):
         return "lost a sentence" if count == 1 else f"lost {counted(count, 'sentence')}"
@@ -239,14 +256,17 @@ def _shape_losses(old: list[Any], new: list[Any], name: str) -> Iterator[tuple[s
                 yield "lost", inner
 
 
-def result_loss(old: str, new: str) -> str:
-    """What a tool's result has lost, or "" if it has other values, fewer rows or more keys."""
+def result_loss(old: str, new: str, call: Json | None = None) -> str:
+    """What the result of a tool's `call` has lost, or "" if it has other values, fewer rows or more keys."""
     old, new = old.strip(), new.strip()
     if old in _NOTHING:
         return ""
     if emptied := _emptied(old, new):
         return emptied
     (was_notation, was), (notation, now) = _parsed(old), _parsed(new)
+    echoes = [call[key] for key in ("name", "id", "input") if call and call.get(key)]
+    if (now if notation else new) in echoes and (was if was_notation else old) not in echoes:
+        return "only repeats its call"
     if isinstance(was, dict | list) and was and notation not in (was_notation, "JSON"):
         return f"is no longer {was_notation}"
     if was_notation and notation:

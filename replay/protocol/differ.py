@@ -30,6 +30,8 @@ _DEFAULTS = {"tool_choice": {"type": "auto"}, "temperature": 1, "stop_sequences"
 _NOT_COMPARED = ("system", "tools", "thinking", "output_format", "cache_control", "container", "stream", "thread")
 # The model reads these fields, or they steer what it answers.
 READ_FIELDS = ("system", "tools", "messages", "thinking", "output_config", "output_format", "stop_sequences")
+# A loop may mark the turn before its last exchange, in place of the last one.
+_MOST_TURNS_BACK = 2
 _BLOCK_NAMES = {
     "image": "an image",
     "document": "a document",
@@ -245,6 +247,8 @@ class _Contents(NamedTuple):
     # The calls that were made, by their ids.
     calls: dict[str, Json]
     loss_of: Callable[[str, str], str] = prose_loss
+    # For a result, the call that it answers.
+    answered: Json | None = None
 
     def changes(self) -> Changes:
         yield from self._text_changes()
@@ -274,7 +278,10 @@ class _Contents(NamedTuple):
         place = self.place._replace(path=new[0].place.path) if len(new) == 1 else self.place
         pairs = zip(old, new, strict=True) if len(old) == len(new) else ()
         edits = [Edit((*before.place.steps, "text"), after.data.get("text")) for before, after in pairs]
-        loss = self.loss_of(was, now) if now.strip() or self.loss_of is result_loss else "was lost"
+        if self.answered is not None:
+            loss = result_loss(was, now, self.answered)
+        else:
+            loss = self.loss_of(was, now) if now.strip() else "was lost"
         yield place.change(was or ABSENT, now or ABSENT, loss, edits or self.whole)
 
     def _named(self, block: _Block) -> _Place:
@@ -303,7 +310,8 @@ class _Contents(NamedTuple):
         if type_of(old) == "tool_result":
             apart |= {"is_error", "status", "content"}
             was, now, at = old.get("content"), new.get("content", ABSENT), place.key("content").called(place.owner)
-            inner = _Contents(_placed(was, at), _placed(now, at), at, [Edit(at.steps, now)], self.calls, result_loss)
+            call = self.calls.get(_call_id(old), {})
+            inner = _Contents(_placed(was, at), _placed(now, at), at, [Edit(at.steps, now)], self.calls, answered=call)
             if is_flipped := reports_failure(old) != reports_failure(new):
                 edits = [Edit((*place.steps, key), new.get(key, ABSENT)) for key in ("is_error", "status", "content")]
                 yield place.key("is_error").change(reports_failure(old), reports_failure(new), "was flipped", edits)
@@ -439,7 +447,7 @@ def field_changes(old: Params, new: Params) -> Changes:
 
 
 def marker_changes(old: list[Marker], new: list[Marker]) -> Changes:
-    """The cache markers that were lost, or that last for another time. Markers may move, and more may come."""
+    """The cache markers that were lost, or that last for another time. Markers may move a little, and more may come."""
 
     def place_of(marker: Marker) -> _Place:
         path = "cache_control" if marker.automatic else f"{marker.path}.cache_control"
@@ -457,6 +465,8 @@ def marker_changes(old: list[Marker], new: list[Marker]) -> Changes:
         if index not in pairs.values() and not is_automatic_now:
             yield place_of(marker).change(marker.value, ABSENT, "was lost")
     for was, now in ((old[pairs[index]], new[index]) for index in pairs):
-        if was.ttl != now.ttl:
+        if was.prefix and new[-1].turns_after - was.turns_after > _MOST_TURNS_BACK:
+            yield place_of(was).change(was.value, ABSENT, "moved back, so that less of the history is cached")
+        elif was.ttl != now.ttl:
             place = place_of(was)._replace(path=place_of(now).path).key("ttl")
             yield place.change(was.ttl, now.ttl, "was lowered" * (was.ttl == "1h"))

@@ -24,6 +24,8 @@ class Marker(NamedTuple):
     # For a marker in `messages`, the history up to its message.
     prefix: Prefix | None = None
     automatic: bool = False
+    # How many turns of the request follow the marker, and so are not cached by it.
+    turns_after: int = 0
 
     @property
     def ttl(self) -> str:
@@ -81,7 +83,7 @@ def markers_of(params: Params, last: Prefix) -> list[Marker]:
     markers += [marker for prefix in reversed(marked) for marker in _in_message(prefix)]
     if (automatic := params.data.get("cache_control")) is not None:
         markers += automatic_marker(automatic, last)
-    return markers
+    return [m._replace(turns_after=last.merged_index - (m.prefix.merged_index if m.prefix else -1)) for m in markers]
 
 
 class Pass(NamedTuple):
