@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..cassette.model import Cassette, Fault, Turn
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..fake.responder import SPARE_REQUESTS, Incoming, Responder, answer_for, cache_warming, own_error
+from ..fake.responder import SPARE_REQUESTS, FaultPlayer, Incoming, Responder, answer_for, cache_warming, own_error
 from ..protocol import agent_sdk
 from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
@@ -69,7 +69,7 @@ class Drill(Responder):
         # Why the next step did not apply, to the loop's own requests (`True`) and to side requests.
         self._obstacles: dict[bool, str] = {}
         self._steps_done = 0
-        self._lock = Lock()
+        self._lock, self._faults = Lock(), FaultPlayer()
         # The loop's conversation, by the request that opened it and those that opened it again after a fault.
         self._openers: set[int] = set()
         self._calls_made: list[Json] = []
@@ -230,7 +230,7 @@ class Drill(Responder):
         if warming := cache_warming(exchange):
             return warming
         turn = self._turn_for(exchange)
-        return self.with_faults(turn, incoming, partial(self._own_answer, turn, exchange)) if turn else None
+        return self._faults.answer(turn, incoming, partial(self._own_answer, turn, exchange)) if turn else None
 
     def _own_answer(self, turn: Turn, exchange: Exchange) -> Answer | None:
         for violation in swapped_results(exchange):

@@ -287,12 +287,15 @@ class Fake:
             self._error = self._error or error
 
     def _judge_the_end(self, *, cut_short: bool) -> None:
-        self.responder.close(cut_short=cut_short)
-        for check in () if cut_short else self.end_checks:
-            check()
-        if not self._capped:
-            self.judge.finish()
-            self.responder.finish(cut_short=cut_short)
+        if self._bystander:
+            self._bystander.close(cut_short=cut_short)
+        try:
+            for check in () if cut_short else self.end_checks:
+                check()
+            if not self._capped:
+                self.judge.finish()
+        finally:
+            self.responder.finish(cut_short=cut_short or self._capped)
         if not cut_short:
             report_unsent_batch(self.judge, self._recorded)
             self.judge.require_expected()

@@ -100,6 +100,35 @@ def _is_hidden_retry(exchange: Exchange, refused: Exchange) -> bool:
     return exchange.params.is_from_agent_sdk and then == now
 
 
+class FaultPlayer:
+    """Plays the faults and holds that stand before turns, for a responder that has any."""
+
+    def __init__(self) -> None:
+        self._played: Counter[Turn] = Counter()
+        # The latest request that a fault refused for good, with that refusal.
+        self._refused: dict[Turn, tuple[Exchange, Answer]] = {}
+
+    def answer(self, turn: Turn, incoming: Incoming, respond: Callable[[], Answer | None]) -> Answer | None:
+        """The answer of the turn's next fault or, when no fault is left, what `respond` gives."""
+        if not (turn.faults or turn.holds):
+            return respond()
+        exchange, is_from_sdk = incoming.exchange, "x-stainless-retry-count" in incoming.http.headers
+        if turn in self._refused and _is_hidden_retry(exchange, self._refused[turn][0]):
+            return replace(self._refused[turn][1])
+        made_up = partial(answer_for, exchange=exchange, seed=f"fault/{exchange.number}")
+        strike = Strike(exchange, turn.content, made_up, is_from_sdk)
+        in_order = [fault for fault in turn.faults for _ in range(int(fault.times))]
+        for fault in in_order[self._played[turn] :]:
+            self._played[turn] += 1
+            if answer := strike.meet(fault):
+                if answer.status >= 400 and not answer.may_be_retried:
+                    self._refused[turn] = exchange, answer
+                return strike.delivered(answer)
+        if (answer := respond()) and answer.message:
+            strike.delivery.holds, turn.holds = turn.holds, []
+        return answer and strike.delivered(answer)
+
+
 class Responder:
     """Gives a value for each request. It may report findings, and changes nothing else but its own place.
 
@@ -113,9 +142,6 @@ class Responder:
 
     def start(self, fake: Host) -> None:
         self.judge = fake.judge
-        self._faults_played: Counter[Turn] = Counter()
-        # The latest request that a fault refused for good, with that refusal.
-        self._refused: dict[Turn, tuple[Exchange, Answer]] = {}
         # Conversations, by their opening request, whose history holds a fault's response or a failure that the test
         # gave a tool. Such a history cannot be the recorded one.
         self.holding_fault: set[int] = set()
@@ -131,31 +157,8 @@ class Responder:
     def respond(self, incoming: Incoming) -> Answer | Relay | None:
         """An answer, which may be a fault's, or a relay. `None` leaves a refusal or a token count to the fake."""
 
-    def with_faults(self, turn: Turn, incoming: Incoming, respond: Callable[[], Answer | None]) -> Answer | None:
-        """The answer of the turn's next fault or, when no fault is left, what `respond` gives."""
-        if not (turn.faults or turn.holds):
-            return respond()
-        exchange, is_from_sdk = incoming.exchange, "x-stainless-retry-count" in incoming.http.headers
-        if turn in self._refused and _is_hidden_retry(exchange, self._refused[turn][0]):
-            return replace(self._refused[turn][1])
-        made_up = partial(answer_for, exchange=exchange, seed=f"fault/{exchange.number}")
-        strike = Strike(exchange, turn.content, made_up, is_from_sdk)
-        in_order = [fault for fault in turn.faults for _ in range(int(fault.times))]
-        for fault in in_order[self._faults_played[turn] :]:
-            self._faults_played[turn] += 1
-            if answer := strike.meet(fault):
-                if answer.status >= 400 and not answer.may_be_retried:
-                    self._refused[turn] = exchange, answer
-                return strike.delivered(answer)
-        if (answer := respond()) and answer.message:
-            strike.delivery.holds, turn.holds = turn.holds, []
-        return answer and strike.delivered(answer)
-
-    def close(self, *, cut_short: bool) -> None:
-        """Release what the responder holds. This is called however the run ends, before the end is judged."""
-
     def finish(self, *, cut_short: bool) -> None:
-        """Report what only the responder can see at the end, such as turns that were never played."""
+        """Release what the responder holds, and report what only it can see, such as turns that were never played."""
 
 
 class Bystander(Responder):
@@ -172,3 +175,6 @@ class Bystander(Responder):
 
     def await_relays(self) -> None:
         """A request has come. Wait for the relayed answers that it may send back, but that have not been added."""
+
+    def close(self, *, cut_short: bool) -> None:
+        """The run has ended. Add the answers that are still on their way, before the end is judged."""

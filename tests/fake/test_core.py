@@ -7,20 +7,20 @@ from replay.cassette.faults import FAULT_TYPES
 from replay.cassette.model import Turn
 from replay.cassette.schema import schemas
 from replay.fake.core import Fake
-from replay.fake.responder import Responder, answer_for
+from replay.fake.responder import FaultPlayer, Responder, answer_for
 from replay.protocol.traffic import Answer
 from replay.rules.rulebook import Rulebook
 from replay.settings import Settings
 
 
 class Parrot(Responder):
-    turn = Turn(faults=[replay.overloaded()])
+    turn, faults = Turn(faults=[replay.overloaded()]), FaultPlayer()
 
     def respond(self, incoming):
         if incoming.refusal:
             return None
         text = replay.Request(incoming.exchange).text
-        return self.with_faults(self.turn, incoming, lambda: answer_for(text, incoming.exchange, "seed"))
+        return self.faults.answer(self.turn, incoming, lambda: answer_for(text, incoming.exchange, "seed"))
 
 
 def test_any_responder_gets_the_rules_the_faults_and_the_wire_formats():
