@@ -1,4 +1,4 @@
-"""What better caching or programmatic tool calling would save, found by running the cache model on changed requests."""
+"""What would make a run cheaper: better caching, programmatic tool calling, or fewer of the Agent SDK's own tools."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ from copy import copy
 from typing import NamedTuple
 
 from ..protocol import tokens
+from ..protocol.agent_sdk import is_users_tool
 from ..protocol.blocks import blocks_of, calling_code_id, is_summary, of_type, text_of, type_of
 from ..protocol.conversation import paired
 from ..protocol.exchange import Exchange
 from ..protocol.history import Prefix
 from ..protocol.markers import LIFETIMES, CacheUse, Marker, automatic_marker, can_be_marked
 from ..protocol.params import Params
+from ..protocol.tokens import tool_weight
 from ..protocol.tools import is_callable_from_code, is_custom
 from ..protocol.usage import PromptCache, cached_input, prompt_usage
 from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_dict, as_list, as_text, compact
 from ..rules.finding import Finding
-from .requests import Bill, Saving
+from .requests import Bill, RequestCost, Saving
 
 # A simpler plan wins unless another costs less than this share of it.
 _CLEARLY_LESS = 0.98
@@ -286,3 +288,29 @@ def programmatic_calling(bill: Bill) -> Saving | None:
         " `allowed_callers`, so that a script gets the results and the model only what the script prints."
     )
     return bill.saving("programmatic-calling", message, bill.amount_for(uses, scripts * _SCRIPT_TOKENS))
+
+
+def _is_from_agent_sdk(exchange: Exchange) -> bool:
+    """A transcript keeps the program's betas, and not all of its system prompt."""
+    has_beta = any(beta.startswith("claude-code-") for beta in exchange.envelope.betas or ())
+    return has_beta or exchange.params.is_from_agent_sdk
+
+
+def idle_built_in_tools(exchanges: list[Exchange], costs: list[RequestCost], input_tokens: int) -> str | None:
+    """A note for a run whose input is mostly built-in tools that it never called. There is a cost for each exchange."""
+    called = {as_text(call.get("name")) for exchange in exchanges for call in of_type(exchange.content, "tool_use")}
+    idle: dict[str, None] = {}
+    tokens = 0.0
+    for exchange, cost in zip(exchanges, costs, strict=True):
+        for tool in exchange.params.tools if _is_from_agent_sdk(exchange) else ():
+            name = as_text(tool.get("name"))
+            # A deferred tool is not in the prompt.
+            if not (name in called or is_users_tool(name) or tool.get("defer_loading")):
+                idle[name] = None
+                tokens += cost.parts["tools"] * tool_weight(tool) / exchange.params.tools_end[1]
+    if tokens * 2 <= input_tokens:
+        return None
+    return (
+        f"Built-in tools that were never called make up an estimated {tokens / input_tokens:.0%} of the input: "
+        f"{', '.join(idle)}. Name the ones that the agent needs in the Agent SDK's option `tools`."
+    )

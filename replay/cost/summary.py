@@ -10,10 +10,9 @@ from ..protocol.usage import has_counts, total_input
 from ..protocol.values import Json, as_count, as_text
 from ..rules.judge import Judge
 from ..words import counted, printable
-from .built_in_tools import idle_built_in_tools
 from .prices import PER_WEB_SEARCH, Prices, steps_billed_apart, total_usd, usd, web_searches
 from .requests import PARTS, Bill, RequestCost, Saving, request_costs
-from .savings import better_markers, idle_markers, programmatic_calling, stable_prefix
+from .savings import better_markers, idle_built_in_tools, idle_markers, programmatic_calling, stable_prefix
 
 _SPLIT = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
 _SPLIT_TITLES = ("uncached", "written", "read", "output")

@@ -26,10 +26,10 @@ from ..rules.replaying import (
     tool_output_lost,
 )
 from ..rules.results import error_not_flagged
+from .allowed import asks_for_summary, system_text, user_texts
 from .ending import INTERRUPTED, Ending, is_shown
 from .responder import Drill
 from .steps import CLIENT_CALLS, ENDLESS_ROUNDS, End, Kind
-from .wording import asks_for_summary, system_text, user_texts
 
 Found = tuple[Rule, Violation, Exchange]
 

@@ -18,18 +18,27 @@ from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json, compact
-from ..responders.example_results import swapped_results
 from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..rules.server_tools import pause_turn_abandoned
 from ..settings import Settings
-from .allowed import AllowedTools, Choices, NotApplicable, client_tools
+from ..tools.arrival import swapped_results
+from .allowed import (
+    AllowedTools,
+    Choices,
+    NotApplicable,
+    asks_for_summary,
+    client_tools,
+    forbids_calls,
+    purpose_of,
+    system_text,
+    user_texts,
+)
 from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Composer, Reply
 from .scenarios import PARALLEL_CALLS, Scenario
 from .steps import CLIENT_CALLS, ERRORS, ONE_CALL, PLAIN_ANSWER, Kind, Part, Step, Steps
-from .wording import asks_for_summary, forbids_calls, purpose_of, system_text, user_texts
 
 AnyFake = TypeVar("AnyFake", bound=Fake)
 

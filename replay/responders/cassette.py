@@ -30,9 +30,9 @@ from ..rules.registry import Rule, Violation
 from ..rules.replaying import no_matching_turn, request_drift, tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
+from ..tools.arrival import swapped_against, swapped_results
 from .code.runner import CodeRunner
 from .drift import Drift
-from .example_results import swapped_against, swapped_results
 from .matching import Matcher
 from .order import RecordedOrder
 from .recorded_requests import RecordedRequests
