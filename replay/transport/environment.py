@@ -114,22 +114,17 @@ def _cloud_credentials(url: str) -> Variables:
     return variables
 
 
-def _cloud_variables(url: str, *, records: bool, upstream: str | None) -> Variables:
-    """A recorder takes the clients of the cloud that its upstream belongs to, or of every cloud for a gateway."""
-    if not records:
+def _cloud_variables(url: str, fake: Fake) -> Variables:
+    """The clouds' variables. A recorder takes the cloud that its upstream belongs to, or every cloud for a gateway."""
+    if not fake.forwards:
         return _cloud_url_variables(url) | _cloud_credentials(url)
+    upstream = fake.settings.upstream
     return _cloud_url_variables(url, platform_of_host(urlsplit(upstream).hostname or "")) if upstream else {}
-
-
-def variables_for(url: str, *, keep_credentials: bool, upstream: str | None = None) -> Variables:
-    clouds = _cloud_variables(url, records=keep_credentials, upstream=upstream)
-    return _api_variables(url, keep_credentials=keep_credentials) | clouds
 
 
 def program_variables(url: str, fake: Fake) -> Variables:
     """The variables for a command that is run against a fake."""
-    variables = variables_for(url, keep_credentials=fake.forwards, upstream=fake.settings.upstream)
-    return variables | _agent_variables(fake, for_child=True)
+    return own_variables(url, fake) | child_variables(url, fake)
 
 
 def own_variables(url: str, fake: Fake) -> Variables:
@@ -139,7 +134,7 @@ def own_variables(url: str, fake: Fake) -> Variables:
 
 def child_variables(url: str, fake: Fake) -> Variables:
     """The variables that a test's child needs on top of the test's own, whose keys the test may have changed."""
-    clouds = _cloud_variables(url, records=fake.forwards, upstream=fake.settings.upstream)
+    clouds = _cloud_variables(url, fake)
     return _api_variables(url, keep_credentials=True) | clouds | _agent_variables(fake, for_child=True)
 
 

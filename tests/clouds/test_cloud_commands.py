@@ -11,10 +11,14 @@ from stand_in import real_host
 from support import cli
 
 import replay
+from replay.fake.core import Fake
+from replay.fake.responder import Bystander
 from replay.protocol.dialects import event_stream
 from replay.protocol.events import events_of
 from replay.protocol.traffic import Answer
-from replay.transport.environment import variables_for
+from replay.rules.rulebook import Rulebook
+from replay.settings import Settings
+from replay.transport.environment import program_variables
 
 BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model"
 VERTEX = f"https://aiplatform.googleapis.com/v1/projects/{PROJECT}/locations/global/publishers/anthropic/models"
@@ -79,7 +83,7 @@ def test_convert_unwraps_a_count_of_tokens(tmp_path):
     ],
 )
 def test_a_recorded_program_is_pointed_at_the_recorder_for_the_upstreams_cloud(upstream, clouds):
-    variables = variables_for("http://127.0.0.1:1", keep_credentials=True, upstream=upstream)
+    variables = program_variables("http://127.0.0.1:1", Fake(Bystander("run"), Rulebook(Settings(upstream=upstream))))
     assert {c for c in ("BEDROCK", "VERTEX", "FOUNDRY") if f"ANTHROPIC_{c}_BASE_URL" in variables} == clouds
     assert "AWS_SECRET_ACCESS_KEY" not in variables
 
