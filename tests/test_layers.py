@@ -70,7 +70,17 @@ HOMES = {
     "vcr": "transport/libraries/vcrpy.py",
 }
 # Python documents or exports these, in spite of their underscore.
-PUBLIC = {"_replace", "_asdict", "_fields", "_field_defaults", "_make", "_getframe", "_exit", *asyncio.__all__}
+PUBLIC = {
+    "_replace",
+    "_asdict",
+    "_fields",
+    "_field_defaults",
+    "_make",
+    "_getframe",
+    "_current_frames",
+    "_exit",
+    *asyncio.__all__,
+}
 
 
 def is_private(name):

@@ -18,13 +18,13 @@ from ..protocol.exchange import Exchange
 from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json, compact
+from ..responders.example_results import swapped_results
 from ..rules.finding import Level
 from ..rules.registry import Violation
 from ..rules.replaying import tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..rules.server_tools import pause_turn_abandoned
 from ..settings import Settings
-from ..tools.arrival import swapped_results
 from .allowed import (
     AllowedTools,
     Choices,

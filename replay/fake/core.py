@@ -287,8 +287,8 @@ class Fake:
             self._error = self._error or error
 
     def _judge_the_end(self, *, cut_short: bool) -> None:
-        if self._bystander:
-            self._bystander.close(cut_short=cut_short)
+        if close := getattr(self.responder, "close", None):
+            close(cut_short=cut_short)
         try:
             for check in () if cut_short else self.end_checks:
                 check()

@@ -10,17 +10,7 @@ from ..cassette.conditions import Condition
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..errors import calling_back
 from ..fake.core import Fake
-from ..fake.responder import (
-    SPARE_REQUESTS,
-    FaultPlayer,
-    Host,
-    Incoming,
-    Match,
-    Responder,
-    answer_for,
-    cache_warming,
-    own_error,
-)
+from ..fake.responder import SPARE_REQUESTS, Host, Incoming, Match, Responder, answer_for, cache_warming, own_error
 from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
 from ..protocol.http import Via
@@ -30,9 +20,9 @@ from ..rules.registry import Rule, Violation
 from ..rules.replaying import no_matching_turn, request_drift, tool_results_swapped, turns_unplayed
 from ..rules.rulebook import Rulebook
 from ..settings import Settings
-from ..tools.arrival import swapped_against, swapped_results
 from .code.runner import CodeRunner
 from .drift import Drift
+from .example_results import swapped_against, swapped_results
 from .matching import Matcher
 from .order import RecordedOrder
 from .recorded_requests import RecordedRequests
@@ -77,7 +67,6 @@ class CassetteResponder(Responder):
         self._failed: dict[object, tuple[Turn, Exchange]] = {}
         # The requests that were answered without a turn of their own, by which the default cap rises.
         self._repeated = self._extra_rounds = 0
-        self._faults = FaultPlayer()
 
     def start(self, fake: Host) -> None:
         super().start(fake)
@@ -93,6 +82,8 @@ class CassetteResponder(Responder):
         return self.matcher.served
 
     def request_cap(self) -> float:
+        if (chosen := self.judge.rulebook.settings.max_requests) is not None:
+            return chosen
         scripted = sum(1 + sum(fault.times for fault in turn.faults) for turn in self.cassette.turns)
         return SPARE_REQUESTS + scripted + min(self._repeated, _MOST_REPEATED) + self._extra_rounds
 
@@ -125,7 +116,7 @@ class CassetteResponder(Responder):
         """The turn's next fault, or its response."""
         if turn is None:
             return self._miss(incoming.exchange) if incoming.exchange.endpoint == MESSAGES else None
-        return self._faults.answer(turn, incoming, partial(self._own_answer, turn, incoming.exchange))
+        return self.with_faults(turn, incoming, partial(self._own_answer, turn, incoming.exchange))
 
     def stay_at(self, turn: Turn, exchange: Exchange, *, is_new_round: bool) -> None:
         """A running script answers the request, and the conversation stays at a turn that was played."""
@@ -223,9 +214,11 @@ class CassetteResponder(Responder):
         if answer.fault and answer.message:
             self.holding_fault.add(exchange.opener)
 
-    def finish(self, *, cut_short: bool) -> None:
+    def close(self, *, cut_short: bool) -> None:
         self._order.give_up()
         self._code.close()
+
+    def finish(self, *, cut_short: bool) -> None:
         exchanges = self.judge.transcript.exchanges
         failed = any(finding.failing for finding in self.judge.findings)
         # Even where the user turned its rule off, an abandoned pause explains why the loop stopped.

@@ -1,16 +1,15 @@
-"""Whether each tool's output reached the model under its own id, as the doubles, a cassette or a drill's inputs show."""
+"""Whether the loop sent the model what the doubles and the wrapped handlers returned."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from ..cassette.model import Turn
-from ..protocol.blocks import blocks_of, of_type, reports_failure
+from ..protocol.blocks import reports_failure
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.misplaced import Answered, call_text, content_text, words_of
-from ..protocol.values import Json, as_dict, compact
+from ..protocol.values import Json, compact
 from ..rules.finding import Level
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import (
@@ -47,8 +46,6 @@ _EMPTY_DATA = ("{}", "[]")
 _EMPTY_FIELD = re.compile(r"""\\?"\\?"|''|\[\]|\{\}|\b(?:None|null|undefined)\b""")
 # The text of an asyncio task names its file.
 _LONGEST_STAND_IN = 1000
-
-_MADE_UP = re.compile(r"\bexample(?:-\d+)?\b")
 
 
 def _is_sent_beside(output: str, exchange: Exchange) -> bool:
@@ -142,25 +139,3 @@ def outputs_astray(log: ToolLog) -> Iterator[tuple[Rule, Violation, Exchange]]:
             yield rule, violation, exchange
             if violation.level is not Level.ADVICE:
                 return
-
-
-def swapped_results(exchange: Exchange) -> Iterator[Violation]:
-    """Results that quote the made-up input of another call, and not their own."""
-    results = {}
-    for call, result in final_results(exchange):
-        # It is certain that nothing is due from a tool that does not exist.
-        has_tool = exchange.tools.named(call["name"]) is not None
-        due = " ".join(_MADE_UP.findall(compact(call["input"]))) if has_tool else None
-        results[result.id] = answered(call, result, due, is_certain=not has_tool)
-    return misplaced_results(exchange, results)
-
-
-def swapped_against(turn: Turn, exchange: Exchange) -> Iterator[Violation]:
-    """Results that are what the turn which answers the request has for another call."""
-    if turn.parent is None or len(of_type(turn.parent.content, "tool_use")) < 2:
-        return iter(())
-    blocks = [block for message in turn.messages or () for block in blocks_of(as_dict(message).get("content"))]
-    stored = [*(turn.parent.result_blocks("") or ()), *of_type(blocks, "tool_result")]
-    due = {block.get("tool_use_id"): content_text(block.get("content")) for block in stored}
-    pairs = final_results(exchange) if any(due.values()) else []
-    return misplaced_results(exchange, {r.id: answered(call, r, due.get(r.id, "")) for call, r in pairs})
