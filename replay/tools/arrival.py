@@ -24,7 +24,7 @@ from ..rules.replaying import (
 from .log import ToolLog, ToolRun, calls_of
 
 # Where a value is missing: a null, an empty string or element, a label with nothing after it, or a bare `{name}`.
-_HOLE = re.compile(r"""\b(?:None|null|undefined)\b|""|''|<\w+>\s*</\w+>|:\s*$|\{[a-z_][\w.]*\}""")
+_HOLE = re.compile(r"""\b(?:None|null|undefined)\b|(?<!\\)""|''|<\w+>\s*</\w+>|:\s*$|\{[a-z_][\w.]*\}""")
 # Words of a wrapper, which say nothing of what is in it.
 _WRAPPING = {
     "tool",

@@ -73,3 +73,15 @@ def test_any_other_difference_is_drift(tmp_path, fields):
 
 def test_a_real_tool_whose_result_is_serialised_twice_is_drift(tmp_path):
     assert changes_for(tmp_path, '{"n": 1}', lambda _: json.dumps('{"n": 1}')) == ["request-drift"]
+
+
+@pytest.mark.parametrize("recorded", ['{"n": 1}', '"ok"', [{"type": "text", "text": '{"n": 1}'}]])
+def test_a_loop_may_serialise_what_a_double_returns(tmp_path, recorded):
+    assert changes_for(tmp_path, recorded, lambda api: json.dumps(api.tools.handlers["open"]())) == []
+
+
+def test_a_loop_that_drops_a_key_of_what_a_double_returns_has_drifted(tmp_path):
+    def first_key(api):
+        return json.dumps({"n": json.loads(api.tools.handlers["open"]())["n"]})
+
+    assert changes_for(tmp_path, '{"n": 1, "total": 2}', first_key) == ["request-drift"]
