@@ -26,6 +26,7 @@ from .example_results import swapped_against, swapped_results
 from .matching import Matcher
 from .order import RecordedOrder
 from .recorded_requests import RecordedRequests
+from .todays_secrets import with_todays_secrets
 
 # A script that repeats raises the default cap on requests, but a loop that never ends must still be stopped.
 _MOST_REPEATED = 10_000
@@ -189,6 +190,8 @@ class CassetteResponder(Responder):
         if turn.when and turn.when.repeat and self.matcher.plays[turn] == 1 and (turn.parent or not exchange.echoed):
             self._repeated += 1
         answer, start = self.drift.with_todays_values(answer, exchange), self.cassette.recorded_at
+        if (params := self.requests.params(turn)) is not None and (history := self.requests.history(turn)) is not None:
+            answer = with_todays_secrets(answer, (params, history), (exchange.params, exchange.prefix))
         return answer if start is None else replace(answer, recorded_at=start + (turn.at or 0))
 
     def _borrows_replies(self, turn: Turn, exchange: Exchange) -> bool:
