@@ -17,12 +17,11 @@ from ..drill import card
 from ..drill.allowed import AllowedTools, declared_tools
 from ..drill.ending import Ending
 from ..drill.exploring import Exploration
-from ..drill.interrupting import CommandInterrupter
-from ..drill.process import supervise
 from ..drill.responder import Drill
 from ..drill.runs import Baseline, Grade, NoRequest, Run, Series
 from ..drill.saving import save
 from ..drill.scenarios import SCENARIOS, scenarios_named
+from ..drill.supervising import CommandInterrupter, supervise
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..protocol.values import from_json

@@ -34,8 +34,8 @@ _LAST_LINES = 30
 
 def _run_and_judge_output(program: tuple[str, ...], fake: Fake) -> tuple[int, str]:
     """Runs a failure that exploring saved, and gives the status and the output, which is shown only at the end."""
-    from ..drill.process import ending_of
     from ..drill.saving import judge_replay
+    from ..drill.supervising import ending_of
 
     with TemporaryFile() as stdout, TemporaryFile() as stderr:
         status = run_program(program, fake, stdout=stdout, stderr=stderr)

@@ -21,11 +21,11 @@ from ..drill.allowed import AllowedTools, declared_tools
 from ..drill.card import quoted_output, report_of
 from ..drill.ending import INTERRUPTED, Ending, is_shown
 from ..drill.exploring import Exploration
-from ..drill.interrupting import interrupting_in_process
 from ..drill.responder import Drill
 from ..drill.runs import Baseline, Grade, NoRequest, Series, error_is_fair, graded_run
 from ..drill.saving import judge_replay, save
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
+from ..drill.supervising import interrupting_in_process
 from ..errors import ReplayError
 from ..fake.core import Fake
 from ..protocol.http import HttpReply, HttpRequest
