@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from ..protocol.blocks import CALL_TYPES, calling_code_id, of_type, reports_failure, text_of, type_of
@@ -16,6 +16,7 @@ from ..protocol.tools import Definition, Tools, is_callable_from_code
 from ..protocol.traffic import Answer
 from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_count, as_dict, as_text, from_json
+from ..protocol.views import Request
 from ..words import counted
 from .finding import Level
 from .registry import Phase, Violation, raised_rule, rule
@@ -33,6 +34,8 @@ STAND_IN = re.compile(
 )
 # A longer text may be a log or a file that quotes such a value.
 _LONGEST_STAND_IN = 200
+# The stand-ins that fail any test. A tool that runs code may well print another, such as `<map object at 0x7f00>`.
+_NEVER_MEANT = ("coroutine object ", "Task ", "Future ", "_GatheringFuture ", "[object ")
 
 
 def _is_declared(call: Json, params: Params, tools: Tools) -> bool:
@@ -306,7 +309,8 @@ tool_output_lost = raised_rule(
 history_lost = raised_rule(
     "history-lost",
     Level.ADVICE,
-    "In a drill, the loop asked its next question without the last question, its answer or its tools' results.",
+    "In a drill, the loop asked its next question without the last question, its answer or its tools' results; "
+    "or it dropped a turn's first round at the second.",
     help="keep every message of a turn for the next question, unless the questions are meant to be independent",
 )
 summary_lost = raised_rule(
@@ -335,6 +339,19 @@ def stand_in_of(text: str, longest: int = _LONGEST_STAND_IN) -> str:
     """The words in a result that stand where a tool's output should, such as `[object Promise]`, or ""."""
     found = STAND_IN.search(text) if len(text) <= longest else None
     return found[0].partition(" at 0x")[0].lstrip("<") if found else ""
+
+
+def stand_ins(exchanges: Iterable[Exchange], *, is_drill: bool = False) -> Iterator[tuple[str, Violation, Exchange]]:
+    """The results that hold a stand-in for a tool's output, each after the stand-in's words."""
+    for exchange in exchanges:
+        # This search spares nearly every request the pairing of its calls and results.
+        results = of_type(exchange.prefix.message.blocks, "tool_result") if exchange.echoed else []
+        if any(stand_in_of(text_of(result.get("content"))) for result in results):
+            for result in Request(exchange).tool_results:
+                words = "" if result.is_error else stand_in_of(result.text)
+                if words and (is_drill or words.startswith(_NEVER_MEANT)):
+                    message = f"the result of `{result.name}` holds `{words}`, and not the tool's output"
+                    yield words, Violation(message, f"messages.{exchange.prefix.length - 1}"), exchange
 
 
 def final_results(exchange: Exchange) -> list[tuple[Json, Block]]:
