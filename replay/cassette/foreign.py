@@ -256,6 +256,17 @@ def _is_for_claude(body: Json) -> bool:
     return "claude" in as_text(body.get("model")) or "anthropic_version" in body
 
 
+def _logged_bodies(record: Json, place: Steps = ()) -> Iterator[tuple[Json, Steps]]:
+    """The requests for Claude that a log record holds, under keys of the logger's choosing."""
+    for key, value in record.items():
+        if "messages" in (body := as_dict(value)) and (
+            _is_for_claude(body) or "claude" in as_text(body.get("modelId"))
+        ):
+            yield body, (*place, key)
+        else:
+            yield from _logged_bodies(body, (*place, key))
+
+
 def _lacks_model(item: Json, place: Steps) -> bool:
     """Beside requests for Claude, a request or a batch entry that names no model is a broken one of them."""
     is_entry = place[-1:] == ("params",) or ("custom_id" in item and "body" not in item)
@@ -274,7 +285,9 @@ def bare_requests(data: object, document: Document, *, named: bool) -> list[Inte
     """Request bodies or batch entries, alone or in a list, with no responses."""
     single = _body_of(as_dict(data), ())
     bodies = [single] if single[0].keys() & _REQUEST_KEYS else list(_listed_bodies(data))
-    if not named:
+    if named:
+        bodies = bodies or list(_logged_bodies(as_dict(data)))
+    else:
         # A folder may hold other vendors' requests, and data sets of conversations, which look much the same.
         whole = [(body, place) for body, place in bodies if "messages" in body and _is_for_claude(body)]
         if not any(place[-1:] in ((), ("params",)) or "max_tokens" in body for body, place in whole):
