@@ -9,9 +9,11 @@ import click
 from ..cassette.files import read_recording, require_replaceable, write_atomically
 from ..cassette.model import Cassette
 from ..cassette.traces import last_failed_tool
+from ..checking.files import judge_recording
 from ..protocol.blocks import of_type
 from ..protocol.values import as_text
 from ..recording.conversion import Conversion
+from ..rules.finding import Finding
 from ..settings import find_settings
 from ..words import counted, printable
 from .options import OUTPUT_FILE, force_option, is_forced
@@ -28,11 +30,14 @@ _ASSERTION = """
     assert {tool} not in failed"""
 
 
-def _print_test(cassette: Cassette, file: Path) -> None:
+def _print_test(cassette: Cassette, file: Path, failures: list[Finding]) -> None:
     """Prints the test on stdout, unless the cassette went there, and on stderr what to know before running it."""
     calls = [call for turn in cassette.turns for call in of_type(turn.content, "tool_use")]
     tools = ", ".join(dict.fromkeys(as_text(call.get("name")) for call in calls))
     lines = [cassette.description, *([f"Your code will really run the calls in it: {tools}."] if tools else [])]
+    if failures:
+        first = failures[0]
+        lines.append(f"Request {first.request} of the trace breaks `{first.rule}`; `check` on the trace explains it.")
     lines.append("This test plays it. If it passes before the fix, add an assertion on what went wrong.")
     click.echo("\n".join(map(printable, lines)), err=True)
     test = _TEST.format(path=json.dumps(file.as_posix()), name=re.sub(r"\W+", "_", file.stem, flags=re.ASCII))
@@ -56,7 +61,8 @@ def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
     if stream is not None and to != "vcrpy":
         raise click.UsageError("--stream and --no-stream need --to vcrpy; a cassette serves both ways")
     recording = read_recording(source)
-    conversion = Conversion(recording, dest, find_settings().scrub, to_vcrpy=to == "vcrpy", stream=stream)
+    settings = find_settings()
+    conversion = Conversion(recording, dest, settings.scrub, to_vcrpy=to == "vcrpy", stream=stream)
     if not is_forced():
         require_replaceable(dest, conversion.holds, force="--force")
     write_atomically(dest, conversion.text)
@@ -65,4 +71,4 @@ def command(source: str, dest: Path, to: str, stream: bool | None) -> None:
     lines = ["; left out ".join([headline, *conversion.left_out]), *(f"  {line}" for line in conversion.removed)]
     click.echo("\n".join(map(printable, lines)), err=True)
     if recording.run and to == "cassette":
-        _print_test(conversion.cassette, dest)
+        _print_test(conversion.cassette, dest, judge_recording(recording, source, settings).failures)

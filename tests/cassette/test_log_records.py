@@ -24,3 +24,12 @@ def test_a_logged_request_is_checked_and_converted(record):
 def test_a_request_to_another_vendor_is_not_taken():
     Path("log.json").write_text(json.dumps({"request": BROKEN | {"model": "gpt-4o"}}))
     assert cli("check", "log.json").exit_code == 2
+
+
+@pytest.mark.parametrize("is_broken", [True, False])
+def test_convert_names_the_rule_that_the_logged_request_breaks(is_broken):
+    sound = body(user("Look it up"), assistant("It is paid."), user("Thanks"))
+    Path("log.json").write_text(json.dumps(BROKEN if is_broken else sound))
+    said = cli("convert", "log.json", "incident.yaml").stderr
+    assert ("Request 1 of the trace breaks `tool-result-missing`" in said) is is_broken
+    assert ("breaks" in said) is is_broken
