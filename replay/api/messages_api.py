@@ -66,7 +66,7 @@ def judge_saved_failure(fake: Fake, rule_name: str) -> None:
     judge_replay(fake, Ending(None))
     if (rule := _OUTPUT_RULES.get(rule_name)) and (finding := fake.judge.report(rule, _OUTPUT_UNSEEN)):
         # Nothing else prints a bare block's advice. `warn` would fail a correct loop where warnings are errors.
-        warnings.showwarning(UserWarning(describe(finding)), UserWarning, fake.name, 1)
+        warnings.showwarning(UserWarning(describe(finding)), UserWarning, fake.name, 0)
 
 
 def raise_for(verdict: Verdict, error: BaseException | None) -> None:
