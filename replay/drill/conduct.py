@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from ..protocol.blocks import blocks_of, of_type, text_of
 from ..protocol.exchange import Exchange
@@ -21,7 +21,7 @@ from ..rules.replaying import (
     history_lost,
     interrupt_ignored,
     loop_unbounded,
-    stand_in_of,
+    stand_ins,
     summary_lost,
     tool_output_lost,
 )
@@ -48,15 +48,6 @@ def _last_message(exchange: Exchange) -> str:
 
 def _output_lost(message: str, help: str, exchange: Exchange) -> Found:
     return tool_output_lost, Violation(message, _last_message(exchange), level=Level.ADVICE, help=help), exchange
-
-
-def _stand_ins(exchanges: list[Exchange]) -> Iterator[Found]:
-    for exchange in exchanges:
-        for result in Request(exchange).tool_results if exchange.echoed else ():
-            if not result.is_error and (words := stand_in_of(result.text)):
-                message = f"the result of `{result.name}` holds `{words}`, and not the tool's output"
-                yield tool_output_lost, Violation(message, _last_message(exchange)), exchange
-                return
 
 
 def _results(drill: Drill, *kinds: Kind) -> Iterator[tuple[ToolResult, Exchange]]:
@@ -124,10 +115,20 @@ def _has_same_tools(one: Exchange, other: Exchange) -> bool:
     return [tool.get("name") for tool in one.params.tools] == [tool.get("name") for tool in other.params.tools]
 
 
+def _forgotten_rounds(drill: Drill) -> Iterator[Found]:
+    """A turn that has lost its first round by the second. A later loss may be a window's doing."""
+    for exchange in drill.conversation:
+        _, *rounds = _turn_up_to(exchange)
+        results = Request(rounds[0]).tool_results if len(rounds) == 2 else []
+        if results and not _holds(exchange, *(result.tool_use_id for result in results)):
+            message = "the second round's results came without those of the first"
+            help = "append each response and its results to the history, or the model will make the same calls again"
+            yield history_lost, Violation(message, "messages", help=help), exchange
+            return
+
+
 def _forgotten_turns(drill: Drill) -> Iterator[Found]:
-    """What the next question lacks of the turn before it. A loop that is short of room may drop what it likes."""
-    if drill.summaries or any(reply.step.is_about_room for reply in drill.replies.values()):
-        return
+    """What the next question lacks of the turn before it."""
     own = drill.conversation
     asked = {exchange.prefix.digest for exchange in own}
     requests = [each for each in drill.replies if _has_same_tools(each, own[0])]
@@ -143,7 +144,8 @@ def _forgotten_turns(drill: Drill) -> Iterator[Found]:
         parts = {
             "question": user_texts(turn[0]),
             "tools' results": [text for result in results for text in (result.tool_use_id, result.text)],
-            "answer": [drill.replies[before].answer],
+            # Other blocks may stand between the parts of an answer.
+            "answer": [drill.replies[before].answer, *(block["text"] for block in of_type(before.content, "text"))],
         }
         if lost := [name for name, texts in parts.items() if texts and not _holds(after, *texts)]:
             message = f"the next question came without the last turn's {' and '.join(lost)}"
@@ -206,7 +208,8 @@ def _wrong_persistence(drill: Drill, ending: Ending) -> Iterator[Found]:
 def lost_content(exchanges: list[Exchange]) -> Iterator[Found]:
     """The losses that the traffic alone shows, and so a replay of a saved failure too."""
     sent = [exchange for exchange in exchanges if exchange.endpoint == MESSAGES]
-    yield from _stand_ins(sent)
+    for _, violation, exchange in islice(stand_ins(sent, is_drill=True), 1):
+        yield tool_output_lost, violation, exchange
     yield from _lost_summaries(sent)
 
 
@@ -215,5 +218,8 @@ def misconduct(drill: Drill, ending: Ending) -> Iterator[Found]:
         yield from lost_content(drill.exchanges)
         yield from _uninformative_results(drill)
         yield from _unflagged_errors(drill)
-        yield from _forgotten_turns(drill)
+        # A loop that is short of room may drop what it likes.
+        if not (drill.summaries or any(reply.step.is_about_room for reply in drill.replies.values())):
+            yield from _forgotten_rounds(drill)
+            yield from _forgotten_turns(drill)
         yield from _wrong_persistence(drill, ending)

@@ -17,11 +17,11 @@ from ..protocol.dialects.api import ReplyContext
 from ..protocol.exchange import Exchange
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import MESSAGES, Answer, Envelope, Interaction, Target, parse_body
-from ..protocol.values import Json
+from ..protocol.values import Json, compact
 from ..rules.finding import Finding
 from ..rules.judge import Judge
 from ..rules.registry import Violation
-from ..rules.replaying import request_cap
+from ..rules.replaying import request_cap, stand_ins, tool_output_lost
 from ..rules.rulebook import Rulebook
 from .access import answer_page, refuse_headers
 from .batches import report_unsent_batch
@@ -123,7 +123,7 @@ class Fake:
         self.lock = RLock()
         self.finished = False
         # Checks for the end of a run that was not cut short.
-        self.end_checks: list[Callable[[], None]] = []
+        self.end_checks: list[Callable[[], None]] = [self.judge_results]
         # Checks for the end of any run, which raise a `ReplayError` for a mistake in the test's script.
         self.script_checks: list[Callable[[], None]] = []
         self.states = States()
@@ -285,6 +285,20 @@ class Fake:
                 check()
         except ReplayError as error:
             self._error = self._error or error
+
+    def judge_results(self) -> None:
+        """Reports the first result that was never awaited or serialised, unless the run has failed already."""
+        if any(finding.failing for finding in self.judge.findings):
+            return
+        cassette = self.responder.cassette
+        # A trace comes from the code with the bug, so its results excuse nothing.
+        turns = cassette.turns if cassette and not cassette.envelope.unknown else []
+        for words, violation, exchange in stand_ins(self.exchanges):
+            is_in_cassette = any(words in compact([turn.messages, turn.results]) for turn in turns)
+            if not (is_in_cassette or self.forwards):
+                self.judge.report(tool_output_lost, violation, exchange)
+                return
+            self.judge.report(tool_output_lost, violation.as_advice("that is fine if the tool printed it"), exchange)
 
     def _judge_the_end(self, *, cut_short: bool) -> None:
         if close := getattr(self.responder, "close", None):

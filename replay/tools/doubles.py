@@ -174,7 +174,8 @@ class ToolDoubles:
         self._planned_errors: list[ToolRun] = []
         self._orderings: list[Concurrency | Sequence] = []
         self._results: tuple[int, list[tuple[Json, Json]]] = (0, [])
-        fake.end_checks.insert(0, self._judge)
+        # Doubles know what each tool returned, and so judge the results better than the fake alone can.
+        fake.end_checks[fake.end_checks.index(fake.judge_results)] = self._judge
 
     @property
     def calls(self) -> list[ToolRun]:
