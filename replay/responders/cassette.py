@@ -10,7 +10,17 @@ from ..cassette.conditions import Condition
 from ..cassette.model import RECORDED, Cassette, Turn
 from ..errors import calling_back
 from ..fake.core import Fake
-from ..fake.responder import SPARE_REQUESTS, Host, Incoming, Match, Responder, answer_for, cache_warming, own_error
+from ..fake.responder import (
+    SPARE_REQUESTS,
+    FaultPlayer,
+    Host,
+    Incoming,
+    Match,
+    Responder,
+    answer_for,
+    cache_warming,
+    own_error,
+)
 from ..protocol.blocks import text_of
 from ..protocol.exchange import Exchange
 from ..protocol.http import Via
@@ -68,6 +78,7 @@ class CassetteResponder(Responder):
         self._failed: dict[object, tuple[Turn, Exchange]] = {}
         # The requests that were answered without a turn of their own, by which the default cap rises.
         self._repeated = self._extra_rounds = 0
+        self._faults = FaultPlayer()
 
     def start(self, fake: Host) -> None:
         super().start(fake)
@@ -83,8 +94,6 @@ class CassetteResponder(Responder):
         return self.matcher.served
 
     def request_cap(self) -> float:
-        if (chosen := self.judge.rulebook.settings.max_requests) is not None:
-            return chosen
         scripted = sum(1 + sum(fault.times for fault in turn.faults) for turn in self.cassette.turns)
         return SPARE_REQUESTS + scripted + min(self._repeated, _MOST_REPEATED) + self._extra_rounds
 
@@ -117,7 +126,7 @@ class CassetteResponder(Responder):
         """The turn's next fault, or its response."""
         if turn is None:
             return self._miss(incoming.exchange) if incoming.exchange.endpoint == MESSAGES else None
-        return self.with_faults(turn, incoming, partial(self._own_answer, turn, incoming.exchange))
+        return self._faults.answer(turn, incoming, partial(self._own_answer, turn, incoming.exchange))
 
     def stay_at(self, turn: Turn, exchange: Exchange, *, is_new_round: bool) -> None:
         """A running script answers the request, and the conversation stays at a turn that was played."""
@@ -217,11 +226,9 @@ class CassetteResponder(Responder):
         if answer.fault and answer.message:
             self.holding_fault.add(exchange.opener)
 
-    def close(self, *, cut_short: bool) -> None:
+    def finish(self, *, cut_short: bool) -> None:
         self._order.give_up()
         self._code.close()
-
-    def finish(self, *, cut_short: bool) -> None:
         exchanges = self.judge.transcript.exchanges
         failed = any(finding.failing for finding in self.judge.findings)
         # Even where the user turned its rule off, an abandoned pause explains why the loop stopped.
