@@ -112,6 +112,29 @@ def test_what_the_next_question_lacks_is_named(kept, lost):
     assert said(played(chat(kept), (ONE_CALL, PLAIN_ANSWER))) == advice
 
 
+def test_an_answer_with_thinking_between_its_texts_is_not_lost():
+    class Chat(Agent):
+        def finish(self, response):
+            self.messages.append({"role": "assistant", "content": response.content})
+            return text_of(response)
+
+        def run(self):
+            return super().run() + super().run("And order 8?")
+
+    assert said(played(Chat, (step(Kind.TEXT, Kind.THINKING, Kind.TEXT),))) == []
+
+
+@pytest.mark.parametrize(("kept", "is_lost"), [(2, True), (4, False)])
+def test_a_loop_that_keeps_only_its_last_round_is_told_so(kept, is_lost):
+    class Forgets(Agent):
+        def goes_on(self, response):
+            del self.messages[1:-kept]
+            return True
+
+    advice = ["advice[history-lost]: the second round's results came without those of the first"] * is_lost
+    assert said(played(Forgets, (ONE_CALL, ONE_CALL, ONE_CALL))) == advice
+
+
 class Summarises(Agent):
     """Correct: after every third round it asks for a summary, with its tools, and keeps only one that is whole."""
 
