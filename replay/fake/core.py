@@ -301,8 +301,8 @@ class Fake:
             self.judge.report(tool_output_lost, violation.as_advice("that is fine if the tool printed it"), exchange)
 
     def _judge_the_end(self, *, cut_short: bool) -> None:
-        if close := getattr(self.responder, "close", None):
-            close(cut_short=cut_short)
+        if self._bystander:
+            self._bystander.close(cut_short=cut_short)
         try:
             for check in () if cut_short else self.end_checks:
                 check()

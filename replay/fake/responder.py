@@ -142,7 +142,6 @@ class Responder:
 
     def start(self, fake: Host) -> None:
         self.judge = fake.judge
-        self.with_faults = FaultPlayer().answer
         # Conversations, by their opening request, whose history holds a fault's response or a failure that the test
         # gave a tool. Such a history cannot be the recorded one.
         self.holding_fault: set[int] = set()
