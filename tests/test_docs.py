@@ -81,6 +81,12 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
+def test_the_modules_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text("utf-8"))
+    assert named
+    assert [name for name in named if not (ROOT / name).exists() and not (ROOT / "replay" / name).exists()] == []
+
+
 def test_the_readme_lists_each_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text("utf-8")] == []
 
