@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from ..errors import FileError
@@ -30,6 +30,8 @@ from .schema import problem_with
 from .spans import read_spans
 from .traces import Trace, incident, run_up_to
 
+_MOST_LOGGED_MESSAGES = 5000
+
 
 @dataclass
 class Recording:
@@ -43,9 +45,14 @@ class Recording:
     # The Messages requests among them, and the exchanges with the API's other endpoints.
     found: list[Interaction] = field(default_factory=list)
     others: list[OtherExchange] = field(default_factory=list)
-    # Of a trace: the requests that a test has to play, with those that the file only implies.
-    run: list[Interaction] = field(default_factory=list)
+    # Makes a trace's `run`. `check` has no use for that, and it grows with the square of a history's length.
+    make_run: Callable[[], list[Interaction]] = list
     kind: str = ""
+
+    @cached_property
+    def run(self) -> list[Interaction]:
+        """The requests that a test of a trace has to play, with those that the file only implies."""
+        return self.make_run()
 
     def traffic(self, *, fill_in: bool = False) -> Iterable[Interaction | OtherExchange]:
         """The file's exchanges in order. The entries of a batch follow the exchange that made it."""
@@ -147,7 +154,7 @@ def _http_recording(document: Document, data: Any, named: bool) -> Recording | N
 
 def _trace(read: Callable[..., Trace | None], document: Document, data: Any, named: bool) -> Recording | None:
     trace = read(data, document, named=named)
-    return trace and Recording(document, data, found=trace.found, run=trace.run)
+    return trace and Recording(document, data, found=trace.found, make_run=lambda: trace.run)
 
 
 def _streams(document: Document, data: Any, named: bool) -> Recording | None:
@@ -160,7 +167,13 @@ def _requests(document: Document, data: Any, named: bool) -> Recording | None:
     if not found:
         return None
     is_one_run = len(found) == 1 and not found[0].envelope.is_batch
-    return Recording(document, data, found=found, run=run_up_to(found[0]) if is_one_run else [])
+    return Recording(document, data, found=found, make_run=partial(_run_in, document, found[0]) if is_one_run else list)
+
+
+def _run_in(document: Document, logged: Interaction) -> list[Interaction]:
+    if len(as_list(as_dict(logged.body).get("messages"))) > _MOST_LOGGED_MESSAGES:
+        raise document.error(f"a run is not rebuilt from a request of more than {_MOST_LOGGED_MESSAGES:,} messages")
+    return run_up_to(logged)
 
 
 class Reader(NamedTuple):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from recordings import har, message, sse, write
-from support import body
+from support import body, cli
 
 from replay.cassette.files import read_recording
 from replay.protocol.assemble import assemble, parse_events
@@ -50,3 +50,11 @@ def test_too_many_messages_are_refused_in_little_memory(tmp_path):
     file = write(tmp_path / "long.json", json.dumps(body() | {"messages": messages}))
     capped = ["sh", "-c", 'ulimit -v 500000; exec "$@"', "sh", sys.executable, "-m", "replay", "check", file]
     assert "too-many-messages" in subprocess.run(capped, capture_output=True, text=True, check=False).stdout
+
+
+def test_a_run_is_not_rebuilt_from_a_huge_history_that_check_can_judge(tmp_path):
+    messages = [{"role": ("user", "assistant")[n % 2], "content": f"m{n}"} for n in range(5001)]
+    file = write(tmp_path / "long.json", json.dumps(body() | {"messages": messages}))
+    assert cli("check", file).exit_code == 0
+    for result in (cli("cost", file), cli("convert", file, tmp_path / "made.yaml")):
+        assert result.exit_code == 2 and "more than 5,000 messages" in result.stderr
