@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         unknown_tool,
     )
     from .errors import ReplayError
-    from .fake.core import Clock
+    from .fake.clock import Clock
     from .plugin.drill_fixture import MessagesDrill
     from .protocol.delivery import Hold
     from .protocol.views import Request, ToolResult
@@ -91,7 +91,7 @@ _HOMES = (
     "cassette.faults",
     "protocol.views",
     "protocol.delivery",
-    "fake.core",
+    "fake.clock",
     "rules.rulebook",
     "tools.doubles",
     "api",

@@ -14,7 +14,8 @@ from ..cassette.files import load_cassette
 from ..cassette.model import Cassette
 from ..cost.budget import Budget
 from ..errors import hides_our_frames
-from ..fake.core import Clock, Fake, Verdict
+from ..fake.clock import Clock
+from ..fake.core import Fake, Verdict
 from ..protocol.traffic import Envelope, Interaction
 from ..protocol.views import Request, ToolResult
 from ..report.text import describe, describe_all
@@ -191,7 +192,7 @@ class MessagesAPI(Scripting):
         raise AssertionError(f"the client sent no result for `{tool}`")
 
     def expect(self, *rules: str) -> Self:
-        """These rules must trip, and then do not fail the test."""
+        """Name rules that must trip, and that then do not fail the test."""
         for name in _names(rules):
             self._fake.judge.rulebook.expect(name)
         return self

@@ -115,7 +115,7 @@ def _as_started(entries: list[tuple[int, Json]]) -> list[tuple[int, Json]]:
 
 
 def _entries(data: Json) -> list[tuple[Json, Place, Place]] | None:
-    """Each entry, with the places of its request and its response."""
+    """A recording's entries, each with the places of its request and its response."""
     if isinstance(data.get("requests"), list) and isinstance(data.get("responses"), list):
         pairs = enumerate(zip(data["requests"], data["responses"], strict=False))
         return [({"request": a, "response": b}, ("requests", n), ("responses", n)) for n, (a, b) in pairs]

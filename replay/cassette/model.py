@@ -175,7 +175,7 @@ class Cassette:
         return (item for item in self.traffic(fill_in=fill_in) if isinstance(item, Interaction))
 
     def traffic(self, *, fill_in: bool = False) -> Iterator[Interaction | OtherExchange]:
-        """Each turn with its whole request. With `fill_in`, placeholders stand where any request will do."""
+        """The turns with their whole requests. With `fill_in`, placeholders stand where any request will do."""
         bodies: dict[Turn, Json] = {}
         last_children = {turn.parent: turn for turn in self.turns}
         for turn in self.turns:

@@ -89,7 +89,7 @@ def failure_of(text: str, status: object = None) -> Answer:
 
 
 def _replies_in(messages: list[Any]) -> Iterator[tuple[int, list[Json]]]:
-    """Each reply in a history, after the index at which it begins. A client may spread one over several messages."""
+    """The replies in a history, each after its first index. A client may spread one over several messages."""
     start, content = 0, list[Json]()
     for index, message in enumerate(map(as_dict, messages)):
         is_reply = message.get("role") == "assistant"

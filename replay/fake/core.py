@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
 from itertools import count
-from numbers import Real
 from threading import RLock
 from typing import NamedTuple
 
@@ -25,67 +23,13 @@ from ..rules.replaying import request_cap, stand_ins, tool_output_lost
 from ..rules.rulebook import Rulebook
 from .access import answer_page, refuse_headers
 from .batches import report_unsent_batch
+from .clock import Clock
 from .endpoint import Endpoint, EndpointRequest, RecordedExchanges, States, recorded_answer
 from .files import keep_made_files
-from .responder import SPARE_REQUESTS, Bystander, Incoming, Match, Relay, Responder, own_error
+from .request_cap import FurtherQuestions
+from .responder import Bystander, Incoming, Match, Relay, Responder, own_error
 from .routes import find_route, not_served
 from .serving import as_counted, as_served
-
-# A loop that never ends may also word each question anew, and must still be stopped.
-_MOST_GRANTED = 10_000
-_LONGEST_CHAT = _MOST_SAMPLES = 1_000
-
-
-class FurtherQuestions:
-    """The requests that do not count against the default cap: each question after the first has a cap of its own."""
-
-    def __init__(self) -> None:
-        self.granted = 0
-        self._latest: Exchange | None = None
-        # How many more requests the latest question of each conversation may take, by the conversation's opener.
-        self._left: dict[int, int] = {}
-
-    def add(self, exchange: Exchange, *, is_repeating: bool) -> None:
-        """Takes a request that got a response of its own. `is_repeating` if that is from a reply with `repeat`."""
-        if exchange.echoed is None or not exchange.echoed.is_waiting:
-            is_further = self._is_new(exchange) or (is_repeating and self._is_sample(exchange))
-            self._left[exchange.opener] = SPARE_REQUESTS if is_further else 0
-            self._latest = exchange
-        if self._left.get(exchange.opener) and self.granted < _MOST_GRANTED:
-            self._left[exchange.opener] -= 1
-            self.granted += 1
-
-    def _is_sample(self, question: Exchange) -> bool:
-        """Whether the question is asked again from the start, after an answer that left nothing to do."""
-        attempts = question.attempts
-        return 1 < len(attempts) <= _MOST_SAMPLES and not attempts[-2].is_waiting
-
-    def _is_new(self, question: Exchange) -> bool:
-        """Whether the question is a further one, and not the latest again, with or without a longer history."""
-        latest, history = self._latest, question.prefix
-        if latest is None or history.length > _LONGEST_CHAT:
-            return False
-        ends_alike = history.message.digests == latest.prefix.message.digests
-        return not (ends_alike and question.params is latest.params and history.extends(latest.prefix))
-
-
-class Clock:
-    """The wall clock plus what tests have added. It is read for each request, so it follows freezegun."""
-
-    def __init__(self) -> None:
-        self._ahead = 0.0
-
-    def now(self) -> float:
-        """Seconds since the epoch."""
-        # Not `time.time`, which freezegun leaves running for callers near the top of a thread.
-        return datetime.now(timezone.utc).timestamp() + self._ahead
-
-    def advance(self, seconds: float | timedelta = 0, *, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
-        """Age threads, containers and cache entries, without waiting."""
-        if not all(isinstance(amount, Real | timedelta) for amount in (seconds, minutes, hours, days)):
-            raise ReplayError("`advance` takes numbers, or a `timedelta`")
-        span = seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds)
-        self._ahead += (span + timedelta(minutes=minutes, hours=hours, days=days)).total_seconds()
 
 
 class Verdict(NamedTuple):

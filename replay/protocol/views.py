@@ -53,7 +53,7 @@ class Request:
 
     @property
     def number(self) -> int:
-        """Its place in the run. It counts from 1, as `Finding.request` does."""
+        """The request's place in the run. It counts from 1, as `Finding.request` does."""
         return self._exchange.number
 
     @property

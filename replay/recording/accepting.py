@@ -29,7 +29,7 @@ from .saving import write_revision
 
 
 def _whole_requests(cassette: Cassette) -> dict[Turn | None, Json]:
-    """Each turn's request with its history, and with nothing in place of what a script leaves open."""
+    """The turns' requests with their histories, and with nothing in place of what a script leaves open."""
     bodies = (as_dict(item.body if isinstance(item, Interaction) else None) for item in cassette.traffic())
     return {
         turn: (turn.fields or {}) | without_nulls({"messages": body.get("messages")})

@@ -164,7 +164,7 @@ def _old_answer(turn: Turn, origin: Turn, sizes: Mapping[Turn, int]) -> Answer:
 
 
 def _with_old_values(old: Cassette, new: Cassette, origins: Mapping[Turn, Turn]) -> dict[Turn, Turn]:
-    """Each new turn as it is to be saved. Old ids come back everywhere, since later requests send them back."""
+    """The new turns as they are to be saved. Old ids come back everywhere, since later requests send them back."""
     repeated, old_ids = _repeated_replies(origins, new)
     ids = re.compile("|".join(rf"(?<![^\W_]){re.escape(id)}(?![^\W_])" for id in old_ids) or "(?!)")
     sizes = _request_sizes(old) | _request_sizes(new)
@@ -186,7 +186,7 @@ def _with_old_values(old: Cassette, new: Cassette, origins: Mapping[Turn, Turn])
 
 
 def _paired_turns(old: list[Turn], new: list[Turn]) -> Iterator[tuple[Turn, Turn]]:
-    """Each new turn with the old one in its place. Errors come and go, and so are paired apart."""
+    """The new turns, each with the old one in its place. Errors come and go, and so are paired apart."""
     for succeeded in True, False:
         yield from zip(*([turn for turn in side if _succeeded(turn) is succeeded] for side in (new, old)), strict=False)
 

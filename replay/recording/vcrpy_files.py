@@ -110,7 +110,7 @@ def vcrpy_json(data: Json) -> str:
 
 
 def _entries(cassette: Cassette, stream: bool | None = None) -> Iterator[tuple[Turn, Json]]:
-    """Each turn with its entry. Faults and dropped connections have no form in vcrpy, and get none."""
+    """A cassette's turns with their entries. Faults and dropped connections have no form in vcrpy, and get none."""
     transcript = Transcript()
     has_converse = any(turn.answer and KEPT in turn.answer.stream for turn in cassette.turns)
     for turn, item in zip(cassette.turns, cassette.traffic(fill_in=True), strict=True):

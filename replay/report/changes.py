@@ -138,7 +138,7 @@ def change_rows(seen: Iterable[Sighting], witness: str) -> list[str]:
 
 
 def _details(group: list[Sighting], witness: str) -> Iterator[str]:
-    """Each text once, with the tests that showed it."""
+    """The distinct texts of a row's changes, each with the tests that showed it."""
     by_text = defaultdict(list)
     for sighting in group:
         by_text[sighting.in_full].append(sighting.witness)

@@ -97,7 +97,7 @@ class Timeline:
         return tuple(steps)
 
     def _place(self, exchange: Exchange, shared: Prefix | None) -> tuple[Conversation, Exchange | None]:
-        """Its conversation, and the request before it there."""
+        """An exchange's conversation, and the request before it there."""
         earlier = exchange.echoed
         if earlier is None and shared is not None and (candidate := self._latest_ending.get(_key(shared))):
             # A retry sends nothing back, and neither does a loop that forgets to.

@@ -81,7 +81,7 @@ def describe_all(findings: Iterable[Finding]) -> str:
 
 
 def advice_summary(findings: Iterable[Finding]) -> str:
-    """Each rule once, at its first place."""
+    """A summary of advice that shows each rule once, at its first place."""
     groups = by_rule(finding for finding in findings if not finding.failing)
     more = (f"\n  and {counted(len(repeats), 'more place')}" if repeats else "" for _, *repeats in groups)
     return "\n".join(describe(group[0]) + suffix for group, suffix in zip(groups, more, strict=True))

@@ -83,7 +83,7 @@ def _stands_for(today: _Token, recorded: _Token) -> bool:
 
 
 def _pairs(changes: Iterable[Change]) -> Iterator[tuple[_Token, _Token]]:
-    """Each recorded value that is gone, with the new value in its place. One that only moved is not gone."""
+    """The recorded values that are gone, each with the new one in its place. One that only moved is not gone."""
     texts = [
         (list(_tokens(change.old, key)), list(_tokens(change.new, key)))
         for change in changes
@@ -168,7 +168,7 @@ class TodaysValues(NamedTuple):
     recorded: dict[str, str]
 
     def learning_from(self, changes: Iterable[Change]) -> TodaysValues:
-        """These values and those that the changes show. A value that contradicts an earlier one stays a change."""
+        """Today's values, with those that the changes show. One that contradicts an earlier one stays a change."""
         today, recorded = dict(self.today), dict(self.recorded)
         for old, new in _pairs(changes):
             for was, now in _with_folders(old.text, new.text) if old.is_path else [(old.text, new.text)]:

@@ -17,7 +17,7 @@ from ..cassette.other import OtherExchange, api_path, side_of
 from ..cassette.scrubbing import scrubbed
 from ..fake.access import answer_token
 from ..fake.batches import with_own_results_url
-from ..fake.core import Clock
+from ..fake.clock import Clock
 from ..fake.responder import Bystander, Host, Incoming, Relay, own_error
 from ..protocol.answers import read_answer
 from ..protocol.dialects import DIALECTS, target_of

@@ -271,7 +271,7 @@ class Scanner:
             yield from self._across(pieces, Certainty.PRIVATE)
 
     def _across(self, pieces: list[tuple[Any, Steps]], least: Certainty) -> Iterator[Hit]:
-        """Each piece's share of the secrets in the whole."""
+        """The secrets of a text that comes in pieces, divided among those pieces."""
         if len(pieces) < 2:
             return
         texts = [holder[place[-1]] for holder, place in pieces]

@@ -140,7 +140,7 @@ class ToolFailure(Exception):
 
 
 def _recorded_results(cassette: Cassette) -> Iterator[tuple[Json, Json]]:
-    """Each call of the cassette with its result, which is `{}` where the cassette does not say."""
+    """The cassette's calls, each with its result, which is `{}` where the cassette does not say."""
     for turn in cassette.turns:
         replies = (message for child in cassette.turns if child.parent is turn for message in child.messages or ())
         blocks = [block for message in replies for block in blocks_of(as_dict(message).get("content"))]

@@ -36,7 +36,7 @@ def is_recording() -> bool:
 
 
 def _open_requests(method: str, path: str) -> Iterator[tuple[Any, int, Any]]:
-    """Each request to this path in vcrpy's open file, after the file and its index there."""
+    """The requests to this path in vcrpy's open file, each after the file and its index there."""
     cassette: Any = getattr(http.client.HTTPConnection, "cassette", None)
     for index, stored in enumerate(cassette.requests if cassette else ()):
         if (stored.method, unquote(stored.path)) == (method, unquote(path)):
