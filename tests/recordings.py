@@ -8,6 +8,7 @@ import json
 import yaml
 from support import assistant, body, text, tool_result, tool_use, user
 
+from replay.protocol.dialects import DIALECTS
 from replay.protocol.events import encode, events_of
 from replay.protocol.traffic import Answer
 
@@ -88,3 +89,13 @@ def write(file, content):
 
 def line_with(file, words):
     return next(number for number, line in enumerate(file.read_text().split("\n"), 1) if words in line)
+
+
+def in_messages_form(interaction):
+    """A recorded request's body as the Claude API takes it, whichever dialect it was sent in."""
+    dialect = DIALECTS[interaction.target.dialect]
+    fields = dialect.fields(interaction.target, interaction.body)
+    if not dialect.translates:
+        return fields
+    # Converse needs no limit on output, and Messages does.
+    return {"max_tokens": 4096} | fields | {"messages": list(map(dialect.message, fields["messages"]))}

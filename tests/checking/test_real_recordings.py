@@ -6,12 +6,13 @@ from contextlib import suppress
 import anthropic
 import httpx2
 import pytest
+from recordings import in_messages_form
 from support import RECORDINGS, body, cli, needs_recordings, post, recordings_index
 
 import replay
 from replay.cassette.files import read_recording
 from replay.cassette.foreign import interaction_of
-from replay.protocol.dialects import API, DIALECTS
+from replay.protocol.dialects import API
 from replay.protocol.traffic import ABSENT
 from replay.shapes.known import saved_schema
 from replay.shapes.schema import Walk
@@ -109,7 +110,7 @@ def test_recordings_replay_as_json_and_as_streams(part):
             originals.append(
                 sdk_message(
                     client_answering(response),
-                    DIALECTS[found.target.dialect].fields(found.target, found.body),
+                    in_messages_form(found),
                     found.body.get("stream"),
                 )
             )
@@ -119,10 +120,7 @@ def test_recordings_replay_as_json_and_as_streams(part):
             ) as api:
                 headers = {"anthropic-version": "2023-06-01", "anthropic-beta": "as-recorded"}
                 client = api.client.with_options(default_headers=headers)
-                assert [
-                    sdk_message(client, DIALECTS[found.target.dialect].fields(found.target, found.body), stream)
-                    for _, found in pairs
-                ] == originals, name
+                assert [sdk_message(client, in_messages_form(found), stream) for _, found in pairs] == originals, name
             compared += len(pairs)
     assert compared > 200
 
@@ -139,7 +137,7 @@ def test_recorded_requests_get_their_recorded_status_with_the_headers_that_were_
                 betas = ",".join(API.envelope(interaction.body, interaction.envelope).betas or ()) or None
                 post(
                     api.url,
-                    DIALECTS[interaction.target.dialect].fields(interaction.target, interaction.body),
+                    in_messages_form(interaction),
                     path,
                     anthropic_beta=betas,
                 )

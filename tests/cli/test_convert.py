@@ -8,12 +8,11 @@ import anthropic
 import pytest
 import vcr
 import yaml
-from recordings import api_key, cassette, entry, message, noise, sse, vcrpy, write
+from recordings import api_key, cassette, entry, in_messages_form, message, noise, sse, vcrpy, write
 from support import RECORDINGS, body, cli, echo, needs_recordings, recordings_index, results_for, tool, tool_use
 
 import replay
 from replay.cassette.files import bundled_cassettes, load_cassette, read_recording
-from replay.protocol.dialects import DIALECTS
 from replay.protocol.traffic import ABSENT
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -244,12 +243,11 @@ def replayed(file, original):
             headers = {"anthropic-version": "2023-06-01", "anthropic-beta": "as-recorded"}
             client = api.client.with_options(max_retries=0, default_headers=headers)
             try:
-                request = {
-                    key: value
-                    for key, value in DIALECTS[found.target.dialect].fields(found.target, found.body).items()
-                    if key != "stream"
-                }
+                request = {key: value for key, value in in_messages_form(found).items() if key != "stream"}
                 responses.append(client.post(path, body=request, cast_to=object))
+                # A response of Converse names no model, so the fake gives the request's.
+                if found.target.dialect == "converse":
+                    assert responses[-1].pop("model") == request["model"]
             except anthropic.APIStatusError:
                 assert refused
     assert "request-drift" not in {finding.rule for finding in api.findings}
