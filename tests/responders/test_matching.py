@@ -287,3 +287,13 @@ def test_a_loop_goes_on_after_a_call_that_its_framework_made_up():
             made_up = assistant(tool_use(f"own_{number}")), user(tool_result(f"own_{number}"))
             messages += [echo(response), results_for(response), *made_up]
         assert say(api, *messages, tools=[tool()]) == "Done"
+
+
+def test_a_loop_goes_on_although_its_framework_no_longer_makes_up_the_recorded_call(recorded):
+    answered = ["Hello", assistant(tool_use("toolu_1")), user(tool_result("toolu_1"))]
+    made_up = [assistant(tool_use("own_1")), user(tool_result("own_1", content="Something else"))]
+    first = {"request": body("Hello", tools=[tool()]), "response": [tool_use("toolu_1")]}
+    second = {"opens": True, "request": body(*answered, *made_up, tools=[tool()]), "response": "Done"}
+    with replay.MessagesAPI(recorded(first, second), match="loose") as api:
+        post(api.url, first["request"])
+        assert say(api, *answered, tools=[tool()]) == "Done"
