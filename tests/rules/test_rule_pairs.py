@@ -21,6 +21,11 @@ DEFAULTS = body()
 # Here the first mistake really takes the second away, since it adds or removes the tool, marker or container.
 CURES = {
     ("cache-control-invalid", "cache-not-used"),
+    ("cache-control-invalid", "cache-prefix-too-short"),
+    ("tool-change-unsupported", "tool-reference-unknown"),
+    ("tool-change-unsupported", "url-source-unknown"),
+    ("tool-name-conflict", "code-tool-conflict"),
+    ("tool-name-conflict", "ptc-disable-parallel"),
     ("system-message-invalid", "cache-not-used"),
     ("container-without-code-tool", "container-missing"),
     ("container-without-code-tool", "container-not-reused"),
