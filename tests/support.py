@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from copy import deepcopy
 from importlib.metadata import version
 from pathlib import Path
 
@@ -38,6 +39,19 @@ def cli_process(*arguments, **options):
 def body(*messages, **fields):
     messages = [{"role": "user", "content": m} if isinstance(m, str) else m for m in messages or ["Hello"]]
     return {"model": "claude-sonnet-5", "max_tokens": 1024, "messages": messages, **fields}
+
+
+def with_changed(request, path, value=None):
+    """A copy of the request with `value` at the path. `None` removes what is there."""
+    *steps, last = (int(step) if step.isdecimal() else step for step in path.split("."))
+    holder = copy = deepcopy(request)
+    for step in steps:
+        holder = holder[step]
+    if value is None:
+        del holder[last]
+    else:
+        holder[last] = value
+    return copy
 
 
 def user(*content):

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..protocol.traffic import ERROR_TYPES, Answer, Interaction
+from ..protocol.traffic import ERROR_STATUSES, Answer, Interaction
 from ..protocol.values import Json, as_dict, as_list, as_text
 from .model import Cassette, Turn
 from .other import OtherExchange
 
 BATCHES = "/v1/messages/batches"
-_STATUSES = {name: status for status, name in ERROR_TYPES.items()}
 
 
 def recorded_results(batch_id: str, others: Iterable[OtherExchange]) -> dict[str, Json]:
@@ -24,7 +23,7 @@ def recorded_results(batch_id: str, others: Iterable[OtherExchange]) -> dict[str
 def _answer_of(result: Json) -> Answer | None:
     """The answer to a batch entry. `None` if the entry was canceled or expired, or its result was not fetched."""
     if error := as_dict(result.get("error")):
-        return Answer(error, _STATUSES.get(as_text(as_dict(error.get("error")).get("type")), 500))
+        return Answer(error, ERROR_STATUSES.get(as_text(as_dict(error.get("error")).get("type")), 500))
     answer = Answer(result.get("message"))
     return answer if answer.message else None
 

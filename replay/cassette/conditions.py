@@ -52,7 +52,7 @@ def _opening_prompt(exchange: Exchange) -> str:
 def _candidates(key: str, exchange: Exchange) -> list[str]:
     params = exchange.params
     if key == "tool":
-        declared = [as_text(tool.get("name")) for _, tool in params.tools_at(exchange.prefix).available]
+        declared = [as_text(tool.get("name")) for _, tool in exchange.tools.available]
         return declared + params.deferred_names(exchange.prefix)
     if key == "model":
         return [params.model_id, alias_of(params.model_id)]

@@ -20,7 +20,7 @@ from typing import Any
 import yaml
 
 from ..errors import FileError
-from ..protocol.values import MAX_DEPTH
+from ..protocol.values import MAX_DEPTH, TooDeep, require_shallow
 from ..secrets.patterns import mask
 from .lines import LineIndex, events_of, filled_lines, first_line
 
@@ -57,7 +57,6 @@ _CONFLICT = re.compile(rb"^<{7}(?: .*)?\r?$", re.MULTILINE)
 _FIRST_LINE = re.compile(rb"\s*(\{[^\r\n]*\})[ \t]*[\r\n]\s*\S")
 # OpenTelemetry's console exporter prints one indented object after the other.
 _PRINTED_SPAN = re.compile(rb'^(?=\{\s+"name": .*\s+"context": )', re.MULTILINE)
-_COLLECTIONS = (dict, list)
 _NO_KEY: Any = object()
 _MERGE_KEY: Any = object()
 
@@ -233,14 +232,9 @@ def _line_of_unclear_value(source: bytes) -> int | None:
 
 def _load_json(source: bytes) -> Any:
     data = json.loads(source, object_pairs_hook=_object, parse_constant=_finite, parse_float=_finite)
-    if source.count(b"{") + source.count(b"[") < MAX_FILE_DEPTH:
-        return data
-    level = [data] if type(data) is dict or type(data) is list else []
-    for _ in range(MAX_FILE_DEPTH):
-        values = (holder.values() if type(holder) is dict else holder for holder in level)
-        if not (level := [child for children in values for child in children if type(child) in _COLLECTIONS]):
-            return data
-    raise RecursionError
+    if source.count(b"{") + source.count(b"[") >= MAX_FILE_DEPTH:
+        require_shallow(data, MAX_FILE_DEPTH)
+    return data
 
 
 def as_utf8(content: bytes, errors: str = "strict") -> bytes:
@@ -329,7 +323,7 @@ class Document:
             if parts := filled_lines(self.source) if self.is_json_lines else self._printed_spans:
                 return [self._json(text, line) for line, text in parts]
             return self._json(self.source) if self.is_json else _compose(events_of(self.source), self.file)
-        except RecursionError:
+        except (RecursionError, TooDeep):
             raise FileError(self.file, f"it nests more than {MAX_FILE_DEPTH} levels deep") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else None

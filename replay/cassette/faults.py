@@ -16,7 +16,6 @@ from ..protocol.blocks import of_type, type_of
 from ..protocol.delivery import STALL_SECONDS, Delivery
 from ..protocol.exchange import Exchange
 from ..protocol.http import Via
-from ..protocol.tools import Tools
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_dict, as_list, as_text
 
@@ -95,10 +94,6 @@ class Strike:
     delivery: Delivery = field(default_factory=Delivery)
     fault: Fault = field(init=False)
 
-    @property
-    def tools(self) -> Tools:
-        return self.exchange.params.tools_at(self.exchange.prefix)
-
     def meet(self, fault: Fault) -> Answer | None:
         """The answer that comes in place of the turn's own. `None` if the fault only slows that, or does not apply."""
         self.fault = fault
@@ -121,7 +116,7 @@ class Strike:
     def call(self) -> Json:
         earlier = self.exchange.echoed.content if self.exchange.echoed else []
         params = self.exchange.params
-        names = [tool["name"] for _, tool in self.tools.custom if "name" in tool]
+        names = [tool["name"] for _, tool in self.exchange.tools.custom if "name" in tool]
         # A built-in tool would really run, in the user's folder.
         if params.is_from_agent_sdk:
             names = list(filter(agent_sdk.is_users_tool, names + params.deferred_names(self.exchange.prefix)))
@@ -197,7 +192,7 @@ class Strike:
     def invalid_call(self) -> Answer:
         call = self.call()
         if self.fault.input is None:
-            schema = as_dict(as_dict(self.tools.named(call["name"])).get("input_schema"))
+            schema = as_dict(as_dict(self.exchange.tools.named(call["name"])).get("input_schema"))
             call["input"] = broken_input(call["input"], schema)
         return self.message([call], "tool_use")
 

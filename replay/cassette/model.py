@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..protocol.blocks import KEPT, container_id, of_type, open_server_calls
+from ..protocol.blocks import KEPT, blocks_of, container_id, of_type, open_server_calls
 from ..protocol.delivery import Hold
 from ..protocol.dialects.bedrock import is_on_bedrock
 from ..protocol.exchange import Exchange
@@ -91,6 +91,11 @@ class Turn:
     @property
     def echo(self) -> Json:
         return {"role": "assistant", "content": [without_nulls(block) for block in self.content]}
+
+    @property
+    def sent_blocks(self) -> list[Json]:
+        """The blocks of the messages that its request adds to the history."""
+        return [block for message in self.messages or () for block in blocks_of(as_dict(message).get("content"))]
 
     def result_blocks(self, placeholder: str | None = None) -> list[Json] | None:
         """`results` as blocks; `None` if any is unknown and there is no placeholder."""

@@ -215,6 +215,6 @@ def last_failed_tool(cassette: Cassette) -> str | None:
     last = cassette.turns[-1]
     if last.fields is None or last.parent is None:
         return None
-    blocks = [block for message in last.messages or () for block in blocks_of(as_dict(message).get("content"))]
-    failed = [result.get("tool_use_id") for result in of_type(blocks, "tool_result") if reports_failure(result)]
+    results = of_type(last.sent_blocks, "tool_result")
+    failed = [result.get("tool_use_id") for result in results if reports_failure(result)]
     return next((as_text(call.get("name")) for call in last.parent.content if call.get("id") in failed), None)

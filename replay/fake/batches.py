@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 from ..cassette.batches import BATCHES, recorded_entries, recorded_results, turn_of
@@ -12,6 +13,7 @@ from ..cassette.model import Turn
 from ..cassette.other import JSON_LINES, OtherExchange, body_of
 from ..cassette.scripted import scripted_id
 from ..protocol.http import HttpRequest
+from ..protocol.partners import partners
 from ..protocol.times import timestamp
 from ..protocol.traffic import Answer, Envelope, Interaction, parse_body
 from ..protocol.values import Json, as_dict, as_list, as_text
@@ -147,23 +149,14 @@ def _recorded_entries(request: EndpointRequest) -> Iterator[_RecordedEntry]:
 
 def _paired(sent: list[Json], recorded: list[_RecordedEntry]) -> dict[int, _RecordedEntry]:
     """The recorded entries, by the index of the one that was sent. Ids may be new in every run, and prompts too."""
-    likenesses: list[Callable[[str, object], object]] = [
-        lambda id, params: (id, str(as_dict(params).get("messages"))),
-        lambda _, params: str(as_dict(params).get("messages")),
-        lambda id, _: id,
-        lambda *_: None,
-    ]
-    pairs: dict[int, _RecordedEntry] = {}
-    for likeness in likenesses:
-        alike: dict[object, list[_RecordedEntry]] = {}
-        for entry in reversed(recorded):
-            alike.setdefault(likeness(entry.custom_id, entry.interaction.body), []).append(entry)
-        for index, each in enumerate(sent):
-            if index not in pairs and (fitting := alike.get(likeness(each["custom_id"], each["params"]))):
-                pairs[index] = fitting.pop()
-        taken = set(map(id, pairs.values()))
-        recorded = [entry for entry in recorded if id(entry) not in taken]
-    return pairs
+    old = {index: (entry.custom_id, as_dict(entry.interaction.body)) for index, entry in enumerate(recorded)}
+    new = {index: (each["custom_id"], as_dict(each["params"])) for index, each in enumerate(sent)}
+
+    def prompt(entry: tuple[str, Json]) -> str:
+        return str(entry[1].get("messages"))
+
+    pairs = partners(old, new, lambda entry: (entry[0], prompt(entry)), prompt, itemgetter(0), lambda _: "any")
+    return {index: recorded[partner] for index, partner in pairs.items()}
 
 
 def _report_unsent(judge: Judge, what: str, *, is_all: bool) -> None:

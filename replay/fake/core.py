@@ -178,9 +178,9 @@ class Fake:
     def observe(self, interaction: Interaction) -> None:
         """Judges a request that did not come through the fake, with the answer that it got, if any."""
         with self.lock:
-            exchange = self._transcript.add_request(interaction)
-            self.judge.review(exchange)
-            self.add_answer(exchange, interaction.answer)
+            exchange = self.judge.observe(interaction)
+            if interaction.answer is None:
+                self.add_answer(exchange, None)
 
     def add_file(self, described: Json, gone_at: float | None = None) -> None:
         self._transcript.add_file(described, gone_at)

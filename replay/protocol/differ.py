@@ -6,7 +6,6 @@ are paired by what identifies them, so an added tool leaves the others as they a
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from .markers import Marker
 from .misplaced import Answered, call_text, content_text, misplaced
 from .models import alias_of
 from .params import Params
+from .partners import partners
 from .values import Json, as_dict, as_list, as_text, to_json
 
 # The recorded reply says nothing of what the model does with another value of one of these.
@@ -95,14 +95,10 @@ def _paired(old: Sequence[Any], new: Sequence[Any], *identities: Callable[[Any],
     Equal items in one place pair first, then those that each of `identities` gives the same key, from the end on.
     """
     pairs = {index: index for index, (left, right) in enumerate(zip(old, new, strict=False)) if left == right}
-    for identity in identities if len(pairs) < min(len(old), len(new)) else ():
-        waiting, taken = defaultdict(list), set(pairs.values())
-        for index in (index for index in range(len(old)) if index not in taken):
-            waiting[identity(old[index])].append(index)
-        for index in (index for index in reversed(range(len(new))) if index not in pairs):
-            if (key := identity(new[index])) and waiting[key]:
-                pairs[index] = waiting[key].pop()
-    return dict(sorted(pairs.items()))
+    was, now = (
+        {index: side[index] for index in reversed(range(len(side))) if index not in pairs} for side in (old, new)
+    )
+    return dict(sorted((pairs | partners(was, now, *identities)).items()))
 
 
 def _is_reordered(indexes: Sequence[int]) -> bool:

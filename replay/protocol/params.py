@@ -53,7 +53,7 @@ class Params:
     def tool_ends(self) -> list[tuple[int, float]]:
         """The digest and weight of the prompt at the end of each tool."""
         digest = 0
-        weight = tokens.tool_prompt_weight(self.model_id)
+        weight = tokens.TOOL_PROMPT_OPENING
         ends = []
         for tool in self.tools:
             # A deferred tool is not in the prompt, and the web tools belong to the system part of it.

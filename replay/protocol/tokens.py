@@ -43,7 +43,8 @@ FITTED = {
 }
 
 # Too few recordings have these to fit them. They are read off the few, or assumed where there are none.
-_TOOL_PROMPT_OPENING = 180.0
+# The API's instructions on tools begin before the definitions. The rest is in `settings_weight`.
+TOOL_PROMPT_OPENING = 180.0
 _SERVER_TOOLS = {
     "advisor": 500.0,
     "bash": 250.0,
@@ -141,11 +142,6 @@ def _schema_weight(schema: object) -> float:
 
 def _value_weight(value: object) -> float:
     return text_weight(value) if isinstance(value, str) else _weigh(to_json(value))
-
-
-def tool_prompt_weight(model_id: str) -> float:
-    """The API's instructions on tools begin before the definitions. The rest is in `settings_weight`."""
-    return _TOOL_PROMPT_OPENING
 
 
 def tool_choice_weight(request: Json) -> float:

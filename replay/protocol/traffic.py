@@ -29,6 +29,7 @@ ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+ERROR_STATUSES = {kind: status for status, kind in ERROR_TYPES.items()}
 
 
 class Target(NamedTuple):

@@ -16,7 +16,7 @@ _CONTAINERS = (dict, list)
 
 
 class TooDeep(ValueError):
-    """A value nests deeper than `MAX_DEPTH`."""
+    """A value nests deeper than its limit, which for a request is `MAX_DEPTH`."""
 
 
 def as_dict(value: object) -> Json:
@@ -87,10 +87,10 @@ def compact(value: object) -> str:
     return to_json(value).decode()
 
 
-def require_shallow(value: object) -> None:
+def require_shallow(value: object, most: int = MAX_DEPTH) -> None:
     """Raises `TooDeep` for a value that nests too far. All later code recurses, so depth is bounded at the door."""
     level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(most):
         level = [
             child
             for parent in level

@@ -16,7 +16,6 @@ from ..cassette.model import RECORDED, Cassette, Turn
 from ..cassette.scrubbing import Scrubber
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
-from ..protocol.blocks import blocks_of
 from ..protocol.differ import affects_reply
 from ..protocol.traffic import Interaction
 from ..protocol.values import Json, as_dict, as_list, compact, without_nulls
@@ -105,8 +104,7 @@ def _set_messages(turn: Turn, messages: list[Json], history: list[Json]) -> None
 
 def _keep_implied(turn: Turn, parent: Turn) -> None:
     """Keeps a scripted turn's request unwritten, for as long as its parent's `results` say all of it."""
-    blocks = [block for message in turn.messages or () for block in blocks_of(message.get("content"))]
-    results = [{key: block[key] for key in block if key not in ("type", "tool_use_id")} for block in blocks]
+    results = [{key: block[key] for key in block if key not in ("type", "tool_use_id")} for block in turn.sent_blocks]
     before = parent.results
     if parent.reply_messages() != turn.messages:
         parent.results = [each["content"] if each.keys() == {"content"} else each for each in results]

@@ -28,7 +28,7 @@ from ..settings import Settings
 from ..words import counted
 from . import saving
 from .journal import Journal, left_over_journals
-from .revision import MEASURED, USERS_OWN, Conversations, conversations, issued_keys, part_of, partners, revised
+from .revision import MEASURED, USERS_OWN, Conversations, conversations, issued_keys, old_keys, part_of, revised
 
 _MOST_SHOWN = 8
 _OF_THE_MOMENT = {*MEASURED, "container", "file_id", "stream"}
@@ -56,7 +56,7 @@ def _conversations(cassette: Cassette) -> Conversations:
 
 def _paired(old: Cassette, new: Cassette) -> Iterator[tuple[list[Turn], list[Turn]]]:
     before, after = _conversations(old), _conversations(new)
-    pairs = partners(before, after)
+    pairs = old_keys(before, after)
     yield from ((before.pop(pairs[key]) if key in pairs else [], turns) for key, turns in after.items())
     yield from ((turns, []) for turns in before.values())
 

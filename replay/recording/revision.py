@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from ..cassette.model import Cassette, Turn
+from ..protocol.partners import partners
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, as_dict, compact, to_json, with_texts, without_nulls
 
@@ -66,17 +67,11 @@ def _prompt(turns: list[Turn]) -> str:
     return compact([first.endpoint, first.messages, first.other and [first.other.method, first.other.path]])
 
 
-def partners(old: Conversations, new: Conversations) -> dict[str, str]:
+def old_keys(old: Conversations, new: Conversations) -> dict[str, str]:
     """The old key for each new one that has any. Concurrent conversations come in any order, so order counts last."""
-    pairs = {key: key for key in new if key in old}
-    for likeness in _prompt, lambda turns: turns[0].endpoint:
-        free, taken = defaultdict(list), set(pairs.values())
-        for key in (key for key in old if key not in taken):
-            free[likeness(old[key])].append(key)
-        for key in (key for key in new if key not in pairs):
-            if alike := free[likeness(new[key])]:
-                pairs[key] = alike.pop(0)
-    return pairs
+    same = {key: key for key in new if key in old}
+    was, now = ({key: turns for key, turns in side.items() if key not in same} for side in (old, new))
+    return same | partners(was, now, _prompt, lambda turns: turns[0].endpoint)
 
 
 def copied(header: Cassette, turns: Iterable[Turn], changed: Mapping[Turn, Turn] | None = None) -> Cassette:
@@ -198,7 +193,7 @@ def revised(old: Cassette, new: Cassette, kept: Collection[str] = ()) -> Revisio
     origins = {turn: turn for turn in staying}
     # Turns stand where their old ones did, however concurrent requests came in this time.
     places: dict[Turn, float] = {turn: turn.number for turn in staying}
-    pairs, paired = partners(before, after), dict[Turn, Turn]()
+    pairs, paired = old_keys(before, after), dict[Turn, Turn]()
     place: float = len(old.turns) if staying else 0
     for key, turns in after.items():
         if key in pairs:

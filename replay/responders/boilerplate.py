@@ -70,7 +70,7 @@ def users_message_changes(changes: Iterable[Change], recorded: Prefix, exchange:
     if exchange.echoed is None:
         today = agent_sdk.deferred_tools(exchange.prefix)
         for name in filter(agent_sdk.is_users_tool, agent_sdk.deferred_tools(recorded)):
-            if name not in today and not exchange.params.tools_at(exchange.prefix).named(name):
+            if name not in today and not exchange.tools.named(name):
                 changes.append(Change("tools", name, ABSENT, Kind.REMOVED, f"the tool `{name}` was lost", True))
     # An accepted change must leave a request that the API would take, and not the form that was compared.
     whole = (Edit(("messages",), exchange.prefix.messages()),) if changes else ()

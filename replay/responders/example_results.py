@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 
 from ..cassette.model import Turn
-from ..protocol.blocks import blocks_of, of_type
+from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
 from ..protocol.misplaced import content_text
-from ..protocol.values import as_dict, compact
+from ..protocol.values import compact
 from ..rules.registry import Violation
 from ..rules.replaying import answered, final_results, misplaced_results
 
@@ -31,8 +31,7 @@ def swapped_against(turn: Turn, exchange: Exchange) -> Iterator[Violation]:
     """Results that are what the turn which answers the request has for another call."""
     if turn.parent is None or len(of_type(turn.parent.content, "tool_use")) < 2:
         return iter(())
-    blocks = [block for message in turn.messages or () for block in blocks_of(as_dict(message).get("content"))]
-    stored = [*(turn.parent.result_blocks("") or ()), *of_type(blocks, "tool_result")]
+    stored = [*(turn.parent.result_blocks("") or ()), *of_type(turn.sent_blocks, "tool_result")]
     due = {block.get("tool_use_id"): content_text(block.get("content")) for block in stored}
     pairs = final_results(exchange) if any(due.values()) else []
     return misplaced_results(exchange, {r.id: answered(call, r, due.get(r.id, "")) for call, r in pairs})

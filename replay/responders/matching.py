@@ -8,12 +8,10 @@ from itertools import chain, islice
 
 from ..cassette.conditions import Condition, holding_for
 from ..cassette.model import Cassette, Turn
-from ..protocol.blocks import blocks_of
 from ..protocol.changes import Change
 from ..protocol.differ import affects_reply
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import MESSAGES
-from ..protocol.values import Json
 from .recorded_requests import RecordedRequests
 from .script import copies_of
 from .turn_index import TurnIndex, similarity
@@ -216,11 +214,7 @@ class Matcher:
     def _openers_after(self, position: Turn, when: Condition | None) -> list[Turn]:
         """Openers whose history holds the calls of `position`, as it does if a framework added turns behind them."""
         ids = {block.get("id") for block in position.content} - {None}
-
-        def holds_a_call(message: Json) -> bool:
-            return any(block.get("id") in ids for block in blocks_of(message.get("content")))
-
-        return [turn for turn in self._openers[when, MESSAGES] if any(map(holds_a_call, turn.messages or ()))]
+        return [turn for turn in self._openers[when, MESSAGES] if any(b.get("id") in ids for b in turn.sent_blocks)]
 
     def _again(self, exchange: Exchange) -> list[Turn]:
         """The turn of an equal request, which competes with the unplayed ones at every step."""

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from ..cassette.model import Cassette
 from ..errors import ReplayError
 from ..fake.core import Fake
-from ..protocol.blocks import blocks_of, calling_code_id, of_type, reports_failure, text_of
+from ..protocol.blocks import calling_code_id, of_type, reports_failure, text_of
 from ..protocol.conversation import paired
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict, as_text, compact
@@ -142,8 +142,7 @@ class ToolFailure(Exception):
 def _recorded_results(cassette: Cassette) -> Iterator[tuple[Json, Json]]:
     """The cassette's calls, each with its result, which is `{}` where the cassette does not say."""
     for turn in cassette.turns:
-        replies = (message for child in cassette.turns if child.parent is turn for message in child.messages or ())
-        blocks = [block for message in replies for block in blocks_of(as_dict(message).get("content"))]
+        blocks = [block for child in cassette.turns if child.parent is turn for block in child.sent_blocks]
         results = of_type(blocks, "tool_result") + [b for b in turn.result_blocks("") or () if b["content"]]
         answers = {id(call): result for call, result in paired([*turn.content, *results])}
         yield from ((call, answers.get(id(call), {})) for call in of_type(turn.content, "tool_use"))

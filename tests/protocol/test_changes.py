@@ -5,7 +5,7 @@ from copy import deepcopy
 from random import Random
 
 import pytest
-from support import assistant, body, text, tool, tool_result, tool_use, user
+from support import assistant, body, text, tool, tool_result, tool_use, user, with_changed
 
 from replay.protocol.changes import Kind, applied, message_loss, prose_loss, result_loss
 from replay.protocol.differ import field_changes, history_changes, marker_changes
@@ -179,16 +179,7 @@ REQUEST = body(
 
 
 def edited(path, value=None, request=REQUEST):
-    """`None` removes what is at the path."""
-    *steps, last = (int(step) if step.isdecimal() else step for step in path.split("."))
-    holder = copy = deepcopy(request)
-    for step in steps:
-        holder = holder[step]
-    if value is None:
-        del holder[last]
-    else:
-        holder[last] = value
-    return copy
+    return with_changed(request, path, value)
 
 
 ARGUMENTS = "tools.0.input_schema.properties"

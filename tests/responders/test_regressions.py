@@ -2,10 +2,10 @@
 
 import json
 from contextlib import suppress
-from copy import deepcopy
+from functools import partial
 
 import pytest
-from support import assistant, body, failing_rules, text, tool, tool_result, tool_use, user
+from support import assistant, body, failing_rules, text, tool, tool_result, tool_use, user, with_changed
 from upstreams import message
 
 import replay
@@ -45,17 +45,7 @@ def replayed(tmp_path):
     return play
 
 
-def changed(path, value=None):
-    """`None` removes what is at the path."""
-    *steps, last = (int(step) if step.isdecimal() else step for step in path.split("."))
-    holder = request = deepcopy(RECORDED)
-    for step in steps:
-        holder = holder[step]
-    if value is None:
-        del holder[last]
-    else:
-        holder[last] = value
-    return request
+changed = partial(with_changed, RECORDED)
 
 
 LOSSES = {

@@ -12,7 +12,7 @@ from ..blocks import type_of
 from ..clouds import Platform
 from ..delivery import Frame
 from ..events import events_of
-from ..traffic import COUNT_TOKENS, ERROR_TYPES, MESSAGES, Answer, Target, Unreadable, parse_body
+from ..traffic import COUNT_TOKENS, ERROR_STATUSES, ERROR_TYPES, MESSAGES, Answer, Target, Unreadable, parse_body
 from ..values import Json, as_dict, to_json
 from . import event_stream
 from .api import LAST_EVENTS, Dialect, Headers, ReplyContext, api_error, type_and_message
@@ -43,7 +43,6 @@ _EXCEPTIONS = {
 }
 # For the API's statuses that the service model does not have, the nearest that it does.
 _NEAREST_STATUSES = {401: 403, 402: 403, 413: 400, 504: 408, 529: 503}
-_STATUSES_BY_TYPE = {kind: status for status, kind in ERROR_TYPES.items()}
 
 
 def is_on_bedrock(model_id: str) -> bool:
@@ -113,7 +112,7 @@ class Bedrock(Dialect):
             name = kind[0].upper() + kind[1:]
         else:
             # A stream that failed before its first event is stored as a 529, whatever its error.
-            status = _STATUSES_BY_TYPE.get(kind, 529) if status == 529 else status
+            status = ERROR_STATUSES.get(kind, 529) if status == 529 else status
             status = _NEAREST_STATUSES.get(status, status)
             name = _EXCEPTIONS.get(status) or _EXCEPTIONS[500 if status > 500 else 400]
         return status, {"x-amzn-errortype": name}, to_json({"message": message})

@@ -15,7 +15,7 @@ from ...cassette.model import Cassette, Turn
 from ...cassette.scripted import scripted_id
 from ...errors import ReplayError
 from ...fake.responder import Incoming
-from ...protocol.blocks import blocks_of, calling_code_id, container_id, is_server_result, of_type, type_of
+from ...protocol.blocks import calling_code_id, container_id, is_server_result, of_type, type_of
 from ...protocol.exchange import Exchange
 from ...protocol.traffic import Answer
 from ...protocol.values import Json, as_dict, as_text
@@ -93,11 +93,6 @@ def _script_of(block: Json) -> str:
     )
 
 
-def _stored_results(asking: Turn, answering: Turn) -> dict[str, str]:
-    sent = [block for message in answering.messages or () for block in blocks_of(as_dict(message).get("content"))]
-    return result_texts(sent + (asking.result_blocks() or []))
-
-
 def _answer_at(at: _Position) -> Answer:
     stored = at.stored.message
     stored = stored | {"files": as_dict(stored.get("files")) | at.files} if at.files else stored
@@ -172,7 +167,8 @@ class CodeRunner:
             at.follows_cassette, at.is_joined, at.joins_next = False, True, at.joins_next or not at.blocks
             at.stored = replace(at.stored, delay=0.0)
         if before.calls:
-            run.take_client_results(before.calls, incoming.exchange, _stored_results(before.turn, at.turn))
+            stored = result_texts(at.turn.sent_blocks + (before.turn.result_blocks() or []))
+            run.take_client_results(before.calls, incoming.exchange, stored)
         before.next = at
         return self._put_together(at, incoming)
 

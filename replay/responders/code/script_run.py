@@ -88,8 +88,7 @@ class ScriptRun:
         self._turn, self._workspace, self._stored = turn, workspace, stored
         self._rounds = 0
         self._timeouts: list[str] = []
-        in_force = exchange.params.tools_at(exchange.prefix)
-        tools = [tool for _, tool in in_force.callable_from_code if is_custom(tool) or turn.code is None]
+        tools = [tool for _, tool in exchange.tools.callable_from_code if is_custom(tool) or turn.code is None]
         self._server_tools = {tool.get("name") for tool in tools if not is_custom(tool)}
         source = as_text(as_dict(block.get("input")).get("code"))
         self.step: ScriptState = workspace.container.start(source, [as_text(tool.get("name")) for tool in tools])
