@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 import orjson
 
 from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
-from ..protocol.dialects import dialect_of, target_of, unwrapped
+from ..protocol.dialects import DIALECTS, dialect_of, target_of, unwrapped
 from ..protocol.times import seconds_of
 from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
@@ -274,10 +273,9 @@ def _lacks_model(item: Json, place: Steps) -> bool:
 
 
 def _bare_request(body: Any, place: Steps) -> Interaction:
-    """What boto3's `converse` is given names the model too, which on the wire goes in the path."""
-    model = as_text(as_dict(body).get("modelId"))
-    if model and (target := target_of(f"/model/{quote(model, safe='')}/converse")):
-        return Interaction({key: value for key, value in body.items() if key != "modelId"}, target, place=place)
+    for dialect in DIALECTS.values():
+        if logged := dialect.logged_request(as_dict(body)):
+            return Interaction(logged[1], logged[0], place=place)
     return Interaction(body, envelope=Envelope(is_batch=place[-1:] == ("params",)), place=place)
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..protocol.blocks import KEPT, blocks_of, container_id, of_type, open_server_calls
+from ..protocol.blocks import blocks_of, container_id, of_type, open_server_calls
 from ..protocol.delivery import Hold
+from ..protocol.dialects import dialect_that_gave
 from ..protocol.dialects.bedrock import is_on_bedrock
 from ..protocol.exchange import Exchange
 from ..protocol.traffic import ABSENT, MESSAGES, Answer, Envelope, Interaction, Target
@@ -81,12 +82,12 @@ class Turn:
         return self.answer is not None and self.answer.is_waiting
 
     @property
-    def may_be_from_converse(self) -> bool:
-        """Whether it was recorded through Converse, or is an error from Bedrock, which does not say."""
+    def may_be_translated(self) -> bool:
+        """Whether it was recorded through a dialect that translates, or is an error from Bedrock, which may be."""
         if self.answer is None or self.fields is None or self.endpoint != MESSAGES:
             return False
         is_error = self.answer.status != 200 and is_on_bedrock(str(self.fields.get("model")))
-        return KEPT in self.answer.stream or is_error
+        return is_error or dialect_that_gave([self.answer]).translates
 
     @property
     def echo(self) -> Json:
@@ -165,7 +166,7 @@ class Cassette:
 
     @property
     def has_converse(self) -> bool:
-        return any(turn.may_be_from_converse for turn in self.turns)
+        return any(turn.may_be_translated for turn in self.turns)
 
     @property
     def others(self) -> list[OtherExchange]:

@@ -25,17 +25,14 @@ from ..cassette.yaml_writer import to_json_text
 from ..errors import ReplayError
 from ..fake.serving import as_served
 from ..protocol.answers import KEPT_HEADERS
-from ..protocol.blocks import KEPT
-from ..protocol.dialects import API, DIALECTS, dialect_at
-from ..protocol.dialects.api import ReplyContext
+from ..protocol.dialects import API, dialect_at, dialect_that_gave
+from ..protocol.dialects.api import Dialect, ReplyContext
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.traffic import MESSAGES, Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_dict, to_json
 from .revision import Revision
 
-_ORIGIN = "https://api.anthropic.com"
-_BEDROCK_ORIGIN = "https://bedrock-runtime.us-east-1.amazonaws.com"
 _WRITTEN_HEADERS = ("content-type", "x-amzn-errortype", *KEPT_HEADERS)
 # vcrpy serves the same bytes for ever, so a scripted container must not expire.
 _SCRIPTED_TIME = datetime(2099, 1, 1, tzinfo=timezone.utc).timestamp()
@@ -66,7 +63,7 @@ def _entry(sent: HttpRequest, reply: HttpReply, item: Interaction | OtherExchang
     return {
         "request": {
             "method": sent.method,
-            "uri": (_BEDROCK_ORIGIN if dialect_at(sent.target).translates else _ORIGIN) + sent.target,
+            "uri": dialect_at(sent.target).origin + sent.target,
             "headers": {name: [value] for name, value in (sent.headers | envelope).items() if value},
             "body": _text_or_bytes(sent.body),
         },
@@ -84,21 +81,16 @@ def _other_on_wire(other: OtherExchange) -> tuple[HttpRequest, HttpReply]:
 
 
 def _on_wire(
-    turn: Turn, interaction: Interaction, answer: Answer, stream: bool | None, *, on_converse: bool
+    turn: Turn, interaction: Interaction, answer: Answer, stream: bool | None, dialect: Dialect
 ) -> tuple[HttpRequest, HttpReply]:
     body = dict(as_dict(interaction.body))
     if stream is not None and turn.endpoint == MESSAGES:
         body = {key: value for key, value in body.items() if key != "stream"} | ({"stream": True} if stream else {})
     # A file can end a stream early, but cannot break its connection.
     notes = {key: note for key, note in answer.stream.items() if key != "connection_lost"}
-    dialect, is_streamed = DIALECTS["converse"] if on_converse else API, body.get("stream") is True
-    reply = dialect.encode(replace(answer, stream=notes), ReplyContext(turn.number, stream=is_streamed))
+    reply = dialect.encode(replace(answer, stream=notes), ReplyContext(turn.number, stream=body.get("stream") is True))
     reply.headers = {name: value for name, value in reply.headers.items() if name in _WRITTEN_HEADERS}
-    path = "/v1/messages" if turn.endpoint == MESSAGES else "/v1/messages/count_tokens"
-    if on_converse:
-        path = f"/model/{quote(str(body.get('model')), safe='')}/converse{'-stream' * is_streamed}"
-        betas = {"additionalModelRequestFields": {"anthropic_beta": interaction.envelope.betas}}
-        body = dialect.revised({"messages": []} | (betas if interaction.envelope.betas else {}), body)
+    path, body = dialect.sent_as(turn.endpoint, body, interaction.envelope.betas)
     return HttpRequest("POST", path, {"content-type": "application/json"}, to_json(body)), reply
 
 
@@ -112,15 +104,14 @@ def vcrpy_json(data: Json) -> str:
 def _entries(cassette: Cassette, stream: bool | None = None) -> Iterator[tuple[Turn, Json]]:
     """A cassette's turns with their entries. Faults and dropped connections have no form in vcrpy, and get none."""
     transcript = Transcript()
-    has_converse = any(turn.answer and KEPT in turn.answer.stream for turn in cassette.turns)
+    translating = dialect_that_gave(turn.answer for turn in cassette.turns)
     for turn, item in zip(cassette.turns, cassette.traffic(fill_in=True), strict=True):
         if isinstance(item, OtherExchange):
             sent, reply = _other_on_wire(item)
         elif turn.answer is not None:
-            # An error does not say which API gave it.
-            on_converse = has_converse and turn.may_be_from_converse
+            dialect = translating if turn.may_be_translated else API
             answer = _completed(item, turn.answer, transcript)
-            sent, reply = _on_wire(turn, item, answer, stream, on_converse=on_converse)
+            sent, reply = _on_wire(turn, item, answer, stream, dialect)
         else:
             continue
         if reply.status:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..cassette.files import bundled_cassettes
 from ..cassette.model import SCRIPTED, Turn
+from ..protocol.blocks import KEPT
 from ..protocol.changes import Change, Kind, applied, path_matcher
 from ..protocol.differ import affects_reply, marker_changes
 from ..protocol.exchange import Exchange
@@ -91,8 +92,8 @@ class Drift:
     def _drift(self, changes: list[Change], exchange: Exchange) -> list[Change]:
         left_out = ("messages",) if self._compared[exchange].holds_fault else ()
         kept = (c for c in changes if not (self._requests.is_ignored(c.path) or c.path.startswith(left_out)))
-        # Only Converse can say what stands under this key, such as a guardrail.
-        kept = (c for c in kept if "converse" not in c.path.split(".") or exchange.dialect.name == "converse")
+        # Only a dialect that translates can say what stands under this key, such as a guardrail.
+        kept = (c for c in kept if KEPT not in c.path.split(".") or exchange.dialect.translates)
         return sorted(kept, key=lambda change: not change.is_loss)
 
     def _all_changes(self, exchange: Exchange, in_step: bool) -> Iterator[Change]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..clouds import path_of
@@ -34,6 +34,11 @@ def dialect_of(target: Target, body: Any) -> Dialect:
     if target.endpoint == MESSAGES:
         return DIALECTS[target.dialect]
     return next((each for each in DIALECTS.values() if each.takes_over(target, body)), DIALECTS[target.dialect])
+
+
+def dialect_that_gave(answers: Iterable[Answer | None]) -> Dialect:
+    """The dialect from which any of these stored answers was translated, or else the API's."""
+    return next((each for answer in filter(None, answers) for each in DIALECTS.values() if each.gave(answer)), API)
 
 
 def unwrapped(target: Target, body: Any) -> Any:

@@ -113,6 +113,8 @@ class Dialect:
     name = "api"
     platform = Platform.API
     stream_type = "text/event-stream"
+    # The start of its URLs in a file of vcrpy.
+    origin = "https://api.anthropic.com"
     # The paths that are this dialect's, whether or not they are served. Gateways add prefixes of their own.
     paths = re.compile("")
     # Its requests have another shape than the API's. An exchange then keeps the request as it was written too.
@@ -171,6 +173,14 @@ class Dialect:
         """A request in the API's form as a body of this dialect, which is to replace `written`."""
         return fields
 
+    def sent_as(self, endpoint: str, fields: Json, betas: tuple[str, ...] | None) -> tuple[str, Json]:
+        """The path and the body with which a client sends a request that has the API's form."""
+        return "/v1/messages" if endpoint == MESSAGES else "/v1/messages/count_tokens", fields
+
+    def logged_request(self, arguments: Json) -> tuple[Target, Json] | None:
+        """The target and the body of a request, if `arguments` are what this dialect's own client is given."""
+        return None
+
     def finding_path(self, path: str, written: Json) -> str:
         """A path into the API's form of a request, as the client wrote it."""
         return path
@@ -221,6 +231,10 @@ class Dialect:
         return answer.status, {}, to_json(body)
 
     # Reading answers. Recorders drop headers and gateways mix formats, so each dialect knows its own by their content.
+
+    def gave(self, answer: Answer) -> bool:
+        """Whether a stored answer shows that it was translated from this dialect."""
+        return False
 
     def read_stream(self, body: bytes) -> Answer | None:
         """The answer, if the body is a stream of this dialect."""

@@ -10,9 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
+from urllib.parse import quote
 
 from ..assemble import assemble
 from ..blocks import KEPT, type_of
+from ..clouds import path_of
 from ..delivery import Frame
 from ..events import events_of
 from ..http import HttpReply
@@ -29,6 +31,10 @@ _BETAS = f"{_MODEL_FIELDS}.anthropic_beta"
 # Where the two differ. Both have the API's other reasons.
 _STOP_REASONS = {"content_filtered": "refusal", "guardrail_intervened": "refusal"}
 _LAST_FRAMES = re.compile("messageStop|metadata|.*Exception")
+
+
+def _path(model_id: str, *, stream: bool = False) -> str:
+    return f"/model/{quote(model_id, safe='')}/converse{'-stream' * stream}"
 
 
 def _own_reason(answer: Answer) -> str:
@@ -160,6 +166,7 @@ class Converse(Bedrock):
 
     name = "converse"
     paths = re.compile(f"{MODEL_PATH}/(converse(?:-stream)?)$")
+    origin = "https://bedrock-runtime.us-east-1.amazonaws.com"
     translates = True
 
     def takes_over(self, target: Target, body: Any) -> bool:
@@ -196,6 +203,16 @@ class Converse(Bedrock):
         body["messages"] = [spellings.get(to_json(each), each) for each in body.get("messages", [])]
         return {key: value for key, value in written.items() if key in body or not value} | body
 
+    def sent_as(self, endpoint: str, fields: Json, betas: tuple[str, ...] | None) -> tuple[str, Json]:
+        body = self.revised({"messages": []} | (shapes.with_value({}, _BETAS, betas) if betas else {}), fields)
+        return _path(str(fields.get("model")), stream=fields.get("stream") is True), body
+
+    def logged_request(self, arguments: Json) -> tuple[Target, Json] | None:
+        """boto3's `converse` is given the model too, which on the wire goes in the path."""
+        path = path_of(_path(as_text(arguments.get("modelId"))))
+        target = self.target(path) if self.paths.search(path) else None
+        return target and (target, shapes.without(arguments, "modelId"))
+
     def envelope(self, body: Json, headers: Envelope) -> Envelope:
         betas = value_at(body, _BETAS)
         implied = {"anthropic_version": "bedrock-2023-05-31", "anthropic_beta": [betas] if as_text(betas) else betas}
@@ -225,7 +242,7 @@ class Converse(Bedrock):
         for path in (as_text(pointer).strip("/").replace("/", ".") for pointer in pointers):
             if (value := value_at(answer.message, path, answer)) is not answer:
                 asked = shapes.with_value(asked, path, value)
-        if asked and KEPT not in answer.stream:
+        if asked and not self.gave(answer):
             answer = replace(answer, stream=answer.stream | {KEPT: {"additionalModelResponseFields": asked}})
         return super().encode(answer, context)
 
@@ -238,6 +255,9 @@ class Converse(Bedrock):
             (event, event_stream.frame(name, payload) if name else event_stream.encode(event))
             for event, name, payload in _written_events(answer)
         ]
+
+    def gave(self, answer: Answer) -> bool:
+        return KEPT in answer.stream
 
     def read_stream(self, body: bytes) -> Answer | None:
         if not event_stream.is_event_stream(body) or b"messageStart" not in body[:200]:
