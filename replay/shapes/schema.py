@@ -1,4 +1,4 @@
-"""The request schema as plain data: how two are merged, how one is saved, and how a request is held against it.
+"""The request schema as plain data: how two are merged, how one is read, and how a request is held against it.
 
 A shape maps each JSON type that a place takes to what it asks of such a value. `True` asks nothing.
 
@@ -11,7 +11,6 @@ A shape maps each JSON type that a place takes to what it asks of such a value. 
 from __future__ import annotations
 
 import json
-from collections import Counter
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -65,38 +64,8 @@ def _merged_variant(first: Shape, second: Shape) -> Shape:
     }
 
 
-def to_text(schema: Schema) -> str:
-    """The schema as it is saved: each distinct shape once, named after its first key, a line to a variant."""
-    names: dict[str, str] = {}
-    uses: Counter[str] = Counter()
-
-    def name_of(shape: Shape, place: str) -> str:
-        if all(asked is True for asked in shape.values()):
-            return "|".join(sorted(shape))
-        text = "{" + ", ".join(f'"{kind}": {written(kind, shape[kind], place)}' for kind in sorted(shape)) + "}"
-        if text not in names:
-            uses[place] += 1
-            names[text] = f"#{place}{uses[place]}"
-        return names[text]
-
-    def written(kind: str, asked: Any, place: str) -> str:
-        if asked is True or kind == "string":
-            return json.dumps(asked)
-        if kind != "object":
-            return json.dumps(name_of(asked, place))
-        lines = []
-        for tag, variant in asked.items():
-            keys = {key + "!" * (key in variant["required"]): name_of(s, key) for key, s in variant["keys"].items()}
-            lines.append(f'\n  "{tag}": {json.dumps(keys)}')
-        return "{" + ",".join(lines) + "}"
-
-    bodies = {endpoint: name_of(shape, endpoint) for endpoint, shape in schema.bodies.items()}
-    heading = json.dumps(schema._replace(bodies=bodies)._asdict(), indent=1).removesuffix("\n}")  # type: ignore[arg-type]
-    shapes = ",\n".join(f' "{name}": {text}' for text, name in names.items())
-    return f'{heading},\n "shapes": {{\n{shapes}\n}}}}\n'
-
-
 def from_text(text: str) -> Schema:
+    """The schema that `scripts/make_request_schema.py` saved as `text`."""
     saved = json.loads(text)
     shapes: dict[str, Shape] = {}
 

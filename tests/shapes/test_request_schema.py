@@ -1,18 +1,19 @@
 """The saved schema against the SDK that it was made from, and against others."""
 
+import runpy
 import subprocess
 import sys
 from typing import Annotated, Literal
 
 import anthropic
 import pytest
-from support import body, post, tool, user
+from support import ROOT, body, post, tool, user
 from typing_extensions import Required, TypedDict
 
 import replay
 from replay.shapes import known, sdk_types
 from replay.shapes.known import FEATURES
-from replay.shapes.schema import from_text, merged, to_text
+from replay.shapes.schema import from_text, merged
 
 SAVED = from_text(known.SAVED_FILE.read_text("utf-8"))
 needs_the_same_sdk = pytest.mark.skipif(
@@ -24,6 +25,7 @@ needs_the_same_sdk = pytest.mark.skipif(
 @needs_the_same_sdk
 def test_the_saved_schema_is_the_sdks():
     installed = sdk_types.installed_schema()
+    to_text = runpy.run_path(str(ROOT / "scripts" / "make_request_schema.py"))["to_text"]
     assert to_text(installed) == known.SAVED_FILE.read_text("utf-8"), "run scripts/make_request_schema.py"
     assert installed == SAVED
 
