@@ -13,6 +13,7 @@ from ..protocol.tools import defined_by
 from ..protocol.values import Json
 from .examples import HOUR, LONG, MARK, answered, body, pick, text, tool, tool_result, user
 from .finding import Level
+from .media import media_rule
 from .registry import CACHING_EVIDENCE, CACHING_PAGE, LOGS, Phase, Violation, rule
 
 _MOST_MARKERS = 4
@@ -63,11 +64,9 @@ def _document_of(*blocks: Json) -> Json:
     return {"type": "document", "source": {"type": "content", "content": list(blocks)}}
 
 
-@rule(
+@media_rule(
     "cache-inside-document",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="move the marker to the `document` block itself",
     evidence="C: a quoted error",
     link=CACHING_PAGE,

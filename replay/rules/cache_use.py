@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from os.path import commonprefix
 from typing import NamedTuple
@@ -28,6 +29,9 @@ _TIMESTAMP = re.compile(
 )
 _SECTIONS = ("tools", "system", "messages")
 _SETTING_PATHS = {"images": "messages", "citations": "messages", "web tools": "tools"}
+
+# What a request read and wrote is known only once it has its answer.
+_cache_rule = partial(rule, phase=Phase.ANSWERED, evidence=CACHING_EVIDENCE, link=CACHING_PAGE)
 
 
 def _observed_usage(exchange: Exchange) -> Json:
@@ -155,13 +159,10 @@ def _marked_system(words: str = "") -> Json:
     return {"system": [text(LONG + words, **MARK)]}
 
 
-@rule(
+@_cache_rule(
     "cache-invalidated",
     Level.HARMFUL,
-    Phase.ANSWERED,
     help="keep tools and system the same, in the same order; move what varies, such as the time, behind the marker",
-    evidence=CACHING_EVIDENCE,
-    link=CACHING_PAGE,
     example=lambda bad: round_trip(
         {"name": "lookup"}, first=_marked_system("It is 10:00."), second=_marked_system(f"It is 10:0{bad:d}.")
     ),
@@ -191,13 +192,10 @@ def _edited_prompt(bad: bool) -> list[Sending]:
     return [Sending(body(prompt(""), tools=[tool()]), reply={"content": [{"name": "lookup"}]}), Sending(continuation)]
 
 
-@rule(
+@_cache_rule(
     "cache-history-rewritten",
     Level.ADVICE,
-    Phase.ANSWERED,
     help="only append to the history, or trim it rarely and in large steps",
-    evidence=CACHING_EVIDENCE,
-    link=CACHING_PAGE,
     example=_edited_prompt,
 )
 def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
@@ -232,13 +230,10 @@ def _changed_settings(earlier: Exchange, exchange: Exchange) -> Iterator[tuple[s
                 yield section, Change(name, before, now[section][name])
 
 
-@rule(
+@_cache_rule(
     "cache-missed",
     Level.ADVICE,
-    Phase.ANSWERED,
     help="keep what stands before a marker the same; in a long turn, add a marker at least every 20 blocks",
-    evidence=CACHING_EVIDENCE,
-    link=CACHING_PAGE,
     example=lambda bad: [Sending(body(**_marked_system(time))) for time in ("10:00", f"10:0{bad:d}")],
 )
 def cache_missed(exchange: Exchange) -> Iterator[Violation]:
@@ -268,14 +263,11 @@ def cache_missed(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(message, _SETTING_PATHS.get(change.path, change.path), change=change)
 
 
-@rule(
+@_cache_rule(
     "cache-prefix-too-short",
     Level.ADVICE,
-    Phase.ANSWERED,
     once=True,
     help="put the marker behind more of the prompt",
-    evidence=CACHING_EVIDENCE,
-    link=CACHING_PAGE,
     example=lambda bad: body(LONG, system=[text(pick(bad, "Short", LONG), **MARK)]),
 )
 def cache_prefix_too_short(exchange: Exchange) -> Iterator[Violation]:
@@ -302,14 +294,11 @@ def _repeated_share(earlier: Exchange, exchange: Exchange) -> float:
     return then.system_end[1] / earlier.weight
 
 
-@rule(
+@_cache_rule(
     "cache-not-used",
     Level.ADVICE,
-    Phase.ANSWERED,
     once=True,
     help='add `cache_control={"type": "ephemeral"}` to the request, or to the last tool or system block',
-    evidence=CACHING_EVIDENCE,
-    link=CACHING_PAGE,
     example=lambda bad: [Sending(body(**pick(bad, {"system": LONG}, _marked_system())))] * 2,
 )
 def cache_not_used(exchange: Exchange) -> Iterator[Violation]:

@@ -10,6 +10,7 @@ from ..protocol.media import Placed, attachments
 from ..protocol.values import Json, as_dict, as_list
 from .examples import SEARCH, answered, assistant, body, formatted_as, pick, text, tool_result, user
 from .finding import Level
+from .media import media_rule
 from .registry import DOCS, TOOL_PAGES, Violation, rule
 from .request_facts import is_shortened_by_api, results_that_mix
 
@@ -32,11 +33,9 @@ def _search_result(words: str = "High tide is at six.", *, cited: bool = False) 
     return {"type": "search_result", **fields}
 
 
-@rule(
+@media_rule(
     "citations-mixed",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="give every document the same `citations` setting, and every search result too; leaving it out means off",
     evidence="B: the citations and search results pages; wording C",
     link=f"{_CITATIONS}#how-citations-work",
@@ -59,11 +58,9 @@ def citations_mixed(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-@rule(
+@media_rule(
     "citations-with-output-format",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="turn citations off, or ask for the citations and for the format in separate requests",
     evidence="B: the citations page; wording C",
     link=f"{_CITATIONS}#feature-compatibility",
@@ -80,11 +77,9 @@ def citations_with_output_format(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-@rule(
+@media_rule(
     "search-result-uncited",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help='set `"citations": {"enabled": true}` on every search result',
     evidence="B: the search results page; wording unknown",
     link=f"{_SEARCH_RESULTS}#limitations",
@@ -98,11 +93,9 @@ def search_result_uncited(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{placed.wire_path}: {problem}", placed.path)
 
 
-@rule(
+@media_rule(
     "search-result-not-alone",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="move the other content into one of the search results, or after the `tool_result`",
     evidence="B: the search results page; wording C",
     link=f"{_SEARCH_RESULTS}#mixing-with-other-content-types",
@@ -115,11 +108,9 @@ def search_result_not_alone(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"{result.wire_path}.tool_result: {problem}", f"{result.path}.content")
 
 
-@rule(
+@media_rule(
     "search-result-empty",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="leave out passages that have no text; when nothing was found, say so in a plain text block",
     evidence="B: the search results page; wording unknown",
     link=f"{_SEARCH_RESULTS}#required-fields",

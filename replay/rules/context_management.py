@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from ..protocol.blocks import of_type
 from ..protocol.conversation import Block
@@ -18,6 +19,11 @@ _ON_DEMAND_BETA = "compact-2026-09-04"
 _SUMMARIZE = {"type": "summarize"}
 _CLEAR_THINKING = "clear_thinking_20251015"
 _COMPACT = "compact_20260112"
+
+# Declares a rule on how a summary that was made on demand is sent back.
+_summary_rule = partial(
+    rule, needs="compaction", evidence="B: the page on compaction on demand; wording unknown", link=_ON_DEMAND_PAGE
+)
 
 
 @rule(
@@ -133,14 +139,11 @@ def _after_summary(*before: str, **changes: str) -> list[Sending]:
     return [opening._replace(reply=reply), Sending(continuation, opening.headers)]
 
 
-@rule(
+@_summary_rule(
     "compaction-block-misplaced",
     Level.REJECTED,
-    needs="compaction",
     error_code="compaction_block_misplaced",
     help="replace the summarised messages with the newest summary, and do not append it to them",
-    evidence="B: the page on compaction on demand; wording unknown",
-    link=_ON_DEMAND_PAGE,
     example=lambda bad: _after_summary(*["Hello"] * bad),
 )
 def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
@@ -158,14 +161,11 @@ def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{block.wire_path}: {problem}", block.path)
 
 
-@rule(
+@_summary_rule(
     "compaction-block-modified",
     Level.REJECTED,
-    needs="compaction",
     error_code="compaction_content_mismatch",
     help="send the `compaction` block back exactly as it came",
-    evidence="B: the page on compaction on demand; wording unknown",
-    link=_ON_DEMAND_PAGE,
     example=lambda bad: _after_summary(**pick(bad, {"content": "Something else."}, {})),
 )
 def compaction_block_modified(exchange: Exchange) -> Iterator[Violation]:
@@ -180,15 +180,12 @@ def compaction_block_modified(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{block.wire_path}: the `content` does not match the block's `signature`", block.path)
 
 
-@rule(
+@_summary_rule(
     "compaction-signature-invalid",
     Level.REJECTED,
-    needs="compaction",
     error_code="compaction_signature_invalid",
     unless_accepted=True,
     help="send the `compaction` block back exactly as it came",
-    evidence="B: the page on compaction on demand; wording unknown",
-    link=_ON_DEMAND_PAGE,
     example=lambda bad: _after_summary(**pick(bad, {"signature": "c2lnbm"}, {})),
 )
 def compaction_signature_invalid(exchange: Exchange) -> Iterator[Violation]:

@@ -7,6 +7,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from io import BytesIO
 
 from ..protocol.blocks import type_of
@@ -29,6 +30,9 @@ _MOST_PAGES, _MOST_PAGES_IN_SMALL_WINDOW, _LARGE_WINDOW = 600, 100, 1_000_000
 # Bytes that are no image and are shorter than this are taken for a test's placeholder.
 _PLACEHOLDER_BYTES = 32
 _PLACEHOLDER_TEXT = re.compile(r"<[\w -]{1,40}>|\$\w{1,40}|\.\.\.")
+
+# Declares a rule on images, documents or search results, whose bytes a recorder may have cut short.
+media_rule = partial(rule, needs="media", unless_accepted=True)
 
 
 def _fresh(exchange: Exchange, *types: str) -> Iterator[Placed]:
@@ -102,11 +106,9 @@ def too_many_images(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"messages: too many images: {exchange.prefix.images} > {limit}", "messages")
 
 
-@rule(
+@media_rule(
     "base64-invalid",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="send `base64.b64encode(data).decode()` of the whole file, with no `data:` prefix and no line breaks",
     evidence=LOGS_AND_REPORTS,
     link="https://github.com/felixarntz/ai-services/pull/19",
@@ -125,11 +127,9 @@ def base64_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, "", "invalid base64 data", _why_not_base64(attachment.encoded), level=level)
 
 
-@rule(
+@media_rule(
     "source-url-unsupported",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="give a public `https` URL, or send the bytes in a `base64` source",
     evidence=LOGS_AND_REPORTS,
     link=f"{_VISION}#url-based-image-example",
@@ -172,11 +172,9 @@ def source_not_counted(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{placed.wire_path}: {problem}", f"{placed.path}.source")
 
 
-@rule(
+@media_rule(
     "file-id-invalid",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="upload the file, and send the `id` that the Files API gives for it",
     evidence=LOGS_AND_REPORTS,
     link=f"{DOCS}/build-with-claude/files",
@@ -196,11 +194,9 @@ def file_id_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("Invalid file source id", f"{placed.path}.source.file_id", notes, level=level)
 
 
-@rule(
+@media_rule(
     "image-type-mismatch",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="take `media_type` from the bytes, and not from a file name or a constant",
     evidence=LOGS_AND_REPORTS,
     link="https://github.com/home-assistant/core/issues/167208",
@@ -218,11 +214,9 @@ def image_type_mismatch(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, "", problem)._replace(path=f"{placed.path}.source.media_type")
 
 
-@rule(
+@media_rule(
     "image-unreadable",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="convert the file to JPEG, PNG, GIF or WebP, and encode it once",
     evidence=LOGS_AND_REPORTS,
     link=f"{_VISION}#supported-formats",
@@ -242,11 +236,9 @@ def image_unreadable(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("Could not process image", f"{placed.path}.source.data", [note], level=level)
 
 
-@rule(
+@media_rule(
     "image-too-large",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="scale the image down or compress it; base64 adds a third to the size of the file",
     evidence="B: the vision page; wording C",
     link=f"{_VISION}#request-limits",
@@ -262,11 +254,9 @@ def image_too_large(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, "", f"image exceeds {limit} MB maximum: {size} bytes > {limit * _MEGABYTE} bytes")
 
 
-@rule(
+@media_rule(
     "image-dimensions",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="scale images to 3,000 pixels a side, which is within both limits",
     evidence="B: the vision page; wording C",
     link=f"{_VISION}#request-limits",
@@ -286,11 +276,9 @@ def image_dimensions(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, ".data", problem, note)
 
 
-@rule(
+@media_rule(
     "image-needs-resizing",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     when_counting=True,
     help="scale the image to the size in the message before you send it",
     evidence="B: the page on coordinates; wording unknown for toolsets",
@@ -321,11 +309,9 @@ def image_needs_resizing(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-@rule(
+@media_rule(
     "document-empty",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="leave out a document that has no content",
     evidence="C: quoted errors",
     link=f"{DOCS}/build-with-claude/citations#custom-content-documents",
@@ -341,11 +327,9 @@ def document_empty(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(message, f"{placed.path}.source.content")
 
 
-@rule(
+@media_rule(
     "pdf-invalid",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="send a whole PDF with no password; send plain text in a `text` source, and convert other formats",
     evidence="B: the PDF page; wording C",
     link=_PDF_SUPPORT,
@@ -365,11 +349,9 @@ def pdf_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, ".data", not_valid, "no page of it could be read", level=Level.ADVICE)
 
 
-@rule(
+@media_rule(
     "pdf-too-many-pages",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="split the document over several conversations, or send only the pages that matter",
     evidence="B: the PDF page; wording C",
     link=_PDF_SUPPORT,

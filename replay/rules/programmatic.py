@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ..protocol.blocks import blocks_of, calling_code_id, container_id, type_of
@@ -21,6 +22,11 @@ _CONTAINER_SECONDS = 30 * 24 * 3600
 _PAGE = f"{TOOL_PAGES}/programmatic-tool-calling"
 _CODE_EXECUTION_PAGE = f"{TOOL_PAGES}/code-execution-tool"
 _FOR_SCRIPTS = tool(allowed_callers=[CODE["type"]])
+
+# Declares a rule on how a client answers a script.
+_script_rule = partial(rule, needs="code", link=_PAGE)
+# Declares a rule on the tools that a script may call.
+_callable_rule = partial(rule, phase=Phase.PARAMS, link=_PAGE)
 
 
 def _from_code(**options: Any) -> list[Sending]:
@@ -63,13 +69,11 @@ def _code_is_waiting(exchange: Exchange) -> bool:
     return bool(assistant and assistant.calls and had_container and _open_code_executions(exchange))
 
 
-@rule(
+@_script_rule(
     "ptc-only-tool-results",
     Level.REJECTED,
-    needs="code",
     help="send the results alone, and keep any text for after the script has ended",
     evidence=f"{_EVIDENCE}; wording C",
-    link=_PAGE,
     example=lambda bad: _from_code(after_results=["Here it is"] * bad),
 )
 def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
@@ -81,13 +85,11 @@ def ptc_only_tool_results(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(message, block.path)
 
 
-@rule(
+@_script_rule(
     "ptc-result-non-text",
     Level.REJECTED,
-    needs="code",
     help="give a script its result as a string or as text blocks",
     evidence=f"{_EVIDENCE}; wording unknown",
-    link=_PAGE,
     example=lambda bad: _from_code(result={"content": [pick(bad, IMAGE, text("fine"))]}),
 )
 def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
@@ -99,13 +101,11 @@ def ptc_result_non_text(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{result.wire_path}: the result of a call from code execution must be text", result.path)
 
 
-@rule(
+@_script_rule(
     "ptc-caller-source-missing",
     Level.REJECTED,
-    needs="code",
     help="keep the `server_tool_use` block in the history for as long as any call from it is there",
     evidence="C: quoted errors, for server tools called from a script",
-    link=_PAGE,
     example=lambda bad: _from_code(
         change=lambda content: [b for b in content if b["type"] != "server_tool_use" or not bad]
     ),
@@ -122,13 +122,11 @@ def ptc_caller_source_missing(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-@rule(
+@_script_rule(
     "container-missing",
     Level.REJECTED,
-    needs="code",
     help="send `container=response.container.id` with every request that follows a response with a container",
     evidence=f"{_EVIDENCE}; wording C",
-    link=_PAGE,
     example=lambda bad: _from_code(second=pick(bad, {"container": None}, {})),
 )
 def container_missing(exchange: Exchange) -> Iterator[Violation]:
@@ -166,13 +164,11 @@ def container_unknown(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"Container not found: {named}", "container", ["it has expired"])
 
 
-@rule(
+@_script_rule(
     "ptc-code-tool-dropped",
     Level.REJECTED,
-    needs="code",
     help="send the same `tools` until the script has ended",
     evidence=f"{_EVIDENCE}; wording D",
-    link=_PAGE,
     example=lambda bad: _from_code(second=pick(bad, {"tools": [_FOR_SCRIPTS]}, {})),
 )
 def ptc_code_tool_dropped(exchange: Exchange) -> Iterator[Violation]:
@@ -211,13 +207,11 @@ def container_without_code_tool(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"container: {problem}", "container")
 
 
-@rule(
+@_callable_rule(
     "ptc-disable-parallel",
     Level.REJECTED,
-    Phase.PARAMS,
     help='drop `disable_parallel_tool_use`, or give every tool `allowed_callers: ["direct"]`',
     evidence=f"{_EVIDENCE}; wording C",
-    link=_PAGE,
     example=lambda bad: body(
         tools=[SEARCH | pick(bad, {"type": "web_search_20260209"}, {})],
         tool_choice={"type": "auto", "disable_parallel_tool_use": True},
@@ -231,13 +225,11 @@ def ptc_disable_parallel(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(message, "tool_choice.disable_parallel_tool_use")
 
 
-@rule(
+@_callable_rule(
     "ptc-forced-tool",
     Level.REJECTED,
-    Phase.PARAMS,
     help="add `direct` to the tool's `allowed_callers`, or don't force it",
     evidence=f"{_EVIDENCE}; wording unknown",
-    link=_PAGE,
     example=lambda bad: body(
         tools=[CODE, pick(bad, _FOR_SCRIPTS, tool())], tool_choice={"type": "tool", "name": "lookup"}
     ),
@@ -251,13 +243,11 @@ def ptc_forced_tool(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(message, "tool_choice.name")
 
 
-@rule(
+@_callable_rule(
     "ptc-recursive-schema",
     Level.REJECTED,
-    Phase.PARAMS,
     help="unroll the schema to a fixed depth, or make the tool direct only",
     evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: body(tools=[CODE, _FOR_SCRIPTS | {"input_schema": _linked_to(pick(bad, "Node", "End"))}]),
 )
 def ptc_recursive_schema(exchange: Exchange) -> Iterator[Violation]:
@@ -291,13 +281,11 @@ def ptc_model_unsupported(exchange: Exchange) -> Iterator[Violation]:
         )
 
 
-@rule(
+@_callable_rule(
     "ptc-strict-tool",
     Level.HARMFUL,
-    Phase.PARAMS,
     help="take `strict` off the tool, or make it direct only",
     evidence=f"{_EVIDENCE}; a 400 is likely, but was not seen",
-    link=_PAGE,
     example=lambda bad: body(
         tools=[CODE, _FOR_SCRIPTS | {"strict": bad, "input_schema": {"type": "object", "additionalProperties": False}}]
     ),
@@ -309,13 +297,11 @@ def ptc_strict_tool(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"`{entry['name']}` is strict, and a script may call it", f"{path}.strict")
 
 
-@rule(
+@_script_rule(
     "ptc-result-late",
     Level.HARMFUL,
-    needs="code",
     help="give slow tools a timeout of their own, and answer the script with an error in time",
     evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: _from_code(wait=pick(bad, 271, 0)),
 )
 def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
@@ -331,14 +317,12 @@ def ptc_result_late(exchange: Exchange) -> Iterator[Violation]:
         )
 
 
-@rule(
+@_script_rule(
     "ptc-caller-stripped",
     Level.ADVICE,
-    needs="code",
     once=True,
     help="append `response.content` as it is",
     evidence="D: several frameworks do this, and the API's answer is not known",
-    link=_PAGE,
     example=lambda bad: _from_code(
         change=lambda content: [{k: v for k, v in b.items() if k != "caller" or not bad} for b in content]
     ),

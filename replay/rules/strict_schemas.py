@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ..protocol.exchange import Exchange
@@ -41,6 +42,9 @@ _PATTERN_PIECE = re.compile(
     r"(?P<backreference>\\[1-9]|\\k<|\(\?P=)|(?P<word_boundary>\\[bB])|(?P<lookaround>\(\?<?[=!])"
     r"|\\.|\[(?:\\.|[^\]\\])*\]?"
 )
+
+# What the API can compile changes over time, so a recording of its acceptance overrules each of these rules.
+_strict_rule = partial(rule, phase=Phase.PARAMS, unless_accepted=True)
 
 
 class _Strict(NamedTuple):
@@ -102,11 +106,9 @@ def _structure_problems(strict: _Strict) -> Iterator[Violation]:
             yield strict.violation(problem, where, help='add `"additionalProperties": false` to every object')
 
 
-@rule(
+@_strict_rule(
     "strict-limits",
     Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
     help="simplify the schemas, or take `strict` off the tools that need it least",
     evidence="A: recorded 400s; `additionalProperties` B",
     link=f"{DOCS}/build-with-claude/structured-outputs#schema-complexity-limits",
@@ -149,11 +151,9 @@ def _optional_strings(count: int) -> Json:
     return closed_object(**{f"p{number}": {"type": "string"} for number in range(count)}) | {"required": []}
 
 
-@rule(
+@_strict_rule(
     "strict-too-complex",
     Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
     help="make parameters required, or spread them over several tools",
     evidence="A: recorded 400s",
     link=f"{DOCS}/build-with-claude/structured-outputs#additional-internal-limits",
@@ -192,11 +192,9 @@ def _constraint_problems(part: Json) -> Iterator[str]:
         yield f"For 'string' type, format '{part['format']}' is not supported"
 
 
-@rule(
+@_strict_rule(
     "strict-constraint-unsupported",
     Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
     help="state the constraint in the `description` and check it yourself; the SDK's `transform_schema` moves it there",
     evidence="B: the structured outputs page; wording C",
     link=_LIMITATIONS,
@@ -243,11 +241,9 @@ def _construct_problems(part: Json, where: str) -> Iterator[tuple[str, str]]:
         yield problem, "write an `anyOf` with one branch for each type"
 
 
-@rule(
+@_strict_rule(
     "strict-construct-unsupported",
     Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
     help="give each value a type, write unions and nullable enums as a bare `anyOf`, and refer only to entries of "
     "`$defs`",
     evidence="B: the structured outputs page; C: bug reports",
@@ -272,11 +268,9 @@ def strict_construct_unsupported(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-@rule(
+@_strict_rule(
     "strict-pattern-unsupported",
     Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
     help="write the pattern with anchors, classes, groups and quantifiers alone, and check the rest yourself",
     evidence="B: the structured outputs and tool troubleshooting pages",
     link=_LIMITATIONS,
@@ -294,11 +288,9 @@ def strict_pattern_unsupported(exchange: Exchange) -> Iterator[Violation]:
                 yield strict.violation(problem, where)
 
 
-@rule(
+@_strict_rule(
     "strict-keyword-nonstandard",
     Level.REJECTED,
-    Phase.PARAMS,
-    unless_accepted=True,
     help='remove the keyword; for `nullable`, add `"null"` to `type`',
     evidence="B: the page on what is new in Opus 5.6; wording unknown",
     link=f"{DOCS}/models/opus-5-6/whats-new-opus-5-6#schema-keywords",

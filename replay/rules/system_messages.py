@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from ..protocol.blocks import is_server_result, of_type, type_of
 from ..protocol.conversation import MergedMessage
@@ -24,19 +25,20 @@ _ONLY_IN_TOOLS = ("computer_",)
 _MOST_ADDED_TOOLS = 10_000
 _MOST_ADDED_BYTES = 4 * 1024 * 1024
 
+_message_rule = partial(rule, needs="system_role", link=SYSTEM_MESSAGES_PAGE)
+_change_rule = partial(rule, needs="tool_changes", evidence=_CHANGES_EVIDENCE, link=SYSTEM_MESSAGES_PAGE)
+
 
 def _with_reminder(**fields: object) -> Sending:
     reminder = {"role": "system", "content": [text("Be brief.", **fields)], "clear_at": "next_user_message"}
     return sent(body("Hi", reminder, model="claude-opus-5"), "mid-conversation-system-clear-at-2026-08-21")
 
 
-@rule(
+@_message_rule(
     "system-message-invalid",
     Level.REJECTED,
-    needs="system_role",
     help="give the message text, and move settings, tool changes and markers to a message without `clear_at`",
     evidence="B: the page on system messages; A: the SDK's type; C: logs of live calls",
-    link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: _with_reminder(**pick(bad, MARK, {})),
 )
 def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
@@ -78,13 +80,11 @@ def system_message_invalid(exchange: Exchange) -> Iterator[Violation]:
                 )
 
 
-@rule(
+@_message_rule(
     "system-message-unsupported",
     Level.REJECTED,
-    needs="system_role",
     help="put the instruction in the top-level `system`, or in a user message",
     evidence=LOGS,
-    link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: body("Hi", _BE_BRIEF, model=pick(bad, "claude-opus-4-7", "claude-opus-4-8")),
 )
 def system_message_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -112,13 +112,11 @@ def _ends_in_summary(turn: MergedMessage) -> bool:
     return bool(turn.blocks) and turn.blocks[-1].type == "compaction"
 
 
-@rule(
+@_message_rule(
     "system-message-placement",
     Level.REJECTED,
-    needs="system_role",
     help="put a `system` message right after a user turn; the opening prompt goes in the top-level `system`",
     evidence="B: the page on mid-conversation system messages; wording C",
-    link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: body("Hi", _BE_BRIEF, *pick(bad, [], [assistant("Hello")]), "Go on", model="claude-opus-5"),
 )
 def system_message_placement(exchange: Exchange) -> Iterator[Violation]:
@@ -161,13 +159,10 @@ def _why_refused(change: Json, before: MergedMessage | None) -> str:
     return ""
 
 
-@rule(
+@_change_rule(
     "tool-change-unsupported",
     Level.REJECTED,
-    needs="tool_changes",
     help="change tools after a user turn, on a model that can; a tool that `tools` declares can be added by reference",
-    evidence=_CHANGES_EVIDENCE,
-    link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: _defining(pick(bad, {"type": "computer_toolset_20260801"}, tool("b"))),
 )
 def tool_change_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -193,15 +188,12 @@ def _with_tools_before(exchange: Exchange) -> Iterator[tuple[ToolChange, dict[st
             known[key_of(defined)] = defined
 
 
-@rule(
+@_change_rule(
     "tool-change-invalid",
     Level.REJECTED,
     Phase.PARAMS,
-    needs="tool_changes",
     error_code="tool_reference_unresolved",
     help="keep every tool that a message names in `tools`, even one that it removes, or define it earlier",
-    evidence=_CHANGES_EVIDENCE,
-    link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: _changing("tool_removal", {"type": "tool_reference", "name": pick(bad, "b", "a")}),
 )
 def tool_change_invalid(exchange: Exchange) -> Iterator[Violation]:
@@ -223,15 +215,12 @@ def _kind_of(entry: Json) -> str:
     return "custom" if is_custom(entry) else type_of(entry).rstrip("0123456789_")
 
 
-@rule(
+@_change_rule(
     "tool-name-conflict",
     Level.REJECTED,
     Phase.PARAMS,
-    needs="tool_changes",
     error_code="tool_name_conflict",
     help="give the new tool a name of its own; only a tool of the same type, in any version, can be defined again",
-    evidence=_CHANGES_EVIDENCE,
-    link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: _defining(tool(pick(bad, "web_search", "a"))),
 )
 def tool_name_conflict(exchange: Exchange) -> Iterator[Violation]:
@@ -248,15 +237,12 @@ def tool_name_conflict(exchange: Exchange) -> Iterator[Violation]:
         (removed.add if type_of(change.block) == "tool_removal" else removed.discard)(key)
 
 
-@rule(
+@_change_rule(
     "too-many-added-tools",
     Level.REJECTED,
     Phase.PARAMS,
-    needs="tool_changes",
     error_code="available_tools_limit_exceeded",
     help="remove tools that are no longer needed, or declare them in `tools`",
-    evidence=_CHANGES_EVIDENCE,
-    link=SYSTEM_MESSAGES_PAGE,
     example=lambda bad: _defining(tool("b", description="tide" * pick(bad, _MOST_ADDED_BYTES // 4, 1))),
 )
 def too_many_added_tools(exchange: Exchange) -> Iterator[Violation]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from ..protocol.blocks import blocks_of, type_of
 from ..protocol.differ import value_changes
@@ -20,6 +21,8 @@ _BETA = "message-threads-2026-08-12"
 _IDLE_SECONDS = 300
 _FIXED_FIELDS = ("model", "tool_choice", "thinking", "output_config", "context_management", "cache_control")
 
+_thread_rule = partial(rule, needs="thread", evidence=_EVIDENCE, link=_PAGE)
+
 
 def _continued(*changes: Json, wait: float = 0, echo: bool = False) -> list[Sending]:
     """An example that creates a thread, and continues its response for each of `changes`. `echo` sends that again."""
@@ -35,14 +38,11 @@ def _continued(*changes: Json, wait: float = 0, echo: bool = False) -> list[Send
     return [opening, *map(continuation, changes)]
 
 
-@rule(
+@_thread_rule(
     "thread-create-only-field",
     Level.REJECTED,
     Phase.ENVELOPE,
-    needs="thread",
     help="leave the key out of a `continue` request; to change it, start a new thread with the whole history",
-    evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: _continued(pick(bad, {"system": None}, {})),
 )
 def thread_create_only_field(exchange: Exchange) -> Iterator[Violation]:
@@ -67,16 +67,13 @@ def _why_gone(exchange: Exchange) -> str | None:
     return None
 
 
-@rule(
+@_thread_rule(
     "thread-not-found",
     Level.REJECTED,
     Phase.ENVELOPE,
-    needs="thread",
     status=404,
     error_code="thread_not_found",
     help='on this error, send the whole history again with `thread: {"type": "create"}`',
-    evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: _continued({}, wait=pick(bad, 301, 290)),
 )
 def thread_not_found(exchange: Exchange) -> Iterator[Violation]:
@@ -90,15 +87,12 @@ def thread_not_found(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(message, "thread.previous_message_id", [reason])
 
 
-@rule(
+@_thread_rule(
     "thread-already-continued",
     Level.REJECTED,
     Phase.ENVELOPE,
-    needs="thread",
     error_code="thread_already_continued",
     help="continue from the latest response, or branch by creating a new thread with the whole history",
-    evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: _continued(*[{}] * (1 + bad)),
 )
 def thread_already_continued(exchange: Exchange) -> Iterator[Violation]:
@@ -120,15 +114,12 @@ def _fingerprint(exchange: Exchange) -> Json:
     }
 
 
-@rule(
+@_thread_rule(
     "thread-field-changed",
     Level.REJECTED,
     Phase.ENVELOPE,
-    needs="thread",
     error_code="thread_fingerprint_mismatch",
     help="send the same value on every request of a thread, or create a new thread",
-    evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: _continued(pick(bad, {"model": "claude-opus-5"}, {"max_tokens": 32})),
 )
 def thread_field_changed(exchange: Exchange) -> Iterator[Violation]:
@@ -150,14 +141,11 @@ def _with_edit(**edit: object) -> Sending:
     )
 
 
-@rule(
+@_thread_rule(
     "thread-unsupported",
     Level.REJECTED,
-    needs="thread",
     error_code="thread_unsupported_request",
     help="leave the feature out, or send the whole history without `thread`",
-    evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: _with_edit(type="clear_thinking_20251015", **pick(bad, {}, {"keep": "all"})),
 )
 def thread_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -184,13 +172,10 @@ def _context_changes(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"thread: `{kind}` {problem}", f"context_management.edits.{index}", level=level)
 
 
-@rule(
+@_thread_rule(
     "thread-continued-wrongly",
     Level.REJECTED,
-    needs="thread",
     help="send only the messages that follow the previous response",
-    evidence=_EVIDENCE,
-    link=_PAGE,
     example=lambda bad: _continued({}, echo=bad),
 )
 def thread_continued_wrongly(exchange: Exchange) -> Iterator[Violation]:
