@@ -11,7 +11,7 @@ from ..protocol.markers import Marker
 from ..protocol.media import attachments
 from ..protocol.tools import defined_by
 from ..protocol.values import Json
-from .examples import HOUR, LONG, MARK, answered, body, pick, text, tool, tool_result, user
+from .examples import HOUR, LONG, MARK, answered, attached, body, pick, text, tool, tool_result, user
 from .finding import Level
 from .media import media_rule
 from .registry import CACHING_EVIDENCE, CACHING_PAGE, LOGS, Phase, Violation, rule
@@ -60,17 +60,15 @@ def cache_inside_tool_result(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-def _document_of(*blocks: Json) -> Json:
-    return {"type": "document", "source": {"type": "content", "content": list(blocks)}}
-
-
 @media_rule(
     "cache-inside-document",
     Level.REJECTED,
     help="move the marker to the `document` block itself",
     evidence="C: a quoted error",
     link=CACHING_PAGE,
-    example=lambda bad: body(user(_document_of(text("a", **pick(bad, MARK, {})), text("b")), "Hi")),
+    example=lambda bad: body(
+        user(attached("document", type="content", content=[text("a", **pick(bad, MARK, {})), text("b")]), "Hi")
+    ),
 )
 def cache_inside_document(exchange: Exchange) -> Iterator[Violation]:
     """A marker is on a block inside a document. Only the last may have one, if the document itself has none."""

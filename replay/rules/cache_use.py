@@ -17,7 +17,7 @@ from ..protocol.markers import LIFETIMES
 from ..protocol.models import alias_of
 from ..protocol.usage import LOOKBACK, cache_settings, cached_input, prompt_tokens, prompt_usage, total_input
 from ..protocol.values import Json, as_count, compact
-from .examples import LONG, MARK, Sending, assistant, body, pick, results_for, round_trip, text, tool, user
+from .examples import LONG, MARK, Sending, body, pick, round_trip, text, user
 from .finding import Level
 from .registry import CACHING_EVIDENCE, CACHING_PAGE, Phase, Violation, rule
 
@@ -182,21 +182,13 @@ def cache_invalidated(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(message, path, change=loss.change, level=Level.ADVICE)
 
 
-def _edited_prompt(bad: bool) -> list[Sending]:
-    def prompt(words: str) -> Json:
-        return user(text(LONG + words, **MARK))
-
-    def continuation(response: Json) -> Json:
-        return body(prompt("!" * bad), assistant(*response["content"]), results_for(response), tools=[tool()])
-
-    return [Sending(body(prompt(""), tools=[tool()]), reply={"content": [{"name": "lookup"}]}), Sending(continuation)]
-
-
 @_cache_rule(
     "cache-history-rewritten",
     Level.ADVICE,
     help="only append to the history, or trim it rarely and in large steps",
-    example=_edited_prompt,
+    example=lambda bad: round_trip(
+        {"name": "lookup"}, prompts=[user(text(LONG + end, **MARK)) for end in ("", "!" * bad)]
+    ),
 )
 def cache_history_rewritten(exchange: Exchange) -> Iterator[Violation]:
     """An earlier message changed under a cache marker, so everything from there on is written again."""

@@ -9,12 +9,13 @@ from ..protocol.blocks import of_type
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict
-from .examples import Sending, assistant, body, pick, sent
+from .examples import Sending, assistant, body, editing, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import all_blocks
 
 _ON_DEMAND_PAGE = f"{DOCS}/build-with-claude/compaction-on-demand"
+_EDITING_BETA = "context-management-2025-06-27"
 _ON_DEMAND_BETA = "compact-2026-09-04"
 _SUMMARIZE = {"type": "summarize"}
 _CLEAR_THINKING = "clear_thinking_20251015"
@@ -34,11 +35,7 @@ _summary_rule = partial(
     evidence="B: the page on context editing; that it needs thinking is C",
     link=f"{DOCS}/build-with-claude/context-editing",
     example=lambda bad: sent(
-        body(
-            thinking={"type": pick(bad, "disabled", "adaptive")},
-            context_management={"edits": [{"type": _CLEAR_THINKING}]},
-        ),
-        "context-management-2025-06-27",
+        body(thinking={"type": pick(bad, "disabled", "adaptive")}, **editing(_CLEAR_THINKING)), _EDITING_BETA
     ),
 )
 def context_edit_invalid(exchange: Exchange) -> Iterator[Violation]:
@@ -62,10 +59,7 @@ def context_edit_invalid(exchange: Exchange) -> Iterator[Violation]:
     evidence="B: the pages on compaction; wording unknown",
     link=f"{DOCS}/build-with-claude/compaction",
     example=lambda bad: sent(
-        body(
-            model=pick(bad, "claude-haiku-4-5", "claude-sonnet-5"), context_management={"edits": [{"type": _COMPACT}]}
-        ),
-        "compact-2026-01-12",
+        body(model=pick(bad, "claude-haiku-4-5", "claude-sonnet-5"), **editing(_COMPACT)), "compact-2026-01-12"
     ),
 )
 def compaction_unsupported(exchange: Exchange) -> Iterator[Violation]:

@@ -70,6 +70,12 @@ def body(*messages: str | Json, **fields: Any) -> Json:
     return {"model": "claude-sonnet-5", "max_tokens": 64, "messages": history, **fields}
 
 
+def with_budget(*messages: str | Json, **fields: Any) -> Json:
+    """A body with manual thinking, on a model that has it."""
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    return body(*messages, **{"model": "claude-haiku-4-5", "max_tokens": 1025, "thinking": thinking, **fields})
+
+
 def sent(request: Json | bytes, *betas: str, **headers: str | None) -> Sending:
     """A request with betas or other headers, whose names have `_` for `-`."""
     named = {name.replace("_", "-"): value for name, value in headers.items()}
@@ -83,6 +89,11 @@ def counting(request: Json) -> Sending:
 
 def text(words: str, **fields: Any) -> Json:
     return {"type": "text", "text": words, **fields}
+
+
+def attached(kind: str, **source: Any) -> Json:
+    """An image or a document with this source."""
+    return {"type": kind, "source": source}
 
 
 def user(*content: str | Json) -> Json:
@@ -106,6 +117,11 @@ def formatted_as(**properties: Json) -> Json:
     return {"output_config": {"format": {"type": "json_schema", "schema": closed_object(**properties)}}}
 
 
+def editing(kind: str, **fields: Any) -> Json:
+    """The field that asks for one edit of the context."""
+    return {"context_management": {"edits": [{"type": kind, **fields}]}}
+
+
 def tool_use(id: str = "toolu_1", name: str = "lookup", **fields: Any) -> Json:
     return {"type": "tool_use", "id": id, "name": name, "input": {}, **fields}
 
@@ -119,12 +135,9 @@ def answered(*reply: str | Json, calls: Sequence[str | Json] = (), **fields: Any
     return body("Hi", assistant(*(calls or [tool_use()])), user(*reply), **fields)
 
 
-def results_for(response: Json, **fields: Any) -> Json:
-    return user(*(tool_result(call["id"], **fields) for call in of_type(response["content"], "tool_use")))
-
-
 def round_trip(
     *blocks: str | Json,
+    prompts: Sequence[str | Json] = ("Hi", "Hi"),
     change: Callable[[list[Json]], list[Json]] = list,
     result: Json | None = None,
     after_results: Sequence[str] = (),
@@ -137,17 +150,18 @@ def round_trip(
     """The model answers with `blocks`, and the client sends them back, after `change`, with any results.
 
     Each result has the fields of `result`. Both requests have the fields of `first`, and the second has those of
-    `second` too.
+    `second` too. `prompts` has the first message of each.
     """
     fields = {"tools": [tool()], **(first or {})}
 
     def continuation(response: Json) -> Json:
         container = {"container": response["container"]["id"]} if response.get("container") else {}
-        results = user(*results_for(response, **result or {})["content"], *after_results)
+        calls = of_type(response["content"], "tool_use")
+        results = user(*(tool_result(call["id"], **result or {}) for call in calls), *after_results)
         history = [assistant(*change(response["content"])), *([results] if results["content"] else [])]
-        return body("Hi", *history, **container | fields | (second or {}))
+        return body(prompts[1], *history, **container | fields | (second or {}))
 
-    opening = sent(body("Hi", **fields), *betas)._replace(reply={"content": list(blocks), **reply})
+    opening = sent(body(prompts[0], **fields), *betas)._replace(reply={"content": list(blocks), **reply})
     return [opening, Sending(continuation, opening.headers, wait=wait)]
 
 

@@ -15,7 +15,7 @@ from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION, Contents, Placed, attachments
 from ..protocol.values import Json, as_dict, as_text
-from .examples import IMAGE, PNG, body, counting, pick, text, user
+from .examples import IMAGE, PNG, attached, body, counting, pick, text, user
 from .finding import Level
 from .registry import DOCS, LOGS_AND_REPORTS, Violation, rule
 from .request_facts import is_shortened_by_api, with_fallbacks
@@ -54,7 +54,7 @@ def _in_source(placed: Placed, key: str, problem: str, *notes: str, level: Level
 
 def _block(kind: str, media_type: str, data: str | bytes) -> Json:
     encoded = data if isinstance(data, str) else base64.b64encode(data).decode()
-    return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": encoded}}
+    return attached(kind, type="base64", media_type=media_type, data=encoded)
 
 
 def _png(width: int, height: int, padding: int = 0) -> Json:
@@ -134,7 +134,7 @@ def base64_invalid(exchange: Exchange) -> Iterator[Violation]:
     evidence=LOGS_AND_REPORTS,
     link=f"{_VISION}#url-based-image-example",
     example=lambda bad: body(
-        user({"type": "image", "source": {"type": "url", "url": f"data:image/png;base64,{PNG}"}} if bad else _png(1, 1))
+        user(attached("image", type="url", url=f"data:image/png;base64,{PNG}") if bad else _png(1, 1))
     ),
 )
 def source_url_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -160,7 +160,7 @@ def source_url_unsupported(exchange: Exchange) -> Iterator[Violation]:
     evidence="B: the page on counting tokens; wording unknown",
     link=f"{DOCS}/build-with-claude/token-counting",
     example=lambda bad: counting(
-        body(user(pick(bad, {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}, IMAGE)))
+        body(user(pick(bad, attached("image", type="url", url="https://example.com/a.png"), IMAGE)))
     ),
 )
 def source_not_counted(exchange: Exchange) -> Iterator[Violation]:
@@ -178,9 +178,7 @@ def source_not_counted(exchange: Exchange) -> Iterator[Violation]:
     help="upload the file, and send the `id` that the Files API gives for it",
     evidence=LOGS_AND_REPORTS,
     link=f"{DOCS}/build-with-claude/files",
-    example=lambda bad: body(
-        user({"type": "image", "source": {"type": "file", "file_id": "chart.png"}} if bad else IMAGE)
-    ),
+    example=lambda bad: body(user(attached("image", type="file", file_id="chart.png") if bad else IMAGE)),
 )
 def file_id_invalid(exchange: Exchange) -> Iterator[Violation]:
     """The `file_id` of an image or a document does not start with `file_`, as with a file's name or another vendor's
@@ -316,7 +314,7 @@ def image_needs_resizing(exchange: Exchange) -> Iterator[Violation]:
     evidence="C: quoted errors",
     link=f"{DOCS}/build-with-claude/citations#custom-content-documents",
     example=lambda bad: body(
-        user({"type": "document", "source": {"type": "content", "content": pick(bad, [], [text("At six.")])}}, "When?")
+        user(attached("document", type="content", content=pick(bad, [], [text("At six.")])), "When?")
     ),
 )
 def document_empty(exchange: Exchange) -> Iterator[Violation]:

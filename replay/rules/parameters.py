@@ -8,8 +8,8 @@ from ..protocol.exchange import Exchange
 from ..protocol.models import NEW_VERSION, Model
 from ..protocol.traffic import Envelope
 from ..protocol.usage import recorded_usage
-from ..protocol.values import Json, as_dict
-from .examples import assistant, body, pick, sent, tool
+from ..protocol.values import as_dict
+from .examples import assistant, body, pick, sent, tool, with_budget
 from .finding import Level
 from .registry import DOCS, ERRORS_PAGE, THINKING_PAGE, Phase, Violation, rule
 from .request_facts import prefill, recorded_for_model, with_fallbacks
@@ -25,11 +25,6 @@ _THINKING_OFF = ("disabled", "between_tools")
 _TURN_OFF_BETWEEN_TOOLS = (
     'To turn thinking off on this model, send "thinking": {"type": "between_tools"} instead of {"type": "disabled"}.'
 )
-
-
-def _with_budget(*messages: str | Json, **fields: object) -> Json:
-    thinking = {"type": "enabled", "budget_tokens": _LEAST_THINKING_BUDGET}
-    return body(*messages, **{"model": "claude-haiku-4-5", "max_tokens": 1025, "thinking": thinking, **fields})
 
 
 def _is_default_sampling(key: str, value: float, model: Model) -> bool:
@@ -156,7 +151,7 @@ def thinking_type_unsupported(exchange: Exchange) -> Iterator[Violation]:
     help="choose a budget of at least 1024 that is below `max_tokens`",
     evidence="A: the SDK's thinking type; wording C",
     link=f"{DOCS}/build-with-claude/extended-thinking",
-    example=lambda bad: _with_budget(max_tokens=1025 - bad),
+    example=lambda bad: with_budget(max_tokens=1025 - bad),
 )
 def thinking_budget(exchange: Exchange) -> Iterator[Violation]:
     """`budget_tokens` is below 1,024, or not below `max_tokens`. With the beta for interleaved thinking it may
@@ -187,7 +182,7 @@ def thinking_budget(exchange: Exchange) -> Iterator[Violation]:
     help="leave out `temperature`, `top_p` and `top_k` while thinking is on",
     evidence="B: the thinking page; wording C",
     link=THINKING_PAGE,
-    example=lambda bad: _with_budget(temperature=pick(bad, 0.5, 1)),
+    example=lambda bad: with_budget(temperature=pick(bad, 0.5, 1)),
 )
 def thinking_with_sampling(exchange: Exchange) -> Iterator[Violation]:
     """Thinking is on, and `temperature` is not 1, `top_k` is set, or `top_p` is below 0.95."""
@@ -210,7 +205,7 @@ def thinking_with_sampling(exchange: Exchange) -> Iterator[Violation]:
     help="end with a user message, or turn thinking off",
     evidence="B against C: the thinking page forbids it, and a log of live calls shows a 200 without thinking",
     link=THINKING_PAGE,
-    example=lambda bad: _with_budget("Name a river", *[assistant("The")] * bad),
+    example=lambda bad: with_budget("Name a river", *[assistant("The")] * bad),
 )
 def thinking_with_prefill(exchange: Exchange) -> Iterator[Violation]:
     """The last message is assistant text while thinking is on. The API answers, but silently turns thinking off.

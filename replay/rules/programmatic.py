@@ -12,7 +12,7 @@ from ..protocol.exchange import Exchange
 from ..protocol.tools import is_custom
 from ..protocol.validation import reference_cycle
 from ..protocol.values import Json, as_list
-from .examples import CODE, IMAGE, SEARCH, Sending, assistant, body, pick, round_trip, text, tool
+from .examples import CODE, IMAGE, SEARCH, Sending, body, pick, round_trip, text, tool
 from .finding import Level
 from .registry import TOOL_PAGES, Phase, Violation, rule
 
@@ -40,15 +40,11 @@ def _linked_to(target: str) -> Json:
 
 
 def _after_code(*, reuse: bool) -> list[Sending]:
-    def continuation(response: Json) -> Json:
-        container = response["container"]["id"] if reuse else None
-        return body(prompt, assistant(*response["content"]), "Go on", tools=[CODE], container=container)
-
-    prompt, script = "Run print(1)", {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution"}
+    script = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution", "input": {"code": "print(1)"}}
     output = {"type": "code_execution_result", "stdout": "1", "stderr": "", "return_code": 0, "content": []}
     result = {"type": "code_execution_tool_result", "tool_use_id": script["id"], "content": output}
-    reply = {"content": [script | {"input": {"code": "print(1)"}}, result, "Done"]}
-    return [Sending(body(prompt, tools=[CODE]), reply=reply), Sending(continuation)]
+    second = {} if reuse else {"container": None}
+    return round_trip(script, result, "Done", after_results=["Go on"], first={"tools": [CODE]}, second=second)
 
 
 def _issued_container(exchange: Exchange) -> str:

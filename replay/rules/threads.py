@@ -10,7 +10,7 @@ from ..protocol.differ import value_changes
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict
 from .cache_markers import surplus_markers
-from .examples import Sending, assistant, body, pick, sent
+from .examples import Sending, assistant, body, editing, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import was_written_by_fallback
@@ -135,10 +135,9 @@ def thread_field_changed(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-def _with_edit(**edit: object) -> Sending:
-    return sent(
-        body(thread={"type": "create"}, context_management={"edits": [edit]}), _BETA, "context-management-2025-06-27"
-    )
+def _clearing_thinking(**fields: object) -> Sending:
+    request = body(thread={"type": "create"}, **editing("clear_thinking_20251015", **fields))
+    return sent(request, _BETA, "context-management-2025-06-27")
 
 
 @_thread_rule(
@@ -146,7 +145,7 @@ def _with_edit(**edit: object) -> Sending:
     Level.REJECTED,
     error_code="thread_unsupported_request",
     help="leave the feature out, or send the whole history without `thread`",
-    example=lambda bad: _with_edit(type="clear_thinking_20251015", **pick(bad, {}, {"keep": "all"})),
+    example=lambda bad: _clearing_thinking(**pick(bad, {}, {"keep": "all"})),
 )
 def thread_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """A request with `thread` asks for compaction, sends back an on-demand compaction block, edits its context other

@@ -196,6 +196,11 @@ def tool_reference_not_alone(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(message, f"{result.path}.content")
 
 
+def _fetching_urls_from(name: str) -> Json:
+    only = {"type": "only", "tools": [{"type": "tool_reference", "name": name}]}
+    return {"type": "web_fetch_20250910", "name": "web_fetch", "url_sources": {"client_tool_results": only}}
+
+
 @rule(
     "url-source-unknown",
     Level.REJECTED,
@@ -203,21 +208,7 @@ def tool_reference_not_alone(exchange: Exchange) -> Iterator[Violation]:
     help="name only tools that are in this request's `tools`",
     evidence="A: the SDK's type for `url_sources`; wording unknown",
     link=f"{TOOL_PAGES}/web-fetch-tool",
-    example=lambda bad: body(
-        tools=[
-            tool(),
-            {
-                "type": "web_fetch_20250910",
-                "name": "web_fetch",
-                "url_sources": {
-                    "client_tool_results": {
-                        "type": "only",
-                        "tools": [{"type": "tool_reference", "name": pick(bad, "look_up", "lookup")}],
-                    }
-                },
-            },
-        ]
-    ),
+    example=lambda bad: body(tools=[tool(), _fetching_urls_from(pick(bad, "look_up", "lookup"))]),
 )
 def url_source_unknown(exchange: Exchange) -> Iterator[Violation]:
     """A filter in the `url_sources` of web fetch names a tool that the request does not define."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ..protocol.exchange import Exchange
 from ..protocol.validation import input_problem, where_invalid
 from ..protocol.values import Json, as_dict, as_list, as_text, compact
-from .examples import body, closed_object, pick, tool
+from .examples import body, closed_object, pick, tool, with_budget
 from .finding import Level
 from .registry import DEFINING_TOOLS_PAGE, LOGS, Phase, Violation, rule
 from .request_facts import lists_every_tool
@@ -91,13 +91,7 @@ def tool_choice_without_tools(exchange: Exchange) -> Iterator[Violation]:
     help="use `tool_choice` `auto`, or turn manual thinking off",
     evidence="B: the thinking page; wording C",
     link=f"{DEFINING_TOOLS_PAGE}#forcing-tool-use",
-    example=lambda bad: body(
-        model="claude-haiku-4-5",
-        max_tokens=1025,
-        tools=[tool()],
-        thinking={"type": "enabled", "budget_tokens": 1024},
-        tool_choice={"type": pick(bad, "any", "auto")},
-    ),
+    example=lambda bad: with_budget(tools=[tool()], tool_choice={"type": pick(bad, "any", "auto")}),
 )
 def tool_choice_forced_with_thinking(exchange: Exchange) -> Iterator[Violation]:
     """A tool is forced while `thinking.type` is `enabled`."""
