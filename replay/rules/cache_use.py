@@ -20,6 +20,7 @@ from ..protocol.values import Json, as_count, compact
 from .examples import LONG, MARK, Sending, body, pick, round_trip, text, user
 from .finding import Level
 from .registry import CACHING_EVIDENCE, CACHING_PAGE, Phase, Violation, rule
+from .request_facts import earlier_in_conversation
 
 _NEARLY_ALL = 0.9
 # Times of day, dates, seconds since 1970, and random ids.
@@ -83,10 +84,8 @@ def _is_small(change: Change) -> bool:
 
 def _read_before(exchange: Exchange) -> Exchange | None:
     """The last request of the conversation that the model read. It reads none in which only a script ran."""
-    earlier = exchange.echoed
-    while earlier is not None and earlier.cache_use is not None and not earlier.cache_use.passes:
-        earlier = earlier.echoed
-    return earlier
+    read = (each for each in earlier_in_conversation(exchange) if each.cache_use is None or each.cache_use.passes)
+    return next(read, None)
 
 
 def _lost_tokens(earlier: Exchange, exchange: Exchange) -> int:

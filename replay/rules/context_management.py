@@ -109,18 +109,17 @@ def compaction_conflict(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"{subject} cannot be combined with `{path}`", path)
 
 
-def _summaries(exchange: Exchange) -> list[Block]:
-    return [block for turn in exchange.conversation.merged for block in turn.of_type("compaction")]
-
-
 def _signed_blocks(exchange: Exchange) -> list[Block]:
     """The summaries that were made on demand. One that was made at a threshold stays where it came."""
-    return [block for block in _summaries(exchange) if block.data.get("signature")]
+    return [block for block in all_blocks(exchange, "compaction") if block.data.get("signature")]
 
 
-def _issued_summaries(exchange: Exchange) -> list[Json]:
-    sources = exchange.issued.by_message_id.values()
-    return [block for source in sources for block in of_type(source.content, "compaction") if block.get("signature")]
+def _echoed_summaries(exchange: Exchange) -> Iterator[tuple[Block, list[Json]]]:
+    """Each fresh summary that has a signature, with all the signed summaries that the run has issued."""
+    for block in exchange.conversation.fresh_blocks:
+        if block.type == "compaction" and block.data.get("signature"):
+            content = [each for source in exchange.issued.by_message_id.values() for each in source.content]
+            yield block, [summary for summary in of_type(content, "compaction") if summary.get("signature")]
 
 
 def _after_summary(*before: str, **changes: str) -> list[Sending]:
@@ -149,7 +148,7 @@ def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
         return
     # Neither a message with only settings nor a listing of MCP tools is something that a summary replaces.
     first = next((block for block in all_blocks(exchange) if block.type != "mcp_tool_listing"), None)
-    for block in _summaries(exchange) if _signed_blocks(exchange) else ():
+    for block in all_blocks(exchange, "compaction") if _signed_blocks(exchange) else ():
         if first and block.path != first.path:
             problem = "the `compaction` block must be first in `messages`, and the only one"
             yield Violation(f"{block.wire_path}: {problem}", block.path)
@@ -164,13 +163,9 @@ def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
 )
 def compaction_block_modified(exchange: Exchange) -> Iterator[Violation]:
     """A signed `compaction` block has other `content` than it was issued with."""
-    for block in exchange.conversation.fresh_blocks:
-        if block.type != "compaction" or not (signature := block.data.get("signature")):
-            continue
-        issued = [
-            summary.get("content") for summary in _issued_summaries(exchange) if summary["signature"] == signature
-        ]
-        if issued and block.data.get("content") not in issued:
+    for block, issued in _echoed_summaries(exchange):
+        contents = [summary.get("content") for summary in issued if summary["signature"] == block.data["signature"]]
+        if contents and block.data.get("content") not in contents:
             yield Violation(f"{block.wire_path}: the `content` does not match the block's `signature`", block.path)
 
 
@@ -184,9 +179,7 @@ def compaction_block_modified(exchange: Exchange) -> Iterator[Violation]:
 )
 def compaction_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A summary that was issued in this run comes back with another `signature`. One from elsewhere passes."""
-    for block in exchange.conversation.fresh_blocks:
-        if block.type != "compaction" or not (signature := block.data.get("signature")):
-            continue
-        issued = {summary["signature"]: summary.get("content") for summary in _issued_summaries(exchange)}
-        if signature not in issued and block.data.get("content") in issued.values():
+    for block, issued in _echoed_summaries(exchange):
+        contents = {summary["signature"]: summary.get("content") for summary in issued}
+        if block.data["signature"] not in contents and block.data.get("content") in contents.values():
             yield Violation(f"{block.wire_path}: Invalid `signature` in `compaction` block", block.path)

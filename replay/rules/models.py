@@ -20,7 +20,7 @@ from ..protocol.values import Json, as_dict, as_text
 from .examples import Sending, body, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
-from .request_facts import recorded_for_model, with_fallbacks
+from .request_facts import earlier_in_run, recorded_for_model, with_fallbacks
 
 INVALID_ON_BEDROCK = "The provided model identifier is invalid."
 # The share by which an estimate may be too high, from `scripts/measure_tokens.py` on prompts of 1,000 tokens or
@@ -53,13 +53,8 @@ def may_be_served(exchange: Exchange) -> bool:
 
 def _was_used_before(exchange: Exchange) -> bool:
     """Whether an earlier request of the run had this model and was not refused, and so got any advice about it."""
-    earlier = exchange.previous
-    while earlier is not None:
-        is_refused = earlier.answer is not None and earlier.answer.status != 200
-        if earlier.params.model_id == exchange.params.model_id and not is_refused:
-            return True
-        earlier = earlier.previous
-    return False
+    unrefused = (each for each in earlier_in_run(exchange) if each.answer is None or each.answer.status == 200)
+    return any(each.params.model_id == exchange.params.model_id for each in unrefused)
 
 
 def _replacement(model: Model) -> list[str]:
@@ -285,12 +280,11 @@ def _credit_of(refused: Exchange) -> Json:
 
 def _refusal_redeemed_by(exchange: Exchange) -> Exchange | None:
     """The earlier exchange whose refusal carried this request's token. A token from elsewhere has none."""
-    if not (token := as_text(_credit_sent(exchange).get("token"))):
+    if exchange.is_partial or not (token := as_text(_credit_sent(exchange).get("token"))):
         return None
-    earlier = exchange.previous
-    while earlier is not None and _credit_of(earlier).get("fallback_credit_token") != token:
-        earlier = earlier.previous
-    return None if earlier is None or earlier.is_partial or exchange.is_partial else earlier
+    refusals = (each for each in earlier_in_run(exchange) if _credit_of(each).get("fallback_credit_token") == token)
+    refused = next(refusals, None)
+    return None if refused is None or refused.is_partial else refused
 
 
 def _redeemed_fields(exchange: Exchange) -> Json:

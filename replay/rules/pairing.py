@@ -285,12 +285,12 @@ def tool_use_input_lost(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"`{call.id}` ({call.name}) came back without its input", f"{call.path}.input", level=level)
 
 
-def _results_that_ran(exchange: Exchange) -> list[Block]:
-    """The fresh results that show that a tool ran. An error result is how a loop declines a call."""
+def _run_although(cause: str, exchange: Exchange) -> Iterator[Violation]:
+    """A violation for each fresh result that shows that a tool ran. An error result is how a loop declines a call."""
     _, reply = exchange.conversation.last_round
-    if reply is None or reply.start < exchange.fresh_start:
-        return []
-    return [result for _, result in reply.answers if not reports_failure(result.data)]
+    for _, result in reply.answers if reply and reply.start >= exchange.fresh_start else ():
+        if not reports_failure(result.data):
+            yield Violation(f"`{result.id}` was run, although its response {cause}", result.path)
 
 
 @rule(
@@ -306,11 +306,12 @@ def truncated_tool_use(exchange: Exchange) -> Iterator[Violation]:
     incomplete.
     """
     source = exchange.echoed
-    if source is not None and source.answer is not None:
-        broke_off = source.answer.was_interrupted and not source.stop_reason
-        cause = "broke off" if broke_off else "stopped on `max_tokens`"
-        for result in _results_that_ran(exchange) if broke_off or source.stop_reason == "max_tokens" else ():
-            yield Violation(f"`{result.id}` was run, although its response {cause}", result.path)
+    if source is None or source.answer is None:
+        return
+    if source.stop_reason == "max_tokens":
+        yield from _run_although("stopped on `max_tokens`", exchange)
+    elif source.answer.was_interrupted and not source.stop_reason:
+        yield from _run_although("broke off", exchange)
 
 
 @rule(
@@ -326,5 +327,4 @@ def discarded_turn_executed(exchange: Exchange) -> Iterator[Violation]:
     `model_context_window_exceeded`.
     """
     if exchange.echoed is not None and (reason := exchange.echoed.stop_reason) in _DISCARDING_STOP_REASONS:
-        for result in _results_that_ran(exchange):
-            yield Violation(f"`{result.id}` was run, although its response stopped on `{reason}`", result.path)
+        yield from _run_although(f"stopped on `{reason}`", exchange)

@@ -50,8 +50,23 @@ def was_written_by_fallback(exchange: Exchange) -> bool:
     return bool(of_type(attempts, "fallback_message") or of_type(exchange.content, "fallback"))
 
 
-def all_blocks(exchange: Exchange) -> list[Block]:
-    return [block for turn in exchange.conversation.merged for block in turn.blocks]
+def earlier_in_run(exchange: Exchange) -> Iterator[Exchange]:
+    """The exchanges that were answered before this one, in any conversation, with the latest first."""
+    while exchange.previous is not None:
+        exchange = exchange.previous
+        yield exchange
+
+
+def earlier_in_conversation(exchange: Exchange) -> Iterator[Exchange]:
+    """The exchanges whose responses led to this request, with the latest first."""
+    while exchange.echoed is not None:
+        exchange = exchange.echoed
+        yield exchange
+
+
+def all_blocks(exchange: Exchange, *types: str) -> list[Block]:
+    """The blocks of the whole history, or only those of these types."""
+    return [block for turn in exchange.conversation.merged for block in turn.blocks if not types or block.type in types]
 
 
 def calls_with_results(exchange: Exchange) -> Iterator[tuple[Block, Block]]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ..protocol.blocks import blocks_of, text_of, type_of
+from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.tools import is_custom
 from ..protocol.values import compact
@@ -16,6 +17,10 @@ from .request_facts import calls_with_results
 
 _RESULT_TYPE = "A: the SDK's result type; wording unknown"
 _READS_AS_FAILURE = re.compile(r"Traceback \(most recent call last\)|[A-Za-z]{0,40}(?:Error|Exception)[:(]")
+
+
+def _in_result(result: Block, problem: str) -> Violation:
+    return Violation(f"{result.wire_path}.tool_result: {problem}", result.path)
 
 
 @rule(
@@ -30,8 +35,7 @@ def is_error_empty_content(exchange: Exchange) -> Iterator[Violation]:
     """A result has `is_error: true` and no content."""
     for result in exchange.conversation.fresh_results:
         if result.data.get("is_error") is True and not result.data.get("content"):
-            message = f"{result.wire_path}.tool_result: content cannot be empty if `is_error` is true"
-            yield Violation(message, result.path)
+            yield _in_result(result, "content cannot be empty if `is_error` is true")
 
 
 @rule(
@@ -47,8 +51,7 @@ def is_error_non_text(exchange: Exchange) -> Iterator[Violation]:
     for result in exchange.conversation.fresh_results:
         content = blocks_of(result.data.get("content")) if result.data.get("is_error") is True else []
         if any(type_of(block) != "text" for block in content):
-            message = f"{result.wire_path}.tool_result: all content must be type `text` if `is_error` is true"
-            yield Violation(message, result.path)
+            yield _in_result(result, "all content must be type `text` if `is_error` is true")
 
 
 @rule(
@@ -100,10 +103,7 @@ def status_with_is_error(exchange: Exchange) -> Iterator[Violation]:
     """A result has both `status` and `is_error`."""
     for result in exchange.conversation.fresh_results:
         if result.data.get("status") is not None and result.data.get("is_error") is not None:
-            yield Violation(
-                f"{result.wire_path}.tool_result: `status` and `is_error` cannot be sent together",
-                result.path,
-            )
+            yield _in_result(result, "`status` and `is_error` cannot be sent together")
 
 
 @rule(
@@ -119,10 +119,7 @@ def running_without_wait_tool(exchange: Exchange) -> Iterator[Violation]:
     if not (exchange.tools.declares("wait_") or exchange.is_partial):
         for result in (result for turn in exchange.conversation.merged for result in turn.results):
             if result.data.get("status") == "running":
-                yield Violation(
-                    f"{result.wire_path}.tool_result: a `running` result requires the `wait` tool",
-                    result.path,
-                )
+                yield _in_result(result, "a `running` result requires the `wait` tool")
 
 
 @rule(
@@ -140,7 +137,7 @@ def running_not_allowed(exchange: Exchange) -> Iterator[Violation]:
         is_own_tool = exchange.is_partial or (declared is not None and is_custom(declared))
         if result.data.get("status") == "running" and (exchange.calling_code_id(call) or not is_own_tool):
             problem = "`running` is only allowed for a direct call to a custom tool that the request defines"
-            yield Violation(f"{result.wire_path}.tool_result: {problem}", result.path)
+            yield _in_result(result, problem)
 
 
 @rule(

@@ -11,6 +11,7 @@ from ..words import counted
 from .examples import SEARCH, assistant, body, edit, pick, round_trip, tool
 from .finding import Level
 from .registry import LOGS, SERVER_TOOLS_PAGE, STOP_REASONS_PAGE, TOOL_PAGES, Phase, Violation, rule
+from .request_facts import earlier_in_conversation
 
 _EVIDENCE = "B: the server tools page"
 _SEARCHING = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "tides"}}
@@ -129,14 +130,6 @@ def server_result_modified(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{block.wire_path}: Invalid `encrypted_content` in `search_result` block", block.path)
 
 
-def _resumptions(exchange: Exchange) -> int:
-    count = 0
-    while exchange.echoed is not None:
-        exchange = exchange.echoed
-        count += exchange.stop_reason == "pause_turn"
-    return count
-
-
 @rule(
     "pause-turn-abandoned",
     Level.HARMFUL,
@@ -154,7 +147,7 @@ def pause_turn_abandoned(exchange: Exchange) -> Iterator[Violation]:
     if exchange.stop_reason != "pause_turn" or exchange.followed or (exchange.answer and exchange.answer.was_cancelled):
         return
     violation = Violation("the response stopped on `pause_turn`, and no request sent it back", "response.stop_reason")
-    if resumed := _resumptions(exchange):
+    if resumed := sum(each.stop_reason == "pause_turn" for each in earlier_in_conversation(exchange)):
         note = f"the loop gave up after {counted(resumed, 'resumption')}"
         remedy = "if this is the loop's cap, let its caller know that the answer is unfinished"
         violation = violation._replace(notes=[note], level=Level.ADVICE, help=remedy)

@@ -16,7 +16,7 @@ from ..shapes.known import saved_schema, widest_schema
 from ..shapes.schema import Cause, Departure, Part, Schema, Shape, Walk, has_many_variants, tag_key
 from .finding import Level
 from .registry import Violation
-from .request_facts import is_bare_cloud_body
+from .request_facts import earlier_in_conversation, is_bare_cloud_body
 
 EXTRA = "Extra inputs are not permitted"
 
@@ -61,10 +61,7 @@ def was_issued(part: Part, steps: tuple[Any, ...], exchange: Exchange) -> bool:
         part, steps = part.holder, part.steps
     if part.holder is None or steps[0] != "content" or len(steps) == 1:
         return False
-    source = exchange.echoed
-    while source is not None and part.data["content"][steps[1]] not in source.content:
-        source = source.echoed
-    return source is not None
+    return any(part.data["content"][steps[1]] in source.content for source in earlier_in_conversation(exchange))
 
 
 # The tables below hold mistakes that the API is known to refuse, each with its usual cause. The SDK's types cannot
@@ -195,10 +192,9 @@ def _is_legal(departure: Departure, exchange: Exchange) -> bool:
     cause, part, (key, *_), value, _ = departure
     if KEPT in (key, value) and cause in (Cause.EXTRA_KEY, Cause.UNKNOWN_TAG):
         return _may_be_from_converse(exchange)
-    if part.kind == "request" and cause is Cause.MISSING_KEY:
-        return {"model": is_bare_cloud_body(exchange), "max_tokens": _may_be_from_converse(exchange)}.get(key, False)
     if part.kind == "request":
-        return False
+        may_lack = {"model": is_bare_cloud_body(exchange), "max_tokens": _may_be_from_converse(exchange)}
+        return cause is Cause.MISSING_KEY and may_lack.get(key, False)
     if part.kind == "content:tool_result":
         return key == "is_error" or (departure.steps == ("content",) and value is None)
     # Recorded responses have this key, though the SDK's types do not.
@@ -246,13 +242,8 @@ class _Fault:
         return self._refusal("field-required", "Field required")
 
     def wrong_value(self) -> tuple[str, Violation]:
-        known = self.shape["string"]
-        return self._refusal(
-            "field-value", _expected(self.shape), f"it is {self._quoted()}{nearest(self.value, known)}"
-        )
-
-    def _quoted(self) -> str:
-        return f"`{self.value}`"
+        note = f"it is `{self.value}`{nearest(self.value, self.shape['string'])}"
+        return self._refusal("field-value", _expected(self.shape), note)
 
     def wrong_type(self) -> tuple[str, Violation]:
         is_optional = self.key not in self.part.variants[self.part.tag]["required"]
@@ -295,10 +286,10 @@ class _Fault:
             return "role-unknown", Violation(message, self.part.path_to(*self.steps, "role"))
         hint = nearest(tag, variants)
         mistake = _MISTAKEN_TAGS.get("result" if self.in_result else self.key, {}).get(tag)
-        notes = [mistake or f"it is {self._quoted()}{hint}"]
+        notes = [mistake or f"it is `{tag}`{hint}"]
         is_misplaced_block = self.key in ("content", "system") and tag in _block_types()
         if self.key in _OPEN_PLACES and not (mistake or is_misplaced_block):
-            return self._advice("type-unfamiliar", f"{self._quoted()} is not a known `type` here{hint}", "type")
+            return self._advice("type-unfamiliar", f"`{tag}` is not a known `type` here{hint}", "type")
         if not has_many_variants(variants):
             return self._refusal("field-value", one_of(variants), *notes, beyond=("type",))
         tags = ", ".join(f"'{known}'" for known in sorted(variants) if known)
@@ -347,8 +338,7 @@ def _faults_by_rule(exchange: Exchange) -> dict[str, list[Violation]]:
     for departure in departures:
         rule, violation = _MEANINGS[departure.cause](_Fault(departure, exchange))
         if schema is None and departure.cause in _MAY_BE_NEW:
-            notes = [*violation.notes, "the installed SDK is newer than messages-replay can read, and may know it"]
-            violation = violation._replace(level=Level.ADVICE, notes=notes)
+            violation = violation.as_advice("the installed SDK is newer than messages-replay can read, and may know it")
         faults.setdefault(rule, []).append(violation)
     return faults
 

@@ -267,10 +267,6 @@ def _prefix_changes(exchange: Exchange, block: Block) -> Iterator[Change | None]
             yield change
 
 
-def _all_thinking(exchange: Exchange) -> list[Block]:
-    return [block for block in all_blocks(exchange) if block.type in THINKING_TYPES]
-
-
 def _fails_prefix_check(exchange: Exchange, block: Block) -> bool:
     return any(True for _ in _prefix_changes(exchange, block))
 
@@ -279,7 +275,7 @@ def input_transformations(exchange: Exchange) -> list[Json]:
     """What the response to an accepted request says of the thinking blocks in it that failed a check."""
     model, found = exchange.params.model, []
     drops = _mismatch_behavior(exchange.params) == "drop_block" or exchange.envelope.is_batch
-    for block in _all_thinking(exchange) if "thinking" in exchange.features else ():
+    for block in all_blocks(exchange, *THINKING_TYPES) if "thinking" in exchange.features else ():
         source = exchange.issued.by_signature.get(signature_of(block.data))
         if model.preserves_thinking and _fails_prefix_check(exchange, block):
             kind = "thinking_dropped" if drops else "thinking_mismatch_allowed"
@@ -333,7 +329,7 @@ def thinking_prefix_changed(exchange: Exchange) -> Iterator[Violation]:
     if (level := _mismatch_level(exchange)) is None:
         return
     for block, change in ((b, change) for b in _telling_blocks(exchange) for change in _prefix_changes(exchange, b)):
-        first = next(each for each in _all_thinking(exchange) if _fails_prefix_check(exchange, each))
+        first = next(each for each in all_blocks(exchange, *THINKING_TYPES) if _fails_prefix_check(exchange, each))
         message = (
             f"{first.wire_path}: Invalid `signature` in `thinking` block. The block is bound to a different "
             'conversation. Remove the block, or set `thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'

@@ -101,13 +101,10 @@ class Part:
         # The key that it stands under, and its tag: `content:text`, `tools:custom`, `messages:user`, `metadata:`.
         self.kind = f"{steps[0]}:{tag}" if steps else "request"
 
-    @property
-    def is_one_of_many(self) -> bool:
-        return has_many_variants(self.variants)
-
     def path_to(self, *steps: object, on_wire: bool = False) -> str:
         """The path of a place in this object. `on_wire` names each variant as the API does: `tools.0.custom.name`."""
-        is_named = on_wire and (self.is_one_of_many or self.tag == "ephemeral") and self.steps[:1] != ("messages",)
+        is_message = self.steps[:1] == ("messages",)
+        is_named = on_wire and (has_many_variants(self.variants) or self.tag == "ephemeral") and not is_message
         own = (*self.steps, *([self.tag] if is_named else []), *steps)
         return self.holder.path_to(*own, on_wire=on_wire) if self.holder else ".".join(map(str, own))
 
