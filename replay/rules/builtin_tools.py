@@ -9,6 +9,7 @@ from ..errors import did_you_mean
 from ..protocol.blocks import blocks_of, of_type, reports_failure, type_of
 from ..protocol.clouds import Platform
 from ..protocol.conversation import Block
+from ..protocol.dialects.bedrock import is_on_bedrock
 from ..protocol.exchange import Exchange
 from ..protocol.models import model_for
 from ..protocol.tools import is_callable_from_code, is_web_tool, key_of
@@ -57,8 +58,8 @@ MEMBERS = {
 def tool_version_unsupported(exchange: Exchange) -> Iterator[Violation]:
     """The model does not have this version of a built-in tool."""
     params = exchange.params
-    is_on_bedrock = "anthropic." in params.model_id or exchange.envelope.platform is Platform.BEDROCK
-    lacking = set(params.model.refused_tools) - set(params.model.tools_on_bedrock if is_on_bedrock else ())
+    is_for_bedrock = is_on_bedrock(params.model_id) or exchange.envelope.platform is Platform.BEDROCK
+    lacking = set(params.model.refused_tools) - set(params.model.tools_on_bedrock if is_for_bedrock else ())
     if refused := [found for found in exchange.tools.definitions if type_of(found.tool) in lacking]:
         kinds = ", ".join(type_of(entry) for _, entry in refused)
         yield Violation(f"'{params.model_id}' does not support tool types: {kinds}.", f"{refused[0].path}.type")

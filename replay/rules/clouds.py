@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ..protocol.blocks import type_of
 from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
+from ..protocol.media import attachments
 from ..protocol.models import NEW_VERSION, has_dense_tokenizer, model_for
 from ..protocol.tools import is_web_tool
 from ..protocol.traffic import MESSAGES
@@ -146,10 +147,10 @@ def _lacking(exchange: Exchange) -> Iterator[tuple[str, str]]:
         yield from _lacking_in_params(exchange)
         if exchange.envelope.version == NEW_VERSION and _is_old_bedrock(exchange):
             yield f"API version {NEW_VERSION} for models before 4.7", "anthropic_version"
-    for block in exchange.conversation.fresh_blocks:
-        kind = type_of(as_dict(block.data.get("source")))
+    for placed in attachments(exchange.prefix, exchange.fresh_start):
+        kind = type_of(placed.attachment.source)
         if exchange.envelope.platform in _LACK_SOURCE.get(kind, ()):
-            yield f"`{kind}` sources", f"{block.path}.source"
+            yield f"`{kind}` sources", f"{placed.path}.source"
 
 
 def _missing_betas(exchange: Exchange) -> Iterator[Violation]:

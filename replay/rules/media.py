@@ -102,7 +102,7 @@ def _why_not_base64(encoded: str) -> str:
 def too_many_images(exchange: Exchange) -> Iterator[Violation]:
     """A request has more than 600 images, or more than 100 on a model with a 200,000-token window."""
     limit = 100 if exchange.params.model.context_window == 200_000 else 600
-    if exchange.prefix.images > limit and not exchange.params.data.get("context_management"):
+    if exchange.prefix.images > limit and not exchange.params.context_edits:
         yield Violation(f"messages: too many images: {exchange.prefix.images} > {limit}", "messages")
 
 

@@ -6,7 +6,7 @@ import anthropic
 import pypdf
 import pytest
 from recordings import entry, vcrpy, write
-from support import cli
+from support import cli, post
 
 import replay
 from replay.protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION
@@ -201,3 +201,19 @@ def test_reading_an_untidy_pdf_logs_nothing(caplog):
     source = {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(b"%PDF-1.4\nuntidy").decode()}
     replay.check(body(user({"type": "document", "source": source})))
     assert caplog.records == []
+
+
+@pytest.mark.parametrize(
+    ("edits", "findings"), [([], [("too-many-images", "rejected")]), ([{"type": "clear_tool_uses_20250919"}], [])]
+)
+def test_only_an_edit_of_the_context_excuses_too_many_images(edits, findings):
+    assert found(body(user(*[image()] * 101), context_management={"edits": edits}, **SMALL_WINDOW)) == findings
+
+
+def test_a_source_that_the_platform_lacks_is_found_inside_a_result():
+    uploaded = {"type": "document", "source": {"type": "file", "file_id": "file_1"}}
+    with replay.MessagesAPI().reply("ok") as api:
+        request = answered(tool_result(content=[uploaded]), model="anthropic.claude-sonnet-5")
+        post(api.url, request, **{"user-agent": "AnthropicBedrockMantle/Python"})
+    [finding] = api.findings
+    assert (finding.rule, finding.path) == ("cloud-feature-unsupported", "messages.2.content.0.content.0.source")

@@ -32,3 +32,16 @@ def test_an_id_whose_dots_are_not_quoted_is_explained(configure):
     configure("[tool.messages-replay.models.eu.anthropic.claude-opus-6]\ncontext-window = 1000")
     with pytest.raises(replay.ReplayError, match=r"pyproject.toml:1: .*a dot needs quotes"):
         replay.check(body())
+
+
+@pytest.mark.parametrize(
+    ("model", "rules"),
+    [
+        ("arn:aws:bedrock:us-east-1:000000000000:application-inference-profile/a", []),
+        ("ours", ["tool-version-unsupported"]),
+    ],
+)
+def test_a_model_behind_an_arn_has_the_tools_of_bedrock(configure, model, rules):
+    configure(f'[tool.messages-replay.models."{model}"]\nlike = "claude-opus-5-5"')
+    computer = {"type": "computer_20251124", "name": "computer", "display_width_px": 8, "display_height_px": 8}
+    assert [finding.rule for finding in replay.check(body(model=model, tools=[computer]))] == rules
