@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from ..protocol.blocks import of_type
 from ..protocol.conversation import Block
 from ..protocol.exchange import Exchange
 from ..protocol.values import Json, as_dict
-from .examples import Sending, assistant, body, pick, sent
+from .examples import Sending, assistant, body, editing, pick, sent
 from .finding import Level
 from .registry import DOCS, Phase, Violation, rule
 from .request_facts import all_blocks
 
 _ON_DEMAND_PAGE = f"{DOCS}/build-with-claude/compaction-on-demand"
+_EDITING_BETA = "context-management-2025-06-27"
 _ON_DEMAND_BETA = "compact-2026-09-04"
 _SUMMARIZE = {"type": "summarize"}
 _CLEAR_THINKING = "clear_thinking_20251015"
 _COMPACT = "compact_20260112"
+
+# Declares a rule on how a summary that was made on demand is sent back.
+_summary_rule = partial(
+    rule, needs="compaction", evidence="B: the page on compaction on demand; wording unknown", link=_ON_DEMAND_PAGE
+)
 
 
 @rule(
@@ -28,11 +35,7 @@ _COMPACT = "compact_20260112"
     evidence="B: the page on context editing; that it needs thinking is C",
     link=f"{DOCS}/build-with-claude/context-editing",
     example=lambda bad: sent(
-        body(
-            thinking={"type": pick(bad, "disabled", "adaptive")},
-            context_management={"edits": [{"type": _CLEAR_THINKING}]},
-        ),
-        "context-management-2025-06-27",
+        body(thinking={"type": pick(bad, "disabled", "adaptive")}, **editing(_CLEAR_THINKING)), _EDITING_BETA
     ),
 )
 def context_edit_invalid(exchange: Exchange) -> Iterator[Violation]:
@@ -56,10 +59,7 @@ def context_edit_invalid(exchange: Exchange) -> Iterator[Violation]:
     evidence="B: the pages on compaction; wording unknown",
     link=f"{DOCS}/build-with-claude/compaction",
     example=lambda bad: sent(
-        body(
-            model=pick(bad, "claude-haiku-4-5", "claude-sonnet-5"), context_management={"edits": [{"type": _COMPACT}]}
-        ),
-        "compact-2026-01-12",
+        body(model=pick(bad, "claude-haiku-4-5", "claude-sonnet-5"), **editing(_COMPACT)), "compact-2026-01-12"
     ),
 )
 def compaction_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -109,18 +109,17 @@ def compaction_conflict(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"{subject} cannot be combined with `{path}`", path)
 
 
-def _summaries(exchange: Exchange) -> list[Block]:
-    return [block for turn in exchange.conversation.merged for block in turn.of_type("compaction")]
-
-
 def _signed_blocks(exchange: Exchange) -> list[Block]:
     """The summaries that were made on demand. One that was made at a threshold stays where it came."""
-    return [block for block in _summaries(exchange) if block.data.get("signature")]
+    return [block for block in all_blocks(exchange, "compaction") if block.data.get("signature")]
 
 
-def _issued_summaries(exchange: Exchange) -> list[Json]:
-    sources = exchange.issued.by_message_id.values()
-    return [block for source in sources for block in of_type(source.content, "compaction") if block.get("signature")]
+def _echoed_summaries(exchange: Exchange) -> Iterator[tuple[Block, list[Json]]]:
+    """Each fresh summary that has a signature, with all the signed summaries that the run has issued."""
+    for block in exchange.conversation.fresh_blocks:
+        if block.type == "compaction" and block.data.get("signature"):
+            content = [each for source in exchange.issued.by_message_id.values() for each in source.content]
+            yield block, [summary for summary in of_type(content, "compaction") if summary.get("signature")]
 
 
 def _after_summary(*before: str, **changes: str) -> list[Sending]:
@@ -133,14 +132,11 @@ def _after_summary(*before: str, **changes: str) -> list[Sending]:
     return [opening._replace(reply=reply), Sending(continuation, opening.headers)]
 
 
-@rule(
+@_summary_rule(
     "compaction-block-misplaced",
     Level.REJECTED,
-    needs="compaction",
     error_code="compaction_block_misplaced",
     help="replace the summarised messages with the newest summary, and do not append it to them",
-    evidence="B: the page on compaction on demand; wording unknown",
-    link=_ON_DEMAND_PAGE,
     example=lambda bad: _after_summary(*["Hello"] * bad),
 )
 def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
@@ -152,50 +148,38 @@ def compaction_block_misplaced(exchange: Exchange) -> Iterator[Violation]:
         return
     # Neither a message with only settings nor a listing of MCP tools is something that a summary replaces.
     first = next((block for block in all_blocks(exchange) if block.type != "mcp_tool_listing"), None)
-    for block in _summaries(exchange) if _signed_blocks(exchange) else ():
+    for block in all_blocks(exchange, "compaction") if _signed_blocks(exchange) else ():
         if first and block.path != first.path:
             problem = "the `compaction` block must be first in `messages`, and the only one"
             yield Violation(f"{block.wire_path}: {problem}", block.path)
 
 
-@rule(
+@_summary_rule(
     "compaction-block-modified",
     Level.REJECTED,
-    needs="compaction",
     error_code="compaction_content_mismatch",
     help="send the `compaction` block back exactly as it came",
-    evidence="B: the page on compaction on demand; wording unknown",
-    link=_ON_DEMAND_PAGE,
     example=lambda bad: _after_summary(**pick(bad, {"content": "Something else."}, {})),
 )
 def compaction_block_modified(exchange: Exchange) -> Iterator[Violation]:
     """A signed `compaction` block has other `content` than it was issued with."""
-    for block in exchange.conversation.fresh_blocks:
-        if block.type != "compaction" or not (signature := block.data.get("signature")):
-            continue
-        issued = [
-            summary.get("content") for summary in _issued_summaries(exchange) if summary["signature"] == signature
-        ]
-        if issued and block.data.get("content") not in issued:
+    for block, issued in _echoed_summaries(exchange):
+        contents = [summary.get("content") for summary in issued if summary["signature"] == block.data["signature"]]
+        if contents and block.data.get("content") not in contents:
             yield Violation(f"{block.wire_path}: the `content` does not match the block's `signature`", block.path)
 
 
-@rule(
+@_summary_rule(
     "compaction-signature-invalid",
     Level.REJECTED,
-    needs="compaction",
     error_code="compaction_signature_invalid",
     unless_accepted=True,
     help="send the `compaction` block back exactly as it came",
-    evidence="B: the page on compaction on demand; wording unknown",
-    link=_ON_DEMAND_PAGE,
     example=lambda bad: _after_summary(**pick(bad, {"signature": "c2lnbm"}, {})),
 )
 def compaction_signature_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A summary that was issued in this run comes back with another `signature`. One from elsewhere passes."""
-    for block in exchange.conversation.fresh_blocks:
-        if block.type != "compaction" or not (signature := block.data.get("signature")):
-            continue
-        issued = {summary["signature"]: summary.get("content") for summary in _issued_summaries(exchange)}
-        if signature not in issued and block.data.get("content") in issued.values():
+    for block, issued in _echoed_summaries(exchange):
+        contents = {summary["signature"]: summary.get("content") for summary in issued}
+        if block.data["signature"] not in contents and block.data.get("content") in contents.values():
             yield Violation(f"{block.wire_path}: Invalid `signature` in `compaction` block", block.path)

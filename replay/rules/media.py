@@ -7,6 +7,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from io import BytesIO
 
 from ..protocol.blocks import type_of
@@ -14,7 +15,7 @@ from ..protocol.clouds import Platform
 from ..protocol.exchange import Exchange
 from ..protocol.media import HIGH_RESOLUTION, STANDARD_RESOLUTION, Contents, Placed, attachments
 from ..protocol.values import Json, as_dict, as_text
-from .examples import IMAGE, PNG, body, counting, pick, text, user
+from .examples import IMAGE, PNG, attached, body, counting, pick, text, user
 from .finding import Level
 from .registry import DOCS, LOGS_AND_REPORTS, Violation, rule
 from .request_facts import is_shortened_by_api, with_fallbacks
@@ -29,6 +30,9 @@ _MOST_PAGES, _MOST_PAGES_IN_SMALL_WINDOW, _LARGE_WINDOW = 600, 100, 1_000_000
 # Bytes that are no image and are shorter than this are taken for a test's placeholder.
 _PLACEHOLDER_BYTES = 32
 _PLACEHOLDER_TEXT = re.compile(r"<[\w -]{1,40}>|\$\w{1,40}|\.\.\.")
+
+# Declares a rule on images, documents or search results, whose bytes a recorder may have cut short.
+media_rule = partial(rule, needs="media", unless_accepted=True)
 
 
 def _fresh(exchange: Exchange, *types: str) -> Iterator[Placed]:
@@ -50,7 +54,7 @@ def _in_source(placed: Placed, key: str, problem: str, *notes: str, level: Level
 
 def _block(kind: str, media_type: str, data: str | bytes) -> Json:
     encoded = data if isinstance(data, str) else base64.b64encode(data).decode()
-    return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": encoded}}
+    return attached(kind, type="base64", media_type=media_type, data=encoded)
 
 
 def _png(width: int, height: int, padding: int = 0) -> Json:
@@ -98,15 +102,13 @@ def _why_not_base64(encoded: str) -> str:
 def too_many_images(exchange: Exchange) -> Iterator[Violation]:
     """A request has more than 600 images, or more than 100 on a model with a 200,000-token window."""
     limit = 100 if exchange.params.model.context_window == 200_000 else 600
-    if exchange.prefix.images > limit and not exchange.params.data.get("context_management"):
+    if exchange.prefix.images > limit and not exchange.params.context_edits:
         yield Violation(f"messages: too many images: {exchange.prefix.images} > {limit}", "messages")
 
 
-@rule(
+@media_rule(
     "base64-invalid",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="send `base64.b64encode(data).decode()` of the whole file, with no `data:` prefix and no line breaks",
     evidence=LOGS_AND_REPORTS,
     link="https://github.com/felixarntz/ai-services/pull/19",
@@ -125,16 +127,14 @@ def base64_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, "", "invalid base64 data", _why_not_base64(attachment.encoded), level=level)
 
 
-@rule(
+@media_rule(
     "source-url-unsupported",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="give a public `https` URL, or send the bytes in a `base64` source",
     evidence=LOGS_AND_REPORTS,
     link=f"{_VISION}#url-based-image-example",
     example=lambda bad: body(
-        user({"type": "image", "source": {"type": "url", "url": f"data:image/png;base64,{PNG}"}} if bad else _png(1, 1))
+        user(attached("image", type="url", url=f"data:image/png;base64,{PNG}") if bad else _png(1, 1))
     ),
 )
 def source_url_unsupported(exchange: Exchange) -> Iterator[Violation]:
@@ -160,7 +160,7 @@ def source_url_unsupported(exchange: Exchange) -> Iterator[Violation]:
     evidence="B: the page on counting tokens; wording unknown",
     link=f"{DOCS}/build-with-claude/token-counting",
     example=lambda bad: counting(
-        body(user(pick(bad, {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}, IMAGE)))
+        body(user(pick(bad, attached("image", type="url", url="https://example.com/a.png"), IMAGE)))
     ),
 )
 def source_not_counted(exchange: Exchange) -> Iterator[Violation]:
@@ -172,17 +172,13 @@ def source_not_counted(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(f"{placed.wire_path}: {problem}", f"{placed.path}.source")
 
 
-@rule(
+@media_rule(
     "file-id-invalid",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="upload the file, and send the `id` that the Files API gives for it",
     evidence=LOGS_AND_REPORTS,
     link=f"{DOCS}/build-with-claude/files",
-    example=lambda bad: body(
-        user({"type": "image", "source": {"type": "file", "file_id": "chart.png"}} if bad else IMAGE)
-    ),
+    example=lambda bad: body(user(attached("image", type="file", file_id="chart.png") if bad else IMAGE)),
 )
 def file_id_invalid(exchange: Exchange) -> Iterator[Violation]:
     """The `file_id` of an image or a document does not start with `file_`, as with a file's name or another vendor's
@@ -196,11 +192,9 @@ def file_id_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("Invalid file source id", f"{placed.path}.source.file_id", notes, level=level)
 
 
-@rule(
+@media_rule(
     "image-type-mismatch",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="take `media_type` from the bytes, and not from a file name or a constant",
     evidence=LOGS_AND_REPORTS,
     link="https://github.com/home-assistant/core/issues/167208",
@@ -218,11 +212,9 @@ def image_type_mismatch(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, "", problem)._replace(path=f"{placed.path}.source.media_type")
 
 
-@rule(
+@media_rule(
     "image-unreadable",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="convert the file to JPEG, PNG, GIF or WebP, and encode it once",
     evidence=LOGS_AND_REPORTS,
     link=f"{_VISION}#supported-formats",
@@ -242,11 +234,9 @@ def image_unreadable(exchange: Exchange) -> Iterator[Violation]:
             yield Violation("Could not process image", f"{placed.path}.source.data", [note], level=level)
 
 
-@rule(
+@media_rule(
     "image-too-large",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="scale the image down or compress it; base64 adds a third to the size of the file",
     evidence="B: the vision page; wording C",
     link=f"{_VISION}#request-limits",
@@ -262,11 +252,9 @@ def image_too_large(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, "", f"image exceeds {limit} MB maximum: {size} bytes > {limit * _MEGABYTE} bytes")
 
 
-@rule(
+@media_rule(
     "image-dimensions",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="scale images to 3,000 pixels a side, which is within both limits",
     evidence="B: the vision page; wording C",
     link=f"{_VISION}#request-limits",
@@ -286,11 +274,9 @@ def image_dimensions(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, ".data", problem, note)
 
 
-@rule(
+@media_rule(
     "image-needs-resizing",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     when_counting=True,
     help="scale the image to the size in the message before you send it",
     evidence="B: the page on coordinates; wording unknown for toolsets",
@@ -321,16 +307,14 @@ def image_needs_resizing(exchange: Exchange) -> Iterator[Violation]:
             )
 
 
-@rule(
+@media_rule(
     "document-empty",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="leave out a document that has no content",
     evidence="C: quoted errors",
     link=f"{DOCS}/build-with-claude/citations#custom-content-documents",
     example=lambda bad: body(
-        user({"type": "document", "source": {"type": "content", "content": pick(bad, [], [text("At six.")])}}, "When?")
+        user(attached("document", type="content", content=pick(bad, [], [text("At six.")])), "When?")
     ),
 )
 def document_empty(exchange: Exchange) -> Iterator[Violation]:
@@ -341,11 +325,9 @@ def document_empty(exchange: Exchange) -> Iterator[Violation]:
             yield Violation(message, f"{placed.path}.source.content")
 
 
-@rule(
+@media_rule(
     "pdf-invalid",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="send a whole PDF with no password; send plain text in a `text` source, and convert other formats",
     evidence="B: the PDF page; wording C",
     link=_PDF_SUPPORT,
@@ -365,11 +347,9 @@ def pdf_invalid(exchange: Exchange) -> Iterator[Violation]:
             yield _in_source(placed, ".data", not_valid, "no page of it could be read", level=Level.ADVICE)
 
 
-@rule(
+@media_rule(
     "pdf-too-many-pages",
     Level.REJECTED,
-    needs="media",
-    unless_accepted=True,
     help="split the document over several conversations, or send only the pages that matter",
     evidence="B: the PDF page; wording C",
     link=_PDF_SUPPORT,
