@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -101,8 +101,17 @@ def _account_of(cause: Cause) -> str:
     return f"{title}\n{textwrap.indent(_details_of(cause, describe(cause.finding)), '  ')}".rstrip()
 
 
+def _wrapped(lines: Iterable[str]) -> str:
+    wrapper = textwrap.TextWrapper(116, subsequent_indent="  ", break_on_hyphens=False)
+    return "\n".join(wrapper.fill(plain(line, longest=None)) for line in lines)
+
+
+def _excuses_of(found: Discoveries) -> list[str]:
+    return [f"Not a failure: after `{cause.name}` {cause.excuse}." for cause in found.excused]
+
+
 def _coverage_of(found: Discoveries) -> Iterator[str]:
-    yield from (f"Not a failure: after `{cause.name}` {cause.excuse}." for cause in found.excused)
+    yield from _excuses_of(found)
     if reached := [f"{name} {count}" for name in BEHAVIOURS if (count := found.reached[name])]:
         yield f"Reached, with the number of sequences: {', '.join(reached)}."
     missed: dict[str, list[str]] = {}
@@ -114,20 +123,24 @@ def _coverage_of(found: Discoveries) -> Iterator[str]:
 
 
 def outcome_of_exploring(found: Discoveries) -> Outcome:
-    wrapper = textwrap.TextWrapper(116, subsequent_indent="  ", break_on_hyphens=False)
-    coverage = "\n".join(wrapper.fill(plain(line, longest=None)) for line in _coverage_of(found))
     known = sum(cause.run.grade is Grade.KNOWN for cause in found.failures)
     failures = counted(len(found.failures) - known, "failure") + f", {known} known" * bool(known)
     count = f"{counted(found.sequences, 'sequence')} with seed {found.seed}: {failures}"
     outcome = Outcome.of(0 if found.passed else 1, count, _gone_lines(found.gone))
     if found.passed and not found.is_whole:
         outcome = outcome._replace(word="interrupted", status=INTERRUPTED[0])
-    return outcome._replace(requests=found.requests, reach=coverage)
+    return outcome._replace(requests=found.requests, reach=_wrapped(_coverage_of(found)))
 
 
 def report_of(found: Discoveries) -> str:
-    accounts, outcome = map(_account_of, (*found.failures, *found.advice)), outcome_of_exploring(found)
-    return "\n\n".join(filter(None, [*accounts, outcome.reach, outcome.reason, outcome.facts]))
+    """For a terminal. Advice and what was reached would bury a failure, so after one only a page has them in full."""
+    outcome = outcome_of_exploring(found)
+    if found.passed:
+        rest = [*map(_account_of, found.advice), outcome.reach]
+    else:
+        rules = ", ".join(dict.fromkeys(cause.symptom.rule for cause in found.advice))
+        rest = [_wrapped(_excuses_of(found)), rules and f"Advice, told in full once nothing fails: {rules}."]
+    return "\n\n".join(filter(None, [*map(_account_of, found.failures), *rest, outcome.reason, outcome.facts]))
 
 
 def write_page(

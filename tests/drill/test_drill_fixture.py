@@ -191,6 +191,7 @@ def test_it(messages_drill):
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["FAILED  (2x-call) *", "*rejected[[]tool-result-missing]*", "  saved: found/*.yaml"])
     result.stdout.fnmatch_lines(["4 sequences with seed 0: 2 failures"])
+    result.stdout.no_fnmatch_line("Not reached*")
     (file,) = (pytester.path / "found").glob("tool-result-missing-*")
     result = run(f"""
 @pytest.mark.parametrize("module", [agent, broken_agent])

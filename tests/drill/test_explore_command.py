@@ -23,6 +23,7 @@ from replay.settings import Settings
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 EXPLORE = "--tool lookup --explore 2 --seed 1"
+NOT_REACHED = "Not reached, as the request does not stream: cut-stream, stream-error, split-stream."
 
 
 def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
@@ -32,8 +33,11 @@ def test_a_failure_is_told_and_its_cassette_fails_until_the_loop_is_mended():
     assert title.startswith("FAILED  (2x-call)  (seen in ")
     assert story == "  1. The model sent a call to `lookup` (2 times). The loop sent 2 results."
     assert finding.startswith("  harmful[tool-results-split]")
-    assert "Not reached, as the request does not stream: cut-stream, stream-error, split-stream." in result.stdout
-    assert result.stdout.endswith("2 sequences with seed 1: 1 failure\n")
+    assert result.stdout.partition("\n\n")[2] == (
+        "Advice, told in full once nothing fails: cache-not-used, loop-unbounded.\n\n"
+        "2 sequences with seed 1: 1 failure\n"
+    )
+    assert NOT_REACHED in Path("found.html").read_text("utf-8")
     assert not result.stderr
     assert not any(line.startswith("demolish") for line in calls())
     assert "explore: (2x-call)" in {each["file"] for each in json.loads(Path("found.json").read_text())["findings"]}
@@ -57,6 +61,7 @@ def test_advice_is_given_once_in_every_output_and_requests_are_counted():
     result = drill(f"{EXPLORE} --findings found.json --report found.html", ending)
     assert (result.exit_code, result.stdout.count("advice[tool-output-lost]")) == (0, 1)
     assert "advice  call  (seen in " in result.stdout
+    assert NOT_REACHED in result.stdout
     found = json.loads(Path("found.json").read_text())
     files = {finding["rule"]: finding["file"] for finding in found["findings"]}
     assert len(files) == len(found["findings"])
