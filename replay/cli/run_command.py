@@ -2,17 +2,17 @@ from __future__ import annotations
 
 import os
 import sys
-from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from threading import Thread
 from typing import Any
 
 import click
 
 from ..cassette.files import resolve
+from ..drill.ending import KEPT_BYTES, Ending, tail
 from ..fake.core import Fake
 from ..report.text import Outcome
 from ..rules.finding import Level
@@ -28,60 +28,49 @@ from .options import (
 from .output import errors_on_page, give_verdict, print_outcome, refuse_to_overwrite, write_run_page
 from .program import run_program
 
-_LAST_CHUNKS = 1000
 _LAST_LINES = 30
 
 
-def _run_and_judge_output(program: tuple[str, ...], fake: Fake) -> tuple[int, str]:
-    """Runs a failure that exploring saved, and gives the status and the output, which is shown only at the end."""
-    from ..drill.saving import judge_replay
-    from ..drill.supervising import ending_of
-
-    with TemporaryFile() as stdout, TemporaryFile() as stderr:
-        status = run_program(program, fake, stdout=stdout, stderr=stderr)
-        for file in stdout, stderr:
-            file.seek(0)
-            click.echo(file.read(), nl=False, err=file is stderr)
-        ending = ending_of(status, "", stdout, stderr)
-    judge_replay(fake, ending)
-    return status, ending.output
-
-
-def _run_and_keep_errors(program: tuple[str, ...], fake: Fake) -> tuple[int, str]:
-    """Gives the status and the end of the command's stderr, which is passed on as it comes."""
-    chunks: deque[bytes] = deque(maxlen=_LAST_CHUNKS)
+@contextmanager
+def _passed_on(kept: bytearray, *, err: bool) -> Iterator[int]:
+    """A pipe for the command's stdout or stderr, which is passed on as it comes. Its end is left in `kept`."""
     reading, writing = os.pipe()
 
     def pass_on() -> None:
         while chunk := os.read(reading, 8192):
-            chunks.append(chunk)
+            kept.extend(chunk)
+            del kept[:-KEPT_BYTES]
             with suppress(OSError):
-                click.echo(chunk, nl=False, err=True)
+                click.echo(chunk, nl=False, err=err)
         os.close(reading)
 
     (reader := Thread(target=pass_on, daemon=True)).start()
     try:
-        status = run_program(program, fake, stderr=writing)
+        yield writing
     finally:
         os.close(writing)
         # A process that the command left behind may hold the pipe open.
         reader.join(timeout=2)
-    text = b"".join(chunks.copy()).decode(errors="replace")
-    # The rest of a line that was cut could be the rest of a secret, which nothing would recognise.
-    return status, text.partition("\n")[2] if len(chunks) == _LAST_CHUNKS else text
 
 
 def _run(program: tuple[str, ...], fake: Fake, *, has_page: bool) -> tuple[int, str]:
     """Gives the exit status, and for the page what the command said if it failed."""
-    if fake.responder.cassette and fake.responder.cassette.drill:
-        status, output = _run_and_judge_output(program, fake)
-    else:
-        # Without a page, the command keeps its terminal.
-        status, output = _run_and_keep_errors(program, fake) if has_page else (run_program(program, fake), "")
+    is_saved_failure = bool(fake.responder.cassette and fake.responder.cassette.drill)
+    printed, errors = bytearray(), bytearray()
+    # The command keeps its terminal for each stream that nobody reads.
+    with (
+        _passed_on(printed, err=False) if is_saved_failure else nullcontext() as stdout,
+        _passed_on(errors, err=True) if is_saved_failure or has_page else nullcontext() as stderr,
+    ):
+        status = run_program(program, fake, stdout=stdout, stderr=stderr)
+    if is_saved_failure:
+        from ..drill.saving import judge_replay
+
+        judge_replay(fake, Ending.of_command(status, bytes(printed), bytes(errors)))
     # The traceback that follows a refusal only repeats the finding.
     if not status or any(finding.level is Level.REJECTED for finding in fake.verdict.failures):
         return status, ""
-    lines = click.unstyle(fake.judge.mask(output)).rstrip().splitlines()[-_LAST_LINES:]
+    lines = click.unstyle(fake.judge.mask(tail(bytes(errors)))).rstrip().splitlines()[-_LAST_LINES:]
     return status, "\n".join(lines) or "The command wrote nothing to stderr."
 
 

@@ -25,6 +25,9 @@ _PYTHON_FRAME = re.compile(r'^ *File (".+", line \d+.*)', re.MULTILINE)
 _JAVASCRIPT_FRAME = re.compile(r"^ +at (.+:\d+):\d+\)?$", re.MULTILINE)
 IN_A_LIBRARY = re.compile(r"(?:site|dist)-packages|[/\\]lib[/\\]python|node_modules|node:|in __getattr__$")
 _LAST_LINES = 40
+# Of the end of a command's stdout or stderr, so much is searched, and so much is quoted.
+KEPT_BYTES = 1 << 22
+_QUOTED_BYTES = 8192
 # The exit status of a command that Ctrl-C ended, as a shell and as `Popen` give it.
 INTERRUPTED = (130, -2)
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -35,6 +38,12 @@ _FAILURE_WORDS = re.compile(
     re.IGNORECASE,
 )
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+
+
+def tail(output: bytes, size: int = KEPT_BYTES) -> str:
+    text = output[-size:].decode(errors="replace")
+    # The rest of a line that was cut could be the rest of a secret, which nothing would recognise.
+    return text.partition("\n")[2] if len(output) >= size else text
 
 
 class Ending(NamedTuple):
@@ -48,6 +57,11 @@ class Ending(NamedTuple):
     printed: str | None = None
     # A test's own assertion failed, which nothing excuses.
     failed_assertion: bool = False
+
+    @classmethod
+    def of_command(cls, status: int | None, stdout: bytes, stderr: bytes) -> Ending:
+        output = "\n".join(filter(None, (tail(stream, _QUOTED_BYTES).rstrip() for stream in (stdout, stderr))))
+        return cls(status, f"the command exited with {status}", output, tail(stdout))
 
     @property
     def _last_error(self) -> str:

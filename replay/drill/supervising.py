@@ -18,13 +18,10 @@ from typing import IO
 
 from ..protocol.http import HttpReply, HttpRequest
 from ..protocol.values import Json
-from .ending import IN_A_LIBRARY, Ending
+from .ending import IN_A_LIBRARY, KEPT_BYTES, Ending
 from .responder import Drill
 
 Watch = Callable[[subprocess.Popen[bytes]], None]
-
-_QUOTED_BYTES = 8192
-_SEARCHED_BYTES = 1 << 22
 
 # A command that has been silent for this long after a call is inside the tool.
 _SECONDS_INTO_A_TOOL = 0.5
@@ -51,16 +48,9 @@ def _wait(process: subprocess.Popen[bytes], timeout: float, cancelled: Event, wa
     return process.returncode
 
 
-def _tail(file: IO[bytes], size: int) -> str:
-    start = file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-    text = file.read().decode(errors="replace")
-    # The rest of a line that was cut could be the rest of a secret, which nothing would recognise.
-    return text.partition("\n")[2] if start else text
-
-
-def ending_of(status: int | None, how: str, stdout: IO[bytes], stderr: IO[bytes]) -> Ending:
-    output = "\n".join(filter(None, (_tail(file, _QUOTED_BYTES).rstrip() for file in (stdout, stderr))))
-    return Ending(status, f"the command {how or f'exited with {status}'}", output, _tail(stdout, _SEARCHED_BYTES))
+def _end_of(file: IO[bytes]) -> bytes:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - KEPT_BYTES))
+    return file.read()
 
 
 def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float, cancelled: Event, watch: Watch) -> Ending:
@@ -72,7 +62,8 @@ def supervise(start: Callable[..., subprocess.Popen[bytes]], timeout: float, can
             status = _wait(process, timeout, cancelled, watch)
         finally:
             _kill_group(process)
-        return ending_of(status, f"was killed after {timeout:g} s" if status is None else "", stdout, stderr)
+        ending = Ending.of_command(status, _end_of(stdout), _end_of(stderr))
+    return ending._replace(how=f"the command was killed after {timeout:g} s") if status is None else ending
 
 
 class CommandInterrupter:
