@@ -14,7 +14,7 @@ import click
 
 from ..checking.files import CheckResult
 from ..drill import card
-from ..drill.allowed import AllowedTools, declared_tools
+from ..drill.allowed import AllowedTools
 from ..drill.ending import Ending
 from ..drill.exploring import Exploration
 from ..drill.responder import Drill
@@ -68,14 +68,14 @@ def _parse_inputs(flags: tuple[str, ...]) -> dict[str, list[Any]]:
 def _require_tools(look: Drill, *, needs_none: bool) -> None:
     hint = f"; {look.dead_end}, and if that tool is safe to call, name it with `--answer-tool`" if look.dead_end else ""
     if not look.allowed.tools and not needs_none:
-        if not (tools := declared_tools(look.requests)):
+        if not look.declared_tools:
             raise ReplayError("the command declares no client tool; `--scenario pause` and the other pauses need none")
-        click.echo(card.tool_listing(look.judge.mask.value(tools)))
+        click.echo(card.tool_listing(look.judge.mask.value(look.declared_tools)))
         raise ReplayError(
             f"nothing was drilled: tools really run, so name those that are safe with `--tool NAME`{hint}"
         )
     try:
-        look.allowed.check_against(look.requests)
+        look.allowed.check_against(look.declared_tools)
     except ReplayError as error:
         raise ReplayError(f"{error}{hint}") from None
 
@@ -226,7 +226,7 @@ def command(
                     # Nothing else is tried, so a baseline that accepted this would pass any loop.
                     runs, outcome = _print_card([look], baseline := Baseline(None))
                 elif explore:
-                    has_only_server_tools = bool(look.drill.conversation) and not declared_tools(look.drill.requests)
+                    has_only_server_tools = bool(look.drill.conversation) and not look.drill.declared_tools
                     _require_tools(look.drill, needs_none=has_only_server_tools)
                     exploration = Exploration(series, look, randrange(10**6) if seed is None else seed, executor, jobs)
                     _explore(exploration, explore)

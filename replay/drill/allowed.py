@@ -10,11 +10,10 @@ from functools import lru_cache, partial
 from ..cassette.faults import broken_input
 from ..errors import ReplayError, did_you_mean
 from ..protocol import agent_sdk
-from ..protocol.blocks import blocks_of, of_type, text_of
+from ..protocol.blocks import of_type, text_of
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..protocol.params import Params
-from ..protocol.tools import is_callable_from_code, is_custom, is_run_by_client
+from ..protocol.tools import Tools, is_callable_from_code, is_custom, is_run_by_client
 from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_dict, as_list, as_text, from_json, to_json
 from ..responders.example_input import Style, awkward_input, example_input
@@ -44,9 +43,8 @@ _NO_CALL = re.compile(
 _LENGTH_OF_A_PURPOSE = 30
 
 
-def client_tools(params: Params) -> dict[str, Json]:
-    tools = (tool for tool in params.tools if is_run_by_client(tool))
-    return {as_text(tool.get("name")): tool for tool in tools}
+def client_tools(in_force: Tools) -> dict[str, Json]:
+    return {as_text(tool.get("name")): tool for _, tool in in_force.available if is_run_by_client(tool)}
 
 
 @lru_cache(maxsize=4096)
@@ -102,9 +100,8 @@ class AllowedTools:
             )
         return built
 
-    def check_against(self, requests: Iterable[Params]) -> None:
-        """Every named tool is declared by one of a run's requests, and has input that fits."""
-        declared = declared_tools(requests)
+    def check_against(self, declared: Mapping[str, Json]) -> None:
+        """Every named tool is among those that a run's requests declare, and has input that fits."""
         for name in self.names:
             if name not in declared:
                 listing = f"; the requests declare {', '.join(declared) or 'none'}"
@@ -113,10 +110,6 @@ class AllowedTools:
                 )
             for variant in range(len(self.inputs.get(name, [{}]))):
                 self.input_for(declared[name], variant)
-
-
-def declared_tools(requests: Iterable[Params]) -> dict[str, Json]:
-    return {name: tool for params in dict.fromkeys(requests) for name, tool in client_tools(params).items()}
 
 
 class NotApplicable(Exception):
@@ -132,11 +125,11 @@ class Choices:
     """What the model could send in answer to one request. Each method raises `NotApplicable` if it could not."""
 
     def __init__(self, exchange: Exchange, allowed: AllowedTools, calls_made: Iterable[Json] = ()) -> None:
-        self.params, self.allowed = exchange.params, allowed
-        self.tools = exchange.params.tools_at(exchange.prefix)
-        self.declared = client_tools(self.params)
+        self.exchange, self.allowed = exchange, allowed
+        self.params, self.tools = exchange.params, exchange.tools
+        self.declared = client_tools(self.tools)
+        self.output_schema = as_dict(self.params.output_format.get("schema"))
         self.calls_made = list(calls_made)
-        self._exchange = exchange
         self._choice = self.params.tool_choice.get("type")
 
     @property
@@ -145,13 +138,6 @@ class Choices:
         if self.allowed.tools:
             return not self.declared.keys().isdisjoint(self.allowed.tools)
         return any(self.tools.declares(f"{name}_") for name in _SERVER_TOOLS)
-
-    @property
-    def output_schema(self) -> Json:
-        data = self.params.data
-        return as_dict(
-            as_dict(as_dict(data.get("output_config")).get("format") or data.get("output_format")).get("schema")
-        )
 
     @property
     def is_constrained(self) -> bool:
@@ -181,7 +167,7 @@ class Choices:
         elif end is End.CONTAINER_EXPIRED:
             _require(self.tools.declares("code_execution_"), "the request declares no code execution")
         elif end in (End.THREAD_LOST, End.THREAD_UNSUPPORTED):
-            _require(self._exchange.thread, "the request uses no thread")
+            _require(self.exchange.thread, "the request uses no thread")
         elif end is End.STOP_SEQUENCE:
             _require(as_list(data.get("stop_sequences")), "the request has no `stop_sequences`")
         elif end is End.SERVER_TIMEOUT:
@@ -267,7 +253,7 @@ class Choices:
         mode, model = self.params.thinking.get("type"), self.params.model
         _require(mode != "disabled" and (mode or self._thinks_by_default), "the request does not turn thinking on")
         _require(not self.params.forces_tool, "`tool_choice` forces a call, and so leaves no room for thinking")
-        betas = self._exchange.envelope.betas or ()
+        betas = self.exchange.envelope.betas or ()
         has_beta = any(beta.startswith("interleaved-thinking") for beta in betas) and model.interleaved_budget
         _require(opens_turn or mode != "enabled" or has_beta, "the model thinks only at the start of a turn")
 
@@ -327,7 +313,7 @@ def user_texts(exchange: Exchange) -> list[str]:
 
 
 def system_text(exchange: Exchange) -> str:
-    return text_of(blocks_of(exchange.params.data.get("system")))
+    return text_of(exchange.params.system)
 
 
 def _instructions(exchange: Exchange, opening: Exchange) -> str:

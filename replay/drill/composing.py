@@ -11,7 +11,6 @@ from ..cassette.scripted import scripted_id
 from ..protocol import tokens
 from ..protocol.assemble import parse_partial
 from ..protocol.blocks import is_server_result, text_of
-from ..protocol.exchange import Exchange
 from ..protocol.traffic import Answer
 from ..protocol.values import Json, compact
 from ..responders.example_input import AWKWARD_TEXT, example_input
@@ -60,7 +59,6 @@ _ERRORS = {
     End.THREAD_UNSUPPORTED: faults.thread_unsupported(),
     End.CONTAINER_EXPIRED: faults.container_expired(),
 }
-SPLIT_FAULT = Fault("split_stream")
 _FOUND = {"type": "web_search_tool_result"}
 _CITATION = {
     "type": "web_search_result_location",
@@ -94,8 +92,9 @@ class Composer:
     With `whole`, a part that does not fit raises `NotApplicable`; otherwise it is left out, as text always is.
     """
 
-    def __init__(self, step: Step, exchange: Exchange, choices: Choices, *, whole: bool, words: str = ANSWER) -> None:
-        self.wanted, self.exchange, self.choices, self.whole, self.words = step, exchange, choices, whole, words
+    def __init__(self, step: Step, choices: Choices, *, whole: bool, words: str = ANSWER) -> None:
+        self.wanted, self.choices, self.whole, self.words = step, choices, whole, words
+        self.exchange = choices.exchange
         self.step = step._replace(parts=())
         self.blocks: list[Json] = []
         # A response that says what the model found, or would have if nothing had cut it short.

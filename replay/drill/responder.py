@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from threading import Lock
-from typing import TypeVar
 
+from ..cassette.faults import split_stream
 from ..cassette.model import Cassette, Fault, Turn
 from ..errors import ReplayError
-from ..fake.core import Fake
 from ..fake.responder import SPARE_REQUESTS, FaultPlayer, Incoming, Responder, answer_for, cache_warming, own_error
 from ..protocol import agent_sdk
 from ..protocol.blocks import of_type
 from ..protocol.exchange import Exchange
-from ..protocol.params import Params
 from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json, compact
 from ..responders.example_results import swapped_results
@@ -36,11 +33,9 @@ from .allowed import (
     system_text,
     user_texts,
 )
-from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Composer, Reply
+from .composing import ANSWER, SUMMARY, Composer, Reply
 from .scenarios import PARALLEL_CALLS, Scenario
 from .steps import CLIENT_CALLS, ERRORS, ONE_CALL, PLAIN_ANSWER, Kind, Part, Step, Steps
-
-AnyFake = TypeVar("AnyFake", bound=Fake)
 
 # The rule's own remedy speaks of a cassette, and a drill has none.
 _CALLS_UNANSWERED = turns_unplayed._replace(help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`")
@@ -48,6 +43,14 @@ _CALLS_UNANSWERED = turns_unplayed._replace(help="go on until `stop_reason` is n
 _SIDE_ERRORS = 3
 # The cap on requests leaves room for retries and side requests.
 REQUESTS_PER_STEP = 3
+
+
+def drill_rulebook(settings: Settings) -> Rulebook:
+    rulebook = Rulebook(settings)
+    # The rule lets a loop cap its resumptions, but a drill is there to see a second pause resumed.
+    if rulebook.level_of(pause_turn_abandoned) is Level.HARMFUL:
+        rulebook.set_level(pause_turn_abandoned.name, Level.HARMFUL)
+    return rulebook
 
 
 class Drill(Responder):
@@ -87,13 +90,6 @@ class Drill(Responder):
         # Each answer tool is called once in a conversation, or a client that goes on would never end.
         self._answered: set[tuple[int, str]] = set()
 
-    def fake(self, settings: Settings, make: Callable[[Responder, Rulebook], AnyFake]) -> AnyFake:
-        rulebook = Rulebook(settings)
-        # The rule lets a loop cap its resumptions, but a drill is there to see a second pause resumed.
-        if rulebook.level_of(pause_turn_abandoned) is Level.HARMFUL:
-            rulebook.set_level(pause_turn_abandoned.name, Level.HARMFUL)
-        return make(self, rulebook)
-
     def request_cap(self) -> float:
         return max(SPARE_REQUESTS, REQUESTS_PER_STEP * len(self.scenario.steps))
 
@@ -125,13 +121,17 @@ class Drill(Responder):
         return self.judge.transcript.exchanges
 
     @property
-    def requests(self) -> list[Params]:
-        return [exchange.params for exchange in self.exchanges if exchange.endpoint == MESSAGES]
+    def requests(self) -> list[Exchange]:
+        return [exchange for exchange in self.exchanges if exchange.endpoint == MESSAGES]
+
+    @property
+    def declared_tools(self) -> dict[str, Json]:
+        return {name: tool for each in self.requests for name, tool in client_tools(each.tools).items()}
 
     @property
     def conversation(self) -> list[Exchange]:
         """The loop's own requests. Where no step was played, those that declare its tools stand for them."""
-        own = [each for each in self.exchanges if each.endpoint == MESSAGES and each not in self.summaries]
+        own = [each for each in self.requests if each not in self.summaries]
         openers = self._openers or [each.opener for each in own if Choices(each, self.allowed).is_the_loop][:1]
         return [exchange for exchange in own if exchange.opener in openers]
 
@@ -149,9 +149,8 @@ class Drill(Responder):
             return ""
         return self._obstacles.get(True) or self.dead_end or self._obstacles.get(False, "")
 
-    def obstacle_among(self, seen: list[Exchange]) -> str:
+    def obstacle_among(self, requests: list[Exchange]) -> str:
         """Why none of the requests of another run could take the first step."""
-        requests = [exchange for exchange in seen if exchange.endpoint == MESSAGES]
         # What follows a forced call was not seen.
         if any(exchange.params.forces_tool or self._next_step(exchange) for exchange in requests):
             return ""
@@ -192,14 +191,14 @@ class Drill(Responder):
             return None
         if len(self.played_aside) < (_SIDE_ERRORS if step.end in ERRORS else 1):
             with suppress(NotApplicable):
-                reply = Composer(step, exchange, Choices(exchange, self.allowed), whole=True, words=words).reply()
+                reply = Composer(step, Choices(exchange, self.allowed), whole=True, words=words).reply()
                 self.played_aside.append(exchange)
                 return reply._replace(step=reply.step._replace(parts=(mark, *reply.step.parts)))
         return None
 
     def _loading_call(self, exchange: Exchange) -> Json | None:
         """A call that has the client declare the tools which it has only named, since inputs need their schemas."""
-        declared, names = client_tools(exchange.params), self.allowed.names
+        declared, names = client_tools(exchange.tools), self.allowed.names
         if exchange.opener in self._loaded or agent_sdk.LOADING_TOOL not in declared:
             return None
         deferred = [name for name in exchange.params.deferred_names(exchange.prefix) if name not in declared]
@@ -230,7 +229,7 @@ class Drill(Responder):
         answer = answer_for(reply.response, exchange, f"{self.name}/{exchange.number}")
         if reply.step.count_of(Kind.INTERRUPT):
             self.call_to_interrupt = next(iter(of_type(answer.content, "tool_use")), None)
-        return Turn(answer, faults=[SPLIT_FAULT] * reply.step.split)
+        return Turn(answer, faults=[split_stream()] * reply.step.split)
 
     def respond(self, incoming: Incoming) -> Answer | None:
         exchange, self.call_to_interrupt = incoming.exchange, None
@@ -284,20 +283,19 @@ class Drill(Responder):
     def _reply(self, step: Step, exchange: Exchange) -> Reply:
         # A step that turns out not to apply has called nothing.
         choices = Choices(exchange, self.allowed, self._calls_made)
-        if not (step.waits or step.count_of(*CLIENT_CALLS)) and step.parts and self._answer_tool(exchange, choices):
+        if not (step.waits or step.count_of(*CLIENT_CALLS)) and step.parts and self._answer_tool(choices):
             raise NotApplicable("the client takes its answer through a tool")
         if step is PARALLEL_CALLS:
             others = len(self.allowed.tools) - step.count_of(Kind.CALL)
             step = step._replace(parts=step.parts + (Part(Kind.CALL),) * others)
-        reply = Composer(step, exchange, choices, whole=not self.scenario.is_generated).reply()
+        reply = Composer(step, choices, whole=not self.scenario.is_generated).reply()
         self._calls_made = choices.calls_made
         return reply
 
-    def _answer_tool(self, exchange: Exchange, choices: Choices) -> Json | None:
-        names = (name for name in self.allowed.answer_tools if (exchange.opener, name) not in self._answered)
-        return next(
-            (choices.declared[name] for name in names if name in choices.declared and choices.may_choose(name)), None
-        )
+    def _answer_tool(self, choices: Choices) -> Json | None:
+        left = (name for name in self.allowed.answer_tools if (choices.exchange.opener, name) not in self._answered)
+        names = (name for name in left if name in choices.declared and choices.may_choose(name))
+        return next(map(choices.declared.get, names), None)
 
     def _plain_reply(self, exchange: Exchange, words: str) -> Reply | None:
         choices = Choices(exchange, self.allowed)
@@ -306,12 +304,12 @@ class Drill(Responder):
             with suppress(NotApplicable):
                 return self._reply(ONE_CALL, exchange)
         wants_text = exchange in self.summaries and not exchange.params.forces_tool
-        if not wants_text and (tool := self._answer_tool(exchange, choices)):
+        if not wants_text and (tool := self._answer_tool(choices)):
             self._answered.add((exchange.opener, tool["name"]))
             call = choices.call_to(tool)
             return Reply(PLAIN_ANSWER, {"content": [call]}, compact(call["input"]))
         with suppress(NotApplicable):
-            return Composer(PLAIN_ANSWER, exchange, choices, whole=True, words=words).reply()
+            return Composer(PLAIN_ANSWER, choices, whole=True, words=words).reply()
         return None
 
     def finish(self, *, cut_short: bool) -> None:

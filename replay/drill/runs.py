@@ -18,7 +18,7 @@ from ..words import TextEnum
 from .allowed import AllowedTools
 from .conduct import misconduct
 from .ending import Ending, wrong_output
-from .responder import Drill
+from .responder import Drill, drill_rulebook
 from .scenarios import FIRST_LOOK, Scenario
 
 # It starts the name of a sequence that exploring found, where a scenario's name would stand.
@@ -152,10 +152,10 @@ class Series:
     def run(self, scenario: Scenario = FIRST_LOOK, look: Drill | None = None) -> Run:
         """With the first `look`, a scenario that none of its requests could take costs no run."""
         drill = Drill(scenario, self.allowed)
-        fake = drill.fake(self.settings, Fake)
+        fake = Fake(drill, drill_rulebook(self.settings))
         if look:
             # The trial uses up this drill's first step.
-            reason = drill.obstacle_among(look.exchanges)
+            reason = drill.obstacle_among(look.requests)
             return (
                 Run(scenario.name, Grade.NOT_APPLICABLE, reason, fake, drill, Ending(0))
                 if reason

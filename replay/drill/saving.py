@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cassette.faults import split_stream
 from ..cassette.files import write_atomically
 from ..cassette.format import cassette_text
 from ..cassette.model import Cassette, Fault, Turn
@@ -24,7 +25,7 @@ from ..rules.replaying import (
     tool_results_swapped,
 )
 from .causes import Cause
-from .composing import ANSWER, SPLIT_FAULT, SUMMARY, Reply
+from .composing import ANSWER, SUMMARY, Reply
 from .conduct import lost_content
 from .ending import Ending, is_shown, wrong_output
 from .responder import Drill
@@ -100,7 +101,7 @@ def cassette_for(cause: Cause, look: Drill) -> Cassette:
             # In the middle of a turn, a script gives the reply that was due to whichever request follows the fault.
             struck.answer, parent, struck = Answer(played), struck, None
         elif is_own:
-            turn = Turn(Answer(played), None if opens else parent, faults=faults + [SPLIT_FAULT] * step.split)
+            turn = Turn(Answer(played), None if opens else parent, faults=faults + [split_stream()] * step.split)
             parent, faults, struck = cassette.add(turn), [], None
         else:
             plain = Answer({"content": [drill.allowed.answer or SUMMARY]})

@@ -17,11 +17,11 @@ from typing import Any, TextIO
 import pytest
 
 from ..api import MessagesAPI, raise_for
-from ..drill.allowed import AllowedTools, declared_tools
+from ..drill.allowed import AllowedTools
 from ..drill.card import quoted_output, report_of
 from ..drill.ending import INTERRUPTED, Ending, is_shown
 from ..drill.exploring import Exploration
-from ..drill.responder import Drill
+from ..drill.responder import Drill, drill_rulebook
 from ..drill.runs import Baseline, Grade, NoRequest, Series, error_is_fair, graded_run
 from ..drill.saving import judge_replay, save
 from ..drill.scenarios import FIRST_LOOK, Scenario, scenarios_named
@@ -119,10 +119,10 @@ def explore(exploration: Exploration, sequences: int, folder: Path | None, front
 def _usage_problem(drill: Drill) -> ReplayError | None:
     if not drill.requests:
         return ReplayError("no request reached the fake")
-    if not drill.allowed.tools and (declared := declared_tools(drill.requests)):
-        return ReplayError(f"tools really run, so name those that are safe to call: {', '.join(declared)}")
+    if not drill.allowed.tools and drill.declared_tools:
+        return ReplayError(f"tools really run, so name those that are safe to call: {', '.join(drill.declared_tools)}")
     try:
-        drill.allowed.check_against(drill.requests)
+        drill.allowed.check_against(drill.declared_tools)
     except ReplayError as problem:
         return drill.bad_input or problem
     return drill.bad_input
@@ -241,7 +241,7 @@ def drilled(request: pytest.FixtureRequest) -> Iterator[MessagesDrill]:
         (scenario,) = [_EXPLORE] if request.param == _EXPLORE.name else scenarios_named([request.param])
         # Active from the start, so that a request before the block gets a plain answer and never leaves the machine.
         drill = Drill(scenario, AllowedTools())
-        fake = drill.fake(settings_for(request.node), ForwardingFake)
+        fake = ForwardingFake(drill, drill_rulebook(settings_for(request.node)))
         drill.scenario = FIRST_LOOK
     with activated(request.node, fake) as api:
         yield MessagesDrill(scenario, drill, fake, api)

@@ -11,7 +11,7 @@ from support import tool
 from replay import MessagesAPI
 from replay.drill.allowed import AllowedTools
 from replay.drill.ending import Ending
-from replay.drill.responder import Drill
+from replay.drill.responder import Drill, drill_rulebook
 from replay.drill.runs import Grade, error_is_fair, graded_run
 from replay.drill.scenarios import SCENARIOS
 from replay.fake.core import Fake
@@ -28,7 +28,7 @@ EVERYTHING = [tool("delete_all", **SCRIPTABLE), tool(**SCRIPTABLE), WEB_SEARCH, 
 def play(scenario, loop, *tools, settings=None, **cast):
     """An error that is no fair answer fails the test."""
     drill = Drill(SCENARIOS[scenario], AllowedTools(tools or ["lookup"], **cast))
-    fake = drill.fake(settings or Settings(), Fake)
+    fake = Fake(drill, drill_rulebook(settings or Settings()))
     ending = Ending(0)
     try:
         loop(MessagesAPI._over(fake).client)
@@ -321,3 +321,31 @@ def test_parallel_calls_reach_every_named_tool_with_varied_input():
     assert [call["input"]["id"] for call in calls_in(play("parallel-calls", loop, "a"))] == [1, 2, 3]
     given = play("parallel-calls", loop, "a", inputs={"a": [{"id": 70}, {"id": 80}]})
     assert [call["input"]["id"] for call in calls_in(given)] == [70, 80, 70]
+
+
+def changing_tools(change, tools):
+    """A loop of one round, whose history changes its tools before the model speaks."""
+
+    def loop(client):
+        client = client.with_options(default_headers={"anthropic-beta": "inline-tools-2026-09-15"})
+        messages = [{"role": "user", "content": "Go on."}, {"role": "system", "content": [change]}]
+        response = ask(client, messages, model="claude-opus-5", tools=tools)
+        calls = [block for block in response.content if block.type == "tool_use"]
+        results = [{"type": "tool_result", "tool_use_id": call.id, "content": str(call.input)} for call in calls]
+        messages += [{"role": "assistant", "content": response.content}, {"role": "user", "content": results}]
+        ask(client, messages, model="claude-opus-5", tools=tools)
+
+    return loop
+
+
+@pytest.mark.parametrize(
+    ("change", "tools", "called"),
+    [
+        ({"type": "tool_removal", "tool": {"type": "tool_reference", "name": "b"}}, "ab", "aaa"),
+        ({"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool("b")}}, "a", "aba"),
+    ],
+    ids=["withdrawn", "added"],
+)
+def test_calls_go_to_the_tools_in_force(change, tools, called):
+    outcome = play("parallel-calls", changing_tools(change, list(map(tool, tools))), "a", "b")
+    assert (outcome.grade, [call["name"] for call in calls_in(outcome)]) == (Grade.PASSED, [*called])
