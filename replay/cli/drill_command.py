@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
@@ -16,9 +16,9 @@ from ..checking.files import CheckResult
 from ..drill import card
 from ..drill.allowed import AllowedTools
 from ..drill.ending import Ending
-from ..drill.exploring import Exploration
+from ..drill.exploring import Discoveries, Exploration
 from ..drill.responder import Drill
-from ..drill.runs import Baseline, Grade, NoRequest, Run, Series
+from ..drill.runs import Baseline, Grade, NoRequest, Results, Run, Series
 from ..drill.saving import save
 from ..drill.scenarios import SCENARIOS, scenarios_named
 from ..drill.supervising import CommandInterrupter, supervise
@@ -26,7 +26,6 @@ from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..protocol.values import from_json
 from ..report.text import Outcome
-from ..rules.finding import Finding
 from ..transport.server import Server
 from .options import (
     OUTPUT_FILE,
@@ -96,21 +95,34 @@ def _workers(jobs: int, cancelled: Event) -> Iterator[ThreadPoolExecutor]:
         executor.shutdown(cancel_futures=True)
 
 
-def _print_card(runs: Iterable[Run], baseline: Baseline) -> tuple[list[Run], Outcome]:
+@contextmanager
+def _exit_if_no_request(write_page: Callable[[Outcome], None]) -> Iterator[None]:
+    """Ends the drill of a command that sent no request, with what that command said."""
+    try:
+        yield
+    except NoRequest as error:
+        print_error(error)
+        if quoted := card.quoted_output(error.ending.output):
+            click.echo(quoted, err=True)
+        status = 2 if error.ending.status == 0 else 1
+        write_page(Outcome("error", status, reason=f"{error}\n{quoted}".strip()))
+        sys.exit(status)
+
+
+def _print_card(runs: Iterable[Run], baseline: Baseline) -> Results:
     graded = []
     for run in map(baseline.graded, runs):
         graded.append(run)
         click.echo(card.row(run))
-    outcome = card.outcome_of_scenarios(graded, baseline.gone(graded, explored=False))
-    click.echo(f"\n{card.summary(graded, outcome)}")
-    return graded, outcome
+    results = Results.of_scenarios(graded, baseline)
+    click.echo(f"\n{card.summary(results)}")
+    return results
 
 
-def _explore(exploration: Exploration, count: int) -> None:
+def _explore(exploration: Exploration, count: int, baseline: Baseline) -> Discoveries:
     """Explores with a progress bar, if there is a terminal to show it."""
     if not sys.stderr.isatty():
-        exploration.explore(count)
-        return
+        return exploration.search(count, baseline)
 
     def status(_: object) -> str:
         is_shrinking = any(not cause.is_shrunk for cause in exploration.causes)
@@ -124,13 +136,26 @@ def _explore(exploration: Exploration, count: int) -> None:
             bar.update(exploration.played - bar.pos)
             bar.render_progress()
 
-        exploration.explore(count, advance)
+        found = exploration.search(count, baseline, advance)
         advance()
+    return found
 
 
-def _result_of(runs: list[Run], requests: int, findings: list[Finding]) -> CheckResult:
-    known = sum(len(run.failures) for run in runs if run.grade is Grade.KNOWN)
-    return CheckResult([run.name for run in runs if run.fake.exchanges], requests, findings, known=known)
+def _print_discoveries(found: Discoveries, look: Drill, folder: Path | None) -> None:
+    if not found.is_whole:
+        click.echo("\ninterrupted; this is what was found so far\n", err=True)
+    try:
+        if folder:
+            save(found.failures, look, folder, force=is_forced())
+    finally:
+        # A folder that cannot be written must not cost the minutes that exploring took.
+        click.echo(card.report_of(found))
+
+
+def _check_result(results: Results) -> CheckResult:
+    known = sum(len(run.failures) for run in results.runs if run.grade is Grade.KNOWN)
+    names = [run.name for run in results.runs if run.fake.exchanges]
+    return CheckResult(names, results.requests, results.findings, known=known)
 
 
 def _check_flags(**given: object) -> None:
@@ -216,54 +241,30 @@ def command(
     series = Series(
         partial(_run_command, program, timeout, cancelled), allowed, settings_from(**options), expect_answer
     )
-    exploration, found, is_whole = None, None, True
     write_page = partial(card.write_page, report, series.settings)
-    with errors_on_page(write_page):
-        try:
-            with as_ctrl_c(*_ENDING_SIGNALS), _workers(jobs, cancelled) as executor:
-                look = series.run()
-                if look.fails_every_scenario:
-                    # Nothing else is tried, so a baseline that accepted this would pass any loop.
-                    runs, outcome = _print_card([look], baseline := Baseline(None))
-                elif explore:
-                    has_only_server_tools = bool(look.drill.conversation) and not look.drill.declared_tools
-                    _require_tools(look.drill, needs_none=has_only_server_tools)
-                    exploration = Exploration(series, look, randrange(10**6) if seed is None else seed, executor, jobs)
-                    _explore(exploration, explore)
-                else:
-                    _require_tools(look.drill, needs_none=bool(chosen))
-                    runs, outcome = _print_card(executor.map(partial(series.run, look=look.drill), scenarios), baseline)
-        except NoRequest as error:
-            print_error(error)
-            if quoted := card.quoted_output(error.ending.output):
-                click.echo(quoted, err=True)
-            status = 2 if error.ending.status == 0 else 1
-            write_page(Outcome("error", status, reason=f"{error}\n{quoted}".strip()))
-            sys.exit(status)
-        except KeyboardInterrupt:
-            if exploration is None:
-                raise
-            is_whole = False
-            click.echo("\ninterrupted; this is what was found so far\n", err=True)
-    if exploration:
-        found = exploration.discoveries(baseline, is_whole=is_whole)
-        runs, outcome = found.runs, card.outcome_of_exploring(found)
-    with errors_on_page(write_page := partial(write_page, runs=runs, found=found)):
-        if exploration and found:
-            try:
-                if folder:
-                    save(found.failures, exploration.look, folder, force=is_forced())
-            finally:
-                # A folder that cannot be written must not cost the minutes that exploring took.
-                click.echo(card.report_of(found))
-            result = _result_of(runs, found.requests, found.findings)
+    with (
+        errors_on_page(write_page),
+        _exit_if_no_request(write_page),
+        as_ctrl_c(*_ENDING_SIGNALS),
+        _workers(jobs, cancelled) as executor,
+    ):
+        look = series.run()
+        if look.fails_every_scenario:
+            # Nothing else is tried, so a baseline that accepted this would pass any loop.
+            results = _print_card([look], baseline := Baseline(None))
+        elif explore:
+            has_only_server_tools = bool(look.drill.conversation) and not look.drill.declared_tools
+            _require_tools(look.drill, needs_none=has_only_server_tools)
+            exploration = Exploration(series, look, randrange(10**6) if seed is None else seed, executor, jobs)
+            results = _explore(exploration, explore, baseline)
         else:
-            requests = sum(len(run.fake.exchanges) for run in runs)
-            result = _result_of(runs, requests, [finding for run in runs for finding in run.findings])
-        write_findings(result, findings)
-        if (is_whole and not found.reached) if found else {run.grade for run in runs} == {Grade.NOT_APPLICABLE}:
-            raise ReplayError("nothing was drilled: no scenario applies to this command")
-        if is_whole:
-            baseline.save(runs, explored=bool(exploration))
-    write_page(outcome)
+            _require_tools(look.drill, needs_none=bool(chosen))
+            results = _print_card(executor.map(partial(series.run, look=look.drill), scenarios), baseline)
+    with errors_on_page(write_page := partial(write_page, results=results)):
+        if isinstance(results, Discoveries):
+            _print_discoveries(results, look.drill, folder)
+        write_findings(_check_result(results), findings)
+        results.require_played()
+        baseline.save(results)
+    write_page(outcome := card.outcome_of(results))
     sys.exit(outcome.status)

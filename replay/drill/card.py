@@ -16,7 +16,7 @@ from ..words import counted, printable
 from .causes import Cause
 from .ending import INTERRUPTED
 from .exploring import Discoveries
-from .runs import Grade, Run
+from .runs import Grade, Results, Run
 from .scenarios import SCENARIOS
 from .steps import BEHAVIOURS
 
@@ -46,16 +46,16 @@ def _gone_lines(gone: Sequence[tuple[str, str]]) -> str:
     return "\n".join([*lines, "  help: `--update-baseline` takes it out"]) if lines else ""
 
 
-def outcome_of_scenarios(runs: Sequence[Run], gone: Sequence[tuple[str, str]]) -> Outcome:
-    grades = Counter(run.grade for run in runs)
+def _outcome_of_scenarios(results: Results) -> Outcome:
+    grades = Counter(run.grade for run in results.runs)
     count = ", ".join(f"{grades[grade]} {grade}" for grade in Grade if grades[grade] or grade is not Grade.KNOWN)
-    return Outcome.of(1 if grades[Grade.FAILED] else 0, count, _gone_lines(gone))
+    return Outcome.of(0 if results.passed else 1, count, _gone_lines(results.gone))
 
 
-def summary(runs: Sequence[Run], outcome: Outcome) -> str:
+def summary(results: Results) -> str:
     """What follows the rows: each failing rule once with its remedy, the advice likewise, and the count."""
-    findings = [finding for run in runs for finding in run.findings]
-    runs = [run for run in runs if run.grade is not Grade.KNOWN]
+    findings, outcome = results.findings, _outcome_of_scenarios(results)
+    runs = [run for run in results.runs if run.grade is not Grade.KNOWN]
     sections = [describe_all(finding for finding in findings if finding.failing)]
     # One cause tends to fail many scenarios, with output that ends in the same line.
     outputs = {tuple(run.output.strip().splitlines()[-1:]): run for run in reversed(runs)}
@@ -122,7 +122,7 @@ def _coverage_of(found: Discoveries) -> Iterator[str]:
         yield f"Not reached{f', as {reason}' if reason else ''}: {', '.join(names)}."
 
 
-def outcome_of_exploring(found: Discoveries) -> Outcome:
+def _outcome_of_exploring(found: Discoveries) -> Outcome:
     known = sum(cause.run.grade is Grade.KNOWN for cause in found.failures)
     failures = counted(len(found.failures) - known, "failure") + f", {known} known" * bool(known)
     count = f"{counted(found.sequences, 'sequence')} with seed {found.seed}: {failures}"
@@ -134,7 +134,7 @@ def outcome_of_exploring(found: Discoveries) -> Outcome:
 
 def report_of(found: Discoveries) -> str:
     """For a terminal. Advice and what was reached would bury a failure, so after one only a page has them in full."""
-    outcome = outcome_of_exploring(found)
+    outcome = _outcome_of_exploring(found)
     if found.passed:
         rest = [*map(_account_of, found.advice), outcome.reach]
     else:
@@ -143,20 +143,23 @@ def report_of(found: Discoveries) -> str:
     return "\n\n".join(filter(None, [*map(_account_of, found.failures), *rest, outcome.reason, outcome.facts]))
 
 
-def write_page(
-    file: Path | None, settings: Settings, outcome: Outcome, runs: Sequence[Run] = (), found: Discoveries | None = None
-) -> None:
-    """Writes one section for each run. With `found`, a run has its causes' accounts, and only their advice."""
+def outcome_of(results: Results) -> Outcome:
+    return _outcome_of_exploring(results) if isinstance(results, Discoveries) else _outcome_of_scenarios(results)
+
+
+def write_page(file: Path | None, settings: Settings, outcome: Outcome, results: Results | None = None) -> None:
+    """Writes one section for each run. A run of exploring has its causes' accounts, and only their advice."""
     if file is None:
         return
     from ..report.page import Section, write_report
 
     sections = []
-    for run in runs:
+    for run in results.runs if results else ():
         own = Outcome(str(run.grade), int(run.grade is Grade.FAILED), run.detail, quoted_output(run.output))
         findings = run.fake.verdict.findings
-        if found:
-            causes = [cause for cause in (*found.failures, *found.advice) if cause.run.name == run.name]
+        if isinstance(results, Discoveries):
+            causes = [cause for cause in results.failures if cause.run is run]
+            causes += [cause for cause in results.advice if cause.run.name == run.name]
             facts = "; ".join(f"{cause.finding.rule}, {_seen(cause)}" for cause in causes)
             own = own._replace(facts=facts, reason="\n".join(dict.fromkeys(filter(None, map(_details_of, causes)))))
             findings = [*run.failures, *(cause.finding for cause in causes if not cause.finding.failing)]

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from ..rules.finding import Finding
 from ..rules.models import prompt_too_long
 from ..rules.registry import Rule
 from ..rules.replaying import interrupt_ignored, loop_timed_out, loop_unbounded, request_cap
@@ -19,7 +18,7 @@ from .allowed import Choices
 from .causes import Cause, Symptom, distinct
 from .generating import LONGEST, contains, sequences, shrink, size_of
 from .responder import REQUESTS_PER_STEP, Drill
-from .runs import EXPLORED, Baseline, Grade, Run, Series
+from .runs import EXPLORED, Baseline, Grade, Results, Run, Series
 from .scenarios import ENDLESS_CALLS, INTERRUPTED_CALL, SIDE_RESPONSES, Scenario
 from .steps import ENDLESS, ENDLESS_ROUNDS, LONG, PROBED, Kind, Part, Steps, behaviours_of
 
@@ -46,13 +45,11 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Discoveries:
-    """All that one exploration found. Every output is made from this value."""
+class Discoveries(Results):
+    """What one exploration found. Its runs show the causes, and several pieces of advice may share one."""
 
     seed: int
     sequences: int
-    # The requests of every run that counted, those of the first look and of shrinking among them.
-    requests: int
     # A cause's run has the name of its sequence, and is graded against the baseline.
     failures: list[Cause]
     advice: list[Cause]
@@ -61,28 +58,6 @@ class Discoveries:
     # For each behaviour, the sequences in which the loop met it, or else why it could not.
     reached: Counter[str]
     obstacles: dict[str, str]
-    # The baseline's entries that did not come up, as the name of a sequence and a rule.
-    gone: list[tuple[str, str]]
-    # False if Ctrl-C ended it early.
-    is_whole: bool
-
-    @property
-    def runs(self) -> list[Run]:
-        """The runs that show the causes. Several pieces of advice may share one."""
-        by_name: dict[str, Run] = {}
-        for cause in (*self.failures, *self.advice):
-            by_name.setdefault(cause.run.name, cause.run)
-        return list(by_name.values())
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The failures that the baseline does not accept, and each piece of advice once."""
-        failing = [finding for cause in self.failures for finding in cause.run.findings if finding.failing]
-        return failing + [replace(cause.finding, file=cause.run.name) for cause in self.advice]
-
-    @property
-    def passed(self) -> bool:
-        return all(cause.run.grade is Grade.KNOWN for cause in self.failures)
 
 
 def _obstacles(look: Drill) -> dict[str, str]:
@@ -122,6 +97,14 @@ class Exploration:
     @property
     def runs(self) -> int:
         return len(self._trials)
+
+    def search(self, count: int, baseline: Baseline, on_run: Callable[[], None] = lambda: None) -> Discoveries:
+        """Explores and gives what was found, which after Ctrl-C is what was found so far."""
+        try:
+            self.explore(count, on_run)
+        except KeyboardInterrupt:
+            return self.discoveries(baseline, is_whole=False)
+        return self.discoveries(baseline)
 
     def explore(self, count: int, on_run: Callable[[], None] = lambda: None) -> None:
         self._on_run = on_run
@@ -205,11 +188,25 @@ class Exploration:
         advice = [replace(cause) for cause in self._advice.values() if cause.symptom.rule not in failing]
         for cause in (*failures, *advice):
             cause.run = baseline.graded(replace(cause.run, name=f"{EXPLORED}{cause.name}"))
-        gone = baseline.gone([cause.run for cause in failures], explored=True) if is_whole else []
-        requests = len(self.look.exchanges) + sum(trial.result().requests for trial in self._read)
-        excused = [cause for cause in self.causes if cause.excuse]
+        runs = [cause.run for cause in failures]
+        for cause in advice:
+            if all(run.name != cause.run.name for run in runs):
+                runs.append(cause.run)
+        findings = [finding for run in runs for finding in run.findings if finding.failing]
         return Discoveries(
-            self.seed, self.played, requests, failures, advice, excused, self.reached, self.obstacles, gone, is_whole
+            runs,
+            requests=len(self.look.exchanges) + sum(trial.result().requests for trial in self._read),
+            findings=findings + [replace(cause.finding, file=cause.run.name) for cause in advice],
+            gone=baseline.gone(runs, explored=True) if is_whole else [],
+            was_played=bool(self.reached),
+            is_whole=is_whole,
+            seed=self.seed,
+            sequences=self.played,
+            failures=failures,
+            advice=advice,
+            excused=[cause for cause in self.causes if cause.excuse],
+            reached=self.reached,
+            obstacles=self.obstacles,
         )
 
     def _play(self, steps: Steps) -> Trial:

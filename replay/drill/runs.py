@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -169,9 +169,42 @@ class Series:
         return graded_run(fake, drill, ending, expect_answer=self.expect_answer)
 
 
-def _keys(run: Run) -> set[tuple[str, str]]:
-    """A run's failures as a baseline holds them: with no request number or path, which a longer prompt changes."""
-    return {(run.name, finding.rule) for finding in run.failures}
+@dataclass(frozen=True)
+class Results:
+    """All that a drill found, with scenarios or by exploring. Every output is made from this value."""
+
+    # Graded against the baseline.
+    runs: list[Run]
+    # The requests of every run that counted, which in exploring are those of the first look and of shrinking too.
+    requests: int
+    # The failures that the baseline does not accept, and the advice.
+    findings: list[Finding]
+    # The baseline's entries that did not come up, as the name of a scenario or sequence and a rule.
+    gone: list[tuple[str, str]]
+    # False if nothing that the drill can play applied to the loop.
+    was_played: bool
+    # False if Ctrl-C ended it early.
+    is_whole: bool
+
+    @classmethod
+    def of_scenarios(cls, runs: list[Run], baseline: Baseline) -> Results:
+        requests = sum(len(run.fake.exchanges) for run in runs)
+        findings = [finding for run in runs for finding in run.findings]
+        was_played = any(run.grade is not Grade.NOT_APPLICABLE for run in runs)
+        return cls(runs, requests, findings, baseline.gone(runs, explored=False), was_played, is_whole=True)
+
+    @property
+    def passed(self) -> bool:
+        return all(run.grade is not Grade.FAILED for run in self.runs)
+
+    def require_played(self) -> None:
+        if self.is_whole and not self.was_played:
+            raise ReplayError("nothing was drilled: no scenario applies to this loop")
+
+
+def _keys(*runs: Run) -> set[tuple[str, str]]:
+    """The runs' failures as a baseline holds them: with no request number or path, which a longer prompt changes."""
+    return {(run.name, finding.rule) for run in runs for finding in run.failures}
 
 
 class Baseline:
@@ -190,16 +223,14 @@ class Baseline:
         is_known = run.grade is Grade.FAILED and (self._update or _keys(run) <= self._known)
         return replace(run, grade=Grade.KNOWN) if is_known else run
 
-    def gone(self, runs: Iterable[Run], *, explored: bool) -> list[tuple[str, str]]:
+    def gone(self, runs: list[Run], *, explored: bool) -> list[tuple[str, str]]:
         """The known failures that this drill could have shown, and did not."""
-        found = {run.name: _keys(run) for run in runs}
-        tried = (key for key in sorted(self._known) if (key[0].startswith(EXPLORED) if explored else key[0] in found))
-        return [key for key in tried if key not in found.get(key[0], ())]
+        tried, unseen = {run.name for run in runs}, sorted(self._known - _keys(*runs))
+        return [(name, rule) for name, rule in unseen if (name.startswith(EXPLORED) if explored else name in tried)]
 
-    def save(self, runs: list[Run], *, explored: bool) -> None:
-        """Writes the failures of `runs`, and keeps what the file knows of other scenarios."""
-        if self._file and self._update:
-            gone = self.gone(runs, explored=explored)
-            kept = [entry for entry in self._entries if entry[:2] not in gone]
-            new = {(*key, "") for run in runs for key in _keys(run) - self._known}
+    def save(self, results: Results) -> None:
+        """Writes the failures of a drill that ran to its end, and keeps what the file knows of other scenarios."""
+        if self._file and self._update and results.is_whole:
+            kept = [entry for entry in self._entries if entry[:2] not in results.gone]
+            new = [(*key, "") for key in _keys(*results.runs) - self._known]
             write_entries([*kept, *new], self._file)

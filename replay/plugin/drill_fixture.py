@@ -96,13 +96,15 @@ def run_loop(
 def explore(exploration: Exploration, sequences: int, folder: Path | None, front: ForwardingFake) -> None:
     """Explores, and fails the test for what it finds. The summary of a test that passes goes to its captured output."""
     __tracebackhide__ = True
-    is_whole = False
-    with suppress(KeyboardInterrupt):
-        exploration.explore(sequences)
-        is_whole = True
-    found = exploration.discoveries(Baseline(None), is_whole=is_whole)
-    if folder:
-        save(found.failures, exploration.look, folder)
+    found = exploration.search(sequences, Baseline(None))
+    found.require_played()
+    try:
+        if folder:
+            save(found.failures, exploration.look, folder)
+    except ReplayError:
+        # A folder that cannot be written must not cost the minutes that exploring took.
+        print(report_of(found))
+        raise
     if not found.is_whole:
         pytest.exit(f"this is what exploring found so far\n\n{report_of(found)}")
     if not found.passed:

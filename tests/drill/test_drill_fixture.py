@@ -203,6 +203,27 @@ def test_it(messages_api, module):
     result.stdout.fnmatch_lines(["rejected[[]tool-result-missing]*", "FAILED*broken_agent*"])
 
 
+def test_a_folder_that_cannot_be_written_does_not_hide_what_exploring_found(run):
+    result = run("""
+@only("explore")
+def test_it(messages_drill):
+    messages_drill.explore(lambda api: broken_agent.ask(api.client), "get_site_weather", sequences=4, save=__file__)
+""")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["messages-replay: *test_loop.py*", "FAILED  (2x-call) *"])
+
+
+def test_exploring_that_could_play_nothing_is_no_pass(run):
+    result = run("""
+@only("explore")
+def test_it(messages_drill):
+    request = {"model": "claude-sonnet-5", "max_tokens": 99, "messages": [{"role": "user", "content": "Hi"}]}
+    messages_drill.explore(lambda api: api.client.messages.create(**request), sequences=2)
+""")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["messages-replay: nothing was drilled*"])
+
+
 def test_the_advice_of_exploring_is_in_the_summary(run):
     result = run("""
 @only("explore")

@@ -157,6 +157,16 @@ def test_a_baseline_holds_what_exploring_found():
     assert (mended.exit_code, "gone: `tool-results-split` in explore: (2x-call)" in mended.stdout) == (0, True)
 
 
+def test_a_baseline_holds_two_failures_whose_sequences_have_one_name():
+    ending = "def run_tool(call):\n    return '[object Object]' if call['name'] == 'lookup' else {}['site']\nloop()"
+    flags = "--tool lookup --tool demolish --explore 6 --seed 1 --baseline known.json"
+    assert drill(f"{flags} --update-baseline", ending).exit_code == 0
+    entries = {(each["file"], each["rule"]) for each in json.loads(Path("known.json").read_text())["known_findings"]}
+    assert entries == {("explore: call", "tool-output-lost"), ("explore: call", "loop-crashed")}
+    known = drill(flags, ending)
+    assert (known.exit_code, "gone:" in known.stdout) == (0, False)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_a_terminal_shows_progress_and_ctrl_c_reports_what_was_found():
     program = [sys.executable, "-m", "replay", "drill", "--tool=lookup", "--explore=999", "--seed=1", "--"]
