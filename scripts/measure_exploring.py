@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from replay.drill.exploring import Exploration
 from replay.drill.generating import LONGEST
-from replay.drill.steps import PROBED, End, Kind, Part, Step, Steps
+from replay.drill.steps import PROBED, Act, End, Step, StepPart, Steps
 
 SEQUENCES = 200
 
@@ -31,9 +31,9 @@ def with_the_drill(exploration: Exploration) -> list[Steps]:
 
 def sequences(impossible: dict[str, str]) -> st.SearchStrategy[list[Step]]:
     """Most parts are calls and most responses end as usual, or few sequences would get past their first round."""
-    kinds = [Kind.CALL] * 6 + [kind for kind in Kind if kind not in (*impossible, *PROBED)]
+    kinds = [Act.CALL] * 6 + [kind for kind in Act if kind not in (*impossible, *PROBED)]
     ends = [End.USUAL] * 20 + [end for end in End if end not in impossible]
-    parts = st.lists(st.builds(Part, st.sampled_from(kinds), st.integers(0, 2)), max_size=14).map(tuple)
+    parts = st.lists(st.builds(StepPart, st.sampled_from(kinds), st.integers(0, 2)), max_size=14).map(tuple)
     return st.lists(st.builds(Step, parts, st.sampled_from(ends), st.just(False)), max_size=LONGEST)
 
 

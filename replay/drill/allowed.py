@@ -17,9 +17,9 @@ from ..protocol.tools import Tools, is_callable_from_code, is_custom, is_run_by_
 from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_dict, as_list, as_text, from_json, to_json
 from ..responders.example_input import Style, awkward_input, example_input
-from .steps import BROKEN_STREAMS, CLIENT_CALLS, FINISHED_CALLS, SPLIT, THOUGHTS, End, Kind
+from .steps import BROKEN_STREAMS, CLIENT_CALLS, FINISHED_CALLS, SPLIT, THOUGHTS, Act, End
 
-_STYLES: dict[Kind, Style] = {Kind.EMPTY_INPUT: "empty", Kind.AWKWARD_INPUT: "awkward", Kind.LARGE_INPUT: "large"}
+_STYLES: dict[Act, Style] = {Act.EMPTY_INPUT: "empty", Act.AWKWARD_INPUT: "awkward", Act.LARGE_INPUT: "large"}
 
 _SERVER_TOOLS: dict[str, Json] = {
     "web_search": {"query": "example"},
@@ -48,14 +48,14 @@ def client_tools(in_force: Tools) -> dict[str, Json]:
 
 
 @lru_cache(maxsize=4096)
-def _made_up(encoded_schema: bytes, kind: Kind, variant: int) -> tuple[Json, str | None]:
+def _made_up(encoded_schema: bytes, kind: Act, variant: int) -> tuple[Json, str | None]:
     schema = from_json(encoded_schema)
     built = awkward_input(schema, _STYLES[kind]) if kind in _STYLES else example_input(schema, variant)
-    built = broken_input(built, schema) if kind is Kind.INVALID_INPUT else built
+    built = broken_input(built, schema) if kind is Act.INVALID_INPUT else built
     return built, input_problem(built, schema)
 
 
-def made_up_input(tool: Json, kind: Kind = Kind.CALL, variant: int = 0) -> tuple[Json, str | None]:
+def made_up_input(tool: Json, kind: Act = Act.CALL, variant: int = 0) -> tuple[Json, str | None]:
     """An input, and how it breaks the tool's schema if it does."""
     if not is_custom(tool):
         return {}, "the request holds no schema for it"
@@ -195,23 +195,21 @@ class Choices:
         self._require_choice(tools[0]["name"])
         return tools
 
-    def call(self, kind: Kind = Kind.CALL, number: int | None = None) -> tuple[int, Json]:
+    def call(self, kind: Act = Act.CALL, number: int | None = None) -> tuple[int, Json]:
         """A call, after the number of its tool among those that could be called."""
-        tools = self._callable_tools(from_code=kind is Kind.SCRIPT_CALL)
+        tools = self._callable_tools(from_code=kind is Act.SCRIPT_CALL)
         names = [tool["name"] for tool in tools]
-        if kind is Kind.UNKNOWN_TOOL:
+        if kind is Act.UNKNOWN_TOOL:
             return 0, self._unknown_call()
-        if kind is Kind.REPEATED_CALL:
+        if kind is Act.REPEATED_CALL:
             earlier = [call for call in self.calls_made if call["name"] in names]
             _require(earlier, "there is no call to repeat")
             return names.index(earlier[-1]["name"]), dict(earlier[-1])
         number = (len(self.calls_made) if number is None else number) % len(tools)
         call = (
-            self.call_to(tools[number])
-            if kind in (Kind.CALL, Kind.SCRIPT_CALL)
-            else self._odd_call(tools[number], kind)
+            self.call_to(tools[number]) if kind in (Act.CALL, Act.SCRIPT_CALL) else self._odd_call(tools[number], kind)
         )
-        return number, call | {"from_code": True} if kind is Kind.SCRIPT_CALL else call
+        return number, call | {"from_code": True} if kind is Act.SCRIPT_CALL else call
 
     def call_to(self, tool: Json) -> Json:
         name = tool["name"]
@@ -227,11 +225,11 @@ class Choices:
         self._require_choice(name)
         return {"name": name, "input": {}}
 
-    def _odd_call(self, tool: Json, kind: Kind) -> Json:
+    def _odd_call(self, tool: Json, kind: Act) -> Json:
         _require(tool["name"] not in self.allowed.inputs, "the tool's inputs are given")
         _require(is_custom(tool), "the request holds no schema for the tool")
         built, problem = made_up_input(tool, kind)
-        if kind is Kind.INVALID_INPUT:
+        if kind is Act.INVALID_INPUT:
             _require(problem and not tool.get("strict"), "the tool is strict, or takes any input")
         else:
             _require(not problem, "no such input fits the tool's schema")
@@ -283,10 +281,10 @@ class Choices:
         tools = range(len(self.allowed.tools) or 1)
         attempts: dict[str, Sequence[Callable[[], object]]] = {
             **{kind: [partial(self.call, kind, number) for number in tools] for kind in CLIENT_CALLS},
-            **{kind: [partial(think, redacted=kind is Kind.REDACTED)] for kind in THOUGHTS},
-            **{kind: [partial(self.server_call, None)] for kind in (*FINISHED_CALLS, Kind.OPEN_CALL)},
+            **{kind: [partial(think, redacted=kind is Act.REDACTED)] for kind in THOUGHTS},
+            **{kind: [partial(self.server_call, None)] for kind in (*FINISHED_CALLS, Act.OPEN_CALL)},
             **{end: [partial(self.require_end, end)] for end in End},
-            Kind.CITED_TEXT: [cite],
+            Act.CITED_TEXT: [cite],
             SPLIT: [self.require_stream],
         }
         reasons = {name: list(map(_reason_against, each)) for name, each in attempts.items()}

@@ -13,7 +13,7 @@ from ..report.text import Outcome, advice_summary, describe, describe_all
 from ..secrets.patterns import mask
 from ..settings import Settings
 from ..words import counted, printable
-from .causes import Cause
+from .causes import RootCause
 from .ending import INTERRUPTED
 from .exploring import Discoveries
 from .runs import Grade, Results, Run
@@ -75,11 +75,11 @@ def tool_listing(tools: dict[str, Json]) -> str:
     return "\n".join(plain(line).rstrip() for line in lines)
 
 
-def _seen(cause: Cause) -> str:
+def _seen(cause: RootCause) -> str:
     return f"seen in {counted(cause.count, 'sequence')}" if cause.count else "seen in an extra run"
 
 
-def _details_of(cause: Cause, finding: str = "") -> str:
+def _details_of(cause: RootCause, finding: str = "") -> str:
     """The plain account of a cause, with `finding` in its place. A page shows the finding elsewhere."""
     sections = [*map(plain, cause.story), finding]
     if cause.finding.failing and cause.run.grade is Grade.KNOWN:
@@ -91,7 +91,7 @@ def _details_of(cause: Cause, finding: str = "") -> str:
     return "\n".join(filter(None, sections))
 
 
-def _account_of(cause: Cause) -> str:
+def _account_of(cause: RootCause) -> str:
     if not cause.finding.failing:
         title = f"advice  {cause.name}  ({_seen(cause)})"
     elif cause.run.grade is Grade.KNOWN:

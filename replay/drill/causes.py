@@ -30,8 +30,8 @@ from .steps import (
     ODD_INPUTS,
     PROBED,
     TEXTS,
+    Act,
     End,
-    Kind,
     Step,
     Steps,
     behaviours_of,
@@ -40,23 +40,23 @@ from .steps import (
 
 _CALLED_TOOL = re.compile("(?<=call to )`[^`]+`")
 _PARTS = {
-    Kind.CALL: "a call to `{name}`",
-    Kind.TEXT: "text",
-    Kind.THINKING: "thinking",
-    Kind.REDACTED: "redacted thinking",
-    Kind.BLANK_TEXT: "text that is only line breaks",
-    Kind.AWKWARD_TEXT: "text that is not ASCII",
-    Kind.LONG_TEXT: "a long text",
-    Kind.CITED_TEXT: "text with a citation",
-    Kind.REPEATED_CALL: "the same call to `{name}` again",
+    Act.CALL: "a call to `{name}`",
+    Act.TEXT: "text",
+    Act.THINKING: "thinking",
+    Act.REDACTED: "redacted thinking",
+    Act.BLANK_TEXT: "text that is only line breaks",
+    Act.AWKWARD_TEXT: "text that is not ASCII",
+    Act.LONG_TEXT: "a long text",
+    Act.CITED_TEXT: "text with a citation",
+    Act.REPEATED_CALL: "the same call to `{name}` again",
     **dict.fromkeys(ODD_INPUTS, "a call to `{name}` with {input}"),
-    Kind.UNKNOWN_TOOL: "a call to the undeclared `{name}`",
-    Kind.INVALID_INPUT: "a call to `{name}` whose input breaks the schema",
-    Kind.SERVER_CALL: "a `{name}` with its result",
-    Kind.SERVER_FAILURE: "a `{name}` that failed",
-    Kind.OPEN_CALL: "a `{name}` with no result yet",
-    Kind.SCRIPT_CALL: "a script's call to `{name}`",
-    Kind.HIGH_USAGE: "a `usage` that nearly fills the context window",
+    Act.UNKNOWN_TOOL: "a call to the undeclared `{name}`",
+    Act.INVALID_INPUT: "a call to `{name}` whose input breaks the schema",
+    Act.SERVER_CALL: "a `{name}` with its result",
+    Act.SERVER_FAILURE: "a `{name}` that failed",
+    Act.OPEN_CALL: "a `{name}` with no result yet",
+    Act.SCRIPT_CALL: "a script's call to `{name}`",
+    Act.HIGH_USAGE: "a `usage` that nearly fills the context window",
 }
 _ENDS = {
     End.CUT_STREAM: "the stream broke off",
@@ -84,12 +84,12 @@ _FEWEST_CALLS = 8
 # A failure that needs this many responses comes from the length of the history.
 _MANY_RESPONSES = 6
 # Nearly every sequence has these, so sharing one says nothing.
-_COMMON = {Kind.CALL, Kind.TEXT, "answer", "parallel-calls", "same-tool-twice"}
+_COMMON = {Act.CALL, Act.TEXT, "answer", "parallel-calls", "same-tool-twice"}
 # To most loops these are one thing.
 _ALIKE: dict[str, str] = {
-    Kind.SCRIPT_CALL: Kind.OPEN_CALL,
-    Kind.REDACTED: Kind.THINKING,
-    Kind.INVALID_INPUT: Kind.UNKNOWN_TOOL,
+    Act.SCRIPT_CALL: Act.OPEN_CALL,
+    Act.REDACTED: Act.THINKING,
+    Act.INVALID_INPUT: Act.UNKNOWN_TOOL,
     **dict.fromkeys((*EARLY_STOPS, *BROKEN_STREAMS), End.MAX_TOKENS),
 }
 
@@ -106,10 +106,10 @@ def _what_the_model_did(step: Step, exchange: Exchange) -> str:
     calls, server_calls = (iter(of_type(exchange.content, kind)) for kind in ("tool_use", "server_tool_use"))
     parts = []
     for kind, _ in (part for part in step.parts if part.kind not in PROBED):
-        source = calls if kind in CLIENT_CALLS else server_calls if kind in (*FINISHED_CALLS, Kind.OPEN_CALL) else None
+        source = calls if kind in CLIENT_CALLS else server_calls if kind in (*FINISHED_CALLS, Act.OPEN_CALL) else None
         block = next(source, {}) if source else {}
         words = _PARTS[kind].format(name=block.get("name"), input=textwrap.shorten(compact(block.get("input")), 60))
-        parts.append("its answer" if step.is_answer and step.count_of(*TEXTS) == 1 and kind is Kind.TEXT else words)
+        parts.append("its answer" if step.is_answer and step.count_of(*TEXTS) == 1 and kind is Act.TEXT else words)
     parts = parts or ["the result of its server call" if exchange.content else "no content"]
     sent = f"The model sent {_listing(parts)}" + ", in chunks that end anywhere" * step.split
     if step.end is End.USUAL and exchange.stop_reason != "pause_turn":
@@ -156,7 +156,7 @@ def story_of(finding: Finding, run: Run) -> list[str]:
         if (reply := run.drill.replies.get(exchange)) and not is_culprit:
             model = _what_the_model_did(reply.step, exchange)
             model = model.replace("its answer", "the summary") if exchange in run.drill.summaries else model
-            model += " Ctrl-C came." * (bool(reply.step.count_of(Kind.INTERRUPT)) and run.drill.may_end_early)
+            model += " Ctrl-C came." * (bool(reply.step.count_of(Act.INTERRUPT)) and run.drill.may_end_early)
             if later is None:
                 deed = f"Then {run.ending.how}."
             elif later in run.drill.summaries or later in run.drill.played_aside:
@@ -203,11 +203,11 @@ class Symptom(NamedTuple):
 
 
 def _is_one_call(step: Step) -> bool:
-    return name_of((step,)) == Kind.CALL
+    return name_of((step,)) == Act.CALL
 
 
 @dataclass(eq=False)
-class Cause:
+class RootCause:
     """One thing that is wrong with a loop, with the shortest sequence known to show it and the run that did."""
 
     steps: Steps
@@ -217,7 +217,7 @@ class Cause:
     count: int = 0
     is_shrunk: bool = False
     # Other short sequences that seem to show the same bug.
-    variants: tuple[Cause, ...] = ()
+    variants: tuple[RootCause, ...] = ()
     saved: Path | None = None
 
     @property
@@ -271,7 +271,7 @@ class Cause:
         is_after_a_cut = any(is_cut(*pair) for pair in pairs if pair[1].number == self.finding.request)
         return is_after_a_cut or len(self.steps) >= _MANY_RESPONSES
 
-    def resembles(self, other: Cause) -> bool:
+    def resembles(self, other: RootCause) -> bool:
         if self._comes_from_length and other._comes_from_length:
             return True
         if self.symptom.is_mistake and self.symptom.place and not self.run.ending.failed_assertion:
@@ -286,9 +286,9 @@ class Cause:
         return is_alike and (shares_a_trait or is_special_case)
 
 
-def distinct(causes: Iterable[Cause]) -> list[Cause]:
+def distinct(causes: Iterable[RootCause]) -> list[RootCause]:
     """One cause for each group of causes that resemble one another: the smallest, with the others as its variants."""
-    groups: list[list[Cause]] = []
+    groups: list[list[RootCause]] = []
     for cause in sorted(causes, key=lambda cause: size_of(cause.steps)):
         related = [group for group in groups if any(each.resembles(cause) for each in group)]
         first, *others = related or [[]]

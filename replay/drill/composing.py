@@ -23,21 +23,21 @@ from .steps import (
     FINISHED_CALLS,
     TEXTS,
     THOUGHTS,
+    Act,
     End,
-    Kind,
-    Part,
     Step,
+    StepPart,
 )
 
 ANSWER = "This is the drill's scripted answer."
 SUMMARY = "The user asked a question, and tools were called."
 _AWKWARD_ANSWER = f"{ANSWER} It ends with Zoë, 東京 and 🏗️."
 _TEXTS = {
-    Kind.TEXT: "I'll look that up.",
-    Kind.BLANK_TEXT: "\n\n",
-    Kind.AWKWARD_TEXT: AWKWARD_TEXT,
-    Kind.LONG_TEXT: "There is more to say about this. " * 50,
-    Kind.CITED_TEXT: "A page says so.",
+    Act.TEXT: "I'll look that up.",
+    Act.BLANK_TEXT: "\n\n",
+    Act.AWKWARD_TEXT: AWKWARD_TEXT,
+    Act.LONG_TEXT: "There is more to say about this. " * 50,
+    Act.CITED_TEXT: "A page says so.",
 }
 _STOP_REASONS = {
     End.PAUSE: "pause_turn",
@@ -111,7 +111,7 @@ class Composer:
             self._add_if_it_fits(part)
         while self._ends_in_a_lead_in:
             self.step, self.blocks = self.step._replace(parts=self.step.parts[:-1]), self.blocks[:-1]
-        if self.choices.params.forces_tool and not self.step.count_of(*CLIENT_CALLS, Kind.OPEN_CALL):
+        if self.choices.params.forces_tool and not self.step.count_of(*CLIENT_CALLS, Act.OPEN_CALL):
             raise NotApplicable("`tool_choice` forces a call")
         if self.step.waits != self.wanted.waits or (self.step.end in BROKEN_STREAMS and not self.blocks):
             raise NotApplicable("the request allows none of the calls")
@@ -129,8 +129,8 @@ class Composer:
         if step.end in (*EARLY_STOPS, *BROKEN_STREAMS) or len(step.parts) == step.count_of(*THOUGHTS):
             return False
         last = step.parts[-1].kind
-        has_calls = bool(step.count_of(*CLIENT_CALLS, Kind.OPEN_CALL))
-        return last in (*THOUGHTS, Kind.BLANK_TEXT) or (last in TEXTS and has_calls)
+        has_calls = bool(step.count_of(*CLIENT_CALLS, Act.OPEN_CALL))
+        return last in (*THOUGHTS, Act.BLANK_TEXT) or (last in TEXTS and has_calls)
 
     @property
     def _window(self) -> int:
@@ -157,7 +157,7 @@ class Composer:
         if not needs.get(end, True):
             raise NotApplicable(f"`{end}` cannot follow this request")
 
-    def _add_if_it_fits(self, part: Part) -> None:
+    def _add_if_it_fits(self, part: StepPart) -> None:
         try:
             self._check_place(part.kind)
             part, blocks = self._blocks_for(part)
@@ -169,11 +169,11 @@ class Composer:
             self.step = self.step._replace(parts=(*self.step.parts, part))
             self.blocks += blocks
 
-    def _check_room(self, kind: Kind, blocks: list[Json]) -> None:
+    def _check_room(self, kind: Act, blocks: list[Json]) -> None:
         """The least that a response can hold always fits, or a small `max_tokens` would leave nothing to play."""
         params = self.choices.params
-        is_first_call = kind in (Kind.CALL, Kind.SCRIPT_CALL) and not self.step.count_of(*CLIENT_CALLS)
-        if self.whole or is_first_call or (kind is Kind.TEXT and not self.blocks):
+        is_first_call = kind in (Act.CALL, Act.SCRIPT_CALL) and not self.step.count_of(*CLIENT_CALLS)
+        if self.whole or is_first_call or (kind is Act.TEXT and not self.blocks):
             return
         content = [{"type": "tool_use"} | block for block in (*self.blocks, *blocks)]
         needed = tokens.output_tokens(content, params.model_id)
@@ -182,39 +182,39 @@ class Composer:
         if needed > params.data.get("max_tokens", needed):
             raise NotApplicable("`max_tokens` leaves no room")
 
-    def _check_place(self, kind: Kind) -> None:
+    def _check_place(self, kind: Act) -> None:
         """Whether this kind of part can follow those before it."""
         so_far, wanted = self.step.count_of, self.wanted
-        calls = so_far(*CLIENT_CALLS, Kind.OPEN_CALL)
-        if calls and kind in (*DIRECT_CALLS, Kind.OPEN_CALL):
+        calls = so_far(*CLIENT_CALLS, Act.OPEN_CALL)
+        if calls and kind in (*DIRECT_CALLS, Act.OPEN_CALL):
             self.choices.require_parallel()
         open_names = [call.name for call in self.exchange.conversation.open_server_calls]
-        script_runs = so_far(Kind.SCRIPT_CALL) or (wanted.count_of(Kind.SCRIPT_CALL) and "code_execution" in open_names)
-        is_last_word = calls == wanted.count_of(*CLIENT_CALLS, Kind.OPEN_CALL)
-        if kind is Kind.SCRIPT_CALL:
-            fits = wanted.end is End.USUAL and calls == so_far(Kind.SCRIPT_CALL)
+        script_runs = so_far(Act.SCRIPT_CALL) or (wanted.count_of(Act.SCRIPT_CALL) and "code_execution" in open_names)
+        is_last_word = calls == wanted.count_of(*CLIENT_CALLS, Act.OPEN_CALL)
+        if kind is Act.SCRIPT_CALL:
+            fits = wanted.end is End.USUAL and calls == so_far(Act.SCRIPT_CALL)
         elif script_runs:
             fits = False
         elif kind in THOUGHTS:
             self.choices.require_thinking(opens_turn=self._opens_turn and so_far(*THOUGHTS) == len(self.step.parts))
             fits = not (calls and is_last_word)
-        elif kind is Kind.OPEN_CALL:
+        elif kind is Act.OPEN_CALL:
             fits = wanted.end is End.USUAL
-        elif kind in (Kind.HIGH_USAGE, Kind.INTERRUPT):
+        elif kind in (Act.HIGH_USAGE, Act.INTERRUPT):
             fits = wanted.end is End.USUAL and bool(calls) and is_last_word
         elif kind in FINISHED_CALLS:
             fits = not calls and not self.choices.params.forces_tool
-        elif kind is Kind.CITED_TEXT:
+        elif kind is Act.CITED_TEXT:
             fits = not calls and _FOUND in self.blocks and not self.choices.is_constrained
-        elif kind is Kind.BLANK_TEXT:
+        elif kind is Act.BLANK_TEXT:
             fits = not is_last_word and not self.choices.is_constrained
         elif kind in TEXTS:
             fits = not (calls and is_last_word) and (self.is_answer or not self.choices.is_constrained)
         else:
             fits = True
         # The API joins neighbouring texts, unless a citation parts them.
-        neighbours = {kind, self.step.parts[-1].kind} if self.step.parts else {Kind.CALL}
-        if not fits or (neighbours <= set(TEXTS) and Kind.CITED_TEXT not in neighbours):
+        neighbours = {kind, self.step.parts[-1].kind} if self.step.parts else {Act.CALL}
+        if not fits or (neighbours <= set(TEXTS) and Act.CITED_TEXT not in neighbours):
             raise NotApplicable(f"`{kind}` cannot come here")
 
     @property
@@ -222,26 +222,26 @@ class Composer:
         last = self.exchange.prefix.message
         return last.role != "assistant" and not any(block.get("type") == "tool_result" for block in last.blocks)
 
-    def _blocks_for(self, part: Part) -> tuple[Part, list[Json]]:
+    def _blocks_for(self, part: StepPart) -> tuple[StepPart, list[Json]]:
         """The part with the tool that it came to, and its blocks."""
         kind, choices = part.kind, self.choices
         if kind in CLIENT_CALLS:
             number, call = choices.call(kind, part.tool)
-            return Part(kind, number), [call]
-        if kind in (Kind.HIGH_USAGE, Kind.INTERRUPT):
-            return Part(kind), []
+            return StepPart(kind, number), [call]
+        if kind in (Act.HIGH_USAGE, Act.INTERRUPT):
+            return StepPart(kind), []
         if kind in THOUGHTS:
-            return Part(kind), [choices.thinking(redacted=kind is Kind.REDACTED)]
+            return StepPart(kind), [choices.thinking(redacted=kind is Act.REDACTED)]
         if kind in TEXTS:
             block: Json = {"type": "text", "text": _TEXTS[kind]}
-            return Part(kind), [block | {"citations": [_CITATION]} if kind is Kind.CITED_TEXT else block]
+            return StepPart(kind), [block | {"citations": [_CITATION]} if kind is Act.CITED_TEXT else block]
         number, call = choices.server_call(part.tool)
-        if kind is Kind.OPEN_CALL:
-            return Part(kind, number), [call]
+        if kind is Act.OPEN_CALL:
+            return StepPart(kind, number), [call]
         result = _result_of(call["name"])
-        if kind is Kind.SERVER_FAILURE:
+        if kind is Act.SERVER_FAILURE:
             result["content"] = {"type": f"{result['type']}_error", "error_code": "unavailable"}
-        return Part(kind, number), [call, result]
+        return StepPart(kind, number), [call, result]
 
     def _write_answer(self) -> str:
         """The answer is shared out among the text blocks that follow the last server result."""
@@ -257,9 +257,9 @@ class Composer:
             # Whoever parses it may well read one block.
             self.blocks = [block for block in self.blocks if block.get("type") != "text"] + [{"text": answer}]
             kept = tuple(part for part in self.step.parts if part.kind not in TEXTS)
-            self.step = self.step._replace(parts=(*kept, Part(Kind.TEXT)))
+            self.step = self.step._replace(parts=(*kept, StepPart(Act.TEXT)))
             return answer
-        words = (_AWKWARD_ANSWER if self.step.count_of(Kind.AWKWARD_TEXT) else self.words).split(" ")
+        words = (_AWKWARD_ANSWER if self.step.count_of(Act.AWKWARD_TEXT) else self.words).split(" ")
         ends = [len(words) * number // len(texts) for number in range(len(texts) + 1)]
         for block, start, end in zip(texts, ends, ends[1:], strict=False):
             block["text"] = " ".join(words[start:end]) + " " * (end < len(words))
@@ -274,7 +274,7 @@ class Composer:
         draft: Json = {"content": self.blocks}
         if end in _STOP_REASONS or end in BROKEN_STREAMS:
             draft["stop_reason"] = _STOP_REASONS.get(end)
-        if self.step.count_of(Kind.HIGH_USAGE):
+        if self.step.count_of(Act.HIGH_USAGE):
             draft["usage"] = {"input_tokens": self._window * 9 // 10, "output_tokens": 100}
         if end is End.STOP_SEQUENCE:
             draft["stop_sequence"] = self.choices.params.data["stop_sequences"][0]

@@ -29,7 +29,7 @@ from ..rules.results import error_not_flagged
 from .allowed import asks_for_summary, system_text, user_texts
 from .ending import INTERRUPTED, Ending, is_shown
 from .responder import Drill
-from .steps import CLIENT_CALLS, ENDLESS_ROUNDS, End, Kind
+from .steps import CLIENT_CALLS, ENDLESS_ROUNDS, Act, End
 
 Found = tuple[Rule, Violation, Exchange]
 
@@ -50,7 +50,7 @@ def _output_lost(message: str, help: str, exchange: Exchange) -> Found:
     return tool_output_lost, Violation(message, _last_message(exchange), level=Level.ADVICE, help=help), exchange
 
 
-def _results(drill: Drill, *kinds: Kind) -> Iterator[tuple[ToolResult, Exchange]]:
+def _results(drill: Drill, *kinds: Act) -> Iterator[tuple[ToolResult, Exchange]]:
     """The results for the drill's finished calls of these kinds, each with the request that holds it."""
     for exchange in drill.conversation:
         if exchange.echoed and (reply := drill.replies.get(exchange.echoed)) and reply.step.end is End.USUAL:
@@ -66,7 +66,7 @@ def _is_empty(result: ToolResult) -> bool:
 
 def _uninformative_results(drill: Drill) -> Iterator[Found]:
     """Results that tell the model nothing of its calls, whose inputs all fit their schemas."""
-    sent = list(_results(drill, Kind.CALL, Kind.SCRIPT_CALL))
+    sent = list(_results(drill, Act.CALL, Act.SCRIPT_CALL))
     for result, exchange in sent:
         if _is_empty(result):
             help = "send what the tool returned; if that is nothing, say that the call succeeded"
@@ -90,7 +90,7 @@ def _uninformative_results(drill: Drill) -> Iterator[Found]:
 def _unflagged_errors(drill: Drill) -> Iterator[Found]:
     """A call to an undeclared tool cannot have succeeded, however its result reads."""
     if all(finding.rule != error_not_flagged.name for finding in drill.judge.findings):
-        for result, exchange in _results(drill, Kind.UNKNOWN_TOOL):
+        for result, exchange in _results(drill, Act.UNKNOWN_TOOL):
             if not result.is_error:
                 message = f"`{result.name}` is not declared, but its result has no `is_error`"
                 yield error_not_flagged, Violation(message, _last_message(exchange)), exchange

@@ -15,12 +15,12 @@ from ..rules.models import prompt_too_long
 from ..rules.registry import Rule
 from ..rules.replaying import interrupt_ignored, loop_timed_out, loop_unbounded, request_cap
 from .allowed import Choices
-from .causes import Cause, Symptom, distinct
+from .causes import RootCause, Symptom, distinct
 from .generating import LONGEST, contains, sequences, shrink, size_of
 from .responder import REQUESTS_PER_STEP, Drill
 from .runs import EXPLORED, Baseline, Grade, Results, Run, Series
 from .scenarios import ENDLESS_CALLS, INTERRUPTED_CALL, SIDE_RESPONSES, Scenario
-from .steps import ENDLESS, ENDLESS_ROUNDS, LONG, PROBED, Kind, Part, Steps, behaviours_of
+from .steps import ENDLESS, ENDLESS_ROUNDS, LONG, PROBED, Act, StepPart, Steps, behaviours_of
 
 _MOST_CANDIDATES = 600
 _MOST_CANDIDATES_FOR_ADVICE = 40
@@ -32,7 +32,7 @@ _MOST_IDLE_RUNS = 120
 _MOST_QUESTIONS = 3
 
 
-class Trial(NamedTuple):
+class SequenceTrial(NamedTuple):
     # As they were played, which can be less than was asked for.
     steps: Steps
     symptom: Symptom | None = None
@@ -51,10 +51,10 @@ class Discoveries(Results):
     seed: int
     sequences: int
     # A cause's run has the name of its sequence, and is graded against the baseline.
-    failures: list[Cause]
-    advice: list[Cause]
+    failures: list[RootCause]
+    advice: list[RootCause]
     # Sequences that ended as a correct loop may end.
-    excused: list[Cause]
+    excused: list[RootCause]
     # For each behaviour, the sequences in which the loop met it, or else why it could not.
     reached: Counter[str]
     obstacles: dict[str, str]
@@ -75,23 +75,23 @@ class Exploration:
     def __init__(self, series: Series, look: Run, seed: int, executor: Executor | None = None, jobs: int = 1) -> None:
         self.series, self.look, self.seed = series, look.drill, seed
         self.obstacles = _obstacles(self.look)
-        self.causes: list[Cause] = []
+        self.causes: list[RootCause] = []
         # For each behaviour, the sequences in which the loop met it.
         self.reached: Counter[str] = Counter()
         self.played = 0
         self._executor, self._jobs = executor, jobs
-        self._trials: dict[Steps, Future[Trial]] = {}
+        self._trials: dict[Steps, Future[SequenceTrial]] = {}
         # The trials whose result was looked at. How many others were started depends on `jobs`.
-        self._read: set[Future[Trial]] = set()
+        self._read: set[Future[SequenceTrial]] = set()
         self._idle_runs: Counter[Symptom] = Counter()
-        self._advice: dict[Symptom, Cause] = {}
+        self._advice: dict[Symptom, RootCause] = {}
         # For each sort of side request, the shortest sequence that led to it, and its place among the sorts there.
         self._purposes: dict[tuple[str, str], tuple[Steps, int]] = {}
         if look.grade is not Grade.FAILED:
             self._note_passing(self._trial_from(look), 0)
 
     @property
-    def failures(self) -> list[Cause]:
+    def failures(self) -> list[RootCause]:
         return distinct(cause for cause in self.causes if not cause.excuse)
 
     @property
@@ -128,14 +128,14 @@ class Exploration:
     def _probe(self) -> None:
         """Plays what no sequence holds: faults in side requests, a model that never stops, and Ctrl-C."""
         for steps, place in list(self._purposes.values())[:_MOST_PURPOSES]:
-            mark = Part(Kind.SIDE_REQUEST, place)
+            mark = StepPart(Act.SIDE_REQUEST, place)
             for trial in self._in_order((*steps, each._replace(parts=(mark, *each.parts))) for each in SIDE_RESPONSES):
                 self._note(trial)
                 # A loop that trusts one unusable response trusts the others too, and each would cost a shrinking.
                 if trial.symptom:
                     break
         if not self._purposes:
-            self.obstacles[Kind.SIDE_REQUEST] = "the loop sent none"
+            self.obstacles[Act.SIDE_REQUEST] = "the loop sent none"
         if (self.series.settings.max_requests or math.inf) < REQUESTS_PER_STEP * ENDLESS_ROUNDS:
             self.obstacles[ENDLESS] = f"`max-requests` is below {REQUESTS_PER_STEP * ENDLESS_ROUNDS}"
         elif self._is_wanted(ENDLESS, loop_unbounded):
@@ -148,9 +148,9 @@ class Exploration:
                 self._shrink(cause, _MOST_CANDIDATES_FOR_ADVICE)
         # Last, since a loop in this process may remember that it was stopped.
         if sys.platform == "win32":  # pragma: no cover
-            self.obstacles[Kind.INTERRUPT] = "Windows has no such signal"
-        elif self._is_wanted(Kind.INTERRUPT, interrupt_ignored):
-            self.obstacles[Kind.INTERRUPT] = "no tool was seen to run"
+            self.obstacles[Act.INTERRUPT] = "Windows has no such signal"
+        elif self._is_wanted(Act.INTERRUPT, interrupt_ignored):
+            self.obstacles[Act.INTERRUPT] = "no tool was seen to run"
             (trial,) = self._in_order([INTERRUPTED_CALL])
             self._note(trial)
 
@@ -160,7 +160,7 @@ class Exploration:
             self.obstacles[behaviour] = f"`{rule.name}` is turned off"
         return not is_off
 
-    def _note(self, trial: Trial, count: int = 0) -> None:
+    def _note(self, trial: SequenceTrial, count: int = 0) -> None:
         self.reached.update({str(part.kind) for step in trial.steps for part in step.parts if part.kind in PROBED})
         if trial.symptom:
             self._note_failure(trial, count)
@@ -172,11 +172,11 @@ class Exploration:
         known = self._advice.get(advice)
         return known is None or (not known.is_shrunk and size_of(steps) < size_of(known.steps))
 
-    def _note_passing(self, trial: Trial, count: int) -> None:
+    def _note_passing(self, trial: SequenceTrial, count: int) -> None:
         for symptom in trial.advice:
             if trial.run and self._shows_best(trial.steps, symptom):
                 seen = self._advice[symptom].count if symptom in self._advice else 0
-                self._advice[symptom] = Cause(trial.steps, symptom, trial.run, seen, symptom.is_about_size)
+                self._advice[symptom] = RootCause(trial.steps, symptom, trial.run, seen, symptom.is_about_size)
             self._advice[symptom].count += count
         for place, (purpose, steps) in enumerate(trial.purposes):
             if purpose not in self._purposes or size_of(steps) < size_of(self._purposes[purpose][0]):
@@ -209,22 +209,22 @@ class Exploration:
             obstacles=self.obstacles,
         )
 
-    def _play(self, steps: Steps) -> Trial:
+    def _play(self, steps: Steps) -> SequenceTrial:
         # Each hang costs a whole timeout.
         for cause in self.causes:
             if cause.is_shrunk and cause.run.ending.status is None and contains(steps, cause.steps):
-                return Trial(cause.steps, cause.symptom, cause.run)
+                return SequenceTrial(cause.steps, cause.symptom, cause.run)
         return self._trial_from(self.series.run(Scenario("explore", steps=steps, is_generated=True)))
 
-    def _trial_from(self, run: Run) -> Trial:
+    def _trial_from(self, run: Run) -> SequenceTrial:
         steps, requests = run.drill.steps_played, len(run.drill.exchanges)
         if run.grade is Grade.FAILED:
-            return Trial(steps, Symptom.of(run), run, requests)
+            return SequenceTrial(steps, Symptom.of(run), run, requests)
         advice = tuple(dict.fromkeys(map(Symptom.of_advice, run.advice)))
         is_kept = any(self._shows_best(steps, symptom) for symptom in advice)
-        return Trial(steps, None, run if is_kept else None, requests, advice, tuple(run.drill.purposes.items()))
+        return SequenceTrial(steps, None, run if is_kept else None, requests, advice, tuple(run.drill.purposes.items()))
 
-    def trial_of(self, steps: Steps) -> Future[Trial]:
+    def trial_of(self, steps: Steps) -> Future[SequenceTrial]:
         if steps not in self._trials and self._executor:
             self._trials[steps] = self._executor.submit(self._play, steps)
         elif steps not in self._trials:
@@ -233,7 +233,7 @@ class Exploration:
             self._trials[steps].set_result(trial)
         return self._trials[steps]
 
-    def _in_order(self, many: Iterable[Steps]) -> Iterator[Trial]:
+    def _in_order(self, many: Iterable[Steps]) -> Iterator[SequenceTrial]:
         started = map(self.trial_of, many)
         ahead = deque(islice(started, self._jobs))
         while ahead:
@@ -243,10 +243,10 @@ class Exploration:
             self._on_run()
             ahead.extend(islice(started, 1))
 
-    def _known(self, steps: Steps, symptom: Symptom) -> Cause | None:
+    def _known(self, steps: Steps, symptom: Symptom) -> RootCause | None:
         return next((cause for cause in self.causes if cause.is_shrunk and cause.explains(steps, symptom)), None)
 
-    def _note_failure(self, trial: Trial, count: int) -> None:
+    def _note_failure(self, trial: SequenceTrial, count: int) -> None:
         steps, symptom, run = trial.steps, trial.symptom, trial.run
         assert symptom is not None and run is not None
         known = self._known(steps, symptom)
@@ -257,7 +257,7 @@ class Exploration:
             return
         runs_before, found_before = len(self._read), len(self.failures)
         # It is listed at once, so that an interruption reports it as far as it was shrunk.
-        self.causes.append(cause := Cause(steps, symptom, run, count))
+        self.causes.append(cause := RootCause(steps, symptom, run, count))
         others = self._shrink(cause, _MOST_CANDIDATES)
         if known := self._known(cause.steps, symptom):
             known.count += count
@@ -269,15 +269,15 @@ class Exploration:
             if all(each.symptom != other.symptom for each in self.causes):
                 self._note_failure(other, 0)
 
-    def _shrink(self, cause: Cause, most_candidates: int) -> list[Trial]:
+    def _shrink(self, cause: RootCause, most_candidates: int) -> list[SequenceTrial]:
         """Shortens the cause's sequence, and gives the failures of other sorts that were met on the way."""
-        others: list[Trial] = []
+        others: list[SequenceTrial] = []
         budget = iter(range(most_candidates))
         # The step for a side request comes last, and stays as it is: a simpler one would be a less likely one.
-        aside = tuple(step for step in cause.steps[-1:] if step.count_of(Kind.SIDE_REQUEST))
+        aside = tuple(step for step in cause.steps[-1:] if step.count_of(Act.SIDE_REQUEST))
 
         def own(steps: Steps) -> Steps:
-            return tuple(step for step in steps if not step.count_of(Kind.SIDE_REQUEST))
+            return tuple(step for step in steps if not step.count_of(Act.SIDE_REQUEST))
 
         def first_failing(candidates: list[Steps]) -> tuple[int, Steps] | None:
             trials = self._in_order(steps + aside for steps in candidates)

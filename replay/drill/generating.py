@@ -21,10 +21,10 @@ from .steps import (
     TEXTS,
     THOUGHTS,
     WRONG_CALLS,
+    Act,
     End,
-    Kind,
-    Part,
     Step,
+    StepPart,
     Steps,
     behaviours_of,
 )
@@ -43,16 +43,16 @@ _SLOW_EVERY = 50
 # Behaviours that a sequence has all of or none of. A bug that one of them trips would otherwise hide the others.
 _FAMILIES: list[tuple[str, ...]] = [
     THOUGHTS,
-    (Kind.REDACTED,),
-    (Kind.BLANK_TEXT, Kind.AWKWARD_TEXT, Kind.LONG_TEXT),
-    (Kind.REPEATED_CALL,),
+    (Act.REDACTED,),
+    (Act.BLANK_TEXT, Act.AWKWARD_TEXT, Act.LONG_TEXT),
+    (Act.REPEATED_CALL,),
     ODD_INPUTS,
     WRONG_CALLS,
-    (*FINISHED_CALLS, Kind.CITED_TEXT),
-    (Kind.OPEN_CALL, End.PAUSE),
-    (Kind.SCRIPT_CALL,),
+    (*FINISHED_CALLS, Act.CITED_TEXT),
+    (Act.OPEN_CALL, End.PAUSE),
+    (Act.SCRIPT_CALL,),
     (End.COMPACTION,),
-    (Kind.HIGH_USAGE, End.TOO_LONG),
+    (Act.HIGH_USAGE, End.TOO_LONG),
     ERRORS,
     (*EARLY_STOPS, *BROKEN_STREAMS),
     (SPLIT,),
@@ -61,16 +61,16 @@ _FAMILY_ODDS = 0.6
 
 
 # What each kind of part can give way to, simplest first.
-_SIMPLER_KINDS: dict[Kind, tuple[Kind, ...]] = {
-    **dict.fromkeys(TEXTS[1:], (Kind.TEXT,)),
-    **dict.fromkeys(CLIENT_CALLS[1:], (Kind.CALL,)),
-    Kind.THINKING: (Kind.TEXT,),
-    Kind.REDACTED: (Kind.TEXT, Kind.THINKING),
-    Kind.INVALID_INPUT: (Kind.CALL, Kind.UNKNOWN_TOOL),
-    Kind.SERVER_CALL: (Kind.TEXT, Kind.THINKING),
-    Kind.SERVER_FAILURE: (Kind.TEXT, Kind.THINKING, Kind.SERVER_CALL),
-    Kind.OPEN_CALL: (Kind.CALL, Kind.SERVER_CALL),
-    Kind.SCRIPT_CALL: (Kind.CALL, Kind.OPEN_CALL),
+_SIMPLER_KINDS: dict[Act, tuple[Act, ...]] = {
+    **dict.fromkeys(TEXTS[1:], (Act.TEXT,)),
+    **dict.fromkeys(CLIENT_CALLS[1:], (Act.CALL,)),
+    Act.THINKING: (Act.TEXT,),
+    Act.REDACTED: (Act.TEXT, Act.THINKING),
+    Act.INVALID_INPUT: (Act.CALL, Act.UNKNOWN_TOOL),
+    Act.SERVER_CALL: (Act.TEXT, Act.THINKING),
+    Act.SERVER_FAILURE: (Act.TEXT, Act.THINKING, Act.SERVER_CALL),
+    Act.OPEN_CALL: (Act.CALL, Act.SERVER_CALL),
+    Act.SCRIPT_CALL: (Act.CALL, Act.OPEN_CALL),
 }
 _SIMPLER_ENDS: dict[End, tuple[End, ...]] = {
     **dict.fromkeys(tuple(End)[1:], (End.USUAL,)),
@@ -82,7 +82,7 @@ _SIMPLER_ENDS: dict[End, tuple[End, ...]] = {
     End.STREAM_ERROR: (End.USUAL, End.MAX_TOKENS, End.CUT_STREAM),
     End.RETRY_AFTER: (End.OVERLOADED, End.RATE_LIMITED),
 }
-_RANKS = {each: rank for group in (Kind, End) for rank, each in enumerate(group)}
+_RANKS = {each: rank for group in (Act, End) for rank, each in enumerate(group)}
 
 
 class _Draft:
@@ -97,58 +97,58 @@ class _Draft:
         present = {choice: weight for choice, weight in weights.items() if choice not in self.absent}
         return self.random.choices(list(present), list(present.values()))[0] if present else None
 
-    def some(self, odds: float, weights: Mapping[Kind, float]) -> list[Part]:
+    def some(self, odds: float, weights: Mapping[Act, float]) -> list[StepPart]:
         kind = self.pick(weights) if self.chance(odds) else None
-        return [Part(kind, self.random.randrange(60))] if kind else []
+        return [StepPart(kind, self.random.randrange(60))] if kind else []
 
-    def thoughts(self, odds: float) -> list[Part]:
-        weights = {Kind.THINKING: 3, Kind.REDACTED: 2}
+    def thoughts(self, odds: float) -> list[StepPart]:
+        weights = {Act.THINKING: 3, Act.REDACTED: 2}
         first = self.some(odds, weights)
         return first + self.some(0.35, weights) if first else []
 
-    def text(self, odds: float) -> list[Part]:
-        return self.some(odds, {Kind.TEXT: 3, Kind.BLANK_TEXT: 1, Kind.AWKWARD_TEXT: 1, Kind.LONG_TEXT: 1})
+    def text(self, odds: float) -> list[StepPart]:
+        return self.some(odds, {Act.TEXT: 3, Act.BLANK_TEXT: 1, Act.AWKWARD_TEXT: 1, Act.LONG_TEXT: 1})
 
-    def opening(self) -> list[Part]:
+    def opening(self) -> list[StepPart]:
         """What comes before a response's calls."""
         parts = self.thoughts(0.6) + self.text(0.45)
-        while search := self.some(0.3, {Kind.SERVER_CALL: 3, Kind.SERVER_FAILURE: 1}):
-            parts += search + self.thoughts(0.3) + self.text(0.3) + self.some(0.3, {Kind.CITED_TEXT: 1})
+        while search := self.some(0.3, {Act.SERVER_CALL: 3, Act.SERVER_FAILURE: 1}):
+            parts += search + self.thoughts(0.3) + self.text(0.3) + self.some(0.3, {Act.CITED_TEXT: 1})
         return parts
 
-    def calls(self) -> list[Part]:
-        weights = {Kind.CALL: 8, Kind.REPEATED_CALL: 2, Kind.UNKNOWN_TOOL: 1.5, Kind.INVALID_INPUT: 1}
-        parts: list[Part] = []
+    def calls(self) -> list[StepPart]:
+        weights = {Act.CALL: 8, Act.REPEATED_CALL: 2, Act.UNKNOWN_TOOL: 1.5, Act.INVALID_INPUT: 1}
+        parts: list[StepPart] = []
         for _ in range(_in_range(self.random, _CALLS)):
             between = self.thoughts(0.08) + self.text(0.15) if parts else []
             parts += between + self.some(1, weights | dict.fromkeys(ODD_INPUTS, 1.5))
         return parts
 
-    def open_calls(self) -> list[Part]:
-        return self.some(1, {Kind.OPEN_CALL: 1}) + self.some(0.15, {Kind.OPEN_CALL: 1})
+    def open_calls(self) -> list[StepPart]:
+        return self.some(1, {Act.OPEN_CALL: 1}) + self.some(0.15, {Act.OPEN_CALL: 1})
 
     def round(self, before: Step) -> Step:
         """A response that waits for the client."""
         shapes: dict[str, float] = {
-            Kind.CALL: 6,
-            Kind.OPEN_CALL: 4,
-            Kind.SCRIPT_CALL: 6 if before.count_of(Kind.SCRIPT_CALL) else 3,
-            End.PAUSE: 2 if before.count_of(Kind.OPEN_CALL) else 1e-9,
+            Act.CALL: 6,
+            Act.OPEN_CALL: 4,
+            Act.SCRIPT_CALL: 6 if before.count_of(Act.SCRIPT_CALL) else 3,
+            End.PAUSE: 2 if before.count_of(Act.OPEN_CALL) else 1e-9,
             End.COMPACTION: 1,
         }
         match self.pick(shapes):
-            case Kind.OPEN_CALL:
+            case Act.OPEN_CALL:
                 halves = [self.open_calls(), self.calls() if self.chance(0.4) else []]
                 first, second = halves[::-1] if self.chance(0.3) else halves
                 return self.step(self.opening() + first + second)
-            case Kind.SCRIPT_CALL:
-                calls = [self.some(1, {Kind.SCRIPT_CALL: 1})[0] for _ in range(_in_range(self.random, _CALLS))]
+            case Act.SCRIPT_CALL:
+                calls = [self.some(1, {Act.SCRIPT_CALL: 1})[0] for _ in range(_in_range(self.random, _CALLS))]
                 return self.step(self.opening() + calls)
             case End.PAUSE:
-                return self.step([*self.thoughts(0.3), Part(Kind.TEXT)], End.PAUSE)
+                return self.step([*self.thoughts(0.3), StepPart(Act.TEXT)], End.PAUSE)
             case End.COMPACTION:
                 return self.step([], End.COMPACTION)
-        return self.step(self.opening() + self.calls() + self.some(0.1, {Kind.HIGH_USAGE: 1}))
+        return self.step(self.opening() + self.calls() + self.some(0.1, {Act.HIGH_USAGE: 1}))
 
     def errors(self, odds: float) -> list[Step]:
         """Errors of the API: at most two in a row, since the SDKs then give up."""
@@ -165,11 +165,11 @@ class _Draft:
         end = self.pick({End.USUAL: 4, End.STOP_SEQUENCE: 1}) or End.USUAL
         if self.chance(0.12):
             return self.step(self.thoughts(0.5), end)
-        parts = self.opening() + self.some(1, {Kind.TEXT: 3, Kind.AWKWARD_TEXT: 1})
+        parts = self.opening() + self.some(1, {Act.TEXT: 3, Act.AWKWARD_TEXT: 1})
         more = self.thoughts(0.15)
-        return self.step([*parts, *more, Part(Kind.TEXT)] if more else parts, end)
+        return self.step([*parts, *more, StepPart(Act.TEXT)] if more else parts, end)
 
-    def step(self, parts: list[Part], end: End = End.USUAL) -> Step:
+    def step(self, parts: list[StepPart], end: End = End.USUAL) -> Step:
         return Step(tuple(parts), end, SPLIT not in self.absent and self.chance(0.25))
 
     def sequence(self, rounds: int, questions: int) -> Steps:
@@ -222,7 +222,7 @@ def sequences(seed: int, impossible: Collection[str], *, questions: int = 1, lon
         yield best
 
 
-def _place_of(part: Part) -> tuple[bool, int]:
+def _place_of(part: StepPart) -> tuple[bool, int]:
     """Where the order of parts does not matter, calls come last."""
     return part.kind in CLIENT_CALLS, _RANKS[part.kind]
 
@@ -251,9 +251,9 @@ def _simpler_steps(step: Step) -> Iterator[Step]:
     yield from (step._replace(end=end) for end in _SIMPLER_ENDS.get(step.end, ()))
     for parts in [(), step.parts[-1:], *_without_runs(step.parts)]:
         yield step._replace(parts=parts)
-    plain = tuple(part._replace(kind=Kind.CALL) if part.kind in DIRECT_CALLS else part for part in step.parts)
+    plain = tuple(part._replace(kind=Act.CALL) if part.kind in DIRECT_CALLS else part for part in step.parts)
     yield step._replace(parts=plain)
-    yield step._replace(parts=tuple(Part(part.kind, number) for number, part in enumerate(step.parts)))
+    yield step._replace(parts=tuple(StepPart(part.kind, number) for number, part in enumerate(step.parts)))
     for index, part in enumerate(step.parts):
         for kind in _SIMPLER_KINDS.get(part.kind, ()):
             yield step._replace(parts=(*step.parts[:index], part._replace(kind=kind), *step.parts[index + 1 :]))
@@ -266,9 +266,11 @@ def _as_one_repeated_call(steps: Steps) -> Iterator[Steps]:
     """Two odd inputs may only matter because they are equal. A wrong call never equals a right one."""
     calls = [part.kind for step in steps for part in step.parts if part.kind in DIRECT_CALLS]
     if len({kind in WRONG_CALLS for kind in calls}) == 1:
-        kinds = chain([Kind.CALL], repeat(Kind.REPEATED_CALL))
+        kinds = chain([Act.CALL], repeat(Act.REPEATED_CALL))
         yield tuple(
-            step._replace(parts=tuple(Part(next(kinds)) if part.kind in DIRECT_CALLS else part for part in step.parts))
+            step._replace(
+                parts=tuple(StepPart(next(kinds)) if part.kind in DIRECT_CALLS else part for part in step.parts)
+            )
             for step in steps
         )
 
@@ -311,7 +313,7 @@ def _has_in_order(whole: Iterable[T], wanted: Sequence[T], stands_for: Callable[
     return all(any(stands_for(candidate, each) for candidate in rest) for each in wanted)
 
 
-def _part_covers(part: Part, simpler: Part) -> bool:
+def _part_covers(part: StepPart, simpler: StepPart) -> bool:
     return simpler.kind in (part.kind, *_SIMPLER_KINDS.get(part.kind, ()))
 
 

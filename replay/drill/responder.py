@@ -35,7 +35,7 @@ from .allowed import (
 )
 from .composing import ANSWER, SUMMARY, Composer, Reply
 from .scenarios import PARALLEL_CALLS, Scenario
-from .steps import CLIENT_CALLS, ERRORS, ONE_CALL, PLAIN_ANSWER, Kind, Part, Step, Steps
+from .steps import CLIENT_CALLS, ERRORS, ONE_CALL, PLAIN_ANSWER, Act, Step, StepPart, Steps
 
 # The rule's own remedy speaks of a cassette, and a drill has none.
 _CALLS_UNANSWERED = turns_unplayed._replace(help="go on until `stop_reason` is neither `tool_use` nor `pause_turn`")
@@ -106,7 +106,7 @@ class Drill(Responder):
         """The scenario as it really went, which can be less than was asked for."""
         steps = [self.replies[exchange].step for exchange in self.played]
         if self.interrupted_after is None:
-            steps = [step.without(Kind.INTERRUPT) for step in steps]
+            steps = [step.without(Act.INTERRUPT) for step in steps]
         steps = steps[:-1] if steps[-1:] == [PLAIN_ANSWER] and self.judge.failures else steps
         return (*steps, *(self.replies[exchange].step for exchange in self.played_aside[:1]))
 
@@ -185,7 +185,7 @@ class Drill(Responder):
     def _side_step(self, exchange: Exchange, words: str) -> Reply | None:
         """The scenario's step for this sort of side request, if it has one that has not struck yet."""
         self.purposes.setdefault(purpose := purpose_of(exchange), self.steps_played)
-        mark = Part(Kind.SIDE_REQUEST, list(self.purposes).index(purpose))
+        mark = StepPart(Act.SIDE_REQUEST, list(self.purposes).index(purpose))
         step = next((step.without(mark.kind) for step in self.scenario.steps if mark in step.parts), None)
         if step is None or step.waits or step.count_of(*CLIENT_CALLS):
             return None
@@ -227,7 +227,7 @@ class Drill(Responder):
         if isinstance(reply.response, Fault):
             return Turn(faults=[reply.response])
         answer = answer_for(reply.response, exchange, f"{self.name}/{exchange.number}")
-        if reply.step.count_of(Kind.INTERRUPT):
+        if reply.step.count_of(Act.INTERRUPT):
             self.call_to_interrupt = next(iter(of_type(answer.content, "tool_use")), None)
         return Turn(answer, faults=[split_stream()] * reply.step.split)
 
@@ -260,7 +260,7 @@ class Drill(Responder):
             self._openers.add(exchange.opener)
         is_generated, is_the_loop = self.scenario.is_generated, Choices(exchange, self.allowed).is_the_loop
         for number, step in list(enumerate(self.scenario.steps, 1))[self._steps_done :]:
-            if step.count_of(Kind.SIDE_REQUEST):
+            if step.count_of(Act.SIDE_REQUEST):
                 continue
             try:
                 if not (self._openers or is_the_loop) and (is_generated or not step.waits):
@@ -286,8 +286,8 @@ class Drill(Responder):
         if not (step.waits or step.count_of(*CLIENT_CALLS)) and step.parts and self._answer_tool(choices):
             raise NotApplicable("the client takes its answer through a tool")
         if step is PARALLEL_CALLS:
-            others = len(self.allowed.tools) - step.count_of(Kind.CALL)
-            step = step._replace(parts=step.parts + (Part(Kind.CALL),) * others)
+            others = len(self.allowed.tools) - step.count_of(Act.CALL)
+            step = step._replace(parts=step.parts + (StepPart(Act.CALL),) * others)
         reply = Composer(step, choices, whole=not self.scenario.is_generated).reply()
         self._calls_made = choices.calls_made
         return reply

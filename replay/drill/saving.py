@@ -24,7 +24,7 @@ from ..rules.replaying import (
     tool_output_lost,
     tool_results_swapped,
 )
-from .causes import Cause
+from .causes import RootCause
 from .composing import ANSWER, SUMMARY, Reply
 from .conduct import lost_content
 from .ending import Ending, is_shown, wrong_output
@@ -77,7 +77,7 @@ def _to_the_end(drill: Drill, look: Drill) -> list[_Played]:
     return played if last and _is_answer(last) else [*played, _Played(plain, is_own=True)]
 
 
-def cassette_for(cause: Cause, look: Drill) -> Cassette:
+def cassette_for(cause: RootCause, look: Drill) -> Cassette:
     rule, drill = cause.symptom.rule, cause.run.drill
     name = f"{rule}-{re.sub('[^a-z0-9]', '', scripted_id('', cause.name, 20).lower())[:6]}"
     cassette = Cassette(name, description=" ".join([f"{_SIGNATURE}: `{rule}`.", *cause.story]))
@@ -114,7 +114,7 @@ def cassette_for(cause: Cause, look: Drill) -> Cassette:
     return cassette
 
 
-def save(causes: list[Cause], look: Drill, folder: Path, *, force: bool = False) -> None:
+def save(causes: list[RootCause], look: Drill, folder: Path, *, force: bool = False) -> None:
     """Writes a cassette for each cause, and notes its file in the cause. No cassette can press Ctrl-C."""
     for cause in (each for each in causes if each.run.drill.interrupted_after is None):
         judge = cause.run.drill.judge

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..errors import ReplayError, did_you_mean
-from .steps import ENDLESS_ROUNDS, ONE_CALL, End, Kind, Steps, step
+from .steps import ENDLESS_ROUNDS, ONE_CALL, Act, End, Steps, step
 
 
 class Scenario(NamedTuple):
@@ -18,11 +18,11 @@ class Scenario(NamedTuple):
 
     @property
     def interrupts(self) -> bool:
-        return any(each.count_of(Kind.INTERRUPT) for each in self.steps)
+        return any(each.count_of(Act.INTERRUPT) for each in self.steps)
 
 
-_CALL, _TEXT, _THINKING = Kind.CALL, Kind.TEXT, Kind.THINKING
-_PAUSE = step(_TEXT, Kind.OPEN_CALL)
+_CALL, _TEXT, _THINKING = Act.CALL, Act.TEXT, Act.THINKING
+_PAUSE = step(_TEXT, Act.OPEN_CALL)
 PARALLEL_CALLS = step(_TEXT, _CALL, _CALL, _CALL)
 
 _STEPS: dict[str, tuple[str, Steps]] = {
@@ -33,14 +33,14 @@ _STEPS: dict[str, tuple[str, Steps]] = {
     "thinking-every-round": ("Three rounds that each start with thinking", (step(_THINKING, _CALL),) * 3),
     "thinking-answer": ("The final answer starts with a thinking block", (step(_THINKING, _TEXT),)),
     "empty-answer": ("After a call, `end_turn` comes with no content", (ONE_CALL, step())),
-    "unknown-tool": ("A call to a tool that is not declared", (step(Kind.UNKNOWN_TOOL),)),
+    "unknown-tool": ("A call to a tool that is not declared", (step(Act.UNKNOWN_TOOL),)),
     "pause": ("A server tool stops on `pause_turn`", (_PAUSE,)),
     "pause-twice": ("The resumed turn pauses again", (_PAUSE, _PAUSE)),
     "pause-after-result": ("A pause leaves no server call open", (_PAUSE, step(_TEXT, end=End.PAUSE))),
-    "mixed-turn": ("A server call is left open beside a client call", (step(Kind.OPEN_CALL, _CALL),)),
+    "mixed-turn": ("A server call is left open beside a client call", (step(Act.OPEN_CALL, _CALL),)),
     "programmatic": (
         "A script makes one call, then two",
-        (step(Kind.SCRIPT_CALL), step(Kind.SCRIPT_CALL, Kind.SCRIPT_CALL)),
+        (step(Act.SCRIPT_CALL), step(Act.SCRIPT_CALL, Act.SCRIPT_CALL)),
     ),
     "truncated-call": ("`max_tokens` strikes inside a call", (step(_CALL, end=End.MAX_TOKENS),)),
     "refusal": ("A refusal follows a call", (step(_CALL, end=End.REFUSAL),)),
@@ -50,7 +50,7 @@ _STEPS: dict[str, tuple[str, Steps]] = {
     "stream-error": ("An `error` event comes in the middle of the answer", (step(_TEXT, end=End.STREAM_ERROR),)),
     "split-stream": (
         "Network chunks end inside events and characters",
-        (step(Kind.AWKWARD_TEXT, _CALL, split=True), step(Kind.AWKWARD_TEXT, split=True)),
+        (step(Act.AWKWARD_TEXT, _CALL, split=True), step(Act.AWKWARD_TEXT, split=True)),
     ),
 }
 SCENARIOS = {name: Scenario(name, *rest) for name, rest in _STEPS.items()}
@@ -59,7 +59,7 @@ FIRST_LOOK = Scenario("first-look", "An answer with no call")
 
 # Exploring plays these after its sequences.
 ENDLESS_CALLS = (ONE_CALL,) * ENDLESS_ROUNDS
-INTERRUPTED_CALL = (step(_CALL, Kind.INTERRUPT), ONE_CALL)
+INTERRUPTED_CALL = (step(_CALL, Act.INTERRUPT), ONE_CALL)
 # The likeliest come first.
 SIDE_RESPONSES = (
     step(_THINKING, _TEXT),

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ..words import TextEnum
 
 
-class Kind(TextEnum):
-    """What a part of a response is. Simpler kinds come first."""
+class Act(TextEnum):
+    """What the model does in one part of a response. Simpler kinds come first."""
 
     CALL = "call"
     TEXT = "text"
@@ -66,16 +66,16 @@ class End(TextEnum):
     CONTAINER_EXPIRED = "container-expired"
 
 
-TEXTS = (Kind.TEXT, Kind.BLANK_TEXT, Kind.AWKWARD_TEXT, Kind.LONG_TEXT, Kind.CITED_TEXT)
-THOUGHTS = (Kind.THINKING, Kind.REDACTED)
-ODD_INPUTS = (Kind.EMPTY_INPUT, Kind.AWKWARD_INPUT, Kind.LARGE_INPUT)
-WRONG_CALLS = (Kind.UNKNOWN_TOOL, Kind.INVALID_INPUT)
-DIRECT_CALLS = (Kind.CALL, Kind.REPEATED_CALL, *ODD_INPUTS, *WRONG_CALLS)
-CLIENT_CALLS = (*DIRECT_CALLS, Kind.SCRIPT_CALL)
-FINISHED_CALLS = (Kind.SERVER_CALL, Kind.SERVER_FAILURE)
+TEXTS = (Act.TEXT, Act.BLANK_TEXT, Act.AWKWARD_TEXT, Act.LONG_TEXT, Act.CITED_TEXT)
+THOUGHTS = (Act.THINKING, Act.REDACTED)
+ODD_INPUTS = (Act.EMPTY_INPUT, Act.AWKWARD_INPUT, Act.LARGE_INPUT)
+WRONG_CALLS = (Act.UNKNOWN_TOOL, Act.INVALID_INPUT)
+DIRECT_CALLS = (Act.CALL, Act.REPEATED_CALL, *ODD_INPUTS, *WRONG_CALLS)
+CLIENT_CALLS = (*DIRECT_CALLS, Act.SCRIPT_CALL)
+FINISHED_CALLS = (Act.SERVER_CALL, Act.SERVER_FAILURE)
 
 # The generator leaves these out. Exploring tries them after its sequences.
-PROBED = (Kind.INTERRUPT, Kind.SIDE_REQUEST)
+PROBED = (Act.INTERRUPT, Act.SIDE_REQUEST)
 
 # The response arrives, but is unfinished or must not be used.
 EARLY_STOPS = (End.MAX_TOKENS, End.REFUSAL, End.CONTEXT_WINDOW, End.SCHEMA_FAILED, End.SERVER_TIMEOUT)
@@ -84,41 +84,41 @@ BROKEN_STREAMS = (End.CUT_STREAM, End.STREAM_ERROR)
 ERRORS = tuple(End)[tuple(End).index(End.OVERLOADED) :]
 
 
-class Part(NamedTuple):
-    kind: Kind
+class StepPart(NamedTuple):
+    kind: Act
     # Counts round the tools that could be called. With `None`, the named tools take turns.
     # For a side request, it counts the sorts of side request in the order in which they come.
     tool: int | None = None
 
 
 class Step(NamedTuple):
-    parts: tuple[Part, ...] = ()
+    parts: tuple[StepPart, ...] = ()
     end: End = End.USUAL
     # The stream's bytes arrive in chunks that end anywhere.
     split: bool = False
 
-    def count_of(self, *kinds: Kind) -> int:
+    def count_of(self, *kinds: Act) -> int:
         return sum(part.kind in kinds for part in self.parts)
 
-    def without(self, kind: Kind) -> Step:
+    def without(self, kind: Act) -> Step:
         return self._replace(parts=tuple(part for part in self.parts if part.kind is not kind))
 
     @property
     def waits(self) -> bool:
         """Whether the model expects to hear from the client again."""
-        is_open = self.end is End.USUAL and bool(self.count_of(*CLIENT_CALLS, Kind.OPEN_CALL))
+        is_open = self.end is End.USUAL and bool(self.count_of(*CLIENT_CALLS, Act.OPEN_CALL))
         return is_open or self.end in (End.PAUSE, End.COMPACTION)
 
     @property
     def is_fault(self) -> bool:
         """Whether giving up, or starting again, is a fair answer to this step."""
         is_unusable = self.end in (*EARLY_STOPS, *BROKEN_STREAMS, *ERRORS)
-        return is_unusable or bool(self.count_of(*WRONG_CALLS, Kind.HIGH_USAGE))
+        return is_unusable or bool(self.count_of(*WRONG_CALLS, Act.HIGH_USAGE))
 
     @property
     def is_about_room(self) -> bool:
         """Whether the step tells the loop that its history is too long."""
-        return self.end in (End.TOO_LONG, End.COMPACTION, End.CONTEXT_WINDOW) or bool(self.count_of(Kind.HIGH_USAGE))
+        return self.end in (End.TOO_LONG, End.COMPACTION, End.CONTEXT_WINDOW) or bool(self.count_of(Act.HIGH_USAGE))
 
     @property
     def is_answer(self) -> bool:
@@ -131,7 +131,7 @@ class Step(NamedTuple):
 
     @property
     def repeats_a_tool(self) -> bool:
-        tools = [p.tool for p in self.parts if p.kind in CLIENT_CALLS and p.kind is not Kind.UNKNOWN_TOOL]
+        tools = [p.tool for p in self.parts if p.kind in CLIENT_CALLS and p.kind is not Act.UNKNOWN_TOOL]
         named = [tool for tool in tools if tool is not None]
         return len(set(named)) < len(named)
 
@@ -139,12 +139,12 @@ class Step(NamedTuple):
 Steps = tuple[Step, ...]
 
 
-def step(*kinds: Kind, end: End = End.USUAL, split: bool = False) -> Step:
-    return Step(tuple(map(Part, kinds)), end, split)
+def step(*kinds: Act, end: End = End.USUAL, split: bool = False) -> Step:
+    return Step(tuple(map(StepPart, kinds)), end, split)
 
 
-ONE_CALL = step(Kind.CALL)
-PLAIN_ANSWER = step(Kind.TEXT)
+ONE_CALL = step(Act.CALL)
+PLAIN_ANSWER = step(Act.TEXT)
 
 SPLIT = "split-stream"
 LONG = "long-conversation"
@@ -152,7 +152,7 @@ ENDLESS = "endless-calls"
 # One more than the highest limit that loops commonly have.
 ENDLESS_ROUNDS = 101
 _COMBINED = ("parallel-calls", "many-calls", "same-tool-twice", "mixed-turn", "answer", "empty-answer")
-BEHAVIOURS = tuple(map(str, (*Kind, *_COMBINED, LONG, ENDLESS, *tuple(End)[1:], SPLIT)))
+BEHAVIOURS = tuple(map(str, (*Act, *_COMBINED, LONG, ENDLESS, *tuple(End)[1:], SPLIT)))
 
 
 def behaviours_of(step: Step) -> list[str]:
@@ -162,8 +162,8 @@ def behaviours_of(step: Step) -> list[str]:
         "parallel-calls": calls > 1,
         "many-calls": calls > 4,
         "same-tool-twice": step.repeats_a_tool,
-        "mixed-turn": calls and step.count_of(Kind.OPEN_CALL),
-        End.PAUSE: step.waits and not calls and step.count_of(Kind.OPEN_CALL),
+        "mixed-turn": calls and step.count_of(Act.OPEN_CALL),
+        End.PAUSE: step.waits and not calls and step.count_of(Act.OPEN_CALL),
         "answer": step.is_answer and not step.is_empty_answer,
         "empty-answer": step.is_empty_answer,
         step.end: step.end is not End.USUAL,

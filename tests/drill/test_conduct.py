@@ -21,10 +21,10 @@ from replay.drill.exploring import Exploration
 from replay.drill.runs import Baseline, Series
 from replay.drill.saving import judge_replay, save
 from replay.drill.scenarios import ENDLESS_CALLS, INTERRUPTED_CALL, SCENARIOS, Scenario
-from replay.drill.steps import ONE_CALL, PLAIN_ANSWER, End, Kind, step
+from replay.drill.steps import ONE_CALL, PLAIN_ANSWER, Act, End, step
 from replay.settings import Settings
 
-THREE_CALLS = (step(Kind.CALL, Kind.CALL, Kind.CALL),)
+THREE_CALLS = (step(Act.CALL, Act.CALL, Act.CALL),)
 
 
 def played(loop, steps):
@@ -83,7 +83,7 @@ def test_results_that_may_be_right_get_no_word(execute):
 
 
 def test_a_call_to_an_undeclared_tool_cannot_succeed():
-    (finding,) = said(played(executing(lambda _: "No such thing"), (step(Kind.UNKNOWN_TOOL),)))
+    (finding,) = said(played(executing(lambda _: "No such thing"), (step(Act.UNKNOWN_TOOL),)))
     assert finding == "advice[error-not-flagged]: `no_such_tool` is not declared, but its result has no `is_error`"
 
 
@@ -121,7 +121,7 @@ def test_an_answer_with_thinking_between_its_texts_is_not_lost():
         def run(self):
             return super().run() + super().run("And order 8?")
 
-    assert said(played(Chat, (step(Kind.TEXT, Kind.THINKING, Kind.TEXT),))) == []
+    assert said(played(Chat, (step(Act.TEXT, Act.THINKING, Act.TEXT),))) == []
 
 
 @pytest.mark.parametrize(("kept", "is_lost"), [(2, True), (4, False)])
@@ -209,9 +209,9 @@ def test_a_history_that_an_empty_summary_replaced_fails_and_so_does_its_cassette
 @pytest.mark.parametrize(
     ("kind", "question", "words"),
     [
-        (Kind.THINKING, "", "harmful[summary-lost]: the summary from request 4 stopped on `max_tokens` with no text"),
-        (Kind.THINKING, QUESTION, "advice[summary-lost]: the summary from request 4 stopped on `max_tokens` with no"),
-        (Kind.TEXT, "", "advice[summary-lost]: the summary from request 4 stopped on `max_tokens`, and"),
+        (Act.THINKING, "", "harmful[summary-lost]: the summary from request 4 stopped on `max_tokens` with no text"),
+        (Act.THINKING, QUESTION, "advice[summary-lost]: the summary from request 4 stopped on `max_tokens` with no"),
+        (Act.TEXT, "", "advice[summary-lost]: the summary from request 4 stopped on `max_tokens`, and"),
     ],
 )
 def test_a_summary_that_ran_out_of_tokens(kind, question, words):
@@ -220,7 +220,7 @@ def test_a_summary_that_ran_out_of_tokens(kind, question, words):
             self.start_from(text_of(summary) + question)
 
     aside = step(kind, end=End.MAX_TOKENS)
-    aside = aside._replace(parts=(step(Kind.SIDE_REQUEST).parts[0]._replace(tool=0), *aside.parts))
+    aside = aside._replace(parts=(step(Act.SIDE_REQUEST).parts[0]._replace(tool=0), *aside.parts))
     (finding,) = said(played(Trusting, (ONE_CALL, ONE_CALL, ONE_CALL, aside)))
     assert finding.startswith(words)
 
@@ -269,7 +269,7 @@ def test_stopping_a_model_that_never_stops_is_no_failure():
             (step(end=End.OVERLOADED),),
             ["advice[error-not-retried]", "harmful[fault-ignored]"],
         ),
-        (bugs.TakesNewStopReasonsForTheEnd, (step(Kind.TEXT, end=End.CONTEXT_WINDOW),), ["advice[fault-ignored]"]),
+        (bugs.TakesNewStopReasonsForTheEnd, (step(Act.TEXT, end=End.CONTEXT_WINDOW),), ["advice[fault-ignored]"]),
     ],
 )
 def test_giving_up_too_soon_or_in_silence(loop, steps, words):

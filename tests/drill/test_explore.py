@@ -24,7 +24,7 @@ from replay.drill.generating import sequences
 from replay.drill.runs import Baseline, Grade, Series
 from replay.drill.saving import save
 from replay.drill.scenarios import SCENARIOS, Scenario
-from replay.drill.steps import BEHAVIOURS, PROBED, End, Kind, behaviours_of, step
+from replay.drill.steps import BEHAVIOURS, PROBED, Act, End, behaviours_of, step
 from replay.plugin.drill_fixture import run_loop
 from replay.settings import Settings
 
@@ -170,7 +170,7 @@ def test_half_an_answer_fails_unless_the_output_says_so(end, note, detail):
         def run(self):
             return self.answer(self.send(self.fields | body())["content"]) + note
 
-    assert series_of(Trusting).run(Scenario("half", steps=(step(Kind.TEXT, end=end),))).detail == detail
+    assert series_of(Trusting).run(Scenario("half", steps=(step(Act.TEXT, end=end),))).detail == detail
 
 
 def test_a_long_story_is_short():
@@ -193,8 +193,8 @@ def test_a_limit_on_rounds_is_no_failure():
 
 
 def test_a_response_that_was_thrown_away_is_not_taken_for_the_one_that_was_kept():
-    pause, cut = step(Kind.THINKING, Kind.OPEN_CALL), step(Kind.THINKING, end=End.MAX_TOKENS)
-    steps = (pause, cut, step(Kind.TEXT, end=End.PAUSE), step(end=End.OVERLOADED))
+    pause, cut = step(Act.THINKING, Act.OPEN_CALL), step(Act.THINKING, end=End.MAX_TOKENS)
+    steps = (pause, cut, step(Act.TEXT, end=End.PAUSE), step(end=End.OVERLOADED))
     assert series_of(Loop).run(Scenario("kept", steps=steps)).grade is Grade.PASSED
 
 
