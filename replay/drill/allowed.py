@@ -10,17 +10,16 @@ from functools import lru_cache, partial
 from ..cassette.faults import broken_input
 from ..errors import ReplayError, did_you_mean
 from ..protocol import agent_sdk
-from ..protocol.blocks import blocks_of, of_type, text_of
+from ..protocol.blocks import of_type, text_of
 from ..protocol.exchange import Exchange
 from ..protocol.models import alias_of
-from ..protocol.params import Params
-from ..protocol.tools import is_callable_from_code, is_custom, is_run_by_client
+from ..protocol.tools import Tools, is_callable_from_code, is_custom, is_run_by_client
 from ..protocol.validation import input_problem
 from ..protocol.values import Json, as_dict, as_list, as_text, from_json, to_json
 from ..responders.example_input import Style, awkward_input, example_input
-from .steps import BROKEN_STREAMS, CLIENT_CALLS, FINISHED_CALLS, SPLIT, THOUGHTS, End, Kind
+from .steps import BROKEN_STREAMS, CLIENT_CALLS, FINISHED_CALLS, SPLIT, THOUGHTS, Act, End
 
-_STYLES: dict[Kind, Style] = {Kind.EMPTY_INPUT: "empty", Kind.AWKWARD_INPUT: "awkward", Kind.LARGE_INPUT: "large"}
+_STYLES: dict[Act, Style] = {Act.EMPTY_INPUT: "empty", Act.AWKWARD_INPUT: "awkward", Act.LARGE_INPUT: "large"}
 
 _SERVER_TOOLS: dict[str, Json] = {
     "web_search": {"query": "example"},
@@ -44,20 +43,19 @@ _NO_CALL = re.compile(
 _LENGTH_OF_A_PURPOSE = 30
 
 
-def client_tools(params: Params) -> dict[str, Json]:
-    tools = (tool for tool in params.tools if is_run_by_client(tool))
-    return {as_text(tool.get("name")): tool for tool in tools}
+def client_tools(in_force: Tools) -> dict[str, Json]:
+    return {as_text(tool.get("name")): tool for _, tool in in_force.available if is_run_by_client(tool)}
 
 
 @lru_cache(maxsize=4096)
-def _made_up(encoded_schema: bytes, kind: Kind, variant: int) -> tuple[Json, str | None]:
+def _made_up(encoded_schema: bytes, kind: Act, variant: int) -> tuple[Json, str | None]:
     schema = from_json(encoded_schema)
     built = awkward_input(schema, _STYLES[kind]) if kind in _STYLES else example_input(schema, variant)
-    built = broken_input(built, schema) if kind is Kind.INVALID_INPUT else built
+    built = broken_input(built, schema) if kind is Act.INVALID_INPUT else built
     return built, input_problem(built, schema)
 
 
-def made_up_input(tool: Json, kind: Kind = Kind.CALL, variant: int = 0) -> tuple[Json, str | None]:
+def made_up_input(tool: Json, kind: Act = Act.CALL, variant: int = 0) -> tuple[Json, str | None]:
     """An input, and how it breaks the tool's schema if it does."""
     if not is_custom(tool):
         return {}, "the request holds no schema for it"
@@ -102,9 +100,8 @@ class AllowedTools:
             )
         return built
 
-    def check_against(self, requests: Iterable[Params]) -> None:
-        """Every named tool is declared by one of a run's requests, and has input that fits."""
-        declared = declared_tools(requests)
+    def check_against(self, declared: Mapping[str, Json]) -> None:
+        """Every named tool is among those that a run's requests declare, and has input that fits."""
         for name in self.names:
             if name not in declared:
                 listing = f"; the requests declare {', '.join(declared) or 'none'}"
@@ -113,10 +110,6 @@ class AllowedTools:
                 )
             for variant in range(len(self.inputs.get(name, [{}]))):
                 self.input_for(declared[name], variant)
-
-
-def declared_tools(requests: Iterable[Params]) -> dict[str, Json]:
-    return {name: tool for params in dict.fromkeys(requests) for name, tool in client_tools(params).items()}
 
 
 class NotApplicable(Exception):
@@ -132,11 +125,11 @@ class Choices:
     """What the model could send in answer to one request. Each method raises `NotApplicable` if it could not."""
 
     def __init__(self, exchange: Exchange, allowed: AllowedTools, calls_made: Iterable[Json] = ()) -> None:
-        self.params, self.allowed = exchange.params, allowed
-        self.tools = exchange.params.tools_at(exchange.prefix)
-        self.declared = client_tools(self.params)
+        self.exchange, self.allowed = exchange, allowed
+        self.params, self.tools = exchange.params, exchange.tools
+        self.declared = client_tools(self.tools)
+        self.output_schema = as_dict(self.params.output_format.get("schema"))
         self.calls_made = list(calls_made)
-        self._exchange = exchange
         self._choice = self.params.tool_choice.get("type")
 
     @property
@@ -145,13 +138,6 @@ class Choices:
         if self.allowed.tools:
             return not self.declared.keys().isdisjoint(self.allowed.tools)
         return any(self.tools.declares(f"{name}_") for name in _SERVER_TOOLS)
-
-    @property
-    def output_schema(self) -> Json:
-        data = self.params.data
-        return as_dict(
-            as_dict(as_dict(data.get("output_config")).get("format") or data.get("output_format")).get("schema")
-        )
 
     @property
     def is_constrained(self) -> bool:
@@ -181,7 +167,7 @@ class Choices:
         elif end is End.CONTAINER_EXPIRED:
             _require(self.tools.declares("code_execution_"), "the request declares no code execution")
         elif end in (End.THREAD_LOST, End.THREAD_UNSUPPORTED):
-            _require(self._exchange.thread, "the request uses no thread")
+            _require(self.exchange.thread, "the request uses no thread")
         elif end is End.STOP_SEQUENCE:
             _require(as_list(data.get("stop_sequences")), "the request has no `stop_sequences`")
         elif end is End.SERVER_TIMEOUT:
@@ -209,23 +195,21 @@ class Choices:
         self._require_choice(tools[0]["name"])
         return tools
 
-    def call(self, kind: Kind = Kind.CALL, number: int | None = None) -> tuple[int, Json]:
+    def call(self, kind: Act = Act.CALL, number: int | None = None) -> tuple[int, Json]:
         """A call, after the number of its tool among those that could be called."""
-        tools = self._callable_tools(from_code=kind is Kind.SCRIPT_CALL)
+        tools = self._callable_tools(from_code=kind is Act.SCRIPT_CALL)
         names = [tool["name"] for tool in tools]
-        if kind is Kind.UNKNOWN_TOOL:
+        if kind is Act.UNKNOWN_TOOL:
             return 0, self._unknown_call()
-        if kind is Kind.REPEATED_CALL:
+        if kind is Act.REPEATED_CALL:
             earlier = [call for call in self.calls_made if call["name"] in names]
             _require(earlier, "there is no call to repeat")
             return names.index(earlier[-1]["name"]), dict(earlier[-1])
         number = (len(self.calls_made) if number is None else number) % len(tools)
         call = (
-            self.call_to(tools[number])
-            if kind in (Kind.CALL, Kind.SCRIPT_CALL)
-            else self._odd_call(tools[number], kind)
+            self.call_to(tools[number]) if kind in (Act.CALL, Act.SCRIPT_CALL) else self._odd_call(tools[number], kind)
         )
-        return number, call | {"from_code": True} if kind is Kind.SCRIPT_CALL else call
+        return number, call | {"from_code": True} if kind is Act.SCRIPT_CALL else call
 
     def call_to(self, tool: Json) -> Json:
         name = tool["name"]
@@ -241,11 +225,11 @@ class Choices:
         self._require_choice(name)
         return {"name": name, "input": {}}
 
-    def _odd_call(self, tool: Json, kind: Kind) -> Json:
+    def _odd_call(self, tool: Json, kind: Act) -> Json:
         _require(tool["name"] not in self.allowed.inputs, "the tool's inputs are given")
         _require(is_custom(tool), "the request holds no schema for the tool")
         built, problem = made_up_input(tool, kind)
-        if kind is Kind.INVALID_INPUT:
+        if kind is Act.INVALID_INPUT:
             _require(problem and not tool.get("strict"), "the tool is strict, or takes any input")
         else:
             _require(not problem, "no such input fits the tool's schema")
@@ -267,7 +251,7 @@ class Choices:
         mode, model = self.params.thinking.get("type"), self.params.model
         _require(mode != "disabled" and (mode or self._thinks_by_default), "the request does not turn thinking on")
         _require(not self.params.forces_tool, "`tool_choice` forces a call, and so leaves no room for thinking")
-        betas = self._exchange.envelope.betas or ()
+        betas = self.exchange.envelope.betas or ()
         has_beta = any(beta.startswith("interleaved-thinking") for beta in betas) and model.interleaved_budget
         _require(opens_turn or mode != "enabled" or has_beta, "the model thinks only at the start of a turn")
 
@@ -297,10 +281,10 @@ class Choices:
         tools = range(len(self.allowed.tools) or 1)
         attempts: dict[str, Sequence[Callable[[], object]]] = {
             **{kind: [partial(self.call, kind, number) for number in tools] for kind in CLIENT_CALLS},
-            **{kind: [partial(think, redacted=kind is Kind.REDACTED)] for kind in THOUGHTS},
-            **{kind: [partial(self.server_call, None)] for kind in (*FINISHED_CALLS, Kind.OPEN_CALL)},
+            **{kind: [partial(think, redacted=kind is Act.REDACTED)] for kind in THOUGHTS},
+            **{kind: [partial(self.server_call, None)] for kind in (*FINISHED_CALLS, Act.OPEN_CALL)},
             **{end: [partial(self.require_end, end)] for end in End},
-            Kind.CITED_TEXT: [cite],
+            Act.CITED_TEXT: [cite],
             SPLIT: [self.require_stream],
         }
         reasons = {name: list(map(_reason_against, each)) for name, each in attempts.items()}
@@ -327,7 +311,7 @@ def user_texts(exchange: Exchange) -> list[str]:
 
 
 def system_text(exchange: Exchange) -> str:
-    return text_of(blocks_of(exchange.params.data.get("system")))
+    return text_of(exchange.params.system)
 
 
 def _instructions(exchange: Exchange, opening: Exchange) -> str:
