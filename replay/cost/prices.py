@@ -56,7 +56,7 @@ BATCH = 0.5
 US_ONLY = 1.1
 
 
-class _Tokens(NamedTuple):
+class BilledTokens(NamedTuple):
     """The billed tokens of a `usage`, in the order of `PRICE_KEYS`."""
 
     uncached: int
@@ -70,21 +70,21 @@ def _count(fields: object, key: str) -> int:
     return max(0, as_count(as_dict(fields).get(key)))
 
 
-def _tokens_of(usage: Json) -> _Tokens:
+def billed_tokens(usage: Json) -> BilledTokens:
     written = _count(usage, "cache_creation_input_tokens")
     written_1h = min(written, _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"))
     others = (_count(usage, key) for key in ("input_tokens", "output_tokens", "cache_read_input_tokens"))
-    return _Tokens._make((*others, written - written_1h, written_1h))
+    return BilledTokens._make((*others, written - written_1h, written_1h))
 
 
-def _at_price(tokens: _Tokens, price: Mapping[str, float]) -> float:
+def _at_price(tokens: BilledTokens, price: Mapping[str, float]) -> float:
     base = price["input"]
     rates = {"cache-read": base * 0.1, "cache-write-5m": base * 1.25, "cache-write-1h": base * 2, **price}
     return sum(count * rates[key] for key, count in zip(PRICE_KEYS, tokens, strict=True)) / 1e6
 
 
 def _tokens_usd(usage: Json, model_id: str, overrides: Prices, *, fast: bool) -> float | None:
-    tokens = _tokens_of(usage)
+    tokens = billed_tokens(usage)
     if price := overrides.get(model_id) or overrides.get(alias_of(model_id)):
         return _at_price(tokens, price)
     listed = LIST_PRICES.get(alias_of(model_id))

@@ -11,9 +11,9 @@ from ..protocol.exchange import Exchange
 from ..protocol.markers import CacheUse
 from ..protocol.models import alias_of
 from ..protocol.tokens import PER_REQUEST, tool_choice_weight
-from ..protocol.usage import served_usage, simulated_usage, total_input
+from ..protocol.usage import has_counts, served_usage, simulated_usage, total_input
 from ..protocol.values import Json, as_text
-from .prices import Prices, total_usd, usd
+from .prices import PER_WEB_SEARCH, Prices, billed_tokens, total_usd, usd, web_searches
 
 PARTS = ("tools", "system", "history", "tool_results")
 
@@ -35,6 +35,8 @@ class RequestCost:
     simulated_usd: float | None
     # Estimated tokens under the keys of `PARTS`. They add up to the input of `simulated`, unless a trace lacks some.
     parts: dict[str, int]
+    # The answer does not give its usage, so `recorded` is an estimate.
+    estimated: bool
 
 
 def _parts(exchange: Exchange, total: int) -> dict[str, int]:
@@ -69,8 +71,74 @@ def request_costs(exchanges: Iterable[Exchange], prices: Prices) -> list[Request
         recorded, simulated = served_usage(exchange, exchange.answer), simulated_usage(exchange, exchange.answer)
         dollars = usd(recorded, model, prices), usd(simulated, model, prices)
         parts = _parts(exchange, total_input(simulated))
-        costs.append(RequestCost(exchange.number, model, recorded, simulated, *dollars, parts))
+        estimated = not has_counts(exchange.answer)
+        costs.append(RequestCost(exchange.number, model, recorded, simulated, *dollars, parts, estimated))
     return costs
+
+
+class Totals(NamedTuple):
+    """The figures of one request or of many, which the terminal, the JSON and the page all show.
+
+    Each field is a plain number, so that totals add up field by field and can travel from an xdist worker.
+    """
+
+    requests: int = 0
+    # The input by how it is billed.
+    uncached: int = 0
+    written: int = 0
+    read: int = 0
+    # The input by what it is made of, as an estimate.
+    tools: int = 0
+    system: int = 0
+    history: int = 0
+    tool_results: int = 0
+    output: int = 0
+    # Of the requests whose model has a known price.
+    known_usd: float = 0.0
+    searches: int = 0
+    # How many requests have a known price, how many have none, and how many have an estimate for their usage.
+    priced: int = 0
+    unpriced: int = 0
+    estimated: int = 0
+
+    @classmethod
+    def of(cls, cost: RequestCost) -> Totals:
+        tokens = billed_tokens(cost.recorded)
+        return cls(
+            requests=1,
+            uncached=tokens.uncached,
+            written=tokens.written_5m + tokens.written_1h,
+            read=tokens.read,
+            **cost.parts,
+            output=tokens.output,
+            known_usd=cost.usd or 0.0,
+            searches=web_searches(cost.recorded),
+            priced=cost.usd is not None,
+            unpriced=cost.usd is None,
+            estimated=cost.estimated,
+        )
+
+    @classmethod
+    def sum(cls, totals: Iterable[Totals]) -> Totals:
+        return cls._make(map(sum, zip(cls(), *totals, strict=True)))
+
+    @property
+    def input(self) -> int:
+        return self.uncached + self.written + self.read
+
+    @property
+    def parts(self) -> dict[str, int]:
+        return {part: getattr(self, part) for part in PARTS}
+
+    @property
+    def usd(self) -> float | None:
+        """The whole cost, or `None` if any request has no known price."""
+        return None if self.unpriced else self.known_usd
+
+    @property
+    def search_usd(self) -> float:
+        """The fees for searching, which `usd` includes."""
+        return self.searches * PER_WEB_SEARCH
 
 
 class Amount(NamedTuple):

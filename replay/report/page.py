@@ -19,6 +19,7 @@ from ..cassette.files import Recording, write_atomically
 from ..cassette.model import RECORDED
 from ..checking.files import CheckResult, judge_recording
 from ..cost.prices import Prices
+from ..cost.requests import Totals
 from ..fake.core import Fake
 from ..protocol.exchange import Exchange
 from ..rules.finding import Finding, Level, masked, remarks_of
@@ -31,7 +32,7 @@ from .coverage import Coverage
 from .formats import outcome_of
 from .page_blocks import Redactor
 from .page_timeline import Timeline
-from .page_tokens import Totals, charts, dollars, tokens_by_request
+from .page_tokens import charts, dollars, tokens_by_request
 from .text import Outcome, place_of
 
 _NO_PRICES: Prices = {}
@@ -167,7 +168,7 @@ def render_section(section: Section, anchor: str, prices: Prices, scrub: Sequenc
     ]
     tokens = tokens_by_request(section.exchanges, prices, measured=section.measured)
     numbers = [exchange.number for exchange in section.exchanges]
-    totals = Totals.of(len(numbers), tokens.values())
+    totals = Totals.sum(tokens.values())._replace(requests=len(numbers))
     timeline = Timeline(section.exchanges, findings, section.faults, anchor, redactor)
     html = (
         _templates()

@@ -7,6 +7,7 @@ import runpy
 
 import pytest
 import yaml
+from recordings import entry, message, vcrpy
 from support import ROOT, body, cli, text, tool, user
 
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -198,6 +199,14 @@ def test_an_unknown_model_has_tokens_and_no_dollars(write):
     assert "No price is known for `my\\x1b[2Jmodel`" in output
     assert "\x1b" not in output
     assert "unknown" in cli("cost", file, EIGHT).stdout
+
+
+def test_a_negative_count_is_left_out_of_the_table_as_it_is_of_the_price(tmp_path):
+    usage = {"input_tokens": 1000, "cache_read_input_tokens": -400, "output_tokens": -5}
+    (file := tmp_path / "recording.yaml").write_text(vcrpy(entry(body(), message() | {"usage": usage})))
+    total = next(line for line in cli("cost", file).stdout.splitlines() if line.startswith("total"))
+    assert total.split()[1:7] == ["1,000", "1,000", "0", "0", "0", "$0.0020"]
+    assert cost(file)["input_tokens"] == 1000
 
 
 def test_a_tiny_cost_does_not_read_as_free(write):
