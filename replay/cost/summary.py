@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from ..protocol.usage import total_input
-from ..protocol.values import Json, as_text
+from ..protocol.values import Json, as_dict, as_text, with_texts
 from ..rules.judge import Judge
+from ..secrets.patterns import mask
 from ..words import counted, printable
 from .prices import PER_WEB_SEARCH, Prices, steps_billed_apart, total_usd, usd
 from .requests import PARTS, Bill, RequestCost, Saving, Totals, request_costs
@@ -79,7 +80,7 @@ class CostSummary:
         return total_usd(cost.simulated_usd for cost in self.requests)
 
     def as_json(self) -> Json:
-        return {
+        figures = {
             "file": self.name,
             "requests": list(map(asdict, self.requests)),
             "usd": self.totals.usd,
@@ -93,6 +94,7 @@ class CostSummary:
             "idle_tools": self.idle_tools,
             "savings": [saving._asdict() for saving in self.savings],
         }
+        return as_dict(with_texts(figures, mask))
 
 
 def _mark(totals: Totals) -> str:

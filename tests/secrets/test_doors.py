@@ -56,6 +56,14 @@ def test_no_output_passes_on_a_command(arguments, in_tmp_path):
     assert "json" not in arguments or hostile in str(json.loads(output))
 
 
+@pytest.mark.parametrize("output", ["text", "json"])
+def test_a_cost_holds_no_key_that_was_sent_as_the_model(output, in_tmp_path):
+    file = write(in_tmp_path / "r", vcrpy(entry(body(model=KEY), message() | {"model": KEY})))
+    shown = cli("cost", file, "--format", output).stdout
+    assert "<scrubbed>" in shown
+    assert KEY[13:] not in shown
+
+
 def test_the_runs_that_a_failed_assertion_lists_hold_no_secret():
     with replay.MessagesAPI() as api:
         for _ in range(2):
