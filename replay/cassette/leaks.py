@@ -6,26 +6,27 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 from ..protocol.assemble import parse_events
 from ..protocol.clouds import ids_in
 from ..protocol.traffic import ABSENT, Answer, Interaction, Unreadable
-from ..protocol.values import Json, from_json
+from ..protocol.values import Json, from_json, with_texts
 from ..secrets.known import credentials_in
 from ..secrets.names import meaning_of, named_secrets
 from ..secrets.patterns import distinct
 from ..secrets.scanner import Hit, Scanner, Steps, Zone
-from ..secrets.shapes import Certainty, Secret, is_placeholder, keys_in
+from ..secrets.shapes import SCRUBBED, Certainty, Secret, is_placeholder, keys_in
 from .documents import Place
 from .files import Recording
 from .foreign import HttpRecord, Side
-from .scrubbing import kept_events, other_hits
+from .model import Cassette
+from .other import OtherExchange
+from .scrubbing import ANY_TEXT, kept_events, other_hits
 
 # HAR and go-vcr repeat parts of the URL and the headers under these keys, where filters often miss them.
 _COPIES = ("cookies", "queryString", "form", "redirectURL")
-_TURN_CONTENT = ("request", "response", "error", "results", "faults")
+_TURN_CONTENT = ("request", "response", "code", "extra", "error", "results", "faults", "stream")
 _HEADER_KEYS = ("api_version", "betas")
 
 
@@ -42,6 +43,10 @@ class Leak:
 def _leaks(secrets: Iterable[Secret], text: str, where: str, place: Place) -> Iterator[Leak]:
     for secret in distinct(secret for secret in secrets if secret.certainty is Certainty.CREDENTIAL):
         yield Leak(secret.kind, where, tuple(place), text[secret.start : secret.end])
+
+
+def _in_text(text: str, scanner: Scanner, where: str, place: Place) -> Iterator[Leak]:
+    return _leaks(scanner.secrets_in(text), text, where, place)
 
 
 def _from_hits(hits: Iterable[Hit], where: str) -> Iterator[Leak]:
@@ -63,13 +68,9 @@ def _in_headers(side: Side, scanner: Scanner) -> Iterator[Leak]:
 
 def _in_answer(answer: Answer, scanner: Scanner, place: Steps) -> Iterator[Hit]:
     yield from scanner.hits(answer.body if isinstance(answer.body, dict) else [answer.body], place)
-    yield from _in_stream_notes(answer.stream, scanner, place)
-
-
-def _in_stream_notes(notes: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
-    if notes:
-        yield from scanner.hits(notes, place)
-        yield from scanner.hits_across_events(kept_events(notes), (*place, "events"))
+    if answer.stream:
+        yield from scanner.hits(answer.stream, place)
+        yield from scanner.hits_across_events(kept_events(answer.stream), (*place, "events"))
 
 
 def _in_any_body(body: Any, scanner: Scanner, place: Steps) -> Iterator[Hit]:
@@ -93,7 +94,7 @@ def _body_place(side: Side) -> Steps:
 def _in_record(record: HttpRecord, interaction: Interaction | None, scanner: Scanner) -> Iterator[Leak]:
     request, response = record.request, record.response
     url_place = (*request.place, "uri" if "uri" in request.raw else "url")
-    yield from _leaks(scanner.secrets_in(record.url), record.url, "the URL", url_place)
+    yield from _in_text(record.url, scanner, "the URL", url_place)
     yield from _in_headers(request, scanner)
     if interaction is None or isinstance(interaction.body, Unreadable):
         yield from _from_hits(_in_any_body(request.body, scanner, _body_place(request)), "the request")
@@ -118,21 +119,27 @@ def _picked(fields: Json, keys: tuple[str, ...]) -> Json:
     return {key: fields[key] for key in keys if key in fields}
 
 
-def _in_cassette(recording: Recording, scanner: Scanner) -> Iterator[Leak]:
-    description = recording.data.get("description", "")
-    yield from _leaks(scanner.secrets_in(description), description, "the description", ["description"])
+def _in_turn(turn: Json, other: OtherExchange | None, scanner: Scanner, place: Steps) -> Iterator[Hit]:
+    """The secrets in a turn as the file has it, so that each has its line."""
+    yield from scanner.hits(_picked(turn, _HEADER_KEYS), place, Zone.WORDS)
+    if other:
+        yield from other_hits(other, scanner, place)
+        return
+    wanted = _picked(turn.get("when", {}), ("system", "text"))
+    yield from scanner.hits(with_texts(wanted, lambda text: text.replace(ANY_TEXT, SCRUBBED)), (*place, "when"))
+    yield from scanner.hits(_picked(turn, _TURN_CONTENT), place)
+    yield from scanner.hits_across_events(kept_events(turn.get("stream")), (*place, "stream", "events"))
+
+
+def _in_cassette(recording: Recording, cassette: Cassette, scanner: Scanner) -> Iterator[Leak]:
+    yield from _in_text(cassette.description, scanner, "the description", ["description"])
+    yield from _in_text(cassette.drill.get("answer", ""), scanner, "the drill's answer", ["drill", "answer"])
     yield from _from_hits(scanner.hits(_picked(recording.data, _HEADER_KEYS), (), Zone.WORDS), "a header")
-    for index, turn in enumerate(recording.data["turns"]):
-        place = ("turns", index)
-        other = recording.cassette.turns[index].other if recording.cassette else None
-        if other:
-            yield from _leaks(scanner.secrets_in(other.path), other.path, f"turn {index + 1}", (*place, "http"))
-        hits = chain(
-            scanner.hits(_picked(turn, _HEADER_KEYS), place, Zone.WORDS),
-            other_hits(other, scanner, place) if other else scanner.hits(_picked(turn, _TURN_CONTENT), place),
-            _in_stream_notes(turn.get("stream"), scanner, (*place, "stream")),
-        )
-        yield from _numbered(_from_hits(hits, f"turn {index + 1}"), index + 1)
+    for written, turn in zip(recording.data["turns"], cassette.turns, strict=True):
+        where, place = f"turn {turn.number}", ("turns", turn.number - 1)
+        if turn.other:
+            yield from _in_text(turn.other.path, scanner, where, (*place, "http"))
+        yield from _numbered(_from_hits(_in_turn(written, turn.other, scanner, place), where), turn.number)
     # People write cassettes, and paste things into comments.
     for comment in re.findall(r"(?m)^ *#.*| # .*", recording.document.source.decode(errors="replace")):
         yield from _leaks(keys_in(comment), comment, "a comment", ())
@@ -142,7 +149,7 @@ def leaks_in(recording: Recording, patterns: Sequence[str] = ()) -> Iterator[Lea
     """The credentials in a recording. One that comes again is given again, unless the file shares its object."""
     scanner = Scanner(patterns)
     if recording.cassette is not None:
-        yield from _in_cassette(recording, scanner)
+        yield from _in_cassette(recording, recording.cassette, scanner)
         return
     numbers = {interaction.place: number for number, interaction in enumerate(recording.found, 1)}
     for record in recording.records:

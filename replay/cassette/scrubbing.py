@@ -19,6 +19,9 @@ from .conditions import Condition
 from .model import Cassette, Fault, Turn
 from .other import OtherExchange
 
+# What a condition's pattern has in place of a secret.
+ANY_TEXT = "(?s:.*)"
+
 
 def other_hits(other: OtherExchange, scanner: Scanner, place: Steps = ()) -> Iterator[Hit]:
     """The secrets in an exchange with another endpoint. Only a batch has known keys, and ids that must stay."""
@@ -155,7 +158,7 @@ class Scrubber:
             text = wanted.pattern if isinstance(wanted, re.Pattern) else wanted or ""
             if (clean := self._text(text, place, Certainty.PRIVATE)) != text:
                 pattern, flags = (clean, wanted.flags) if isinstance(wanted, re.Pattern) else (re.escape(clean), 0)
-                parts[key] = re.compile(pattern.replace(SCRUBBED, "(?s:.*)"), flags)
+                parts[key] = re.compile(pattern.replace(SCRUBBED, ANY_TEXT), flags)
         return replace(when, **parts)
 
     def header(self, cassette: Cassette) -> Cassette:

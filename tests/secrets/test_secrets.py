@@ -320,6 +320,11 @@ PLANTED = {
     "har query": har(body(), message(), queryString=[{"name": "key", "value": KEY}]),
     "cassette": cassette({"response": "a"}, {"response": [{"name": "f", "input": {"api_key": TOKEN}}]}),
     "cassette results": cassette({"response": [{"name": "f"}], "results": [KEY]}),
+    "cassette code": cassette({"code": f"print('{KEY}')"}),
+    "cassette condition": cassette({"when": {"text": f"Is {KEY} valid?"}, "response": "a"}),
+    "cassette condition's pattern": cassette({"when": {"system": {"pattern": f"api_key={TOKEN}"}}, "response": "a"}),
+    "cassette token count": cassette({"input_tokens": 5, "extra": {"note": KEY}}),
+    "drill": cassette({"response": "a"}, drill={"rule": "answer-missing", "answer": KEY}),
     "description": cassette({"response": "a"}, description=KEY),
     "comment": cassette({"response": "a"}) + f"# made with {KEY}\n",
     "bare stream": "\n".join(line[6:] for line in sse(message(KEY)).splitlines() if line.startswith("data")),
@@ -393,6 +398,15 @@ def test_the_users_patterns_are_found_and_never_quoted(tmp_path):
     assert "a match of `scrub` pattern 1" in result.output
     assert "tool-result-" in result.output
     assert "5521" not in result.output
+
+
+def test_a_scrubbed_condition_is_no_match_of_the_users_pattern(tmp_path):
+    write(tmp_path / "pyproject.toml", "[tool.messages-replay]\nscrub = ['(?<=code=)\\S+']")
+    assert secrets_found(write(tmp_path / "c.yaml", cassette({"when": {"text": "code=ab12"}, "response": "a"})))
+    with replay.MessagesAPI(ignore="turns-unplayed") as api:
+        api.when(text="code=ab12").reply("a")
+        api.save("saved.yaml")
+    assert not secrets_found("saved.yaml")
 
 
 def test_no_diff_shows_part_of_a_secret(tmp_path):
