@@ -60,18 +60,14 @@ class Hit(NamedTuple):
     whole: tuple[str, list[Secret]] | None = None
 
 
-def _is_opaque(key: object, holder: Any) -> bool:
-    return key in _OPAQUE_KEYS or (key == "data" and holder.get("type") in ("base64", "redacted_thinking"))
-
-
-def _zone_of(key: str, holder: Any, zone: Zone) -> Zone | None:
+def _zone_of(key: str | int, holder: Any, zone: Zone) -> Zone | None:
     """The zone of the value under `key`, or `None` if that value is never touched."""
     if zone is Zone.SCHEMA:
         is_parameter = isinstance(holder[key], dict) and "type" in holder[key]
         return Zone.SCHEMA_PROSE if key in _SCHEMA_PROSE and not is_parameter else zone
     if zone is not Zone.PROTOCOL:
         return zone
-    if _is_opaque(key, holder):
+    if key in _OPAQUE_KEYS or (key == "data" and holder.get("type") in ("base64", "redacted_thinking")):
         return None
     if key in _WORD_KEYS:
         return Zone.WORDS
@@ -102,12 +98,12 @@ def _is_telling_key(key: object) -> bool:
     return isinstance(key, str) and (key in ("user_id", "error") or bool(meaning_of(key)) or any(secrets_in(key)))
 
 
-def _text_and_keys(value: Any, met: dict[int, object]) -> tuple[str, set[object]] | None:
+def _text_and_keys(value: Any, zone: Zone, met: dict[int, object]) -> tuple[str, set[object]] | None:
     """A value's strings as one text, without blobs, and its keys. `None` if it holds an object `met` before."""
     texts, others, keys = [], set(), set()
-    waiting = [value]
+    waiting = [(value, zone)]
     # Breadth first, so that the text blocks of a list stay in order and together.
-    for holder in waiting:
+    for holder, outer in waiting:
         if id(holder) in met:
             return None
         met[id(holder)] = holder
@@ -115,18 +111,18 @@ def _text_and_keys(value: Any, met: dict[int, object]) -> tuple[str, set[object]
             keys.add(key)
             if type(child) is not str:
                 if type(child) is dict or type(child) is list:
-                    waiting.append(child)
+                    waiting.append((child, _zone_of(key, holder, outer) or outer))
             elif key == "text":
                 texts.append(child)
-            elif len(child) < _SHORTEST_BLOB or not _is_opaque(key, holder):
+            elif len(child) < _SHORTEST_BLOB or _zone_of(key, holder, outer) is not None:
                 others.add(child)
     return "".join(texts) + "\n".join(others), keys
 
 
-def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) -> bool:
+def _may_hold_secret(value: Any, zone: Zone, met: dict[int, object], known: KnownSecrets) -> bool:
     """Whether a value is worth a search. This glance ignores places, and is many times faster than the search."""
     # The search remembers what is shared, and so stays linear.
-    if (found := _text_and_keys(value, met)) is None:
+    if (found := _text_and_keys(value, zone, met)) is None:
         return True
     text, keys = found
     if any(map(_is_telling_key, keys)) or may_hold_secret(text):
@@ -137,7 +133,7 @@ def _may_hold_secret(value: Any, met: dict[int, object], known: KnownSecrets) ->
 def searched_text(value: Any, events: list[Any]) -> str:
     """A text that holds every known secret that the scanner would find in `value`, or across `events`."""
     # A copy through JSON shares no objects.
-    found = _text_and_keys(from_json(to_json(value)), {})
+    found = _text_and_keys(from_json(to_json(value)), Zone.PROTOCOL, {})
     assert found is not None
     runs = ("".join(holder[place[-1]] for holder, place in pieces) for pieces in _runs(events, ()))
     return "\n".join([found[0], *map(str, found[1]), *runs])
@@ -229,7 +225,7 @@ class Scanner:
         """
         if not isinstance(value, dict | list):
             return
-        if not (self.has_patterns or _may_hold_secret(value, self._met, self._known)):
+        if not (self.has_patterns or _may_hold_secret(value, zone, self._met, self._known)):
             return
         waiting: list[tuple[Any, Steps, Zone, bool]] = [(value, place, zone, served)]
         while waiting:

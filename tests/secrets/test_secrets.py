@@ -152,6 +152,15 @@ def test_a_plain_password_goes_from_a_result_and_stays_in_the_models_call():
     assert last.parent is first
 
 
+@pytest.mark.parametrize("field", ["signature", "usage", "encrypted_content"])
+def test_a_long_input_is_searched_though_the_api_keeps_blobs_under_its_name(field, tmp_path):
+    call = message(tool_use(input={field: "word " * 100 + KEY}), stop_reason="tool_use")
+    assert KEY not in clean_text((body(), call))
+    assert secrets_found(write(tmp_path / "r.yaml", vcrpy(entry(response=call))))
+    elsewhere = entry(response=json.dumps(call["content"][0]["input"]), url=OTHER)
+    assert secrets_found(write(tmp_path / "r.yaml", vcrpy(entry(), elsewhere)))
+
+
 def test_secrets_as_keys_stay_apart():
     call = message(tool_use(input={KEY: 1, api_key("b"): 2}), stop_reason="tool_use")
     [turn] = scrubbed(recorded((body(), call)), []).turns
