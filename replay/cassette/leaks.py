@@ -59,7 +59,8 @@ def _in_headers(side: Side, scanner: Scanner) -> Iterator[Leak]:
     # One search of them all is much cheaper than one of each.
     is_telling = scanner.has_patterns or bool(scanner.secrets_in("\n".join(side.headers.values())))
     for name, value in side.headers.items():
-        if secrets := [*(scanner.secrets_in(value) if is_telling else ()), *named_secrets(meaning_of(name), value)]:
+        if (meaning := meaning_of(name)) or is_telling:
+            secrets = [*scanner.secrets_in(value), *named_secrets(meaning, value)]
             yield from _leaks(secrets, value, f"the `{name}` header", (*side.place, "headers", name))
     for key in _COPIES:
         if side.raw.get(key):

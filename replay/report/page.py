@@ -138,7 +138,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.filters.update(counted=counted, dollars=dollars, thousands="{:,}".format, percent="{:.5g}%".format)
-    environment.filters.update(remarks=remarks_of, pieces=pieces_of)
+    environment.filters.update(pieces=pieces_of)
     return environment
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 from .names import CLUES, assignments_in, secret_at
-from .shapes import PREFIXES, keys_in, looks_generated, regex
+from .shapes import PREFIXES, Secret, keys_in, looks_generated, regex
 from .shapes import SCRUBBED as SCRUBBED
-from .shapes import Secret as Secret
 
 Mask = Callable[[str], str]
 
+# The cache outlives a run, so it must not hold on to whole documents.
+_LONGEST_REMEMBERED = 2000
 _WORD = r"""[^\s"'\\]"""
 # Places where a secret stands with no name: the kind, text that the place has, and a pattern for text in lower case,
 # whose group is the secret. Each repeat that something follows has a bound, so that matching is linear.
@@ -78,14 +79,21 @@ def may_hold_secret(text: str) -> bool:
     return _has_any(text, PREFIXES) or ("@" in text and "://" in text) or _has_any(text.lower(), _CLUE_WORDS)
 
 
-def secrets_in(text: str) -> Iterator[Secret]:
+def _search(text: str) -> tuple[Secret, ...]:
+    if not may_hold_secret(text):
+        return ()
+    # `str.lower` can change the length of other alphabets.
+    lowered = text.encode("ascii", "replace").lower().decode()
+    return (*keys_in(text), *assignments_in(text, lowered), *_in_places(text, lowered))
+
+
+# Checking, masking and printing each meet the same texts, and the files of one project share prompts and tools.
+_remembered_search = lru_cache(maxsize=4096)(_search)
+
+
+def secrets_in(text: str) -> tuple[Secret, ...]:
     """The secrets in `text`, whose spans may overlap."""
-    if may_hold_secret(text):
-        # `str.lower` can change the length of other alphabets.
-        lowered = text.encode("ascii", "replace").lower().decode()
-        yield from keys_in(text)
-        yield from assignments_in(text, lowered)
-        yield from _in_places(text, lowered)
+    return _remembered_search(text) if len(text) <= _LONGEST_REMEMBERED else _search(text)
 
 
 def distinct(secrets: Iterable[Secret]) -> Iterator[Secret]:

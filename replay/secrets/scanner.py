@@ -95,7 +95,7 @@ def _runs(events: list[Any], place: Steps) -> Iterable[list[tuple[Any, Steps]]]:
 
 @lru_cache(maxsize=4096)
 def _is_telling_key(key: object) -> bool:
-    return isinstance(key, str) and (key in ("user_id", "error") or bool(meaning_of(key)) or any(secrets_in(key)))
+    return isinstance(key, str) and (key in ("user_id", "error") or bool(meaning_of(key)) or bool(secrets_in(key)))
 
 
 def _text_and_keys(value: Any, zone: Zone, met: dict[int, object]) -> tuple[str, set[object]] | None:
