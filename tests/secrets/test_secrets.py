@@ -152,6 +152,15 @@ def test_a_plain_password_goes_from_a_result_and_stays_in_the_models_call():
     assert last.parent is first
 
 
+@pytest.mark.parametrize("field", ["signature", "usage", "encrypted_content"])
+def test_a_long_input_is_searched_though_the_api_keeps_blobs_under_its_name(field, tmp_path):
+    call = message(tool_use(input={field: "word " * 100 + KEY}), stop_reason="tool_use")
+    assert KEY not in clean_text((body(), call))
+    assert secrets_found(write(tmp_path / "r.yaml", vcrpy(entry(response=call))))
+    elsewhere = entry(response=json.dumps(call["content"][0]["input"]), url=OTHER)
+    assert secrets_found(write(tmp_path / "r.yaml", vcrpy(entry(), elsewhere)))
+
+
 def test_secrets_as_keys_stay_apart():
     call = message(tool_use(input={KEY: 1, api_key("b"): 2}), stop_reason="tool_use")
     [turn] = scrubbed(recorded((body(), call)), []).turns
@@ -320,6 +329,11 @@ PLANTED = {
     "har query": har(body(), message(), queryString=[{"name": "key", "value": KEY}]),
     "cassette": cassette({"response": "a"}, {"response": [{"name": "f", "input": {"api_key": TOKEN}}]}),
     "cassette results": cassette({"response": [{"name": "f"}], "results": [KEY]}),
+    "cassette code": cassette({"code": f"print('{KEY}')"}),
+    "cassette condition": cassette({"when": {"text": f"Is {KEY} valid?"}, "response": "a"}),
+    "cassette condition's pattern": cassette({"when": {"system": {"pattern": f"api_key={TOKEN}"}}, "response": "a"}),
+    "cassette token count": cassette({"input_tokens": 5, "extra": {"note": KEY}}),
+    "drill": cassette({"response": "a"}, drill={"rule": "answer-missing", "answer": KEY}),
     "description": cassette({"response": "a"}, description=KEY),
     "comment": cassette({"response": "a"}) + f"# made with {KEY}\n",
     "bare stream": "\n".join(line[6:] for line in sse(message(KEY)).splitlines() if line.startswith("data")),
@@ -393,6 +407,15 @@ def test_the_users_patterns_are_found_and_never_quoted(tmp_path):
     assert "a match of `scrub` pattern 1" in result.output
     assert "tool-result-" in result.output
     assert "5521" not in result.output
+
+
+def test_a_scrubbed_condition_is_no_match_of_the_users_pattern(tmp_path):
+    write(tmp_path / "pyproject.toml", "[tool.messages-replay]\nscrub = ['(?<=code=)\\S+']")
+    assert secrets_found(write(tmp_path / "c.yaml", cassette({"when": {"text": "code=ab12"}, "response": "a"})))
+    with replay.MessagesAPI(ignore="turns-unplayed") as api:
+        api.when(text="code=ab12").reply("a")
+        api.save("saved.yaml")
+    assert not secrets_found("saved.yaml")
 
 
 def test_no_diff_shows_part_of_a_secret(tmp_path):
