@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import orjson
 from ..protocol.answers import read_answer
 from ..protocol.assemble import assemble
 from ..protocol.blocks import type_of
-from ..protocol.dialects import DIALECTS, dialect_of, target_of, unwrapped
+from ..protocol.dialects import dialect_of, logged_interaction, target_of, unwrapped
 from ..protocol.times import seconds_of
 from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_body
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
@@ -273,10 +274,7 @@ def _lacks_model(item: Json, place: Steps) -> bool:
 
 
 def _bare_request(body: Any, place: Steps) -> Interaction:
-    for dialect in DIALECTS.values():
-        if logged := dialect.logged_request(as_dict(body)):
-            return Interaction(logged[1], logged[0], place=place)
-    return Interaction(body, envelope=Envelope(is_batch=place[-1:] == ("params",)), place=place)
+    return replace(logged_interaction(body, Envelope(is_batch=place[-1:] == ("params",))), place=place)
 
 
 def bare_requests(data: object, document: Document, *, named: bool) -> list[Interaction] | None:

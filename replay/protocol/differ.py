@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..secrets.patterns import SCRUBBED
 from ..words import counted
-from .blocks import THINKING_TYPES, blocks_of, reports_failure, type_of
+from .blocks import KEPT, THINKING_TYPES, blocks_of, of_type, reports_failure, type_of
 from .changes import ABSENT, Change, Edit, Kind, message_loss, prose_loss, result_loss, schema_losses
 from .history import Prefix, block_digest
 from .markers import Marker
@@ -248,6 +248,7 @@ class _Contents(NamedTuple):
 
     def changes(self) -> Changes:
         yield from self._text_changes()
+        yield from self._label_changes()
         old, new = ([block for block in side if type_of(block.data) != "text"] for side in (self.old, self.new))
         was, now = [block.data for block in old], [block.data for block in new]
         pairs = _paired(was, now, _call_id, block_digest, type_of)
@@ -279,6 +280,14 @@ class _Contents(NamedTuple):
         else:
             loss = self.loss_of(was, now) if now.strip() else "was lost"
         yield place.change(was or ABSENT, now or ABSENT, loss, edits or self.whole)
+
+    def _label_changes(self) -> Changes:
+        """The change to what a dialect says of the text beside its words, such as which parts a guardrail reads."""
+        texts = (of_type([block.data for block in side], "text") for side in (self.old, self.new))
+        was, now = ([block[KEPT] for block in side if KEPT in block] for side in texts)
+        if was != now:
+            place = self.place.key(KEPT).called(f"what is marked in {self.place.owner}")
+            yield place.change(was or ABSENT, now or ABSENT, "was lost" * (len(now) < len(was)), self.whole)
 
     def _named(self, block: _Block) -> _Place:
         kind, name = type_of(block.data), self.calls.get(_call_id(block.data), {}).get("name")
@@ -446,10 +455,7 @@ def marker_changes(old: list[Marker], new: list[Marker]) -> Changes:
     """The cache markers that were lost, or that last for another time. Markers may move a little, and more may come."""
 
     def place_of(marker: Marker) -> _Place:
-        path = "cache_control" if marker.automatic else f"{marker.path}.cache_control"
-        return _Place(
-            path, tuple(int(step) if step.isdecimal() else step for step in path.split(".")), "a cache marker"
-        )
+        return _Place(".".join(map(str, marker.steps)), marker.steps, "a cache marker")
 
     def section(marker: Marker) -> str:
         return "top level" if marker.automatic else marker.section

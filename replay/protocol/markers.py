@@ -28,6 +28,12 @@ class Marker(NamedTuple):
     turns_after: int = 0
 
     @property
+    def steps(self) -> tuple[str | int, ...]:
+        """The keys and indexes that lead to its `cache_control` in the request."""
+        holder = () if self.automatic else self.path.split(".")
+        return (*(int(step) if step.isdecimal() else step for step in holder), "cache_control")
+
+    @property
     def ttl(self) -> str:
         return "1h" if as_dict(self.value).get("ttl") == "1h" else "5m"
 

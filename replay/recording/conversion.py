@@ -70,7 +70,7 @@ class Conversion:
         self.cassette, self.turns = cassette, len(cassette.turns)
         is_json = Document(dest, b"").is_json
         if to_vcrpy:
-            data = vcrpy_data(cassette, stream=stream)
+            data = vcrpy_data(cassette, source, stream=stream)
             self.turns = len(data["interactions"])
             self.text = vcrpy_json(data) if is_json else to_yaml(data, shared_from_depth=MAX_FILE_DEPTH)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -33,6 +34,7 @@ from ..protocol.transcript import Transcript
 from ..protocol.values import Json, as_dict, to_json
 from .revision import Revision
 
+_BEDROCK_ORIGIN = re.compile(r"^https://bedrock-runtime\.[a-z0-9-]+\.amazonaws\.com/")
 _WRITTEN_HEADERS = ("content-type", "x-amzn-errortype", *KEPT_HEADERS)
 # vcrpy serves the same bytes for ever, so a scripted container must not expire.
 _SCRIPTED_TIME = datetime(2099, 1, 1, tzinfo=timezone.utc).timestamp()
@@ -127,9 +129,14 @@ def _file_data(entries: Sequence[tuple[Turn | None, Json]], others: Json) -> Jso
     )
 
 
-def vcrpy_data(cassette: Cassette, *, stream: bool | None = None) -> Json:
-    """The data of a file of vcrpy. `stream` overrides what each request says."""
-    return _file_data(list(_entries(cassette, stream)), {"version": 1})
+def vcrpy_data(cassette: Cassette, source: Recording, *, stream: bool | None = None) -> Json:
+    """The data of a file of vcrpy, for a cassette made from `source`. `stream` overrides what each request says."""
+    entries = list(_entries(cassette, stream))
+    # vcrpy compares hosts, and a cassette holds no region.
+    if regional := next(filter(None, (_BEDROCK_ORIGIN.match(record.url) for record in source.records)), None):
+        for request in (entry["request"] for _, entry in entries):
+            request["uri"] = _BEDROCK_ORIGIN.sub(regional[0], request["uri"])
+    return _file_data(entries, {"version": 1})
 
 
 def _with_changes(written: Any, old: Any, new: Any) -> Any:

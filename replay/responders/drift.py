@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
 from ..cassette.files import bundled_cassettes
 from ..cassette.model import SCRIPTED, Turn
 from ..protocol.blocks import KEPT
-from ..protocol.changes import Change, Kind, applied, path_matcher
+from ..protocol.changes import ABSENT, Change, Edit, Kind, applied, path_matcher
 from ..protocol.differ import affects_reply, marker_changes
 from ..protocol.exchange import Exchange
 from ..protocol.markers import markers_of
@@ -29,6 +31,14 @@ class _Compared(NamedTuple):
     values: TodaysValues
     # A history that holds a fault's response cannot be the recorded one.
     holds_fault: bool
+
+
+def _has_place(value: Any, steps: Iterable[str | int]) -> bool:
+    try:
+        reduce(getitem, steps, value)
+    except (LookupError, TypeError):
+        return False
+    return True
 
 
 class Drift:
@@ -84,7 +94,16 @@ class Drift:
             [c for c in marker_changes(self._requests.markers_in(each), exchange.markers) if c.kind is Kind.REMOVED]
             for each in (request, edited)
         )
-        return applied(surplus[sum(change not in changes for change in lost) :], edited)
+        edited = applied(surplus[sum(change not in changes for change in lost) :], edited)
+        return applied(self._moved_markers(request, edited, exchange), edited)
+
+    def _moved_markers(self, request: Json, edited: Json, exchange: Exchange) -> Iterator[Change]:
+        """Today's markers for each section in which one went with a removed block, where `edited` has their blocks."""
+        before, after = (self._requests.markers_in(each) for each in (request, edited))
+        gone = Counter(marker.section for marker in before) - Counter(marker.section for marker in after)
+        for marker in exchange.markers:
+            if gone[marker.section] and _has_place(edited, marker.steps[:-1]):
+                yield Change(marker.path, ABSENT, marker.value, edits=(Edit(marker.steps, marker.value),))
 
     def with_todays_values(self, answer: Answer, exchange: Exchange) -> Answer:
         return self._compared[exchange].values.in_answer(answer) if exchange in self._compared else answer

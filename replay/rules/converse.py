@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import takewhile
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from ..protocol.blocks import THINKING_TYPES, blocks_of, type_of
-from ..protocol.conversation import MergedMessage
+from ..protocol.blocks import KEPT, blocks_of
 from ..protocol.dialects.converse_shapes import value_at
 from ..protocol.exchange import Exchange
 from ..protocol.models import has_dense_tokenizer
 from ..protocol.values import Json, as_dict, as_list, as_text
+from .converse_wording import EMPTY, FROM_THE_MODEL, NO_OBJECT, broken_constraint, written_place
 from .finding import Level
-from .registry import Phase, Rule, Violation, rule
+from .registry import Violation, rule
 
 _REFERENCE = "https://docs.aws.amazon.com/bedrock/latest/APIReference"
 _REPORTS = "C: bug reports"
-# Bedrock puts this before each refusal that is the model's, and not its own.
-_FROM_THE_MODEL = "The model returned the following errors: "
-_NO_OBJECT = "The format of the value at {} is invalid. Provide a json object for the field and try again."
-_BLANK = "The text field in the ContentBlock object at {} is blank. Add text to the text field, and try again."
-_EMPTY = (
-    "The content field in the Message object at {} is empty. "
-    "Add a ContentBlock object to the content field and try again."
-)
 _BAD_NAME = (
     "The document file name can only contain alphanumeric characters, whitespace characters, hyphens, parentheses, "
     "and square brackets. The name can't contain more than one consecutive whitespace character. Check that the file "
@@ -33,38 +24,53 @@ _BAD_NAME = (
 )
 # AWS's documentation leaves out the underscore, which is reported to pass.
 _NOT_IN_NAME = re.compile(r"[^\w\s()\[\]-]|\s\s", re.ASCII)
-_LONGEST_NAME = 64
-# The words of a remedy, as Converse spells them.
-_TERMS = {
-    "`tool_result`": "`toolResult`",
-    "`tool_use` block": "`toolUse` block",
-    "`tool_use_id`": "`toolUseId`",
-    "`is_error: true`": '`status: "error"`',
-    "`is_error`": "`status`",
-    "`tools`": "`toolConfig.tools`",
-    "`tool_choice`": "`toolChoice`",
-    "`input_schema`": "`inputSchema.json`",
-    "`cache_control`": "`cachePoint`",
-    "`stop_reason`": "`stopReason`",
-    "on `refusal`": "on `content_filtered`",
-    "`top_p`": "`topP`",
-    # `max_tokens` is a stop reason too.
-    **{f"{word} `max_tokens`": f"{word} `maxTokens`" for word in ("higher", "lower", "below")},
-    "`response.content`": "`output.message`",
-    "`partial_json`": "`toolUse.input`",
-    "`signature_delta` event": "`reasoningContent` delta",
+_MOST_DOCUMENTS, _MOST_IMAGES, _MOST_DOCUMENT_BYTES = 5, 20, 4_718_592
+
+
+class Constraint(NamedTuple):
+    """What the service model asks of a string or a list, under the service model's names."""
+
+    min: int = 0
+    max: int | None = None
+    pattern: str = ""
+    enum: tuple[str, ...] = ()
+
+    def demand_on(self, value: object) -> str:
+        """What the value must do and does not, in Bedrock's words, or ""."""
+        if not isinstance(value, str | list):
+            return ""
+        if len(value) < self.min:
+            return f"have length greater than or equal to {self.min}"
+        if self.max is not None and len(value) > self.max:
+            return f"have length less than or equal to {self.max}"
+        if self.pattern and not re.fullmatch(self.pattern, str(value)):
+            return f"satisfy regular expression pattern: {self.pattern}"
+        return f"satisfy enum value set: [{', '.join(self.enum)}]" if self.enum and value not in self.enum else ""
+
+
+_NAME = Constraint(1, 64, "[a-zA-Z0-9_-]+")
+_ID = Constraint(1, 64, "[a-zA-Z0-9_.:-]+")
+# By the keys at the end of a path, with `*` for an item of a list or a map. Rules of other families have the rest.
+CONSTRAINTS = {
+    "toolSpec.name": _NAME,
+    "toolUse.name": _NAME,
+    "toolUse.toolUseId": _ID,
+    "toolSpec.description": Constraint(1),
+    "toolConfig.tools": Constraint(1),
+    "stopSequences.*": Constraint(1),
+    "cachePoint.type": Constraint(enum=("default",)),
+    "document.name": Constraint(1, 200),
+    "document.format": Constraint(enum=("pdf", "csv", "doc", "docx", "xls", "xlsx", "html", "txt", "md")),
+    "guardrailConfig.guardrailVersion": Constraint(pattern="(|([1-9][0-9]{0,7})|(DRAFT))"),
+    "guardrailConfig.trace": Constraint(enum=("enabled", "disabled", "enabled_full")),
+    "requestMetadata.*": Constraint(0, 256, r"[a-zA-Z0-9\s:_@$#=/+,-.]{0,256}"),
+    "performanceConfig.latency": Constraint(enum=("standard", "optimized")),
+    "serviceTier.type": Constraint(enum=("priority", "default", "flex", "reserved")),
 }
-_TERM = re.compile("|".join(map(re.escape, _TERMS)))
-
-
-def _constraint(place: str, demand: str) -> str:
-    """A refusal by the service model, which counts from 1."""
-    place = re.sub(r"\d+", lambda index: f"{int(index[0]) + 1}.member", place)
-    return f"1 validation error detected: Value at '{place}' failed to satisfy constraint: Member must {demand}"
-
-
-def _place(path: str, exchange: Exchange) -> str:
-    return exchange.dialect.finding_path(path, exchange.written)
+# AWS adds to these lists from time to time, so a value that we do not know may be right.
+_GROWING = ("performanceConfig.latency", "serviceTier.type")
+# Below these keys the service model takes any JSON.
+_FREE = ("input", "json", "additionalModelRequestFields", "promptVariables")
 
 
 def _messages(exchange: Exchange, start: int) -> Iterator[tuple[str, list[Json]]]:
@@ -80,6 +86,25 @@ def _blocks(exchange: Exchange, start: int) -> Iterator[tuple[str, Json]]:
             yield f"{path}.content.{index}", block
             for inner, part in enumerate(as_list(value_at(block, "toolResult.content"))):
                 yield f"{path}.content.{index}.content.{inner}", as_dict(part)
+
+
+def _values(value: Any, path: str, ending: str) -> Iterator[tuple[str, str, Any]]:
+    """A written value and all those in it, each after its path and the ending that `CONSTRAINTS` would have for it."""
+    yield path, ending, value
+    holder = ending.rpartition(".")[2]
+    for key, item in value.items() if isinstance(value, dict) else enumerate(as_list(value)):
+        step = "*" if isinstance(value, list) or holder == "requestMetadata" else key
+        yield from () if step in _FREE else _values(item, f"{path}.{key}", f"{holder}.{step}")
+
+
+def _broken_constraints(exchange: Exchange) -> Iterator[Violation]:
+    start, written = exchange.fresh_start, exchange.written
+    parts = {key: value for key, value in written.items() if key not in ("messages", *_FREE)}
+    parts |= {f"messages.{index}": message for index, message in enumerate(written["messages"][start:], start)}
+    for path, ending, value in (found for key, part in parts.items() for found in _values(part, key, key)):
+        if ending in CONSTRAINTS and (demand := CONSTRAINTS[ending].demand_on(value)):
+            level = Level.ADVICE if ending in _GROWING else None
+            yield Violation(broken_constraint(path, demand), f"{KEPT}.{path}", level=level, help=f"it must {demand}")
 
 
 @rule(
@@ -109,22 +134,21 @@ def converse_tool_config_missing(exchange: Exchange) -> Iterator[Violation]:
     unless_accepted=True,
 )
 def converse_value_invalid(exchange: Exchange) -> Iterator[Violation]:
-    """A result's `json` is no object, a message's `content` is no list, or a tool's name or a call's id has more
-    than 64 characters. boto3 checks only the second before it sends."""
-    names: list[tuple[str, Any]] = [(f"{call.path}.id", call.id) for call in exchange.conversation.fresh_calls]
-    for index, tool in enumerate(exchange.params.tools if exchange.fresh_params else ()):
-        names.append((f"tools.{index}.name", tool.get("name")))
-    for path, name in names:
-        if len(as_text(name)) > _LONGEST_NAME:
-            message = _constraint(_place(path, exchange), f"have length less than or equal to {_LONGEST_NAME}")
-            yield Violation(message, path, help="shorten it")
+    """A value breaks Converse's service model: a result's `json` is no object, a message's `content` is no list, a
+    name or an id is too long or has other characters, or a `cachePoint`, a document's `format` or the like is none
+    that Converse has. boto3 checks few of these before it sends. An unknown tier or latency gets advice."""
+    yield from _broken_constraints(exchange)
+    for index, pointer in enumerate(as_list(exchange.written.get("additionalModelResponseFieldPaths"))):
+        if not as_text(pointer).startswith("/"):
+            path = f"additionalModelResponseFieldPaths.{index}"
+            yield Violation(f"{path}: a JSON Pointer is expected", f"{KEPT}.{path}", help="begin it with `/`")
     for prefix in exchange.conversation.fresh_messages:
         if isinstance(prefix.message.data["content"], str):
             path = f"messages.{prefix.length - 1}.content"
             yield Violation(f"{path}: a list of blocks is expected", path, help='send `[{"text": ...}]`')
     for path, block in _blocks(exchange, exchange.fresh_start):
         if not isinstance(block.get("json", {}), dict):
-            yield Violation(_NO_OBJECT.format(_place(path, exchange)), path)
+            yield Violation(NO_OBJECT.format(written_place(path, exchange)), path)
 
 
 @rule(
@@ -159,11 +183,11 @@ def converse_content_empty(exchange: Exchange) -> Iterator[Violation]:
     # A user turn that is empty as a whole is `user-content-empty`.
     for turn in (turn for turn in conversation.fresh_merged if turn.role == "assistant" or turn.blocks):
         for path in (f"messages.{prefix.length - 1}" for prefix in turn.prefixes if not prefix.message.blocks):
-            yield Violation(_EMPTY.format(path), path)
+            yield Violation(EMPTY.format(path), path)
     for result in conversation.fresh_results:
         for index, part in enumerate(blocks_of(result.data.get("content"))):
             if part.get("text") == "":
-                message = f"{_FROM_THE_MODEL}messages: text content blocks must be non-empty"
+                message = f"{FROM_THE_MODEL}messages: text content blocks must be non-empty"
                 yield Violation(message, f"{result.path}.content.{index}")
 
 
@@ -172,13 +196,13 @@ def converse_content_empty(exchange: Exchange) -> Iterator[Violation]:
     Level.REJECTED,
     needs="converse",
     help="give each document a name of its own, without an extension, and send some text with it",
-    evidence="B: AWS's reference; the wording and repeated names C",
+    evidence="B: AWS's reference; the wording, repeated names and the count C",
     link=f"{_REFERENCE}/API_runtime_DocumentBlock.html",
     unless_accepted=True,
 )
 def converse_document_invalid(exchange: Exchange) -> Iterator[Violation]:
     """A document's name has a character such as `.`, or is the name of another document of the request. Or a message
-    has a document and no text."""
+    has a document and no text, or the request has more than five documents outside its results."""
     if not any("document" in block for _, block in _blocks(exchange, exchange.fresh_start)):
         return
     names: set[str] = set()
@@ -190,6 +214,9 @@ def converse_document_invalid(exchange: Exchange) -> Iterator[Violation]:
                 message = "Messages can't contain duplicate document names. Rename the document and retry your request."
                 yield Violation(message, f"{path}.title")
             names.add(name)
+    if sum("document" in block for _, blocks in _messages(exchange, 0) for block in blocks) > _MOST_DOCUMENTS:
+        message = f"You can't include more than {_MOST_DOCUMENTS} documents in a request."
+        yield Violation(message, "messages", help="drop earlier documents from the history, or send them as `text`")
     for path, blocks in _messages(exchange, exchange.fresh_start):
         kinds = {kind for block in blocks for kind in block}
         if "document" in kinds and kinds.isdisjoint(("text", "guardContent")):
@@ -220,80 +247,21 @@ def converse_media_unsupported(exchange: Exchange) -> Iterator[Violation]:
         yield Violation(f"This model doesn't support the {problem} and try again.", path, level=level)
 
 
-def _turn_at(path: str, exchange: Exchange) -> MergedMessage:
-    return next(turn for turn in exchange.conversation.backwards() if turn.start <= int(path.split(".")[1]))
-
-
-def _unpaired(path: str, exchange: Exchange) -> str | None:
-    """Converse's words for unpaired calls. It counts the next message's results, and then compares their ids."""
-    turn = _turn_at(path, exchange)
-    if turn.role != "user":
-        return None
-    calls = turn.previous.calls if turn.previous else []
-    if len(turn.results) > len(calls):
-        place = f"messages.{turn.results[-1].message_index}.content"
-        return f"The number of toolResult blocks at {place} exceeds the number of toolUse blocks of previous turn."
-    answered = {result.id for result in takewhile(lambda result: result.message_index == turn.start, turn.results)}
-    ids = ", ".join(call.id for call in calls if call.id not in answered)
-    return ids and f"Expected toolResult blocks at {turn.path}.content for the following Ids: {ids}"
-
-
-def _repeated(path: str, exchange: Exchange) -> str:
-    block = next(b for b in _turn_at(path, exchange).blocks if b.path == path)
-    kind = "toolUse" if block.type == "tool_use" else "toolResult"
-    return f"The {kind} blocks at messages.{block.message_index}.content contain duplicate Ids: {block.id}"
-
-
-def _blank(path: str, exchange: Exchange) -> str | None:
-    block = path if ".content." in path else f"{path}.content.0"
-    return _BLANK.format(_place(block, exchange).removesuffix(".text")) if path.startswith("messages") else None
-
-
-def _cache_after_reasoning(path: str, exchange: Exchange) -> str | None:
-    marked = (m for m in exchange.markers if m.prefix and path.startswith(f"{m.path}."))
-    if any(m.prefix and type_of(m.prefix.message.blocks[m.block]) in THINKING_TYPES for m in marked):
-        return (
-            "Cache point cannot be inserted after reasoning block. Please remove the invalid cache point and try again."
-        )
-    return None
-
-
-def _defined_twice(path: str, exchange: Exchange) -> str:
-    name = exchange.params.tools[int(path.split(".")[1])]["name"]
-    return f"The tool {name} is already defined at {_place(path, exchange).partition('.toolSpec')[0]}."
-
-
-# What Converse checks itself, before the model does, by the rule that it breaks. Each gives Bedrock's words for the
-# violation at a path, or nothing where that is the model's to refuse.
-_OWN_WORDS: dict[str, Callable[[str, Exchange], str | None]] = {
-    **dict.fromkeys(("tool-result-missing", "tool-result-orphan", "tool-results-split"), _unpaired),
-    **dict.fromkeys(("tool-result-duplicate", "tool-use-id-duplicate"), _repeated),
-    **dict.fromkeys(("text-empty", "text-whitespace"), _blank),
-    "user-content-empty": lambda path, _: _EMPTY.format(path),
-    "tool-use-input-not-object": lambda path, exchange: _NO_OBJECT.format(_place(path, exchange)),
-    "is-error-not-boolean": lambda path, exchange: _constraint(
-        _place(path, exchange), "satisfy enum value set: [success, error]"
-    ),
-    "tool-name-duplicate": _defined_twice,
-    "cache-on-ineligible-block": _cache_after_reasoning,
-}
-_HELP = {
-    "is-error-not-boolean": "send `success` or `error` as the `status`, or leave the key out",
-    "cache-not-used": 'add `{"cachePoint": {"type": "default"}}` after the last tool, system block or content block',
-    "beta-header-missing": "name the feature's beta in `additionalModelRequestFields.anthropic_beta`",
-    "image-type-mismatch": "take `format` from the bytes, and not from a file name or a constant",
-}
-
-
-def as_converse_has_it(broken: Rule, violation: Violation, exchange: Exchange) -> Violation:
-    """A violation of a rule about the API, in Converse's words and with the level that it has there."""
-    if broken.family in (__name__, f"{__package__}.rulebook"):
-        return violation
-    help = _HELP.get(broken.name) or _TERM.sub(lambda term: _TERMS[term[0]], violation.help or broken.help)
-    if broken.name in _OWN_WORDS and (words := _OWN_WORDS[broken.name](violation.path, exchange)):
-        level = violation.level or (broken.level if exchange.was_accepted else Level.REJECTED)
-        return violation._replace(message=words, level=level, help=help)
-    if (violation.level or broken.level) is not Level.REJECTED:
-        return violation._replace(message=_TERM.sub(lambda term: _TERMS[term[0]], violation.message), help=help)
-    is_the_models = broken.phase is not Phase.ENVELOPE and broken.name != "cloud-model-id"
-    return violation._replace(message=_FROM_THE_MODEL * is_the_models + violation.message, help=help)
+@rule(
+    "converse-media-over-limit",
+    Level.ADVICE,
+    needs="converse",
+    help="send fewer images or a smaller document, unless AWS has raised the limit for your model",
+    evidence="B: AWS's reference; the limits vary with the model",
+    link=f"{_REFERENCE}/API_runtime_Message.html",
+)
+def converse_media_over_limit(exchange: Exchange) -> Iterator[Violation]:
+    """A request has more than 20 images, or a document of more than 4.5 MB."""
+    if exchange.was_accepted:
+        return
+    if exchange.prefix.images > _MOST_IMAGES:
+        yield Violation(f"AWS documents a limit of {_MOST_IMAGES} images for Converse", "messages")
+    for path, block in _blocks(exchange, exchange.fresh_start):
+        # Base64 takes four characters for three bytes.
+        if len(as_text(value_at(block, "document.source.bytes"))) * 3 / 4 > _MOST_DOCUMENT_BYTES:
+            yield Violation("AWS documents a limit of 4.5 MB for a document in Converse", path)

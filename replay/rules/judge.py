@@ -17,7 +17,7 @@ from ..protocol.traffic import Answer, Interaction
 from ..protocol.transcript import Transcript
 from ..secrets.known import credentials_in
 from ..secrets.scanner import Scanner
-from .converse import as_converse_has_it
+from .converse_wording import as_converse_has_it
 from .finding import Finding, Level, masked, with_details, with_losses_first
 from .models import fallback_credit_mismatch
 from .registry import Phase, Rule, Violation
@@ -98,6 +98,11 @@ def _in_client_terms(violation: Violation, exchange: Exchange) -> Violation:
     if index < 0:
         return violation._replace(notes=[*violation.notes, "the path counts the messages that the thread holds"])
     return violation._replace(path=f"messages.{index}{violation.path[match.end() :]}")
+
+
+def _in_own_words(rule: Rule, violation: Violation, exchange: Exchange) -> Violation:
+    worded = _IN_OWN_WORDS.get(exchange.dialect.name)
+    return worded(rule, violation, exchange) if worded else violation
 
 
 def _is_beyond_the_user(rule: Rule, violation: Violation, exchange: Exchange) -> bool:
@@ -203,6 +208,7 @@ class Judge:
             return None
         if exchange is not None:
             violation = _in_client_terms(violation, exchange)
+            violation = _in_own_words(rule, violation, exchange) if rule.phase is Phase.RAISED else violation
         diff = violation.change.excerpts(self.mask) if violation.change else None
         # Each refusal is a failed request. Anything else is said once for its place in a conversation.
         place = (exchange.opener if exchange else None, violation.path, violation.message, *violation.notes, diff)
@@ -222,11 +228,10 @@ class Judge:
         self, phase: Phase, exchange: Exchange, also: str | None = None
     ) -> Iterator[tuple[Rule, Violation]]:
         """What the rules of a phase find. `also` is one more feature of the request, which is known only by now."""
-        in_own_words = _IN_OWN_WORDS.get(exchange.dialect.name)
         for rule in self.rulebook.rules_for(phase, exchange.features | {also} if also else exchange.features):
             try:
                 for violation in rule.check(exchange):
-                    yield rule, in_own_words(rule, violation, exchange) if in_own_words else violation
+                    yield rule, _in_own_words(rule, violation, exchange)
             except (AttributeError, LookupError, TypeError, ValueError):
                 # A rule may take shapes for granted. On a request that has them, this is a bug in the rule.
                 if not self._is_misshapen(exchange):
@@ -242,9 +247,9 @@ class Judge:
         departure = "departure" if fresh_walk(exchange).departures else None
         misshapen = sorted(self._violations(Phase.SHAPE, exchange, departure), key=lambda pair: _shape_order(pair[1]))
         yield from misshapen
-        # A request only gets this far with a wrong shape if the user has turned that rule off or lowered it.
+        # A request only gets this far with a wrong shape if it was answered, or the user has lowered that rule.
         for rule, violation in misshapen:
-            if (violation.level or rule.level) is Level.REJECTED:
+            if (violation.level or rule.level) is Level.REJECTED or exchange.was_accepted:
                 match = _MESSAGE_INDEX.match(violation.path)
                 self._misshapen.add(exchange.prefix.truncated(int(match[1]) + 1) if match else exchange.params)
         if exchange.fresh_params:

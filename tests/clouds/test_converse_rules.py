@@ -1,16 +1,23 @@
 """Converse's verdicts through boto3: the loop matrix, Bedrock's words, and the places that findings name."""
 
+import base64
+import json
 from contextlib import suppress
+from urllib.parse import quote
 
+import botocore.session
 import converse_client
 import loops
 import pytest
 from botocore.exceptions import ClientError
+from cloud_clients import PROFILE
 from converse_client import CACHE_POINT, answered, converse, document, result, spec, turn, use
 from recordings import entry, vcrpy, write
 from support import cli, failing_rules, post
 
 import replay
+from replay.rules.converse import CONSTRAINTS, Constraint
+from replay.rules.examples import PNG
 
 # Converse has no server tools, and takes an object as a result.
 BUGS = {
@@ -57,6 +64,8 @@ THOUGHT = {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "f
 VIDEO = {"video": {"format": "mp4", "source": {"bytes": b"film"}}}
 IN_S3 = {"image": {"format": "png", "source": {"s3Location": {"uri": "s3://bucket/a.png"}}}}
 OLD = {"modelId": "us.anthropic.claude-sonnet-4-5-20250929-v1:0"}
+BUDGET = {"type": "enabled", "budget_tokens": 2000}
+URL = "https://bedrock-runtime.us-east-1.amazonaws.com/model/us.anthropic.claude-sonnet-5/converse"
 MODELS = "The model returned the following errors: "
 EXPECTED = "Expected toolResult blocks at messages.2.content for the following Ids: b"
 REFUSED = [
@@ -179,6 +188,43 @@ REFUSED = [
         "additionalModelRequestFields.tools.0.name",
         MODELS,
     ),
+    (
+        answered(result(), calls=[use(name="$READ")]),
+        "converse-value-invalid",
+        "messages.1.content.0.toolUse.name",
+        "1 validation error detected: Value at 'messages.2.member.content.1.member.toolUse.name' failed to satisfy "
+        "constraint: Member must satisfy regular expression pattern: [a-zA-Z0-9_-]+",
+    ),
+    *(
+        (request, "converse-value-invalid", path, "1 validation error detected")
+        for path, request in {
+            "messages.0.content.1.cachePoint.type": saying("Hi", {"cachePoint": {"type": "ephemeral"}}),
+            "system.1.cachePoint.type": saying("Hi", system=[{"text": "Be brief"}, {"cachePoint": {"type": "5m"}}]),
+            "messages.0.content.1.document.format": saying("Read", document(format="json")),
+            "messages.0.content.1.document.name": saying("Read", document("n" * 201)),
+            "requestMetadata.input": saying("Hi", requestMetadata={"input": "x" * 257}),
+            "guardrailConfig.guardrailVersion": saying("Hi", guardrailConfig={"guardrailVersion": "latest"}),
+        }.items()
+    ),
+    (
+        saying("Hi", additionalModelResponseFieldPaths=["stop_sequence"]),
+        "converse-value-invalid",
+        "additionalModelResponseFieldPaths.0",
+        "additionalModelResponseFieldPaths.0: a JSON Pointer",
+    ),
+    (saying("Read", *map(document, "abcdef")), "converse-document-invalid", "messages", "You can't include more than"),
+    (
+        saying("Hi", inferenceConfig={"maxTokens": 1024}, **OLD | passing_on(thinking=BUDGET)),
+        "thinking-budget",
+        "additionalModelRequestFields.thinking.budget_tokens",
+        MODELS,
+    ),
+    (
+        saying("Hi", **passing_on(context_management={"edits": []})),
+        "extra-field",
+        "additionalModelRequestFields.context_management",
+        MODELS,
+    ),
     (saying("Hi", modelId="claude-sonnet-5"), "cloud-model-id", "modelId", "The provided model identifier is invalid"),
 ]
 
@@ -191,7 +237,92 @@ def test_a_refusal_has_bedrocks_words_and_names_the_place_as_it_was_written(requ
     assert (finding.level, finding.path) == ("rejected", path)
     assert finding.message.startswith(words)
     assert refused.value.response["Error"] == {"Code": "ValidationException", "Message": finding.message}
-    assert "`tool_result`" not in finding.help and "`is_error" not in finding.help
+    assert not any(word in finding.help for word in ("`tool_result`", "`is_error", "ephemeral", "the header"))
+
+
+def constraints_in(shape, ending, seen):
+    yield ending, {key: shape.metadata[key] for key in Constraint._fields if key in shape.metadata}
+    holder = ending.rpartition(".")[2]
+    inner = {"*": getattr(shape, "member", None) or getattr(shape, "value", None)} | getattr(shape, "members", {})
+    for key, member in inner.items():
+        if member is not None and (holder, key, member.name) not in seen:
+            seen.add((holder, key, member.name))
+            yield from constraints_in(member, f"{holder}.{key}", seen)
+
+
+def test_the_constraints_are_those_of_botocores_service_model():
+    request = botocore.session.get_session().get_service_model("bedrock-runtime").shape_for("ConverseRequest")
+    theirs = dict(constraints_in(request, "", set()))
+    for ending, ours in CONSTRAINTS.items():
+        own = Constraint(**theirs[ending])
+        assert ours._replace(enum=set(ours.enum)) == own._replace(enum=set(own.enum)), ending
+
+
+PICTURE = {"image": {"format": "png", "source": {"bytes": base64.b64decode(PNG)}}}
+LARGE = document(format="docx", source={"bytes": b"PK" + bytes(4_800_000)})
+
+
+@pytest.mark.parametrize(
+    ("request_", "rule", "words"),
+    [
+        (saying("Hi", serviceTier={"type": "auto"}), "converse-value-invalid", "enum value set: [priority, default"),
+        (saying("See", *[PICTURE] * 21), "converse-media-over-limit", "20 images"),
+        (saying("Read", LARGE), "converse-media-over-limit", "4.5 MB"),
+        (saying("Hi", **passing_on(topP=0.5)), "field-unknown", "did you mean `top_p`?"),
+    ],
+    ids=["tier", "images", "size", "passed on"],
+)
+def test_what_may_be_right_gets_advice(request_, rule, words):
+    with replay.MessagesAPI() as api:
+        converse(api.reply("ok").url, **request_)
+    [finding] = (finding for finding in api.findings if finding.rule == rule)
+    assert words in finding.message
+
+
+def test_a_doubles_failure_is_explained_in_converses_words():
+    with replay.MessagesAPI(expect="tool-error-unreported") as api:
+        api.reply(replay.call("lookup").fails("It is down")).reply("ok")
+        [call] = converse(api.url, toolConfig={"tools": [spec()]})["output"]["message"]["content"]
+        with pytest.raises(replay.ToolFailure):
+            api.tools.handlers["lookup"]()
+        converse(api.url, **answered(result(call["toolUse"]["toolUseId"]), calls=[call]))
+    assert api.findings[0].message == '`lookup` raised, and its result lacks `status: "error"`'
+
+
+@pytest.mark.parametrize(("reason", "level"), [("guardrail_intervened", "advice"), ("content_filtered", "harmful")])
+def test_a_call_may_run_after_a_guardrail_has_masked_some_text(reason, level, tmp_path):
+    masked = {"output": {"message": turn("assistant", "Hi {NAME}", use())}, "stopReason": reason}
+    ending = {"output": {"message": turn("assistant", "Done")}, "stopReason": "end_turn"}
+    entries = [
+        entry(saying("Hi", toolConfig={"tools": [spec()]}), masked, url=URL),
+        entry(answered(result(), calls=["Hi {NAME}", use()]), ending, url=URL),
+    ]
+    output = cli("check", "--advice", write(tmp_path / "a.yaml", vcrpy(*entries))).output
+    assert f"{level}[discarded-turn-executed]: `a` was run, although its response stopped on `{reason}`" in output
+
+
+@pytest.mark.parametrize(("status", "level"), [(200, "advice"), (400, "rejected")])
+def test_what_a_hidden_model_answered_is_not_called_invalid(status, level, tmp_path):
+    unsigned = answered(result(), calls=[{"reasoningContent": {"reasoningText": {"text": "Hm."}}}, use()])
+    answer = {"output": {"message": turn("assistant", "Hi")}, "stopReason": "end_turn"}
+    url = URL.replace("us.anthropic.claude-sonnet-5", quote(PROFILE, safe=""))
+    recorded = entry(unsigned, answer if status == 200 else {"message": "No"}, url=url, status=status)
+    assert f"{level}[field-required]" in cli("check", "--advice", write(tmp_path / "a.yaml", vcrpy(recorded))).output
+
+
+@pytest.mark.parametrize("model", [{}, {"modelId": "us.anthropic.claude-sonnet-5"}], ids=["on the wire", "arguments"])
+@pytest.mark.parametrize(
+    ("written", "rules"), [(saying("Hi"), []), (answered(result()), []), (SPLIT, ["tool-results-split"])]
+)
+def test_a_body_alone_is_judged_as_converses(written, rules, model, tmp_path):
+    (file := tmp_path / "body.json").write_text(json.dumps(written | model))
+    findings = json.loads(cli("check", "--format", "json", file).stdout)["findings"]
+    assert [finding["rule"] for finding in findings if finding["level"] != "advice"] == rules
+    assert failing_rules(replay.check(written | model)) == rules
+
+
+def test_a_body_for_the_api_whose_block_lacks_its_type_is_not_taken_for_converses():
+    assert failing_rules(replay.check(saying("Hi", model="claude-sonnet-5", max_tokens=9))) == ["field-required"]
 
 
 @pytest.mark.parametrize(
@@ -202,6 +333,8 @@ def test_a_refusal_has_bedrocks_words_and_names_the_place_as_it_was_written(requ
         {"messages": [turn("assistant", "Hello"), turn("user", "Hi"), turn("user", "Well?")], "system": []},
         saying({"guardContent": {"text": {"text": "Hi"}}}, guardrailConfig={"guardrailIdentifier": "a1"}),
         saying("Hi", **OLD | passing_on(thinking={"type": "enabled", "budget_tokens": 8000})),
+        saying("Read", *map(document, "abcde")),
+        answered(result("a", {"json": {"toolUse": {"name": "$"}}}), calls=[use(input={"document": {"format": "x"}})]),
         saying("Hi", requestMetadata={"team": "a"}, performanceConfig={"latency": "standard"}, inferenceConfig={}),
     ],
 )
@@ -227,8 +360,7 @@ def test_a_history_that_passed_through_messages_is_judged_again_through_converse
 @pytest.mark.parametrize(("status", "level"), [(400, "rejected"), (200, "harmful")])
 def test_split_results_are_not_called_refused_where_a_recording_has_their_answer(status, level, tmp_path):
     answer = {"output": {"message": turn("assistant", "Hi")}, "stopReason": "end_turn"}
-    url = "https://bedrock-runtime.us-east-1.amazonaws.com/model/us.anthropic.claude-sonnet-5/converse"
-    recorded = entry(SPLIT, answer if status == 200 else {"message": EXPECTED}, url=url, status=status)
+    recorded = entry(SPLIT, answer if status == 200 else {"message": EXPECTED}, url=URL, status=status)
     assert f"{level}[tool-results-split]" in cli("check", write(tmp_path / "a.yaml", vcrpy(recorded))).output
 
 

@@ -274,6 +274,20 @@ def test_a_guardrail_is_played_back_as_it_was_recorded(stream, file):
     assert message["stop_reason"] == "refusal" and "converse" not in json.dumps(message)
 
 
+def test_text_that_a_guardrail_no_longer_reads_is_a_loss(file):
+    guarded = {"messages": [turn("user", "Answer this:", {"guardContent": {"text": {"text": "Hi"}}})]}
+    with replay.MessagesAPI() as api:
+        converse(api.reply("Hello").url, **guarded)
+        api.save(file, as_played=True)
+    with replay.MessagesAPI(file, expect="request-drift") as api:
+        converse(api.url, messages=[turn("user", "Answer this:", "Hi")])
+    assert [(finding.level, finding.change.summary) for finding in api.findings] == [
+        ("harmful", "what is marked in the user's text was lost")
+    ]
+    with replay.MessagesAPI(file, match="exact", ignore_drift=["model", "max_tokens"]) as api:
+        api.client.messages.create(**body(turn("user", text("Answer this:"), text("Hi"))))
+
+
 def test_a_stream_that_broke_breaks_again(file):
     throttled = event_stream.frame("throttlingException", {"message": "Slow down."}, "exception")
     replies = as_stream([*frames_with("Hal")[:2], throttled]), as_stream(frames_with("Whole"))
@@ -318,6 +332,14 @@ def test_a_cassette_of_converse_becomes_a_file_that_vcrpy_plays_to_boto3(flag, t
         with pytest.raises(ClientError, match=r"ThrottlingException.*Slow down"):
             converse(host.url, flag == "--stream")
         assert converse(host.url, flag == "--stream", **betas) == blocked
+
+
+def test_a_file_for_vcrpy_keeps_the_region_of_its_source(tmp_path):
+    url = URL.replace("us-east-1", "eu-west-3")
+    source = write(tmp_path / "a.yaml", vcrpy(entry(HELLO, response_with("Hi"), url=url)))
+    assert cli("convert", source, tmp_path / "b.json", "--to", "vcrpy").exit_code == 0
+    [written] = json.loads((tmp_path / "b.json").read_text())["interactions"]
+    assert written["request"]["uri"] == url
 
 
 def test_check_and_cost_read_claudes_requests_and_no_other_vendors(tmp_path):

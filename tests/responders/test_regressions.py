@@ -173,18 +173,34 @@ def test_the_history_before_a_summary_may_go(replayed):
     assert [finding.level for finding in drift] == ["advice"]
 
 
-def test_a_moved_cache_marker_is_accepted_once(tmp_path):
-    recorded, sent = (
-        body(user(text("Weather?", **MARK))),
-        body("Weather?", assistant("Where?"), user(text("Oslo", **MARK))),
-    )
+def accepted(recorded, sent, folder):
+    """The recorded request, with every change of the one that was sent."""
     turns = [{"request": recorded, "response": message("Rain")}]
-    (file := tmp_path / "c.json").write_text(json.dumps({"version": 1, "origin": "recorded", "turns": turns}))
-    with replay.MessagesAPI(file) as api:
+    (file := folder / "c.json").write_text(json.dumps({"version": 1, "origin": "recorded", "turns": turns}))
+    with replay.MessagesAPI(file, match="loose") as api:
         api.client.messages.create(**sent)
     drift, (exchange,) = api._fake.responder.drift, api._fake.exchanges
-    accepted = drift.accepted(drift.changes(exchange), recorded, exchange)
-    assert accepted["messages"] == [user(text("Weather?")), *sent["messages"][1:]]
+    return drift.accepted(drift.changes(exchange), recorded, exchange)
+
+
+def test_a_moved_cache_marker_is_accepted_once(tmp_path):
+    sent = body("Weather?", assistant("Where?"), user(text("Oslo", **MARK)))
+    messages = accepted(body(user(text("Weather?", **MARK))), sent, tmp_path)["messages"]
+    assert messages == [user(text("Weather?")), *sent["messages"][1:]]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "sent"),
+    [
+        (body(tools=[tool(), tool("other", **MARK)]), body(tools=[tool(**MARK)])),
+        (body(tools=[tool(), tool("old", **MARK)]), body(tools=[tool(), tool("new", **MARK)])),
+        (body(tools=[tool(), tool("other", **MARK)]), body(tools=[tool()])),
+        (body(system=[text("Be brief."), text("Be kind.", **MARK)]), body(system=[text("Be brief.", **MARK)])),
+        (body(user("Weather?", IMAGE | MARK)), body(user(text("Weather?", **MARK)))),
+    ],
+)
+def test_a_cache_marker_outlasts_the_block_that_it_stood_on_if_it_is_still_sent(recorded, sent, tmp_path):
+    assert accepted(recorded, sent, tmp_path) == sent
 
 
 def test_a_chat_that_leaves_out_the_response_is_told_so(replayed):

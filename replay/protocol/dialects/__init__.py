@@ -7,8 +7,8 @@ from typing import Any
 
 from ..clouds import path_of
 from ..http import HttpReply, HttpRequest
-from ..traffic import MESSAGES, Answer, Target
-from ..values import from_json
+from ..traffic import MESSAGES, Answer, Envelope, Interaction, Target
+from ..values import as_dict, from_json
 from .api import Dialect, ReplyContext
 from .bedrock import Bedrock
 from .converse import Converse
@@ -39,6 +39,13 @@ def dialect_of(target: Target, body: Any) -> Dialect:
 def dialect_that_gave(answers: Iterable[Answer | None]) -> Dialect:
     """The dialect from which any of these stored answers was translated, or else the API's."""
     return next((each for answer in filter(None, answers) for each in DIALECTS.values() if each.gave(answer)), API)
+
+
+def logged_interaction(body: Any, envelope: Envelope) -> Interaction:
+    """A request of which only the body is known, in whichever dialect that is."""
+    logged = (dialect.logged_request(as_dict(body)) for dialect in DIALECTS.values())
+    target, body = next(filter(None, logged), (Target(MESSAGES), body))
+    return Interaction(body, target, envelope)
 
 
 def unwrapped(target: Target, body: Any) -> Any:

@@ -162,7 +162,8 @@ class Dialect:
         return headers._replace(
             # `vertex-2023-10-16` and the like are the clouds' names for the old version.
             version=version if version[:1].isdigit() else None,
-            betas=tuple(betas) or None,
+            # Without a request's headers, it may have had betas there.
+            betas=tuple(betas) or headers.betas,
             is_cloud=True,
             platform=self.platform if has_own_path else headers.platform,
             cloud_version=version,
@@ -178,7 +179,7 @@ class Dialect:
         return "/v1/messages" if endpoint == MESSAGES else "/v1/messages/count_tokens", fields
 
     def logged_request(self, arguments: Json) -> tuple[Target, Json] | None:
-        """The target and the body of a request, if `arguments` are what this dialect's own client is given."""
+        """The target and the body of a request, if `arguments` are this dialect's own, as a log has them."""
         return None
 
     def finding_path(self, path: str, written: Json) -> str:

@@ -13,12 +13,12 @@ from typing import Any
 from urllib.parse import quote
 
 from ..assemble import assemble
-from ..blocks import KEPT, type_of
+from ..blocks import KEPT, blocks_of, type_of
 from ..clouds import path_of
 from ..delivery import Frame
 from ..events import events_of
 from ..http import HttpReply
-from ..traffic import COUNT_TOKENS, Answer, Envelope, Target
+from ..traffic import COUNT_TOKENS, MESSAGES, Answer, Envelope, Target
 from ..values import Json, as_count, as_dict, as_list, as_text, to_json, without_nulls
 from . import converse_shapes as shapes
 from . import event_stream
@@ -37,7 +37,17 @@ def _path(model_id: str, *, stream: bool = False) -> str:
     return f"/model/{quote(model_id, safe='')}/converse{'-stream' * stream}"
 
 
-def _own_reason(answer: Answer) -> str:
+def _is_own_body(body: Json) -> bool:
+    """Whether a body has Converse's fields or its blocks, which have no `type`, and none of what the API requires."""
+    messages = map(as_dict, as_list(body.get("messages")))
+    blocks = [block for message in messages for block in blocks_of(message.get("content"))]
+    has_own_blocks = bool(blocks) and all(block and "type" not in block for block in blocks)
+    has_own_fields = not body.keys().isdisjoint(("toolConfig", "inferenceConfig", _MODEL_FIELDS))
+    return (has_own_blocks or has_own_fields) and body.keys().isdisjoint(("model", "max_tokens", "anthropic_version"))
+
+
+def own_stop_reason(answer: Answer) -> str:
+    """The answer's `stopReason`."""
     recorded = as_text(value_at(answer.stream, f"{KEPT}.stopReason"))
     if _STOP_REASONS.get(recorded) == answer.stop_reason:
         return recorded
@@ -50,7 +60,7 @@ def _beside_message(answer: Answer) -> Json:
     total = sum(as_count(usage.get(count.converse)) for count in shapes.COUNTS)
     usage = {key: value for key, value in usage.items() if value != []} | {"totalTokens": total}
     notes = {key: note for key, note in as_dict(answer.stream.get(KEPT)).items() if key != "toolUse"}
-    return merged({"usage": usage, "metrics": {"latencyMs": 0}}, notes) | {"stopReason": _own_reason(answer)}  # type: ignore[no-any-return]
+    return merged({"usage": usage, "metrics": {"latencyMs": 0}}, notes) | {"stopReason": own_stop_reason(answer)}  # type: ignore[no-any-return]
 
 
 def _written_block(block: Json, answer: Answer) -> Json | None:
@@ -189,7 +199,7 @@ class Converse(Bedrock):
             passed_on["thinking"] = passed_on.pop("reasoning_config")
         fields = merged(read(own, shapes.REQUEST), passed_on)
         messages = {"messages": body["messages"]} if "messages" in body else {}
-        return super().fields(target, fields | messages | {"model": target.model})
+        return super().fields(target, fields | messages | without_nulls({"model": target.model}))
 
     def revised(self, written: Json, fields: Json) -> Json:
         """What has not changed keeps its spelling, such as a result's `json`, which the API's form does not show."""
@@ -208,8 +218,10 @@ class Converse(Bedrock):
         return _path(str(fields.get("model")), stream=fields.get("stream") is True), body
 
     def logged_request(self, arguments: Json) -> tuple[Target, Json] | None:
-        """boto3's `converse` is given the model too, which on the wire goes in the path."""
-        path = path_of(_path(as_text(arguments.get("modelId"))))
+        """boto3's `converse` is given the model too. On the wire that is in the path, so a body alone names none."""
+        if "modelId" not in arguments:
+            return (Target(MESSAGES, None, self.name), arguments) if _is_own_body(arguments) else None
+        path = path_of(_path(as_text(arguments["modelId"])))
         target = self.target(path) if self.paths.search(path) else None
         return target and (target, shapes.without(arguments, "modelId"))
 
@@ -222,6 +234,9 @@ class Converse(Bedrock):
         steps = path.split(".")
         if steps[0] in ("", "model", "response"):
             return "modelId" if path == "model" else path
+        # Converse has no marker at the top level.
+        if path == "cache_control" and value_at(written, f"{_MODEL_FIELDS}.{path}") is None:
+            return "messages"
         if steps[0] == KEPT:
             return ".".join(steps[1:])
         if steps[0] == "thinking" and value_at(written, f"{_MODEL_FIELDS}.reasoning_config"):
