@@ -7,12 +7,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from math import ceil, fsum
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from ..fake.core import Fake
@@ -23,6 +23,8 @@ from .server import Server
 # The base URL of in-process clients. `.invalid` never resolves, so nothing can go there by mistake.
 IN_PROCESS_HOST = "messages-replay.invalid"
 _NAP_SECONDS = 0.005
+
+Result = TypeVar("Result")
 
 _open: WeakSet[LazyServer] = WeakSet()
 
@@ -124,6 +126,21 @@ class _RefusedTask:
         return refused if refused and running.key not in self._older else running
 
 
+def in_the_loop(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a function of ours while an event loop may be running.
+
+    BlockBuster fails a file's read or a late import while a loop is running, so it is shown none.
+    """
+    if "blockbuster" not in sys.modules:
+        return function(*arguments)
+    loop = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+    try:
+        return function(*arguments)
+    finally:
+        asyncio._set_running_loop(loop)
+
+
 class InProcessTransport:
     """A transport for sync and async clients alike."""
 
@@ -152,7 +169,7 @@ class InProcessTransport:
             return await self._to_the_server(self._httpx.AsyncHTTPTransport, request).handle_async_request(request)
         plain = _request_of(request, await request.aread())
         plain.sender = self._server.refused_task.sender_for(plain.sender)
-        reply = await asyncio.to_thread(self._handler, plain) if self._blocks else self._handle_in_the_loop(plain)
+        reply = await asyncio.to_thread(self._handler, plain) if self._blocks else in_the_loop(self._handler, plain)
         if "retry-after" in reply.headers:
             # Under Trio there is no loop to ask.
             with suppress(RuntimeError):
@@ -161,17 +178,6 @@ class InProcessTransport:
             with reply.delaying():
                 await asyncio.sleep(fsum(_naps(self._httpx, request, Wait(reply.delay))))
         return self._response_of(request, reply)
-
-    def _handle_in_the_loop(self, request: HttpRequest) -> HttpReply:
-        """BlockBuster fails a file's read or a late import while a loop is running, so it is shown none."""
-        if "blockbuster" not in sys.modules:
-            return self._handler(request)
-        loop = asyncio._get_running_loop()
-        asyncio._set_running_loop(None)
-        try:
-            return self._handler(request)
-        finally:
-            asyncio._set_running_loop(loop)
 
     def _response_of(self, request: Any, reply: HttpReply) -> Any:
         httpx, body = self._httpx, reply.body

@@ -199,6 +199,43 @@ def test_recording_is_judged_too(project):
     result.stdout.fnmatch_lines(["rejected[[]tool-result-missing[]]*"])
 
 
+def searching(domain):
+    return body(tools=[{"type": "web_search_20250305", "name": "web_search", "allowed_domains": [domain]}])
+
+
+# The rules refuse this request, unless the API is on record as having taken it.
+REFUSED = searching("https://example.com")
+HEADERS = {"anthropic-version": "2023-06-01"}
+
+
+def stored(request, headers=HEADERS, response_headers=JSON):
+    return entry(request, headers=headers, response_headers=response_headers)
+
+
+@pytest.mark.parametrize("marker", ["vcr", "vcr('other.yaml')"])
+def test_a_recorded_success_vouches_only_for_the_request_that_got_it(marker, project):
+    files = {
+        "same": vcrpy(stored(REFUSED)),
+        "same_beside_an_accepted_one": "recorded_for_earlier_request: [2]\n" + vcrpy(stored(REFUSED), stored(body())),
+        "same_with_no_headers": vcrpy(stored(REFUSED, {})),
+        "accepted_later": "recorded_for_earlier_request: [1]\n" + vcrpy(stored(REFUSED)),
+        "other_body": vcrpy(stored(searching("example.com"))),
+        "other_betas": vcrpy(stored(REFUSED, HEADERS | {"anthropic-beta": "files-api-2025-04-14"})),
+        "scripted": vcrpy(stored(REFUSED, response_headers=JSON | {"x-messages-replay-origin": "scripted"})),
+    }
+    tests = "from app import *\n"
+    for name in files:
+        tests += f"@pytest.mark.{marker.replace('other', name)}\n"
+        tests += f"def test_{name}(): client.messages.create(**{REFUSED!r})\n"
+    suite = project(tests)
+    for name, text in files.items():
+        write(suite.path / "cassettes/test_app" / f"{'test_' * (marker == 'vcr')}{name}.yaml", text)
+    result = run(suite, "-rA")
+    passed = {line.partition("::test_")[2] for line in result.outlines if line.startswith("PASSED ")}
+    assert passed == {name for name in files if name.startswith("same")}
+    assert sum(line.startswith("rejected[domain-invalid]") for line in result.outlines) == 4
+
+
 def test_a_mistaken_marker_is_an_error_with_no_traceback(project):
     tests = "import pytest\n@pytest.mark.vcr\n@pytest.mark.messages_vcr(ignored='x')\ndef test_it(): pass"
     result = run(project(tests))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ..patching import Patch, wrapped
@@ -85,8 +85,24 @@ def entry_of(request: Any, response: Any) -> dict[str, Any]:
     return {"request": sent | {"body": b"".join(body) if isinstance(body, Iterator) else body}, "response": response}
 
 
+class Stored(NamedTuple):
+    """The request with which a played response was saved. By default vcrpy matches without bodies, so it may differ."""
+
+    # As an entry of a vcrpy file, with no response. `None` if a project's own patch has replaced the response.
+    entry: dict[str, Any] | None
+    # It stands in one of these files.
+    files: list[str]
+
+
+def _stored_with(response: Any, cassette: Any) -> Stored:
+    entries = (entry_of(request, None) for request, each in cassette.data if each is response)
+    # pytest-recording also loads the files that its marker names.
+    files = [cassette._path, *getattr(cassette._persister, "extra_paths", ())]
+    return Stored(next(entries, None), files)
+
+
 @contextmanager
-def watched(is_wanted: Callable[[str], bool], see: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+def watched(is_wanted: Callable[[str], bool], see: Callable[[dict[str, Any], Stored | None], None]) -> Iterator[None]:
     """Show `see` the traffic to the wanted URLs, unfiltered, as entries of a vcrpy file.
 
     Every stub of vcrpy, sync or async, ends by playing a response, recording one, or refusing.
@@ -94,13 +110,13 @@ def watched(is_wanted: Callable[[str], bool], see: Callable[[dict[str, Any]], No
     from vcr.cassette import Cassette
     from vcr.errors import CannotOverwriteExistingCassetteException as Miss
 
-    def show(request: Any, response: Any) -> Any:
+    def show(request: Any, response: Any, played_from: Any = None) -> Any:
         if is_wanted(request.uri):
-            see(entry_of(request, response))
+            see(entry_of(request, response), None if played_from is None else _stored_with(response, played_from))
         return response
 
     def play(original: Any, cassette: Any, request: Any) -> Any:
-        return show(request, original(cassette, request))
+        return show(request, original(cassette, request), cassette)
 
     def append(original: Any, cassette: Any, request: Any, response: Any) -> None:
         # Loading a file appends its entries too, which this client never sent.
