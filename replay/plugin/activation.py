@@ -29,6 +29,7 @@ from ..settings import Settings
 from ..transport.destination import redirected, to_fake
 from ..transport.environment import own_variables, patched_environment
 from ..words import printable
+from .failing import as_failure as as_failure
 from .guard import start_guard
 from .inventory import is_shared, rename_hint
 from .keys import ENVIRONMENT, FAKE, MARKER, RECORDING_SESSION
@@ -53,15 +54,6 @@ def _frozen(item: pytest.Item, fake: Fake) -> AbstractContextManager[object]:
         raise ReplayError(f"`freeze=True` needs a cassette with `recorded_at`, and {fake.name} has none")
     # Without `real_asyncio`, async retries hang and async timeouts never fire.
     return freeze_time(datetime.fromtimestamp(seconds, timezone.utc), real_asyncio=True, ignore=[TIMING_MODULE])
-
-
-@contextmanager
-def as_failure() -> Iterator[None]:
-    """Bad usage fails the test with no traceback."""
-    try:
-        yield
-    except ReplayError as error:
-        raise pytest.fail.Exception(f"messages-replay: {printable(str(error))}", pytrace=False) from None
 
 
 class _MissingCassette(CassetteResponder):

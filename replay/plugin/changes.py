@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .keys import FAKE
+from .notes import from_each_fake, print_section
 
-_ATTRIBUTE = "messages_changes"
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if report.when == "call" and FAKE in item.stash and (judge := item.stash[FAKE].judge).findings:
-        from ..report.changes import sightings
-
-        unexpected = (finding for finding in judge.findings if finding.rule not in judge.rulebook.expected)
-        seen = sightings(unexpected, report.nodeid, in_full=item.config.get_verbosity() > 0)
-        # An attribute of the report reaches the controller under xdist, if it holds only built-in types.
-        vars(report)[_ATTRIBUTE] = [list(sighting) for sighting in seen]
-    return report
+if TYPE_CHECKING:
+    from ..fake.core import Fake
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    reports = (report for outcome in ("failed", "passed") for report in terminalreporter.stats.get(outcome, ()))
-    if seen := [sighting for report in reports for sighting in getattr(report, _ATTRIBUTE, ())]:
+@from_each_fake
+def _sightings(item: pytest.Item, report: pytest.TestReport, fake: Fake) -> list[list[Any]] | None:
+    if report.skipped or not fake.judge.findings:
+        return None
+    from ..report.changes import sightings
+
+    unexpected = (finding for finding in fake.judge.findings if finding.rule not in fake.judge.rulebook.expected)
+    return [list(each) for each in sightings(unexpected, report.nodeid, in_full=item.config.get_verbosity() > 0)]
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if seen := [sighting for of_test in _sightings.by_test(config).values() for sighting in of_test]:
         from ..report.changes import Sighting, change_rows
 
-        terminalreporter.section("messages-replay: requests that differ from their cassettes")
-        for line in change_rows((Sighting(*sighting) for sighting in seen), "test"):
-            terminalreporter.line(line)
+        rows = change_rows((Sighting(*sighting) for sighting in seen), "test")
+        print_section(terminalreporter, "messages-replay: requests that differ from their cassettes", rows)

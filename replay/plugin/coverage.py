@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Generator
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import pytest
 
-from .keys import COVERAGE, FAKE
+from .keys import FAKE
+from .notes import from_each_fake, print_section
 
 if TYPE_CHECKING:
+    from ..fake.core import Fake
     from ..report.coverage import Coverage, Fact
 
-_ATTRIBUTE = "messages_coverage"
+# What a test has met in fakes other than its own, as a test that explores does.
+_EXPLORED: pytest.StashKey[set[Fact]] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -22,40 +24,37 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("messages_coverage") and not config.getoption("collectonly"):
-        config.pluginmanager.register(_Collector(), COVERAGE)
+def _is_wanted(config: pytest.Config) -> bool:
+    return config.getoption("messages_coverage") and not config.getoption("collectonly")
 
 
-class _Collector:
-    def __init__(self) -> None:
-        # What the test that is running has met in fakes other than its own, as a test that explores does.
-        self._explored: set[Fact] = set()
-        self._by_test: dict[str, set[Fact]] = defaultdict(set)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    if _is_wanted(item.config) and FAKE in item.stash:
         from ..report.coverage import facts_of
 
-        report = yield
-        fake = item.stash.get(FAKE, None)
-        if report.when == "setup":
-            self._explored.clear()
-            getattr(fake, "watchers", []).append(lambda sequence: self._explored.update(facts_of(sequence)))
-        elif report.when == "call" and fake:
-            # An attribute of the report reaches the controller under xdist, if it holds only built-in types.
-            vars(report)[_ATTRIBUTE] = [list(fact) for fact in facts_of(fake) | self._explored]
-        return report
+        explored = item.stash[_EXPLORED] = set()
+        getattr(item.stash[FAKE], "watchers", []).append(lambda sequence: explored.update(facts_of(sequence)))
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._by_test[report.nodeid].update(map(tuple, getattr(report, _ATTRIBUTE, ())))
 
-    def result(self) -> Coverage:
-        from ..report.coverage import Coverage
+@from_each_fake
+def _facts(item: pytest.Item, report: pytest.TestReport, fake: Fake) -> list[Fact] | None:
+    if not _is_wanted(item.config):
+        return None
+    from ..report.coverage import facts_of
 
-        return Coverage.of(Counter(fact for facts in self._by_test.values() for fact in facts))
+    return list(facts_of(fake) | item.stash.get(_EXPLORED, set()))
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        terminalreporter.section("messages-replay coverage")
-        for line in self.result().lines():
-            terminalreporter.line(line)
+
+def coverage_of(config: pytest.Config) -> Coverage | None:
+    """What the tests have met so far. `None` if the run has not asked for it."""
+    if not _is_wanted(config):
+        return None
+    from ..report.coverage import Coverage
+
+    return Coverage.of(Counter(tuple(fact) for facts in _facts.by_test(config).values() for fact in facts))
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if coverage := coverage_of(config):
+        print_section(terminalreporter, "messages-replay coverage", coverage.lines())

@@ -6,13 +6,15 @@ This module loads in every pytest run, so it imports the rest only once a guard 
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import pytest
 
-from .keys import LIVE_MARKER, MARKER, SDK_HAS_NO_KEY, fail_session, uses_a_fake
+from ..errors import ReplayError
+from .failing import as_usage_error, fail_session, failing_for, worded
+from .keys import LIVE_MARKER, MARKER, SDK_HAS_NO_KEY, uses_a_fake
 
 if TYPE_CHECKING:
     from ..protocol.http import HttpReply, HttpRequest
@@ -39,21 +41,6 @@ _NO_FAKE = f"messages-replay: this test has no fake; with `messages_api` or the 
 _GUARD: pytest.StashKey[Guard] = pytest.StashKey()
 # The guard of the run that has ended. It stays until the process exits, or starts another run.
 _lingering = ExitStack()
-
-
-@contextmanager
-def failing_for(take_failure: Callable[[], str | None]) -> Iterator[None]:
-    """Fail a phase of a test for what was refused in it, whatever the test caught, raised or skipped."""
-    __tracebackhide__ = True
-    try:
-        yield
-    except (Exception, pytest.fail.Exception, pytest.skip.Exception):
-        if not (failure := take_failure()):
-            raise
-    else:
-        failure = take_failure()
-    if failure:
-        raise pytest.fail.Exception(failure, pytrace=False) from None
 
 
 def _misspelt_markers(items: Iterable[pytest.Item]) -> list[str]:
@@ -116,18 +103,16 @@ class Guard:
         escapes, self._escapes = self._escapes, []
         if not escapes:
             return None
-        from ..errors import ReplayError
         from ..report.text import describe_all
         from ..rules.judge import Judge
         from ..rules.replaying import request_escaped
         from ..rules.rulebook import Rulebook
-        from ..words import printable
         from .options import settings_of_run
 
         try:
             judge = Judge(Rulebook(settings_of_run(self._config)))
         except ReplayError as error:
-            return f"messages-replay: {printable(str(error))}"
+            return worded(error)
         for violation in escapes:
             judge.report(request_escaped, violation)
         return describe_all(judge.failures)
@@ -164,18 +149,6 @@ class Guard:
         _lingering.enter_context(self._stack)
 
 
-@contextmanager
-def _as_usage_error() -> Iterator[None]:
-    """To go on after such an error would leave every test unguarded."""
-    from ..errors import ReplayError
-    from ..words import printable
-
-    try:
-        yield
-    except ReplayError as error:
-        raise pytest.UsageError(f"messages-replay: {printable(str(error))}") from None
-
-
 def _offline(config: pytest.Config) -> bool | None:
     """The setting `offline`. Reading the settings would slow every start, so the word is looked for first."""
     if getattr(config.known_args_namespace, "messages_offline", False):
@@ -187,7 +160,7 @@ def _offline(config: pytest.Config) -> bool | None:
                 break
             from ..settings import find_settings
 
-            with _as_usage_error():
+            with as_usage_error():
                 return find_settings(config.rootpath).offline
     return None
 
@@ -195,7 +168,7 @@ def _offline(config: pytest.Config) -> bool | None:
 def start_guard(config: pytest.Config) -> None:
     """Patch the clients' libraries and guard the rest of the run, unless that is done already."""
     if _GUARD not in config.stash:
-        with _as_usage_error():
+        with as_usage_error():
             config.stash[_GUARD] = Guard(config, _offline(config))
 
 

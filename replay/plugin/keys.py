@@ -15,19 +15,10 @@ FAKE: pytest.StashKey[Fake] = pytest.StashKey()
 ENVIRONMENT: pytest.StashKey[dict[str, str | None]] = pytest.StashKey()
 # The children of each collector, whichever of them were selected.
 COLLECTED: pytest.StashKey[dict[pytest.Collector, list[pytest.Item | pytest.Collector]]] = pytest.StashKey()
-# Why the run fails, apart from its tests.
-SESSION_FAILURES: pytest.StashKey[list[str]] = pytest.StashKey()
-COVERAGE = "messages-replay coverage"
 NEVER, MISSING, ALL, DRIFTED = RECORD_MODES = ("never", "missing", "all", "drifted")
 RECORDING_SESSION = "messages-replay recording"
 # The words of the `TypeError` that the SDK raises before it sends anything.
 SDK_HAS_NO_KEY = "Could not resolve authentication method"
-
-
-def fail_session(session: pytest.Session, reason: str) -> None:
-    """Fails a run for what is no test's failure. The caller prints `reason`, and the report page repeats it."""
-    session.stash.setdefault(SESSION_FAILURES, []).append(reason)
-    session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
 def has_cassette(item: pytest.Item) -> bool:

@@ -9,7 +9,9 @@ from typing import Any
 import pytest
 
 from ..errors import ReplayError
-from .keys import COLLECTED, MARKER, NEVER, RECORD_MODES, RECORDING_SESSION, fail_session
+from .failing import fail_session
+from .keys import COLLECTED, MARKER, NEVER, RECORD_MODES, RECORDING_SESSION
+from .notes import print_section
 
 _MOST_SHOWN = 20
 _OUTPUT = "messages_unused"
@@ -94,9 +96,7 @@ class _UnusedCassettes:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._label:
             return
-        terminalreporter.section(f"messages-replay unused cassettes: {self._label}")
         shown = sorted(self._unused)[: None if terminalreporter.verbosity > 0 else _MOST_SHOWN]
-        for line in shown:
-            terminalreporter.line(line)
         if more := len(self._unused) - len(shown):
-            terminalreporter.line(f"and {more} more, which -v lists")
+            shown.append(f"and {more} more, which -v lists")
+        print_section(terminalreporter, f"messages-replay unused cassettes: {self._label}", shown)

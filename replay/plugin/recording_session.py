@@ -34,8 +34,10 @@ from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..settings import Settings
 from ..words import counted, printable
 from .activation import SHARED_TIME
+from .failing import fail_session, worded
 from .inventory import users_of
-from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, SDK_HAS_NO_KEY, fail_session
+from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, SDK_HAS_NO_KEY
+from .notes import Note, print_section
 from .options import shown_path
 from .pytest_internals import forget_instance, runtestprotocol
 
@@ -43,7 +45,10 @@ _MISMATCHES = {rule.name for rule in (request_drift, no_matching_turn, turns_unp
 _CLAIMS = "messages_claims"
 _POLL_SECONDS = 0.2
 _NEEDS_KEY = "messages-replay: recording reaches the real API, so it needs your key in ANTHROPIC_API_KEY"
-_PROPOSAL = "messages_proposal"
+_LINES = Note[list[str]]("recording")
+# What a test that passed says of a cassette that it shares. It is empty if the cassette is the test's own.
+_SHARING = Note[dict[str, Any]]("sharing")
+_PROPOSAL = Note[str]("proposal")
 
 
 class Claim:
@@ -146,11 +151,10 @@ def _has_own_conversation(fake: Fake, responder: CassetteResponder, recorded: se
 
 def _print_summary(terminalreporter: pytest.TerminalReporter, title: str, entries: list[list[str]]) -> None:
     """Prints entries that are each a headline and its details."""
-    if entries:
-        terminalreporter.section(f"messages-replay {title}")
+    lines = []
     for headline, *details in sorted(set(map(tuple, entries))):
-        for line in [headline, *(f"  {detail}" for detail in details)]:
-            terminalreporter.line(printable(line))
+        lines += [headline, *(f"  {detail}" for detail in details)]
+    print_section(terminalreporter, f"messages-replay {title}", map(printable, lines))
 
 
 class RecordingSession:
@@ -158,9 +162,6 @@ class RecordingSession:
         self._mode: str = config.getoption("messages_record")
         self._test_run = _TestRun(NEVER)
         self._summary: list[list[str]] = []
-        # By cassette, what each test that passed says of a cassette that it shares.
-        self._sharing: dict[str, list[dict[str, Any]]] = {}
-        self._passed: set[str] = set()
         if folder := getattr(config, "workerinput", {}).get(_CLAIMS):
             self._claims = Path(folder)
         else:
@@ -259,7 +260,7 @@ class RecordingSession:
         if recording and self._test_run.is_optional and not recording.fake.exchanges:
             self._test_run.settle("its test sent nothing")
         elif recording and (obstacle := recording.obstacle()):
-            pytest.fail(f"messages-replay: nothing was recorded: {printable(obstacle)}", pytrace=False)
+            pytest.fail(worded(f"nothing was recorded: {obstacle}"), pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -274,12 +275,12 @@ class RecordingSession:
             is_clean = test_run.passed and not test_run.failed
             outcome = test_run.settle(None if is_clean else "its test did not pass")
             if outcome is not None and is_clean and not outcome.adopted:
-                report.outcome, report.longrepr = "failed", printable(f"messages-replay: {outcome.lines[0]}")
-            # An attribute of the report reaches the controller under xdist.
-            vars(report)["messages_recording"] = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
+                report.outcome, report.longrepr = "failed", worded(outcome.lines[0])
+            lines = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
             if outcome and test_run.sharing:
-                vars(report)["messages_recording"].insert(1, f"for {item.nodeid}, whose own turns are counted here")
-            vars(report)["messages_sharing"] = test_run.sharing if is_clean and not report.failed else None
+                lines.insert(1, f"for {item.nodeid}, whose own turns are counted here")
+            _LINES.put(report, lines or None)
+            _SHARING.put(report, test_run.sharing if is_clean and not report.failed else None)
         return report
 
     def _review_replay(self, item: pytest.Item) -> None:
@@ -303,31 +304,28 @@ class RecordingSession:
         else:
             test_run.again = _TestRun(ALL, test_run.tried)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if lines := getattr(report, "messages_recording", None):
-            self._summary.append(list(lines))
-        if (sharing := getattr(report, "messages_sharing", None)) is not None:
-            self._passed.add(report.nodeid)
-        if sharing:
-            self._sharing.setdefault(sharing["file"], []).append(sharing)
-
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """Drops the conversations that no test plays, which is known only once all tests of a cassette have passed."""
-        for file, tests in () if hasattr(session.config, "workerinput") else self._sharing.items():
+        if hasattr(session.config, "workerinput"):
+            return
+        passed, by_cassette = _SHARING.by_test(session.config), defaultdict(list)
+        for sharing in filter(None, passed.values()):
+            by_cassette[sharing["file"]].append(sharing)
+        for file, tests in by_cassette.items():
             claim, name = Claim(self._claims, Path(file)), tests[0]["name"]
             claim.release()
             if not (claim.recorded and claim.original.exists()):
                 continue
             played = {key for test in tests for key in test.get("played", ())}
-            is_known = all(test["users"] and self._passed.issuperset(test["users"]) for test in tests)
+            is_known = all(test["users"] and passed.keys() >= set(test["users"]) for test in tests)
             try:
                 words = drop_replaced(Path(file), claim.original, claim.recorded, played if is_known else None)
             except ReplayError as error:
                 words = f"keeps its old conversations: {error}"
             self._summary += [[f"{name} {words}"]] if words else []
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        _print_summary(terminalreporter, "recordings", self._summary)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+        _print_summary(terminalreporter, "recordings", [*self._summary, *_LINES.by_test(config).values()])
 
 
 class AcceptSession:
@@ -336,8 +334,6 @@ class AcceptSession:
     def __init__(self, config: pytest.Config) -> None:
         if config.getoption("messages_record") != NEVER:
             raise pytest.UsageError("--messages-accept keeps the replies and --messages-record replaces them; use one")
-        # By test: the name of its cassette, and what it would change there.
-        self._proposals: dict[str, tuple[str, Json]] = {}
         self._failed: set[str] = set()
         self._summary: list[list[str]] = []
 
@@ -347,13 +343,10 @@ class AcceptSession:
         report = yield
         fake = item.stash.get(FAKE, None) if item.get_closest_marker(MARKER) else None
         if fake and report.when == "call" and (proposal := proposal_of(fake) if report.passed else {}) is not None:
-            # An attribute of the report reaches the controller under xdist.
-            vars(report)[_PROPOSAL] = compact([fake.name, proposal])
+            _PROPOSAL.put(report, compact([fake.name, proposal]))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if text := getattr(report, _PROPOSAL, None):
-            self._proposals[report.nodeid] = from_json(text)
         if not report.passed:
             self._failed.add(report.nodeid)
 
@@ -361,14 +354,15 @@ class AcceptSession:
         if hasattr(session.config, "workerinput") or session.config.getoption("collectonly"):
             return
         by_cassette: dict[str, list[Json]] = defaultdict(list)
-        for test, (name, proposal) in sorted(self._proposals.items()):
+        for test, text in sorted(_PROPOSAL.by_test(session.config).items()):
+            name, proposal = from_json(text)
             by_cassette[name] += [] if test in self._failed else [proposal]
         for name, proposals in by_cassette.items():
             outcome = accept(bundled_cassettes().get(name) or session.config.rootpath / name, name, proposals)
             self._summary += filter(None, [outcome.lines])
             if not outcome.adopted:
                 fail_session(session, "\n".join(outcome.lines))
-        if failed := self._failed & self._proposals.keys():
+        if failed := self._failed & _PROPOSAL.by_test(session.config).keys():
             self._summary.append([f"nothing was accepted from {counted(len(failed), 'test')} that did not pass"])
         self._summary = self._summary or [["there was nothing to accept"]]
 

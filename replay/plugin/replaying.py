@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 import pytest
 
 from .keys import ENVIRONMENT, FAKE, MARKER, has_cassette
+from .notes import NoteTaker, from_each_fake, print_section
 from .pytest_internals import fixtures_that_outlive, set_up_fixture
 
 if TYPE_CHECKING:
     from ..api import MessagesAPI
+    from ..fake.core import Fake
 
 _MOST_ADVICE = 5
 
@@ -52,6 +54,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(NoteTaker(config))
     config.addinivalue_line(
         "markers",
         f"{MARKER}(name=None, *, match, ignore, levels, expect, ignore_drift, max_requests, simulate_usage, run_code, "
@@ -118,32 +121,33 @@ def _conclude(item: pytest.Item, error: BaseException | None) -> None:
         conclude(item, item.stash[FAKE], error)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if report.when == "call" and report.passed and FAKE in item.stash:
-        from ..report.text import describe
+@from_each_fake
+def _advice(item: pytest.Item, report: pytest.TestReport, fake: Fake) -> dict[str, str] | None:
+    """The first piece of advice on each topic. Advice would only bury a failure."""
+    if not report.passed:
+        return None
+    from ..report.text import describe
 
-        advice: dict[str, str] = {}
-        for finding in item.stash[FAKE].judge.findings:
-            # Each retired or unknown model is news of its own, and drift has its own section.
-            topic = f"{finding.rule}: {finding.message}" if finding.rule == "model-unknown" else finding.rule
-            if not finding.failing and finding.rule != "request-drift" and topic not in advice:
-                advice[topic] = describe(finding)
-        # An attribute of the report reaches the controller under xdist.
-        vars(report)["messages_advice"] = advice
-    return report
+    advice: dict[str, str] = {}
+    for finding in fake.judge.findings:
+        # Each retired or unknown model is news of its own, and drift has its own section.
+        topic = f"{finding.rule}: {finding.message}" if finding.rule == "model-unknown" else finding.rule
+        if not finding.failing and finding.rule != "request-drift" and topic not in advice:
+            advice[topic] = describe(finding)
+    return advice
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+def _advice_lines(config: pytest.Config) -> Iterator[str]:
     tests: dict[str, list[tuple[str, str]]] = {}
-    for report in terminalreporter.stats.get("passed", ()):
-        for topic, text in getattr(report, "messages_advice", {}).items():
-            tests.setdefault(topic, []).append((report.nodeid, text))
-    if tests:
-        terminalreporter.section("messages-replay advice")
+    for test, advice in _advice.by_test(config).items():
+        for topic, text in advice.items():
+            tests.setdefault(topic, []).append((test, text))
     for topic, places in list(tests.items())[:_MOST_ADVICE]:
         (test, text), others, rule = min(places), len(places) - 1, topic.partition(":")[0]
-        terminalreporter.line(f"{text}\n  in: {test}" + (f", and {others} more with {rule}" if others else ""))
+        yield f"{text}\n  in: {test}" + (f", and {others} more with {rule}" if others else "")
     if rest := dict.fromkeys(topic.partition(":")[0] for topic in list(tests)[_MOST_ADVICE:]):
-        terminalreporter.line(f"and {', '.join(rest)}")
+        yield f"and {', '.join(rest)}"
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    print_section(terminalreporter, "messages-replay advice", _advice_lines(config))

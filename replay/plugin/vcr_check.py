@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 import pytest
 
-from .keys import FAKE, uses_a_fake
+from ..words import counted
+from .keys import uses_a_fake
+from .notes import from_each_fake
+
+if TYPE_CHECKING:
+    from ..fake.core import Fake
 
 MARKER = "messages_vcr"
-_COUNT = "messages_vcr_requests"
 _WATCH: pytest.StashKey[ExitStack] = pytest.StashKey()
 
 
@@ -36,20 +40,13 @@ def pytest_runtest_teardown(item: pytest.Item) -> None:
         del item.stash[_WATCH]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if report.when == "call" and _WATCH in item.stash and FAKE in item.stash and not uses_a_fake(item):
-        # An attribute of the report reaches the controller under xdist.
-        vars(report)[_COUNT] = len(item.stash[FAKE].exchanges)
-    return report
+@from_each_fake
+def _requests_checked(item: pytest.Item, report: pytest.TestReport, fake: Fake) -> int | None:
+    return len(fake.exchanges) if _WATCH in item.stash and not uses_a_fake(item) else None
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     """Says how much was judged, since a clean run would otherwise look like one in which nothing was."""
-    reports = (report for reports in terminalreporter.stats.values() for report in reports)
-    if counts := [getattr(report, _COUNT) for report in reports if hasattr(report, _COUNT)]:
-        from ..words import counted
-
+    if counts := list(_requests_checked.by_test(config).values()):
         line = f"messages-replay: check-vcr checked {counted(sum(counts), 'request')} in {counted(len(counts), 'test')}"
         terminalreporter.line(line + (f", {counts.count(0)} of which sent none" if 0 in counts else ""))

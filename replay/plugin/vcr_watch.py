@@ -25,7 +25,7 @@ from ..rules.rulebook import Rulebook
 from ..transport.destination import takes_converse
 from ..transport.lazy_server import in_the_loop
 from ..transport.libraries import vcrpy
-from .activation import as_failure
+from .failing import as_failure
 from .keys import FAKE
 from .options import settings_for
 
