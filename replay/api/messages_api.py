@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..cassette.files import load_cassette
+from ..cassette.files import load_cassette, resolve
 from ..cassette.model import Cassette
 from ..cost.budget import Budget
 from ..errors import hides_our_frames
@@ -25,9 +26,10 @@ from ..rules.judge import Judge
 from ..rules.registry import Rule, Violation
 from ..rules.replaying import answer_missing, fault_ignored, stream_error_ignored
 from ..rules.rulebook import IGNORE, Rulebook
-from ..settings import TEST_OPTIONS, find_settings, listed
+from ..settings import TEST_OPTIONS, Settings, find_settings, listed
 from ..transport import sdk
 from ..transport.lazy_server import LazyServer
+from .hosting import hosts
 from .scripting import Scripting, as_json
 
 if TYPE_CHECKING:
@@ -80,6 +82,11 @@ def raise_for(verdict: Verdict, error: BaseException | None) -> None:
     raise FindingsError(verdict.failures) from error
 
 
+def _settings(file: Path | None = None) -> Settings:
+    """The project's settings, and then the flags of the pytest run, if there is one."""
+    return find_settings().with_options(hosts[-1].flags(file))
+
+
 def check(
     request: Mapping[str, Any],
     *,
@@ -89,7 +96,7 @@ def check(
     rules: Rule | Iterable[Rule] = (),
 ) -> list[Finding]:
     """The findings for one request body. As with the API, a request gets at most one rejection."""
-    judge = Judge(Rulebook(find_settings().with_options({"ignore": ignore, "levels": levels, "rules": rules})))
+    judge = Judge(Rulebook(_settings().with_options({"ignore": ignore, "levels": levels, "rules": rules})))
     judge.observe(Interaction(as_json(request), envelope=Envelope(api_version)))
     return judge.findings
 
@@ -122,9 +129,12 @@ class MessagesAPI(Scripting):
         **unknown: NoReturn,
     ) -> None:
         given = locals()
-        settings = find_settings().with_options({name: given[name] for name in TEST_OPTIONS} | unknown, TEST_OPTIONS)
+        file = None if cassette is None else resolve(cassette).absolute()
+        settings = _settings(file).with_options({name: given[name] for name in TEST_OPTIONS} | unknown, TEST_OPTIONS)
         loaded = Cassette() if cassette is None else load_cassette(cassette)
         self._start(replaying(loaded, settings, None if cassette is None else str(cassette)))
+        if file is not None:
+            hosts[-1].opened(self._fake, file)
         if loaded.drill:
             self._fake.end_checks.append(partial(judge_saved_failure, self._fake, loaded.drill["rule"]))
 

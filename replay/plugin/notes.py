@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pytest
 
+from ..words import printable
 from .keys import FAKE
 
 if TYPE_CHECKING:
@@ -75,3 +76,11 @@ def print_section(terminalreporter: pytest.TerminalReporter, title: str, lines: 
     if lines := list(lines):
         terminalreporter.section(title)
         terminalreporter.line("\n".join(lines))
+
+
+def print_entries(terminalreporter: pytest.TerminalReporter, title: str, entries: Iterable[list[str]]) -> None:
+    """Prints a section of entries that are each a headline and its details."""
+    lines = []
+    for headline, *details in sorted(set(map(tuple, entries))):
+        lines += [headline, *(f"  {detail}" for detail in details)]
+    print_section(terminalreporter, title, map(printable, lines))

@@ -57,12 +57,15 @@ def marker_option(item: pytest.Item, key: str) -> Any:
     return ChainMap(*reversed(list(marker_options(item)))).get(key)
 
 
-def settings_of_run(config: pytest.Config) -> Settings:
+def flags_of_run(config: pytest.Config) -> dict[str, Any]:
+    """The command line, as options of the settings."""
     flags = {name: config.getoption(f"messages_{name}") for name in _FLAGS}
     accept = ",".join(config.getoption("messages_accept")).replace(",", " ").split()
-    return find_settings(config.rootpath).with_options(
-        flags | {"levels": parse_levels(config.getoption("messages_level")), "accept": accept}
-    )
+    return flags | {"levels": parse_levels(config.getoption("messages_level")), "accept": accept}
+
+
+def settings_of_run(config: pytest.Config) -> Settings:
+    return find_settings(config.rootpath).with_options(flags_of_run(config))
 
 
 def settings_for(item: pytest.Item, markers: Iterable[Mapping[str, Any]] = ()) -> Settings:

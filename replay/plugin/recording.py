@@ -39,9 +39,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[COLLECTED] = {}
     config.pluginmanager.register(_UnusedCassettes(), "messages-replay unused cassettes")
     if config.getoption("messages_accept"):
-        from .recording_session import AcceptSession
+        from .accept_session import AcceptSession
 
-        config.pluginmanager.register(AcceptSession(config))
+        config.pluginmanager.register(accepting := AcceptSession(config))
+        accepting.take_over()
     elif config.getoption("messages_record") != NEVER:
         from .recording_session import RecordingSession
 

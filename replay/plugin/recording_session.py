@@ -1,4 +1,4 @@
-"""A pytest run that writes cassettes, with `--messages-record` or `--messages-accept`."""
+"""A pytest run that records cassettes, with `--messages-record`."""
 
 from __future__ import annotations
 
@@ -19,25 +19,21 @@ from typing import Any
 import pytest
 
 from ..cassette.build import cassette_from
-from ..cassette.files import bundled_cassettes
 from ..cassette.model import SCRIPTED
 from ..cassette.scrubbing import scrubbed
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
-from ..protocol.values import Json, compact, from_json
-from ..recording.accepting import accept, proposal_of
 from ..recording.attempt import RecordingAttempt, Settlement
 from ..recording.revision import conversations
 from ..recording.saving import drop_replaced, replaceable
 from ..responders.cassette import CassetteResponder
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..settings import Settings
-from ..words import counted, printable
 from .activation import SHARED_TIME
-from .failing import fail_session, worded
+from .failing import worded
 from .inventory import users_of
 from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, SDK_HAS_NO_KEY
-from .notes import Note, print_section
+from .notes import Note, print_entries
 from .options import shown_path
 from .pytest_internals import forget_instance, runtestprotocol
 
@@ -48,7 +44,6 @@ _NEEDS_KEY = "messages-replay: recording reaches the real API, so it needs your 
 _LINES = Note[list[str]]("recording")
 # What a test that passed says of a cassette that it shares. It is empty if the cassette is the test's own.
 _SHARING = Note[dict[str, Any]]("sharing")
-_PROPOSAL = Note[str]("proposal")
 
 
 class Claim:
@@ -147,14 +142,6 @@ def _has_own_conversation(fake: Fake, responder: CassetteResponder, recorded: se
     if sent.turns and conversations(sent.turns).keys() <= recorded:
         return no_matching_turn.name in _mismatches(fake)
     return bool(_mismatches(fake) or fake.judge.failures) or not _played(responder) <= recorded
-
-
-def _print_summary(terminalreporter: pytest.TerminalReporter, title: str, entries: list[list[str]]) -> None:
-    """Prints entries that are each a headline and its details."""
-    lines = []
-    for headline, *details in sorted(set(map(tuple, entries))):
-        lines += [headline, *(f"  {detail}" for detail in details)]
-    print_section(terminalreporter, f"messages-replay {title}", map(printable, lines))
 
 
 class RecordingSession:
@@ -325,46 +312,5 @@ class RecordingSession:
             self._summary += [[f"{name} {words}"]] if words else []
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-        _print_summary(terminalreporter, "recordings", [*self._summary, *_LINES.by_test(config).values()])
-
-
-class AcceptSession:
-    """Writes the accepted requests at the end of the run, when all the tests of each file have had a say."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        if config.getoption("messages_record") != NEVER:
-            raise pytest.UsageError("--messages-accept keeps the replies and --messages-record replaces them; use one")
-        self._failed: set[str] = set()
-        self._summary: list[list[str]] = []
-
-    # Outermost, to see the outcome as `xfail` leaves it.
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        fake = item.stash.get(FAKE, None) if item.get_closest_marker(MARKER) else None
-        if fake and report.when == "call" and (proposal := proposal_of(fake) if report.passed else {}) is not None:
-            _PROPOSAL.put(report, compact([fake.name, proposal]))
-        return report
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not report.passed:
-            self._failed.add(report.nodeid)
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if hasattr(session.config, "workerinput") or session.config.getoption("collectonly"):
-            return
-        by_cassette: dict[str, list[Json]] = defaultdict(list)
-        for test, text in sorted(_PROPOSAL.by_test(session.config).items()):
-            name, proposal = from_json(text)
-            by_cassette[name] += [] if test in self._failed else [proposal]
-        for name, proposals in by_cassette.items():
-            outcome = accept(bundled_cassettes().get(name) or session.config.rootpath / name, name, proposals)
-            self._summary += filter(None, [outcome.lines])
-            if not outcome.adopted:
-                fail_session(session, "\n".join(outcome.lines))
-        if failed := self._failed & _PROPOSAL.by_test(session.config).keys():
-            self._summary.append([f"nothing was accepted from {counted(len(failed), 'test')} that did not pass"])
-        self._summary = self._summary or [["there was nothing to accept"]]
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        _print_summary(terminalreporter, "accept", self._summary)
+        entries = [*self._summary, *_LINES.by_test(config).values()]
+        print_entries(terminalreporter, "messages-replay recordings", entries)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..api.hosting import Host, hosts
 from .keys import ENVIRONMENT, FAKE, MARKER, has_cassette
 from .notes import NoteTaker, from_each_fake, print_section
 from .pytest_internals import fixtures_that_outlive, set_up_fixture
@@ -18,6 +20,24 @@ if TYPE_CHECKING:
     from ..fake.core import Fake
 
 _MOST_ADVICE = 5
+
+
+class RunAsHost(Host):
+    """Gives the run's flags to the fakes that its tests open themselves."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+
+    def take_over(self) -> None:
+        """Be the host until the run ends."""
+        hosts.append(self)
+        self.config.add_cleanup(lambda: hosts.remove(self))
+
+    def flags(self, file: Path | None) -> Mapping[str, Any]:
+        from .options import flags_of_run
+
+        # Drift that is accepted goes unreported, so only a host that will write it may pass that flag on.
+        return flags_of_run(self.config) | {"accept": None}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,7 +73,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         os.environ.setdefault("ANTHROPIC_API_KEY", DUMMY_KEY)
 
 
+# First, since a run that accepts puts a host of its own over this one.
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    RunAsHost(config).take_over()
     config.pluginmanager.register(NoteTaker(config))
     config.addinivalue_line(
         "markers",
