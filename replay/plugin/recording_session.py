@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,9 @@ from ..cassette.model import SCRIPTED
 from ..cassette.scrubbing import scrubbed
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
+from ..protocol.traffic import MESSAGES
 from ..recording.attempt import RecordingAttempt, Settlement
-from ..recording.revision import conversations
+from ..recording.revision import Conversations, conversations
 from ..recording.saving import drop_replaced, replaceable
 from ..responders.cassette import CassetteResponder
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
@@ -56,6 +58,7 @@ class Claim:
         folder.mkdir(parents=True, exist_ok=True)
         name = hashlib.sha256(os.fsencode(os.path.realpath(cassette))).hexdigest()
         self._recorded = folder / f"{name}.recorded"
+        self._owned = folder / f"{name}.owned"
         # Where a copy of a shared cassette waits, as it was before the run.
         self.original = folder / f"{name}.original"
         self._lock = sqlite3.connect(folder / name, timeout=_POLL_SECONDS, isolation_level=None)
@@ -73,6 +76,12 @@ class Claim:
                 raise
             return False
         return True
+
+    def add_owned(self, keys: Collection[str]) -> set[str]:
+        """Notes the conversations that a test has opened with their recorded prompts, and gives all such so far."""
+        with self._owned.open("a") as file:
+            file.writelines(f"{key}\n" for key in keys)
+        return set(self._owned.read_text().split())
 
     def release(self, recorded: Collection[str] = ()) -> None:
         if recorded:
@@ -93,6 +102,10 @@ class _TestRun:
     claim: Claim | None = None
     is_replaceable: bool = False
     is_optional: bool = False
+    # Under `missing`: the cassette was there before the run.
+    is_old: bool = False
+    # Under `missing`: only the tests that are yet to run can tell whether this one is new.
+    is_undecided: bool = False
     passed: bool = False
     failed: bool = False
     # The run that takes this one's place, if the test has to run again.
@@ -116,10 +129,22 @@ def _mismatches(fake: Fake) -> set[str]:
     return ({finding.rule for finding in fake.judge.findings} & _MISMATCHES).difference(fake.judge.rulebook.expected)
 
 
-def _opens_otherwise(fake: Fake) -> bool:
-    """Whether the test's first message is not the recorded one, as when a new test plays another's conversation."""
+def _with_other_prompts(fake: Fake) -> set[int]:
+    """The numbers of the requests that open a conversation with other messages than the recorded ones."""
     drift = (finding for finding in fake.judge.findings if finding.rule == request_drift.name)
-    return any(finding.path.startswith("messages.0") for finding in drift)
+    numbers = {finding.request for finding in drift if finding.path.startswith("messages")}
+    return {exchange.number for exchange in fake.exchanges if exchange.opener == exchange.number} & numbers
+
+
+def _conversations_of_messages(responder: CassetteResponder) -> Conversations:
+    found = conversations(responder.cassette.turns).items()
+    return {key: turns for key, turns in found if turns[0].endpoint == MESSAGES}
+
+
+def _opened(responder: CassetteResponder, other_prompts: set[int]) -> set[str]:
+    """The keys of the conversations that were opened with their recorded prompts."""
+    served = {turn for each, turn in responder.served.items() if not turn.parent and each.number not in other_prompts}
+    return {key for key, turns in _conversations_of_messages(responder).items() if not served.isdisjoint(turns)}
 
 
 def _played(responder: CassetteResponder) -> set[str]:
@@ -149,6 +174,8 @@ class RecordingSession:
         self._mode: str = config.getoption("messages_record")
         self._test_run = _TestRun(NEVER)
         self._summary: list[list[str]] = []
+        # The tests that are to run again after all the others. `None` where no test can, as in an xdist worker.
+        self._postponed: list[pytest.Item] | None = None if hasattr(config, "workerinput") else []
         if folder := getattr(config, "workerinput", {}).get(_CLAIMS):
             self._claims = Path(folder)
         else:
@@ -167,15 +194,15 @@ class RecordingSession:
         if test_run.mode == NEVER:
             return None
         claim = test_run.claim = Claim(self._claims, file)
-        if test_run.mode == MISSING and file.exists() and not claim.recorded:
-            claim.release()
-            return None
-        test_run.is_replaceable = self._may_replace(file, name, breaks_shared=is_shared and bool(settings.expect))
+        test_run.is_old = test_run.mode == MISSING and (claim.original if claim.recorded else file).exists()
         users = users_of(file, item)
         if users != {item.nodeid} or claim.recorded:
             test_run.sharing = {"file": os.path.realpath(file), "name": name, "users": users and sorted(users)}
+        if test_run.sharing or not test_run.is_old:
+            test_run.is_replaceable = self._may_replace(file, name, breaks_shared=is_shared and bool(settings.expect))
+        replays_first = test_run.mode == DRIFTED or test_run.is_old
         # What another test has just recorded may be all that this one needs.
-        if test_run.mode == DRIFTED or not test_run.is_replaceable or claim.recorded != test_run.tried:
+        if replays_first or not test_run.is_replaceable or claim.recorded != test_run.tried:
             test_run.tried = claim.recorded
             claim.release()
             return None
@@ -210,10 +237,25 @@ class RecordingSession:
         while self._test_run.again is not None:
             forget_instance(item)
             reports = self._run(item, nextitem, self._test_run.again)
+        if self._test_run.is_undecided and self._postponed is not None and nextitem is not None:
+            forget_instance(item)
+            self._postponed.append(item)
+            return True
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Runs the postponed tests, which have not been reported yet."""
+        result = yield
+        postponed, self._postponed = self._postponed or [], None
+        for item, nextitem in zip_longest(postponed, postponed[1:]):
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+        return result
 
     def _run(self, item: pytest.Item, nextitem: pytest.Item | None, test_run: _TestRun) -> list[pytest.TestReport]:
         self._test_run = test_run
@@ -277,10 +319,9 @@ class RecordingSession:
             return
         if test_run.sharing:
             test_run.sharing["played"] = sorted(_played(responder))
-        if test_run.mode == MISSING and not test_run.tried and _opens_otherwise(fake):
-            remedy = "`--messages-record=drifted` records it"
-            test_run.lines = [f"{fake.name} was only replayed, but lacks the prompt of {item.nodeid}; {remedy}"]
-        if test_run.mode != DRIFTED:
+        if test_run.is_old:
+            is_due = self._is_new_to_cassette(item, fake, responder)
+        elif test_run.mode != DRIFTED:
             is_due = bool(test_run.tried) and _has_own_conversation(fake, responder, test_run.tried)
         elif not (is_due := _is_out_of_date(fake, responder)):
             test_run.lines = []
@@ -291,9 +332,34 @@ class RecordingSession:
         else:
             test_run.again = _TestRun(ALL, test_run.tried)
 
+    def _is_new_to_cassette(self, item: pytest.Item, fake: Fake, responder: CassetteResponder) -> bool:
+        """Whether a test is new to a cassette that exists, and is therefore to be recorded.
+
+        A cassette does not name its tests, and a new prompt looks just like a reworded one. But rewording leaves a
+        conversation behind that no test opens with its prompt, so a test is new only if no such one is left.
+        """
+        test_run, other_prompts = self._test_run, _with_other_prompts(fake)
+        if not other_prompts:
+            test_run.lines = []
+        elif not test_run.lines:
+            remedy = "`--messages-record=drifted` records it"
+            test_run.lines = [f"{fake.name} was only replayed, but lacks the prompt of {item.nodeid}; {remedy}"]
+        if not test_run.is_replaceable:
+            return False
+        held, own = _conversations_of_messages(responder), _opened(responder, other_prompts)
+        claim = Claim(self._claims, Path(test_run.sharing["file"]))
+        try:
+            left_behind = held.keys() - claim.add_owned(own) - claim.recorded
+        finally:
+            claim.release()
+        if own or not other_prompts:
+            return False
+        test_run.is_undecided = bool(left_behind)
+        return not left_behind
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """Drops the conversations that no test plays, which is known only once all tests of a cassette have passed."""
-        if hasattr(session.config, "workerinput"):
+        if self._mode == MISSING or hasattr(session.config, "workerinput"):
             return
         passed, by_cassette = _SHARING.by_test(session.config), defaultdict(list)
         for sharing in filter(None, passed.values()):

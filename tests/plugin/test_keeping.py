@@ -10,9 +10,10 @@ import pytest
 import yaml
 from nested import run_here
 from recordings import api_key, entry, vcrpy, write
-from support import cli
+from support import body, cli
 from upstreams import KEY, as_json, message, upstream
 
+import replay
 from replay.cassette.documents import Document
 from replay.cassette.editing import edited_text
 from replay.cassette.files import load_cassette
@@ -306,6 +307,87 @@ def test_tests_that_share_a_cassette_accept_what_they_agree_on(flags, project):
     project.run(NEW_MODEL + tests, "--messages-match=exact").assert_outcomes(passed=3)
 
 
+OWN_FAKE = """
+import contextlib, replay, shutil
+
+FILE = "cassettes/test_app/test_one.yaml"
+
+@contextlib.contextmanager
+def own(file=FILE, **options):
+    with replay.MessagesAPI(file, **options) as api, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANTHROPIC_BASE_URL", api.url)
+        yield api
+
+@pytest.fixture
+def narrow():
+    with own(os.path.abspath(FILE)): yield
+
+@pytest.fixture(scope="module")
+def wide():
+    with own(): yield
+"""
+
+
+@alone_and_under_xdist
+@pytest.mark.parametrize(
+    "test",
+    [
+        "def test_it():\n with own(): ask('Oslo')",
+        "def test_it(narrow): ask('Oslo')",
+        "def test_it(wide): ask('Oslo')\n@pytest.mark.skip\ndef test_last(): pass",
+        "def test_it(monkeypatch):\n monkeypatch.chdir('cassettes')\n with own('test_app/test_one.yaml'): ask('Oslo')",
+    ],
+    ids=["body", "fixture", "module", "elsewhere"],
+)
+def test_a_fake_that_a_test_opens_itself_is_accepted_into(test, flags, project):
+    file = project.recorded(asking(one="Oslo"))
+    today = OWN_FAKE + NEW_MODEL + test
+    project.run(today).stdout.fnmatch_lines(["*--messages-accept=model*"])
+    result = project.run(today, "--messages-accept=model", *flags)
+    result.stdout.fnmatch_lines([f"accepted model in {file.as_posix()}: 2 turns"])
+    assert (result.ret, project.run(today).ret) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("test", "status"),
+    [
+        ("def test_it():\n with own(): ask('Oslo')\n assert False", 1),
+        ("def test_it(wide): assert not ask('Oslo')\ndef test_last(): pass", 1),
+        ("def test_it():\n with pytest.raises(replay.FindingsError), own(): ask('Oslo', system='')", 0),
+        ("def test_it():\n with own(): ask('Oslo', model='claude-sonnet-5')\n" + asking(one="Oslo"), 1),
+        (
+            "def test_it(tmp_path):\n"
+            " with pytest.raises(replay.FindingsError), own(shutil.copy(FILE, tmp_path)): ask('Oslo')",
+            0,
+        ),
+    ],
+    ids=["assertion", "earlier-test", "caught-finding", "disputed-by-marker", "temporary-copy"],
+)
+def test_what_is_never_accepted_from_a_tests_own_fake(test, status, project):
+    file = project.recorded(asking(one="Oslo"))
+    before = file.read_text()
+    assert project.run(OWN_FAKE + NEW_MODEL + test, "--messages-accept=model").ret == status
+    assert file.read_text() == before
+
+
+@pytest.mark.parametrize(
+    "flag", ["--messages-match=loose", "--messages-ignore=request-drift", "--messages-level=request-drift=advice"]
+)
+def test_the_runs_flags_reach_a_tests_own_fake_and_end_with_the_run(flag, project):
+    project.recorded(asking(one="Oslo"))
+    today = OWN_FAKE + NEW_MODEL + "def test_it():\n with own(): ask('Oslo')\n"
+    today += "def test_option_wins():\n with own(match='exact', levels={'request-drift': 'harmful'}): ask('Oslo')"
+    project.run(today, flag).assert_outcomes(passed=1, failed=1)
+    project.run(today).assert_outcomes(failed=2)
+
+
+def test_the_runs_flags_reach_check(project):
+    test = f"import replay\ndef test_it(): assert not replay.check({body('')!r})"
+    project.run(test).assert_outcomes(failed=1)
+    project.run(test, "--messages-ignore=user-content-empty").assert_outcomes(passed=1)
+    assert replay.check(body(""))
+
+
 SCRIPT = """\
 version: 1
 origin: scripted
@@ -438,10 +520,54 @@ def test_the_old_reply_does_not_vouch_for_an_accepted_request(kind, project):
     project.run(today).stdout.fnmatch_lines(["*rejected[[]tool-name-duplicate[]]*"])
 
 
-def test_a_new_test_of_a_shared_cassette_is_told_how_to_record(project):
+@pytest.mark.parametrize("kind", ["ours", "vcrpy"])
+@pytest.mark.parametrize("names", ["oslo bergen rome again", "rome again oslo bergen", "oslo rome bergen again"])
+def test_missing_adds_a_new_test_to_a_shared_cassette_wherever_it_stands(names, kind, project):
+    file = project.recorded(sharing(oslo="Oslo", bergen="Bergen"), "shared", kind)
+    before = file.read_text()
+    tests = sharing(**{name: name.replace("again", "rome").title() for name in names.split()})
+    result = project.run(tests, record="missing")
+    result.assert_outcomes(passed=4)
+    result.stdout.no_fnmatch_line("*only replayed*")
+    assert (project.prompts, prompts_in(file)) == (["Rome"], ["Bergen", "Oslo", "Rome"])
+    assert not [line for line in diff(before, file) if line.startswith("-")]
+    project.run(tests, "--messages-match=exact", record="missing").assert_outcomes(passed=4)
+    assert project.prompts == []
+
+
+def test_missing_adds_each_new_test_and_leaves_other_drift_alone(project):
+    file = project.recorded(sharing(oslo="Oslo"), "shared")
+    tests = "FIELDS['system'] += 'Be kind.'\n" + sharing(paris="Paris", oslo="Oslo", rome="Rome", also_oslo="Oslo")
+    project.run(tests, record="missing").assert_outcomes(passed=4)
+    assert (project.prompts, prompts_in(file)) == (["Paris", "Rome"], ["Oslo", "Paris", "Rome"])
+
+
+@alone_and_under_xdist
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        {"oslo": "Oslo, please", "rome": "Rome"},
+        # It plays the other test's conversation, and leaves its own.
+        {"rome": "Rome", "oslo": "Rome again"},
+        {"oslo": "Oslo, please", "rome": "Rome, please"},
+        # Nothing tells which of the two is the new one.
+        {"rome": "Rome", "oslo": "Bergen", "new": "Paris"},
+    ],
+    ids=["one", "like-another", "all", "beside-a-new-one"],
+)
+def test_missing_never_pays_for_a_reworded_prompt(prompts, flags, project):
+    file = project.recorded(sharing(oslo="Oslo", rome="Rome"), "shared")
+    before = file.read_text()
+    result = project.run(sharing(**prompts), *flags, record="missing")
+    result.assert_outcomes(passed=len(prompts))
+    result.stdout.fnmatch_lines(["*shared.yaml was only replayed, but lacks the prompt of *test_oslo; *=drifted*"])
+    assert (project.prompts, file.read_text()) == ([], before)
+
+
+def test_a_new_test_that_runs_without_the_others_is_told_how_to_record(project):
     file = project.recorded(sharing(oslo="Oslo"), "shared")
     both = sharing(oslo="Oslo", rome="Rome")
-    result = project.run(both, record="missing")
+    result = project.run(both, "-k", "rome", record="missing")
     result.stdout.fnmatch_lines(["*shared.yaml was only replayed, but lacks the prompt of *test_rome; *=drifted*"])
     result.stdout.no_fnmatch_line("*lacks the prompt of *test_oslo*")
     project.run(both, record="drifted").stdout.fnmatch_lines(["recorded *shared.yaml*", "  for *test_rome,*"])
