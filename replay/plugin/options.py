@@ -18,7 +18,6 @@ from typing import Any
 
 import pytest
 
-from ..cassette.documents import Document
 from ..cassette.files import bundled_cassettes, load_cassette, read_recording
 from ..cassette.model import Cassette
 from ..errors import ReplayError, did_you_mean
@@ -184,8 +183,8 @@ def shown_path(item: pytest.Item | pytest.Collector, path: Path) -> str:
 
 
 def cassette_to_play(item: pytest.Item, path: Path, *, is_named: bool) -> Cassette:
-    """What the fake plays of a test's file. While the test has vcrpy's marker, vcrpy plays its own file's Converse."""
-    if is_named or item.get_closest_marker("vcr") is None or b"converse" not in Document.open(path).source:
+    """What the fake plays of a test's file. Under vcrpy's marker, vcrpy plays its own file's translated traffic."""
+    if is_named or item.get_closest_marker("vcr") is None:
         return load_cassette(path)
     recording = read_recording(path)
     if not recording.is_vcrpy:

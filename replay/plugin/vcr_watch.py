@@ -22,7 +22,7 @@ from ..fake.responder import Bystander
 from ..protocol.dialects import dialect_at, target_of
 from ..protocol.traffic import Envelope, Interaction
 from ..rules.rulebook import Rulebook
-from ..transport.destination import takes_converse
+from ..transport.destination import takes_translated
 from ..transport.lazy_server import in_the_loop
 from ..transport.libraries import vcrpy
 from .failing import as_failure
@@ -81,10 +81,10 @@ def see(fake: Fake, entry: dict[str, Any], stored: vcrpy.Stored | None = None) -
 
 
 def watched_beside_fake(item: pytest.Item) -> AbstractContextManager[None]:
-    """Have a test's own fake judge the Converse traffic that stays on vcrpy. A recorded error is the test's subject."""
+    """Have a test's own fake judge the translated traffic left on vcrpy. A recorded error is the test's subject."""
 
     def judge(entry: dict[str, Any], stored: vcrpy.Stored | None) -> None:
-        if (fake := item.stash.get(FAKE, None)) is not None and not takes_converse(fake):
+        if (fake := item.stash.get(FAKE, None)) is not None and not takes_translated(fake):
             with suppress(FileError):
                 if (interaction := _interaction(entry, stored)) and interaction.answer and interaction.answer.message:
                     fake.observe(interaction)

@@ -16,6 +16,8 @@ from weakref import WeakKeyDictionary
 
 from ..fake.core import Fake
 from ..fake.routes import find_route
+from ..protocol.dialects import dialect_of, target_of
+from ..protocol.traffic import parse_body
 from .environment import DUMMY_KEY, Variables, child_variables
 from .lazy_server import IN_PROCESS_HOST, LazyServer
 from .libraries import vcrpy
@@ -29,7 +31,6 @@ _CLOUD_PATH = re.compile(
     r"/publishers/anthropic/models/|/model/.*anthropic\..*/(?:invoke|converse|count-tokens)"
     r"|/model/(?:claude-|arn:.*:application-inference-profile/).*/converse"
 )
-_CONVERSE_INPUT = re.compile(rb'\W*input\W*converse"')
 # The SDK's clients for the clouds, whose model may be an id that names no maker.
 _SDK_AGENT = re.compile(r"(?:Async)?Anthropic\w*/Python")
 # A call that waits for a queue's next item. `SimpleQueue` is written in C, so only its caller's line shows the wait.
@@ -75,9 +76,10 @@ class Outgoing(NamedTuple):
         return find_route(self.method, self.path).to is not None
 
     @property
-    def is_for_converse(self) -> bool:
-        is_counted = self.path.endswith("/count-tokens") and _CONVERSE_INPUT.match(self.content) is not None
-        return is_counted or find_route(self.method, self.path).dialect.translates
+    def is_translated(self) -> bool:
+        """Whether the request is in a dialect with a form of its own, as Converse has. Only its body may show that."""
+        target = target_of(self.path)
+        return target is not None and dialect_of(target, parse_body(self.content)).translates
 
     @property
     def is_for_claude(self) -> bool:
@@ -100,7 +102,8 @@ class Destination:
     open_ports: Callable[[], Collection[int]] = tuple
     # Takes what a fake serves even from a mock or from vcrpy.
     before_mocks: bool = False
-    takes_converse: Callable[[], bool] = bool
+    # Says whether that goes for translated requests too.
+    takes_translated: Callable[[], bool] = bool
     # Leaves vcrpy to record, with the user's credentials.
     lets_vcrpy_record: bool = False
     # Keeps clients from looking for cloud credentials.
@@ -120,8 +123,8 @@ class Destination:
         """Whether a request that the destination takes is kept from mocks too."""
         if self.server.listens_at(request.origin):
             return True
-        # A test may keep its Converse traffic on vcrpy, and use the fake for Messages.
-        stays = request.is_for_converse and vcrpy.holds(request.method, request.path) and not self.takes_converse()
+        # A test may keep its translated traffic on vcrpy, and use the fake for Messages.
+        stays = vcrpy.holds(request.method, request.path) and request.is_translated and not self.takes_translated()
         return self.before_mocks and request.is_served and not stays
 
     def lets_through(self) -> bool:
@@ -129,21 +132,20 @@ class Destination:
         return self.lets_vcrpy_record and vcrpy.is_recording()
 
 
-def takes_converse(fake: Fake) -> bool:
-    """Whether the fake records Converse traffic or plays a recording of it, and so takes it even from vcrpy."""
+def takes_translated(fake: Fake) -> bool:
+    """Whether the fake records translated traffic or plays a recording of it, and so takes it even from vcrpy."""
     return fake.responder.cassette is None or fake.responder.cassette.has_converse
 
 
 def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destination:
     """The destination for a test's fake. One that records needs the client's real credentials, and no other does."""
-    needs_no_credentials = not server.forwards
     return Destination(
         server,
         lambda: child_variables(server.url, fake),
         before_mocks=before_mocks,
-        takes_converse=partial(takes_converse, fake),
-        spares_credentials=needs_no_credentials,
-        supplies_key=needs_no_credentials,
+        takes_translated=partial(takes_translated, fake),
+        spares_credentials=not fake.forwards,
+        supplies_key=not fake.forwards,
     )
 
 
