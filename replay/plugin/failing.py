@@ -8,13 +8,14 @@ from contextlib import contextmanager
 import pytest
 
 from ..errors import ReplayError
-from ..words import printable
 
 # Why the run fails, apart from its tests.
 SESSION_FAILURES: pytest.StashKey[list[str]] = pytest.StashKey()
 
 
 def worded(problem: object) -> str:
+    from ..words import printable
+
     return f"messages-replay: {printable(str(problem))}"
 
 

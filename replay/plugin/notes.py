@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pytest
 
-from ..words import printable
 from .keys import FAKE
 
 if TYPE_CHECKING:
@@ -80,6 +79,8 @@ def print_section(terminalreporter: pytest.TerminalReporter, title: str, lines: 
 
 def print_entries(terminalreporter: pytest.TerminalReporter, title: str, entries: Iterable[list[str]]) -> None:
     """Prints a section of entries that are each a headline and its details."""
+    from ..words import printable
+
     lines = []
     for headline, *details in sorted(set(map(tuple, entries))):
         lines += [headline, *(f"  {detail}" for detail in details)]

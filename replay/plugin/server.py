@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ..words import printable
 from .failing import failing_for
 from .keys import FAKE
 
@@ -37,6 +36,7 @@ class MessagesServer:
         if fake := self._running_test().stash.get(FAKE, None):
             return fake.handle(request)
         from ..control.fakes import needs_a_fake, without_a_fake
+        from ..words import printable
 
         if needs_a_fake(request):
             self._refused.append(printable(f"{request.method} {request.target.partition('?')[0][:200]}"))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ..words import counted
 from .keys import uses_a_fake
 from .notes import from_each_fake
 
@@ -48,5 +47,7 @@ def _requests_checked(item: pytest.Item, report: pytest.TestReport, fake: Fake) 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     """Says how much was judged, since a clean run would otherwise look like one in which nothing was."""
     if counts := list(_requests_checked.by_test(config).values()):
+        from ..words import counted
+
         line = f"messages-replay: check-vcr checked {counted(sum(counts), 'request')} in {counted(len(counts), 'test')}"
         terminalreporter.line(line + (f", {counts.count(0)} of which sent none" if 0 in counts else ""))
