@@ -18,7 +18,6 @@ from typing import Any
 
 import pytest
 
-from ..cassette.documents import Document
 from ..cassette.files import bundled_cassettes, load_cassette, read_recording
 from ..cassette.model import Cassette
 from ..errors import ReplayError, did_you_mean
@@ -57,12 +56,15 @@ def marker_option(item: pytest.Item, key: str) -> Any:
     return ChainMap(*reversed(list(marker_options(item)))).get(key)
 
 
-def settings_of_run(config: pytest.Config) -> Settings:
+def flags_of_run(config: pytest.Config) -> dict[str, Any]:
+    """The command line, as options of the settings."""
     flags = {name: config.getoption(f"messages_{name}") for name in _FLAGS}
     accept = ",".join(config.getoption("messages_accept")).replace(",", " ").split()
-    return find_settings(config.rootpath).with_options(
-        flags | {"levels": parse_levels(config.getoption("messages_level")), "accept": accept}
-    )
+    return flags | {"levels": parse_levels(config.getoption("messages_level")), "accept": accept}
+
+
+def settings_of_run(config: pytest.Config) -> Settings:
+    return find_settings(config.rootpath).with_options(flags_of_run(config))
 
 
 def settings_for(item: pytest.Item, markers: Iterable[Mapping[str, Any]] = ()) -> Settings:
@@ -181,8 +183,8 @@ def shown_path(item: pytest.Item | pytest.Collector, path: Path) -> str:
 
 
 def cassette_to_play(item: pytest.Item, path: Path, *, is_named: bool) -> Cassette:
-    """What the fake plays of a test's file. While the test has vcrpy's marker, vcrpy plays its own file's Converse."""
-    if is_named or item.get_closest_marker("vcr") is None or b"converse" not in Document.open(path).source:
+    """What the fake plays of a test's file. Under vcrpy's marker, vcrpy plays its own file's translated traffic."""
+    if is_named or item.get_closest_marker("vcr") is None:
         return load_cassette(path)
     recording = read_recording(path)
     if not recording.is_vcrpy:

@@ -9,7 +9,9 @@ from typing import Any
 import pytest
 
 from ..errors import ReplayError
-from .keys import COLLECTED, MARKER, NEVER, RECORD_MODES, RECORDING_SESSION, fail_session
+from .failing import fail_session
+from .keys import COLLECTED, MARKER, NEVER, RECORD_MODES, RECORDING_SESSION
+from .notes import print_section
 
 _MOST_SHOWN = 20
 _OUTPUT = "messages_unused"
@@ -37,9 +39,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[COLLECTED] = {}
     config.pluginmanager.register(_UnusedCassettes(), "messages-replay unused cassettes")
     if config.getoption("messages_accept"):
-        from .recording_session import AcceptSession
+        from .accept_session import AcceptSession
 
-        config.pluginmanager.register(AcceptSession(config))
+        config.pluginmanager.register(accepting := AcceptSession(config))
+        accepting.take_over()
     elif config.getoption("messages_record") != NEVER:
         from .recording_session import RecordingSession
 
@@ -94,9 +97,7 @@ class _UnusedCassettes:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if not self._label:
             return
-        terminalreporter.section(f"messages-replay unused cassettes: {self._label}")
         shown = sorted(self._unused)[: None if terminalreporter.verbosity > 0 else _MOST_SHOWN]
-        for line in shown:
-            terminalreporter.line(line)
         if more := len(self._unused) - len(shown):
-            terminalreporter.line(f"and {more} more, which -v lists")
+            shown.append(f"and {more} more, which -v lists")
+        print_section(terminalreporter, f"messages-replay unused cassettes: {self._label}", shown)

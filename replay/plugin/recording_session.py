@@ -1,4 +1,4 @@
-"""A pytest run that writes cassettes, with `--messages-record` or `--messages-accept`."""
+"""A pytest run that records cassettes, with `--messages-record`."""
 
 from __future__ import annotations
 
@@ -13,29 +13,29 @@ from collections import defaultdict
 from collections.abc import Collection, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from ..cassette.build import cassette_from
-from ..cassette.files import bundled_cassettes
 from ..cassette.model import SCRIPTED
 from ..cassette.scrubbing import scrubbed
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
-from ..protocol.values import Json, compact, from_json
-from ..recording.accepting import accept, proposal_of
+from ..protocol.traffic import MESSAGES
 from ..recording.attempt import RecordingAttempt, Settlement
-from ..recording.revision import conversations
+from ..recording.revision import Conversations, conversations
 from ..recording.saving import drop_replaced, replaceable
 from ..responders.cassette import CassetteResponder
 from ..rules.replaying import no_matching_turn, request_drift, turns_unplayed
 from ..settings import Settings
-from ..words import counted, printable
 from .activation import SHARED_TIME
+from .failing import worded
 from .inventory import users_of
-from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, SDK_HAS_NO_KEY, fail_session
+from .keys import ALL, DRIFTED, FAKE, MARKER, MISSING, NEVER, SDK_HAS_NO_KEY
+from .notes import Note, print_entries
 from .options import shown_path
 from .pytest_internals import forget_instance, runtestprotocol
 
@@ -43,7 +43,9 @@ _MISMATCHES = {rule.name for rule in (request_drift, no_matching_turn, turns_unp
 _CLAIMS = "messages_claims"
 _POLL_SECONDS = 0.2
 _NEEDS_KEY = "messages-replay: recording reaches the real API, so it needs your key in ANTHROPIC_API_KEY"
-_PROPOSAL = "messages_proposal"
+_LINES = Note[list[str]]("recording")
+# What a test that passed says of a cassette that it shares. It is empty if the cassette is the test's own.
+_SHARING = Note[dict[str, Any]]("sharing")
 
 
 class Claim:
@@ -56,6 +58,7 @@ class Claim:
         folder.mkdir(parents=True, exist_ok=True)
         name = hashlib.sha256(os.fsencode(os.path.realpath(cassette))).hexdigest()
         self._recorded = folder / f"{name}.recorded"
+        self._owned = folder / f"{name}.owned"
         # Where a copy of a shared cassette waits, as it was before the run.
         self.original = folder / f"{name}.original"
         self._lock = sqlite3.connect(folder / name, timeout=_POLL_SECONDS, isolation_level=None)
@@ -73,6 +76,12 @@ class Claim:
                 raise
             return False
         return True
+
+    def add_owned(self, keys: Collection[str]) -> set[str]:
+        """Notes the conversations that a test has opened with their recorded prompts, and gives all such so far."""
+        with self._owned.open("a") as file:
+            file.writelines(f"{key}\n" for key in keys)
+        return set(self._owned.read_text().split())
 
     def release(self, recorded: Collection[str] = ()) -> None:
         if recorded:
@@ -93,6 +102,10 @@ class _TestRun:
     claim: Claim | None = None
     is_replaceable: bool = False
     is_optional: bool = False
+    # Under `missing`: the cassette was there before the run.
+    is_old: bool = False
+    # Under `missing`: only the tests that are yet to run can tell whether this one is new.
+    is_undecided: bool = False
     passed: bool = False
     failed: bool = False
     # The run that takes this one's place, if the test has to run again.
@@ -116,10 +129,22 @@ def _mismatches(fake: Fake) -> set[str]:
     return ({finding.rule for finding in fake.judge.findings} & _MISMATCHES).difference(fake.judge.rulebook.expected)
 
 
-def _opens_otherwise(fake: Fake) -> bool:
-    """Whether the test's first message is not the recorded one, as when a new test plays another's conversation."""
+def _with_other_prompts(fake: Fake) -> set[int]:
+    """The numbers of the requests that open a conversation with other messages than the recorded ones."""
     drift = (finding for finding in fake.judge.findings if finding.rule == request_drift.name)
-    return any(finding.path.startswith("messages.0") for finding in drift)
+    numbers = {finding.request for finding in drift if finding.path.startswith("messages")}
+    return {exchange.number for exchange in fake.exchanges if exchange.opener == exchange.number} & numbers
+
+
+def _conversations_of_messages(responder: CassetteResponder) -> Conversations:
+    found = conversations(responder.cassette.turns).items()
+    return {key: turns for key, turns in found if turns[0].endpoint == MESSAGES}
+
+
+def _opened(responder: CassetteResponder, other_prompts: set[int]) -> set[str]:
+    """The keys of the conversations that were opened with their recorded prompts."""
+    served = {turn for each, turn in responder.served.items() if not turn.parent and each.number not in other_prompts}
+    return {key for key, turns in _conversations_of_messages(responder).items() if not served.isdisjoint(turns)}
 
 
 def _played(responder: CassetteResponder) -> set[str]:
@@ -144,23 +169,13 @@ def _has_own_conversation(fake: Fake, responder: CassetteResponder, recorded: se
     return bool(_mismatches(fake) or fake.judge.failures) or not _played(responder) <= recorded
 
 
-def _print_summary(terminalreporter: pytest.TerminalReporter, title: str, entries: list[list[str]]) -> None:
-    """Prints entries that are each a headline and its details."""
-    if entries:
-        terminalreporter.section(f"messages-replay {title}")
-    for headline, *details in sorted(set(map(tuple, entries))):
-        for line in [headline, *(f"  {detail}" for detail in details)]:
-            terminalreporter.line(printable(line))
-
-
 class RecordingSession:
     def __init__(self, config: pytest.Config) -> None:
         self._mode: str = config.getoption("messages_record")
         self._test_run = _TestRun(NEVER)
         self._summary: list[list[str]] = []
-        # By cassette, what each test that passed says of a cassette that it shares.
-        self._sharing: dict[str, list[dict[str, Any]]] = {}
-        self._passed: set[str] = set()
+        # The tests that are to run again after all the others. `None` where no test can, as in an xdist worker.
+        self._postponed: list[pytest.Item] | None = None if hasattr(config, "workerinput") else []
         if folder := getattr(config, "workerinput", {}).get(_CLAIMS):
             self._claims = Path(folder)
         else:
@@ -179,15 +194,15 @@ class RecordingSession:
         if test_run.mode == NEVER:
             return None
         claim = test_run.claim = Claim(self._claims, file)
-        if test_run.mode == MISSING and file.exists() and not claim.recorded:
-            claim.release()
-            return None
-        test_run.is_replaceable = self._may_replace(file, name, breaks_shared=is_shared and bool(settings.expect))
+        test_run.is_old = test_run.mode == MISSING and (claim.original if claim.recorded else file).exists()
         users = users_of(file, item)
         if users != {item.nodeid} or claim.recorded:
             test_run.sharing = {"file": os.path.realpath(file), "name": name, "users": users and sorted(users)}
+        if test_run.sharing or not test_run.is_old:
+            test_run.is_replaceable = self._may_replace(file, name, breaks_shared=is_shared and bool(settings.expect))
+        replays_first = test_run.mode == DRIFTED or test_run.is_old
         # What another test has just recorded may be all that this one needs.
-        if test_run.mode == DRIFTED or not test_run.is_replaceable or claim.recorded != test_run.tried:
+        if replays_first or not test_run.is_replaceable or claim.recorded != test_run.tried:
             test_run.tried = claim.recorded
             claim.release()
             return None
@@ -222,10 +237,25 @@ class RecordingSession:
         while self._test_run.again is not None:
             forget_instance(item)
             reports = self._run(item, nextitem, self._test_run.again)
+        if self._test_run.is_undecided and self._postponed is not None and nextitem is not None:
+            forget_instance(item)
+            self._postponed.append(item)
+            return True
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Runs the postponed tests, which have not been reported yet."""
+        result = yield
+        postponed, self._postponed = self._postponed or [], None
+        for item, nextitem in zip_longest(postponed, postponed[1:]):
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+        return result
 
     def _run(self, item: pytest.Item, nextitem: pytest.Item | None, test_run: _TestRun) -> list[pytest.TestReport]:
         self._test_run = test_run
@@ -259,7 +289,7 @@ class RecordingSession:
         if recording and self._test_run.is_optional and not recording.fake.exchanges:
             self._test_run.settle("its test sent nothing")
         elif recording and (obstacle := recording.obstacle()):
-            pytest.fail(f"messages-replay: nothing was recorded: {printable(obstacle)}", pytrace=False)
+            pytest.fail(worded(f"nothing was recorded: {obstacle}"), pytrace=False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -274,12 +304,12 @@ class RecordingSession:
             is_clean = test_run.passed and not test_run.failed
             outcome = test_run.settle(None if is_clean else "its test did not pass")
             if outcome is not None and is_clean and not outcome.adopted:
-                report.outcome, report.longrepr = "failed", printable(f"messages-replay: {outcome.lines[0]}")
-            # An attribute of the report reaches the controller under xdist.
-            vars(report)["messages_recording"] = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
+                report.outcome, report.longrepr = "failed", worded(outcome.lines[0])
+            lines = [*(outcome.lines if outcome else test_run.lines), *test_run.left_over]
             if outcome and test_run.sharing:
-                vars(report)["messages_recording"].insert(1, f"for {item.nodeid}, whose own turns are counted here")
-            vars(report)["messages_sharing"] = test_run.sharing if is_clean and not report.failed else None
+                lines.insert(1, f"for {item.nodeid}, whose own turns are counted here")
+            _LINES.put(report, lines or None)
+            _SHARING.put(report, test_run.sharing if is_clean and not report.failed else None)
         return report
 
     def _review_replay(self, item: pytest.Item) -> None:
@@ -289,10 +319,9 @@ class RecordingSession:
             return
         if test_run.sharing:
             test_run.sharing["played"] = sorted(_played(responder))
-        if test_run.mode == MISSING and not test_run.tried and _opens_otherwise(fake):
-            remedy = "`--messages-record=drifted` records it"
-            test_run.lines = [f"{fake.name} was only replayed, but lacks the prompt of {item.nodeid}; {remedy}"]
-        if test_run.mode != DRIFTED:
+        if test_run.is_old:
+            is_due = self._is_new_to_cassette(item, fake, responder)
+        elif test_run.mode != DRIFTED:
             is_due = bool(test_run.tried) and _has_own_conversation(fake, responder, test_run.tried)
         elif not (is_due := _is_out_of_date(fake, responder)):
             test_run.lines = []
@@ -303,74 +332,51 @@ class RecordingSession:
         else:
             test_run.again = _TestRun(ALL, test_run.tried)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if lines := getattr(report, "messages_recording", None):
-            self._summary.append(list(lines))
-        if (sharing := getattr(report, "messages_sharing", None)) is not None:
-            self._passed.add(report.nodeid)
-        if sharing:
-            self._sharing.setdefault(sharing["file"], []).append(sharing)
+    def _is_new_to_cassette(self, item: pytest.Item, fake: Fake, responder: CassetteResponder) -> bool:
+        """Whether a test is new to a cassette that exists, and is therefore to be recorded.
+
+        A cassette does not name its tests, and a new prompt looks just like a reworded one. But rewording leaves a
+        conversation behind that no test opens with its prompt, so a test is new only if no such one is left.
+        """
+        test_run, other_prompts = self._test_run, _with_other_prompts(fake)
+        if not other_prompts:
+            test_run.lines = []
+        elif not test_run.lines:
+            remedy = "`--messages-record=drifted` records it"
+            test_run.lines = [f"{fake.name} was only replayed, but lacks the prompt of {item.nodeid}; {remedy}"]
+        if not test_run.is_replaceable:
+            return False
+        held, own = _conversations_of_messages(responder), _opened(responder, other_prompts)
+        claim = Claim(self._claims, Path(test_run.sharing["file"]))
+        try:
+            left_behind = held.keys() - claim.add_owned(own) - claim.recorded
+        finally:
+            claim.release()
+        if own or not other_prompts:
+            return False
+        test_run.is_undecided = bool(left_behind)
+        return not left_behind
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """Drops the conversations that no test plays, which is known only once all tests of a cassette have passed."""
-        for file, tests in () if hasattr(session.config, "workerinput") else self._sharing.items():
+        if self._mode == MISSING or hasattr(session.config, "workerinput"):
+            return
+        passed, by_cassette = _SHARING.by_test(session.config), defaultdict(list)
+        for sharing in filter(None, passed.values()):
+            by_cassette[sharing["file"]].append(sharing)
+        for file, tests in by_cassette.items():
             claim, name = Claim(self._claims, Path(file)), tests[0]["name"]
             claim.release()
             if not (claim.recorded and claim.original.exists()):
                 continue
             played = {key for test in tests for key in test.get("played", ())}
-            is_known = all(test["users"] and self._passed.issuperset(test["users"]) for test in tests)
+            is_known = all(test["users"] and passed.keys() >= set(test["users"]) for test in tests)
             try:
                 words = drop_replaced(Path(file), claim.original, claim.recorded, played if is_known else None)
             except ReplayError as error:
                 words = f"keeps its old conversations: {error}"
             self._summary += [[f"{name} {words}"]] if words else []
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        _print_summary(terminalreporter, "recordings", self._summary)
-
-
-class AcceptSession:
-    """Writes the accepted requests at the end of the run, when all the tests of each file have had a say."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        if config.getoption("messages_record") != NEVER:
-            raise pytest.UsageError("--messages-accept keeps the replies and --messages-record replaces them; use one")
-        # By test: the name of its cassette, and what it would change there.
-        self._proposals: dict[str, tuple[str, Json]] = {}
-        self._failed: set[str] = set()
-        self._summary: list[list[str]] = []
-
-    # Outermost, to see the outcome as `xfail` leaves it.
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        fake = item.stash.get(FAKE, None) if item.get_closest_marker(MARKER) else None
-        if fake and report.when == "call" and (proposal := proposal_of(fake) if report.passed else {}) is not None:
-            # An attribute of the report reaches the controller under xdist.
-            vars(report)[_PROPOSAL] = compact([fake.name, proposal])
-        return report
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if text := getattr(report, _PROPOSAL, None):
-            self._proposals[report.nodeid] = from_json(text)
-        if not report.passed:
-            self._failed.add(report.nodeid)
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if hasattr(session.config, "workerinput") or session.config.getoption("collectonly"):
-            return
-        by_cassette: dict[str, list[Json]] = defaultdict(list)
-        for test, (name, proposal) in sorted(self._proposals.items()):
-            by_cassette[name] += [] if test in self._failed else [proposal]
-        for name, proposals in by_cassette.items():
-            outcome = accept(bundled_cassettes().get(name) or session.config.rootpath / name, name, proposals)
-            self._summary += filter(None, [outcome.lines])
-            if not outcome.adopted:
-                fail_session(session, "\n".join(outcome.lines))
-        if failed := self._failed & self._proposals.keys():
-            self._summary.append([f"nothing was accepted from {counted(len(failed), 'test')} that did not pass"])
-        self._summary = self._summary or [["there was nothing to accept"]]
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        _print_summary(terminalreporter, "accept", self._summary)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+        entries = [*self._summary, *_LINES.by_test(config).values()]
+        print_entries(terminalreporter, "messages-replay recordings", entries)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .guard import failing_for
+from .failing import failing_for
 from .keys import FAKE
 
 if TYPE_CHECKING:
