@@ -128,6 +128,8 @@ class Settings:
         if not option["accepts"](value):
             hint = did_you_mean(str(value), MATCH_MODES) if name == "match" else ""
             raise ReplayError(f"`{written}` must be {option['wanted']}{hint}")
+        if name == "accept":
+            value = tuple(" ".join(value).replace(",", " ").split())
         if name == "scrub":
             compiled(value, written)
         if name == "models":

@@ -1,4 +1,4 @@
-"""What users call from Python. It loads on first use, since every pytest run imports `hosting` from here."""
+"""What users call from Python. It loads on first use, since every pytest run imports `harness` from here."""
 
 from typing import TYPE_CHECKING
 

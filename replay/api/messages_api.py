@@ -17,7 +17,8 @@ from ..cost.budget import Budget
 from ..errors import hides_our_frames
 from ..fake.clock import Clock
 from ..fake.core import Fake, Verdict
-from ..protocol.traffic import Envelope, Interaction
+from ..protocol.dialects import logged_interaction
+from ..protocol.traffic import Envelope
 from ..protocol.views import Request, ToolResult
 from ..report.text import describe, describe_all
 from ..responders.cassette import replaying
@@ -29,7 +30,7 @@ from ..rules.rulebook import IGNORE, Rulebook
 from ..settings import TEST_OPTIONS, Settings, find_settings, listed
 from ..transport import sdk
 from ..transport.lazy_server import LazyServer
-from .hosting import hosts
+from .harness import harnesses
 from .scripting import Scripting, as_json
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def raise_for(verdict: Verdict, error: BaseException | None) -> None:
 
 def _settings(file: Path | None = None) -> Settings:
     """The project's settings, and then the flags of the pytest run, if there is one."""
-    return find_settings().with_options(hosts[-1].flags(file))
+    return find_settings().with_options(harnesses[-1].flags(file))
 
 
 def check(
@@ -97,7 +98,7 @@ def check(
 ) -> list[Finding]:
     """The findings for one request body. As with the API, a request gets at most one rejection."""
     judge = Judge(Rulebook(_settings().with_options({"ignore": ignore, "levels": levels, "rules": rules})))
-    judge.observe(Interaction(as_json(request), envelope=Envelope(api_version)))
+    judge.observe(logged_interaction(as_json(request), Envelope(api_version)))
     return judge.findings
 
 
@@ -134,7 +135,7 @@ class MessagesAPI(Scripting):
         loaded = Cassette() if cassette is None else load_cassette(cassette)
         self._start(replaying(loaded, settings, None if cassette is None else str(cassette)))
         if file is not None:
-            hosts[-1].opened(self._fake, file)
+            harnesses[-1].opened(self._fake, file)
         if loaded.drill:
             self._fake.end_checks.append(partial(judge_saved_failure, self._fake, loaded.drill["rule"]))
 

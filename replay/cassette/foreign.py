@@ -20,6 +20,7 @@ from ..protocol.traffic import ABSENT, Envelope, Interaction, Unreadable, parse_
 from ..protocol.values import MAX_DEPTH, Json, TooDeep, as_dict, as_list, as_text, require_shallow, to_json
 from ..secrets.scanner import Steps
 from .documents import Document, Place
+from .model import SCRIPTED
 from .other import OtherExchange, api_path, side_of
 
 # On each response of a scripted cassette that was converted for vcrpy, which has no other place to say so.
@@ -193,7 +194,8 @@ def interaction_of(record: HttpRecord, document: Document) -> Interaction | None
     if isinstance(body, Unreadable) and record.status == 200:
         body = ABSENT
     envelope = Envelope.of(record.request.headers, complete=False)
-    return Interaction(body, target, envelope, record.time, answer, tuple(record.request.place))
+    is_scripted = record.response.headers.get(ORIGIN_HEADER) == SCRIPTED
+    return Interaction(body, target, envelope, record.time, answer, tuple(record.request.place), is_scripted)
 
 
 def _is_for_api(record: HttpRecord) -> bool:

@@ -165,7 +165,7 @@ class Cassette:
         return self.origin == RECORDED and self.envelope.version is None and self.envelope.betas is None
 
     @property
-    def has_converse(self) -> bool:
+    def has_translated_turns(self) -> bool:
         return any(turn.may_be_translated for turn in self.turns)
 
     @property

@@ -113,7 +113,7 @@ def command(
     CASSETTE is a file, another tool's recording or a bundled name. The program finds the fake through
     ANTHROPIC_BASE_URL, and gets a dummy key.
     """
-    fake = fake_from(accept=",".join(accept).replace(",", " ").split(), **options)
+    fake = fake_from(accept=accept, **options)
     refuse_to_overwrite(options["cassette"], findings, report)
     with errors_on_page(write_page := partial(write_run_page, report, fake)):
         status, said = _run(program, fake, has_page=report is not None)

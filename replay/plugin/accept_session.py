@@ -20,7 +20,7 @@ from .failing import fail_session
 from .keys import FAKE, MARKER, NEVER
 from .notes import Note, print_entries
 from .options import flags_of_run, shown_path
-from .replaying import RunAsHost
+from .replaying import PytestRun
 
 # As JSON, for each fake that has ended: its file, the tests that ran beside it, and what it would change there.
 _PROPOSALS = Note[str]("proposals")
@@ -33,7 +33,7 @@ class _Playing(NamedTuple):
     tests: list[str]
 
 
-class AcceptSession(RunAsHost):
+class AcceptSession(PytestRun):
     """Writes the accepted requests at the end of the run, when all the tests of each file have had a say."""
 
     def __init__(self, config: pytest.Config) -> None:

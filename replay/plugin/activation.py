@@ -29,7 +29,7 @@ from ..settings import Settings
 from ..transport.destination import redirected, to_fake
 from ..transport.environment import own_variables, patched_environment
 from ..words import printable
-from .failing import as_failure as as_failure
+from .failing import as_failure
 from .guard import start_guard
 from .inventory import is_shared, rename_hint
 from .keys import ENVIRONMENT, FAKE, MARKER, RECORDING_SESSION

@@ -32,7 +32,8 @@ from ..protocol.http import HttpReply, HttpRequest
 from ..rules.registry import Violation
 from ..settings import listed
 from ..words import printable
-from .activation import activated, as_failure
+from .activation import activated
+from .failing import as_failure
 from .options import settings_for
 from .pytest_internals import skipped
 

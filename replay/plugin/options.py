@@ -26,7 +26,7 @@ from ..settings import TEST_OPTIONS, Settings, find_settings, parse_levels
 from .keys import MARKER
 
 _MARKER_OPTIONS = ("name", *TEST_OPTIONS, "freeze")
-_FLAGS = ("ignore", "match", "rules", "run_code", "upstream")
+_FLAGS = ("accept", "ignore", "match", "rules", "run_code", "upstream")
 # The fixtures by which a project names and places the files in its own way.
 NAME_FIXTURES = ("default_cassette_name", "vcr_cassette_name")
 FOLDER_FIXTURE = "vcr_cassette_dir"
@@ -59,8 +59,7 @@ def marker_option(item: pytest.Item, key: str) -> Any:
 def flags_of_run(config: pytest.Config) -> dict[str, Any]:
     """The command line, as options of the settings."""
     flags = {name: config.getoption(f"messages_{name}") for name in _FLAGS}
-    accept = ",".join(config.getoption("messages_accept")).replace(",", " ").split()
-    return flags | {"levels": parse_levels(config.getoption("messages_level")), "accept": accept}
+    return flags | {"levels": parse_levels(config.getoption("messages_level"))}
 
 
 def settings_of_run(config: pytest.Config) -> Settings:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..api.hosting import Host, hosts
+from ..api.harness import Harness, harnesses
 from .keys import ENVIRONMENT, FAKE, MARKER, has_cassette
 from .notes import NoteTaker, from_each_fake, print_section
 from .pytest_internals import fixtures_that_outlive, set_up_fixture
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _MOST_ADVICE = 5
 
 
-class RunAsHost(Host):
+class PytestRun(Harness):
     """Gives the run's flags to the fakes that its tests open themselves."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -30,8 +30,8 @@ class RunAsHost(Host):
 
     def take_over(self) -> None:
         """Be the host until the run ends."""
-        hosts.append(self)
-        self.config.add_cleanup(lambda: hosts.remove(self))
+        harnesses.append(self)
+        self.config.add_cleanup(lambda: harnesses.remove(self))
 
     def flags(self, file: Path | None) -> Mapping[str, Any]:
         from .options import flags_of_run
@@ -76,7 +76,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 # First, since a run that accepts puts a host of its own over this one.
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    RunAsHost(config).take_over()
+    PytestRun(config).take_over()
     config.pluginmanager.register(NoteTaker(config))
     config.addinivalue_line(
         "markers",

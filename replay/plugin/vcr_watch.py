@@ -13,9 +13,8 @@ import pytest
 
 from ..cassette.documents import Document
 from ..cassette.files import recording_in
-from ..cassette.foreign import ORIGIN_HEADER, http_records, interaction_of
+from ..cassette.foreign import http_records, interaction_of
 from ..cassette.format import STALE_KEY
-from ..cassette.model import SCRIPTED
 from ..errors import FileError, ReplayError
 from ..fake.core import Fake
 from ..fake.responder import Bystander
@@ -41,8 +40,7 @@ def _interaction(entry: dict[str, Any], stored: vcrpy.Stored | None = None) -> I
     if "anthropic-version" in record.request.headers:
         # No filter has touched these headers. A key is not asked for, since replay needs none.
         interaction.envelope = Envelope.of(record.request.headers, complete=True)._replace(has_key=None)
-    # The rules give way only to what the API itself answered, and to this very request.
-    interaction.is_scripted = record.response.headers.get(ORIGIN_HEADER) == SCRIPTED
+    # The rules give way only to what the API answered to this very request.
     interaction.is_stale = stored is not None and not _was_recorded(interaction, stored)
     return interaction
 

@@ -23,7 +23,7 @@ from ..errors import FileError
 from ..protocol.exchange import Exchange
 from ..rules.judge import Judge
 from ..secrets.known import SHORTEST
-from ..secrets.scanner import searched_text
+from ..secrets.scanner import Zone, searched_text
 
 _FIRST_LINE = "# The journal of a recording that has not finished. It is a cassette, with one turn on each line.\n"
 # A sample is taken at every fourth character, and is short enough that any secret covers one whole.
@@ -146,7 +146,7 @@ class Journal:
         # In `data`, a binary body is base64.
         sides = copy.other and [copy.other.path, copy.other.request, copy.other.response]
         events = copy.other.response.get("events", []) if copy.other else kept_events(data.get("stream"))
-        self._texts.put(turn.number - 1, searched_text(sides or data, events))
+        self._texts.put(turn.number - 1, searched_text(sides or data, events, Zone.DATA if sides else Zone.PROTOCOL))
         return f"- {to_yaml_line(data)}\n"
 
     def _header(self) -> str:

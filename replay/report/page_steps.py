@@ -42,7 +42,7 @@ class RequestStep(Spot):
 
 
 @dataclass(eq=False)
-class Conversation:
+class ShownConversation:
     title: str
     latest: Exchange
     steps: list[RequestStep] = field(default_factory=list)
@@ -93,11 +93,11 @@ class Calls:
     def __init__(self) -> None:
         self._pair_numbers = count(1)
         self._calls: dict[str, Card] = {}
-        self._calls_of: dict[Conversation, dict[str, Card]] = defaultdict(dict)
+        self._calls_of: dict[ShownConversation, dict[str, Card]] = defaultdict(dict)
         # Each call with no result so far, its conversation, and the exchange whose response made it, if one did.
-        self._unanswered: dict[Card, tuple[Conversation, Exchange | None]] = {}
+        self._unanswered: dict[Card, tuple[ShownConversation, Exchange | None]] = {}
 
-    def add_call(self, card: Card, call: Json, conversation: Conversation, issuer: Exchange | None) -> None:
+    def add_call(self, card: Card, call: Json, conversation: ShownConversation, issuer: Exchange | None) -> None:
         call_id = as_text(call.get("id"))
         # A client may send a call back in a changed form, and it is still the same call.
         if issuer is None and (issued := self._calls_of[conversation].get(call_id)):
@@ -112,7 +112,7 @@ class Calls:
                 Tag(f"from script {script.pair}", "script", script.anchor) if script else Tag("from a script", "script")
             )
 
-    def add_result(self, result: Card, call_id: str, conversation: Conversation) -> None:
+    def add_result(self, result: Card, call_id: str, conversation: ShownConversation) -> None:
         call = self._calls_of[conversation].get(call_id) or self._calls.get(call_id)
         if call is None:
             result.tags.append(Tag("no such call", "" if conversation.latest.is_partial else "bad"))

@@ -16,7 +16,17 @@ from ..protocol.values import Json, as_dict, as_text
 from ..rules.finding import Finding, Level
 from ..words import counted
 from .page_blocks import Card, Redactor, Spot, Tag, block_card
-from .page_steps import STOP_TONES, Calls, Conversation, Entry, RequestStep, Setups, index_at, items_of, response_entry
+from .page_steps import (
+    STOP_TONES,
+    Calls,
+    Entry,
+    RequestStep,
+    Setups,
+    ShownConversation,
+    index_at,
+    items_of,
+    response_entry,
+)
 
 _UNREADABLE = {
     "absent": "The recording does not hold this request.",
@@ -50,10 +60,10 @@ class Timeline:
         anchor: str,
         redactor: Redactor,
     ) -> None:
-        self.conversations: list[Conversation] = []
+        self.conversations: list[ShownConversation] = []
         self._anchor, self._redactor, self._faults = anchor, redactor, faults
         self._card_numbers = count(1)
-        self._conversation_of: dict[Exchange, Conversation] = {}
+        self._conversation_of: dict[Exchange, ShownConversation] = {}
         # For each history, the first request that held it, and the latest that ended with it.
         self._first_with: dict[tuple[int, int], RequestStep] = {}
         self._latest_ending: dict[tuple[int, int], Exchange] = {}
@@ -96,7 +106,7 @@ class Timeline:
             steps[1] = str(index + exchange.stored_messages)
         return tuple(steps)
 
-    def _place(self, exchange: Exchange, shared: Prefix | None) -> tuple[Conversation, Exchange | None]:
+    def _place(self, exchange: Exchange, shared: Prefix | None) -> tuple[ShownConversation, Exchange | None]:
         """An exchange's conversation, and the request before it there."""
         earlier = exchange.echoed
         if earlier is None and shared is not None and (candidate := self._latest_ending.get(_key(shared))):
@@ -107,7 +117,7 @@ class Timeline:
         before = conversation.latest if conversation else None
         if conversation is None:
             prompt = text_of(exchange.prefix.message.blocks) or text_of(exchange.prefix.truncated(1).message.blocks)
-            conversation = Conversation(self._redactor.label(prompt), exchange)
+            conversation = ShownConversation(self._redactor.label(prompt), exchange)
             self.conversations.append(conversation)
         conversation.latest = self._latest_ending[_key(exchange.prefix)] = exchange
         self._conversation_of[exchange] = conversation

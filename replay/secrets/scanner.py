@@ -130,10 +130,10 @@ def _may_hold_secret(value: Any, zone: Zone, met: dict[int, object], known: Know
     return bool(known) and any(known.spans_in("\n".join([text, *map(str, keys)])))
 
 
-def searched_text(value: Any, events: list[Any]) -> str:
+def searched_text(value: Any, events: list[Any], zone: Zone = Zone.PROTOCOL) -> str:
     """A text that holds every known secret that the scanner would find in `value`, or across `events`."""
     # A copy through JSON shares no objects.
-    found = _text_and_keys(from_json(to_json(value)), Zone.PROTOCOL, {})
+    found = _text_and_keys(from_json(to_json(value)), zone, {})
     assert found is not None
     runs = ("".join(holder[place[-1]] for holder, place in pieces) for pieces in _runs(events, ()))
     return "\n".join([found[0], *map(str, found[1]), *runs])

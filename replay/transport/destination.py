@@ -134,7 +134,7 @@ class Destination:
 
 def takes_translated(fake: Fake) -> bool:
     """Whether the fake records translated traffic or plays a recording of it, and so takes it even from vcrpy."""
-    return fake.responder.cassette is None or fake.responder.cassette.has_converse
+    return fake.responder.cassette is None or fake.responder.cassette.has_translated_turns
 
 
 def to_fake(server: LazyServer, fake: Fake, *, before_mocks: bool) -> Destination:

@@ -156,3 +156,11 @@ def test_a_misspelt_table_is_an_error(table, tmp_path):
     result = cli("check", "parallel-site-check")
     assert result.exit_code == 2
     assert f"[{table}] is not read; write one table, named [tool.messages-replay]" in result.stderr
+
+
+def test_a_script_that_was_converted_for_vcrpy_vouches_for_no_request(tmp_path):
+    turns = [{"request": body(model="claude-3-7-sonnet-20250219"), "response": "Hello"}]
+    (script := tmp_path / "script.json").write_text(json.dumps({"version": 1, "origin": "scripted", "turns": turns}))
+    assert cli("convert", script, tmp_path / "for_vcrpy.yaml", "--to", "vcrpy").exit_code == 0
+    for file in script, tmp_path / "for_vcrpy.yaml":
+        assert "rejected[model-unknown]" in cli("check", file).output

@@ -162,6 +162,14 @@ def test_other_endpoints_are_journalled_and_scrubbed_late_even_in_a_binary_body(
     assert journalled == turns_of(file)
 
 
+def test_another_endpoints_long_value_is_scrubbed_late_whatever_its_name(file):
+    with upstream(as_json({"signature": "word " * 100 + LATE}), parrot) as server, recording(file, server.url) as take:
+        take.client.get("/v1/skills", cast_to=object)
+        assert LATE in journal_of(file).read_text()
+        GIVEN_AWAY["header"](take.url)
+        assert LATE not in journal_of(file).read_text()
+
+
 def test_a_write_that_is_cut_anywhere_leaves_a_cassette(file):
     with upstream(parrot) as server, recording(file, server.url) as take:
         post(take.url, body("One"))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ..fake.core import Fake
 
 
-class Host:
+class Harness:
     """Whatever runs the code that uses `MessagesAPI` or `check`. This one is a plain program, and adds nothing."""
 
     def flags(self, file: Path | None) -> Mapping[str, Any]:
@@ -22,4 +22,4 @@ class Host:
 
 
 # The last one counts, since one pytest run may start another.
-hosts = [Host()]
+harnesses = [Harness()]
