@@ -3,6 +3,8 @@
 from converse_client import CACHE_POINT, answered, document, result, turn
 from support import body, post
 
+from replay.rules.examples import PNG
+
 SONNET_4_6 = "anthropic.claude-sonnet-4-6"
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 BASH = {"type": "bash_20250124", "name": "bash"}
@@ -39,6 +41,7 @@ def _saying(*blocks):
     return on_converse({"messages": [turn("user", *blocks)]})
 
 
+_PICTURE = {"image": {"format": "png", "source": {"bytes": PNG}}}
 _VIDEO = {"video": {"format": "mp4", "source": {"bytes": "AAAA"}}}
 CLOUD_CASES = {
     "converse-tool-config-missing": lambda bad: on_converse(answered(result()) | ({"toolConfig": None} if bad else {})),
@@ -47,6 +50,7 @@ CLOUD_CASES = {
     "converse-content-empty": lambda bad: on_converse(answered(result("a", {"text": "" if bad else "Nothing"}))),
     "converse-document-invalid": lambda bad: _saying("Read", document("notes.txt" if bad else "notes")),
     "converse-media-unsupported": lambda bad: _saying("Look", *[_VIDEO][:bad]),
+    "converse-media-over-limit": lambda bad: _saying("Look", *[_PICTURE] * (20 + bad)),
     "cloud-body-invalid": lambda bad: on_bedrock(stream=bad or None),
     "bedrock-automatic-caching": lambda bad: (on_bedrock if bad else on_vertex)(
         "word " * 3000, cache_control={"type": "ephemeral"}
