@@ -274,6 +274,13 @@ def test_a_guardrail_is_played_back_as_it_was_recorded(stream, file):
     assert message["stop_reason"] == "refusal" and "converse" not in json.dumps(message)
 
 
+@streamed_or_not
+def test_a_guardrail_can_be_scripted(stream):
+    with replay.MessagesAPI() as api:
+        response = converse(api.reply("Not that.", stop_reason="guardrail_intervened", trace=TRACE).url, stream)
+    assert (response["stopReason"], response["trace"]) == ("guardrail_intervened", TRACE)
+
+
 def test_text_that_a_guardrail_no_longer_reads_is_a_loss(file):
     guarded = {"messages": [turn("user", "Answer this:", {"guardContent": {"text": {"text": "Hi"}}})]}
     with replay.MessagesAPI() as api:

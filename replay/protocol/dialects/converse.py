@@ -30,6 +30,8 @@ _MODEL_FIELDS = "additionalModelRequestFields"
 _BETAS = f"{_MODEL_FIELDS}.anthropic_beta"
 # Where the two differ. Both have the API's other reasons.
 _STOP_REASONS = {"content_filtered": "refusal", "guardrail_intervened": "refusal"}
+# What a response has beside its message, and a script may give as a further field of a reply.
+_SCRIPTABLE = ("trace", "metrics", "performanceConfig", "serviceTier")
 _LAST_FRAMES = re.compile("messageStop|metadata|.*Exception")
 
 
@@ -60,6 +62,7 @@ def _beside_message(answer: Answer) -> Json:
     total = sum(as_count(usage.get(count.converse)) for count in shapes.COUNTS)
     usage = {key: value for key, value in usage.items() if value != []} | {"totalTokens": total}
     notes = {key: note for key, note in as_dict(answer.stream.get(KEPT)).items() if key != "toolUse"}
+    notes |= {key: answer.message[key] for key in _SCRIPTABLE if key in answer.message}
     return merged({"usage": usage, "metrics": {"latencyMs": 0}}, notes) | {"stopReason": own_stop_reason(answer)}  # type: ignore[no-any-return]
 
 
