@@ -10,9 +10,10 @@ import click
 
 from ..checking.verification import Comparison, Plan, error_words, plan_for, verify
 from ..errors import ReplayError
+from ..protocol.clouds import API_URL
 from ..protocol.values import Json
 from ..report.reference import abridged
-from ..responders.upstream_client import API_URL, Upstream
+from ..responders.upstream_client import Upstream
 from ..rules import RULES
 from ..rules.rulebook import Rulebook
 from ..secrets.patterns import SCRUBBED, mask

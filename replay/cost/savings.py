@@ -167,7 +167,7 @@ def _same_prompt(then: Params, now: Params) -> bool:
 
 def _allows_calls_from_code(exchange: Exchange, name: str) -> bool:
     params = exchange.params
-    tool = params.tools_at(exchange.prefix).named(name)
+    tool = exchange.tools.named(name)
     if tool is None or not is_custom(tool) or is_callable_from_code(tool) or tool.get("strict"):
         return False
     if params.forces_tool or params.tool_choice.get("disable_parallel_tool_use"):
@@ -257,7 +257,7 @@ def _with_code(exchange: Exchange, use: CacheUse, scripted: _Scripted, cache: Pr
     if not use.passes or scripted.is_round_of_code(exchange):
         return CacheUse()
     scale, removed = exchange.params.token_scale, scripted.weight_in(exchange.prefix)
-    has_tool = exchange.params.tools_at(exchange.prefix).declares("code_execution")
+    has_tool = exchange.tools.declares("code_execution")
     added = (0 if has_tool else tokens.tool_weight({"type": _CODE_EXECUTION})) * scale + _SCRIPT_TOKENS * bool(removed)
     kept = 1 - removed * (1 - _PRINTED_SHARE) / exchange.weight
     prompt = use.passes[0].tokens

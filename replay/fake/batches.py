@@ -12,6 +12,7 @@ from ..cassette.batches import BATCHES, recorded_entries, recorded_results, turn
 from ..cassette.model import Turn
 from ..cassette.other import JSON_LINES, OtherExchange, body_of
 from ..cassette.scripted import scripted_id
+from ..protocol.clouds import API_HOST
 from ..protocol.http import HttpRequest
 from ..protocol.partners import partners
 from ..protocol.times import timestamp
@@ -134,7 +135,7 @@ def with_own_results_url(body: Json, request: HttpRequest) -> Json:
     if body.get("processing_status") != "ended":
         return body
     host = request.headers.get("host", "")
-    scheme = request.headers.get("x-forwarded-proto") or ("https" if host == "api.anthropic.com" else "http")
+    scheme = request.headers.get("x-forwarded-proto") or ("https" if host == API_HOST else "http")
     prefix = request.headers.get("x-forwarded-prefix", "") + request.target.partition(BATCHES)[0]
     return body | {"results_url": f"{scheme}://{host}{prefix}{BATCHES}/{body.get('id')}/results"}
 

@@ -29,14 +29,14 @@ class PytestRun(Harness):
         self.config = config
 
     def take_over(self) -> None:
-        """Be the host until the run ends."""
+        """Be the harness of every fake until the run ends."""
         harnesses.append(self)
         self.config.add_cleanup(lambda: harnesses.remove(self))
 
     def flags(self, file: Path | None) -> Mapping[str, Any]:
         from .options import flags_of_run
 
-        # Drift that is accepted goes unreported, so only a host that will write it may pass that flag on.
+        # Drift that is accepted goes unreported, so only a harness that will write it may pass that flag on.
         return flags_of_run(self.config) | {"accept": None}
 
 
@@ -73,7 +73,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         os.environ.setdefault("ANTHROPIC_API_KEY", DUMMY_KEY)
 
 
-# First, since a run that accepts puts a host of its own over this one.
+# First, since a run that accepts puts a harness of its own over this one.
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     PytestRun(config).take_over()

@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from enum import Enum
 from urllib.parse import unquote
 
+API_HOST = "api.anthropic.com"
+API_URL = f"https://{API_HOST}"
+
 
 class Platform(Enum):
     API = "the Claude API"

@@ -95,6 +95,8 @@ def _paired(old: Sequence[Any], new: Sequence[Any], *identities: Callable[[Any],
     Equal items in one place pair first, then those that each of `identities` gives the same key, from the end on.
     """
     pairs = {index: index for index, (left, right) in enumerate(zip(old, new, strict=False)) if left == right}
+    if len(pairs) == min(len(old), len(new)):
+        return pairs
     was, now = (
         {index: side[index] for index in reversed(range(len(side))) if index not in pairs} for side in (old, new)
     )

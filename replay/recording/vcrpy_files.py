@@ -92,7 +92,7 @@ def _on_wire(
     notes = {key: note for key, note in answer.stream.items() if key != "connection_lost"}
     reply = dialect.encode(replace(answer, stream=notes), ReplyContext(turn.number, stream=body.get("stream") is True))
     reply.headers = {name: value for name, value in reply.headers.items() if name in _WRITTEN_HEADERS}
-    path, body = dialect.sent_as(turn.endpoint, body, interaction.envelope.betas)
+    path, body = dialect.path_and_body(turn.endpoint, body, interaction.envelope.betas)
     return HttpRequest("POST", path, {"content-type": "application/json"}, to_json(body)), reply
 
 

@@ -107,7 +107,7 @@ def facts_of(fake: Fake) -> set[Fact]:
         # A request that was refused may hold anything.
         if answer.status != 400 and (setup := (params, exchange.prefix.last_tool_change)) not in seen:
             seen.add(setup)
-            facts.update(_declared(tool for _, tool in params.tools_at(exchange.prefix).available))
+            facts.update(_declared(tool for _, tool in exchange.tools.available))
             facts.update((_USES, key) for key in ("stream", "stop_sequences") if params.data.get(key))
     return {(kind, *(printable(fake.judge.mask(text)) for text in rest)) for kind, *rest in facts}
 

@@ -14,7 +14,7 @@ from ..protocol.blocks import KEPT
 from ..protocol.changes import ABSENT, Change, Edit, Kind, applied, path_matcher
 from ..protocol.differ import affects_reply, marker_changes
 from ..protocol.exchange import Exchange
-from ..protocol.markers import markers_of
+from ..protocol.markers import Marker, markers_of
 from ..protocol.traffic import MESSAGES, Answer
 from ..protocol.values import Json
 from ..rules.finding import Level
@@ -89,17 +89,18 @@ class Drift:
     def accepted(self, changes: list[Change], request: Json, exchange: Exchange) -> Json:
         """The turn's whole recorded `request`, with some of the `changes` of `exchange` made."""
         edited = applied(changes, request)
+        recorded = self._requests.markers_in(request)
         # A new block brings its cache marker along, which may have stood on another block before.
         lost, surplus = (
-            [c for c in marker_changes(self._requests.markers_in(each), exchange.markers) if c.kind is Kind.REMOVED]
-            for each in (request, edited)
+            [change for change in marker_changes(markers, exchange.markers) if change.kind is Kind.REMOVED]
+            for markers in (recorded, self._requests.markers_in(edited))
         )
         edited = applied(surplus[sum(change not in changes for change in lost) :], edited)
-        return applied(self._moved_markers(request, edited, exchange), edited)
+        return applied(self._moved_markers(recorded, edited, exchange), edited)
 
-    def _moved_markers(self, request: Json, edited: Json, exchange: Exchange) -> Iterator[Change]:
+    def _moved_markers(self, before: list[Marker], edited: Json, exchange: Exchange) -> Iterator[Change]:
         """Today's markers for each section in which one went with a removed block, where `edited` has their blocks."""
-        before, after = (self._requests.markers_in(each) for each in (request, edited))
+        after = self._requests.markers_in(edited)
         gone = Counter(marker.section for marker in before) - Counter(marker.section for marker in after)
         for marker in exchange.markers:
             if gone[marker.section] and _has_place(edited, marker.steps[:-1]):

@@ -17,13 +17,11 @@ import httpx2
 
 from ..errors import ReplayError
 from ..protocol.answers import read_answer
-from ..protocol.clouds import Platform, platform_of_headers, platform_of_host
+from ..protocol.clouds import API_HOST, API_URL, Platform, platform_of_headers, platform_of_host
 from ..protocol.dialects import API, dialect_at
 from ..protocol.dialects.api import Dialect
 from ..protocol.http import GOES_UPSTREAM, BrokenStream, HttpRequest
 from ..protocol.traffic import Answer
-
-API_URL = "https://api.anthropic.com"
 
 # As patient as the SDK is with a long answer.
 _TIMEOUT = httpx2.Timeout(600, connect=10)
@@ -125,7 +123,7 @@ class Upstream:
             return False
         # A client that was redirected in process still names the host that it meant.
         host = request.headers.get("host", "").partition(":")[0]
-        if platform_of_host(host) and host not in (self.url.host, httpx2.URL(API_URL).host):
+        if platform_of_host(host) and host not in (self.url.host, API_HOST):
             return True
         meant = {dialect_at(request.target).platform, platform_of_headers(request.headers)} - {Platform.API}
         is_for_api = not meant and bool(request.headers.keys() & {"anthropic-version", "x-api-key"})

@@ -16,15 +16,14 @@ from weakref import WeakKeyDictionary
 
 from ..fake.core import Fake
 from ..fake.routes import find_route
+from ..protocol.clouds import API_HOST
 from ..protocol.dialects import dialect_of, target_of
-from ..protocol.traffic import parse_body
+from ..protocol.traffic import MESSAGES, parse_body
 from .environment import DUMMY_KEY, Variables, child_variables
 from .lazy_server import IN_PROCESS_HOST, LazyServer
 from .libraries import vcrpy
 from .server import live_origins
 from .sockets import is_loopback
-
-API_HOST = "api.anthropic.com"
 
 # On Converse, not even the body tells which model is behind an inference profile.
 _CLOUD_PATH = re.compile(
@@ -78,8 +77,10 @@ class Outgoing(NamedTuple):
     @property
     def is_translated(self) -> bool:
         """Whether the request is in a dialect with a form of its own, as Converse has. Only its body may show that."""
-        target = target_of(self.path)
-        return target is not None and dialect_of(target, parse_body(self.content)).translates
+        if (target := target_of(self.path)) is None:
+            return False
+        # A body may be large, and only that of a token count decides its dialect.
+        return dialect_of(target, None if target.endpoint == MESSAGES else parse_body(self.content)).translates
 
     @property
     def is_for_claude(self) -> bool:

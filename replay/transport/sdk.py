@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .destination import API_HOST, Outgoing, destination_of, innermost, spares_credentials
+from ..protocol.clouds import API_URL
+from .destination import Outgoing, destination_of, innermost, spares_credentials
 from .environment import DUMMY_KEY, DUMMY_PROJECT
 from .lazy_server import IN_PROCESS_HOST, InProcessTransport, LazyServer
 from .patching import Patch, definer_of
@@ -67,7 +68,7 @@ def _init(original: Any, client: Any, *arguments: Any, **options: Any) -> None:
     destination = innermost()
     is_ours = destination is not None and destination.server.listens_at(os.environ.get("ANTHROPIC_BASE_URL", ""))
     if is_ours and options.get("base_url") is None:
-        options["base_url"] = f"https://{API_HOST}"
+        options["base_url"] = API_URL
     original(client, *arguments, **options)
 
 

@@ -30,10 +30,11 @@ from upstreams import (
 import replay
 from replay.cassette.files import load_cassette
 from replay.errors import ReplayError
+from replay.protocol.clouds import API_URL
 from replay.protocol.events import encode
 from replay.protocol.http import BrokenStream, HttpReply, HttpRequest
 from replay.responders import upstream as recorder
-from replay.responders.upstream_client import API_URL, Upstream
+from replay.responders.upstream_client import Upstream
 from replay.transport import sdk
 from replay.transport.lazy_server import LazyServer
 

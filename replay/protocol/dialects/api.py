@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..assemble import assemble, parse_events
-from ..clouds import Platform, without_ids
+from ..clouds import API_URL, Platform, without_ids
 from ..delivery import Delivery, Frame
 from ..events import encode, events_of
 from ..http import Chunks, HttpReply
@@ -114,7 +114,7 @@ class Dialect:
     platform = Platform.API
     stream_type = "text/event-stream"
     # The start of its URLs in a file of vcrpy.
-    origin = "https://api.anthropic.com"
+    origin = API_URL
     # The paths that are this dialect's, whether or not they are served. Gateways add prefixes of their own.
     paths = re.compile("")
     # Its requests have another shape than the API's. An exchange then keeps the request as it was written too.
@@ -174,7 +174,7 @@ class Dialect:
         """A request in the API's form as a body of this dialect, which is to replace `written`."""
         return fields
 
-    def sent_as(self, endpoint: str, fields: Json, betas: tuple[str, ...] | None) -> tuple[str, Json]:
+    def path_and_body(self, endpoint: str, fields: Json, betas: tuple[str, ...] | None) -> tuple[str, Json]:
         """The path and the body with which a client sends a request that has the API's form."""
         return "/v1/messages" if endpoint == MESSAGES else "/v1/messages/count_tokens", fields
 

@@ -216,7 +216,7 @@ class Converse(Bedrock):
         body["messages"] = [spellings.get(to_json(each), each) for each in body.get("messages", [])]
         return {key: value for key, value in written.items() if key in body or not value} | body
 
-    def sent_as(self, endpoint: str, fields: Json, betas: tuple[str, ...] | None) -> tuple[str, Json]:
+    def path_and_body(self, endpoint: str, fields: Json, betas: tuple[str, ...] | None) -> tuple[str, Json]:
         body = self.revised({"messages": []} | (shapes.with_value({}, _BETAS, betas) if betas else {}), fields)
         return _path(str(fields.get("model")), stream=fields.get("stream") is True), body
 
